@@ -1,0 +1,1 @@
+//! Collects logs and events with Apache Flume's model, as actix actors.
