@@ -1,1 +1,73 @@
 //! Collects logs and events with Apache Flume's model, as actix actors.
+//!
+//! A [source] puts [`Event`]s into [channel]s, and a [sink] takes them out in transactions. An
+//! [`Agent`] runs these, supervises them, and slows a source rather than drop its events.
+//!
+//! ```
+//! use flumix::{Agent, Event, channel::Memory, sink::FileRoll, source::Input};
+//!
+//! # #[actix::main] async fn main() -> Result<(), flumix::BoxError> {
+//! # let folder = tempfile::tempdir()?;
+//! # let folder = folder.path();
+//! let agent = Agent::builder()
+//!     .source("app", Input::new(), "queue")
+//!     .channel("queue", Memory::new())
+//!     .sink("files", FileRoll::new(folder), "queue")
+//!     .start()
+//!     .await?;
+//!
+//! agent.sender("app")?.send(Event::new("hello")).await?;
+//! assert_eq!(agent.shutdown().await.delivered, 1);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | send events | [`EventSender`], [`ChannelProcessor`], [`Source::stream`] |
+//! | receive events | [`sink`], [`sink::stream`] |
+//! | run a command | [`source::Exec`] |
+//! | write a component | [`PollableSource`], [`Source::actor`], [`Interceptor`], [`Sink`], [`channel::Channel`] |
+//! | use a config | [`Config`], [`AgentBuilder::config`], [`Types`] |
+//! | watch and steer | [`Agent`], [`Director`], [`LifecycleEvent`] |
+//! | test | [`testkit`] |
+
+mod agent;
+pub mod channel;
+#[cfg(feature = "cli")]
+pub mod cli;
+mod codec;
+pub mod config;
+mod counters;
+mod event;
+mod lifecycle;
+#[cfg(feature = "tracing-layer")]
+mod log_pipe;
+mod policy;
+pub mod process;
+mod processor;
+mod runner;
+pub mod sink;
+pub mod source;
+mod storage;
+pub mod testkit;
+
+pub use self::agent::{
+    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, GetStatus,
+    Outline, RemoveSource, Route, ShutdownReport, Subscribe, Types,
+};
+pub use self::config::{Config, ConfigError};
+pub use self::counters::Counter;
+pub use self::event::{
+    Batch, BatchBuilder, BoxError, Cursor, DeliveryError, Event, EventRef, HeaderWriter, Headers,
+    MAX_EVENT_BYTES, Mark, Receipt, Token,
+};
+pub use self::lifecycle::{
+    Change, ComponentKind, ComponentStatus, Control, Exit, LifecycleEvent, LifecycleState, Monitor,
+    Wakeup,
+};
+#[cfg(feature = "tracing-layer")]
+pub use self::log_pipe::LogPipe;
+pub use self::policy::{Backoff, Restart, RestartPolicy};
+pub use self::processor::{ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError};
+pub use self::sink::Sink;
+pub use self::source::{PollableSource, Source};

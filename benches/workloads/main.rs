@@ -1,0 +1,18 @@
+//! Runs flumix beside the plain copy of the same bytes, and beside any peer that is installed.
+//!
+//! `cargo bench` runs every workload, and `cargo bench -- exec` those with `exec` in their names.
+//! `FLUMIX_BENCH_RUNS` sets the number of runs, of which the median is shown.
+
+#![allow(clippy::unwrap_used, unreachable_pub)]
+
+mod exec;
+mod input;
+mod process;
+mod race;
+
+use race::Bench;
+
+fn main() {
+    let bench = Bench::from_arguments();
+    exec::run(&bench);
+}

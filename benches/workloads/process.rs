@@ -1,0 +1,91 @@
+//! A process under measurement.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+pub fn is_installed(program: &str) -> bool {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&folders).chain(["/usr/sbin".into()]).any(|at| at.join(program).exists())
+}
+
+/// Waits until `condition` holds, and says whether it did within `limit`.
+pub fn wait_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+    let begun = Instant::now();
+    while !condition() {
+        if begun.elapsed() > limit {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
+}
+
+pub struct Process(Child);
+
+impl Process {
+    /// Runs a shell command in `folder`, with its stderr in the file `log` there. `$FLUMIX` is the
+    /// binary. A command that begins with `exec` is the process that is measured.
+    pub fn start(command: &str, folder: &Path) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!("PATH=$PATH:/usr/sbin; {command}")]).current_dir(folder);
+        shell.env("FLUMIX", env!("CARGO_BIN_EXE_flumix")).env("LC_ALL", "C");
+        let log = File::create(folder.join("log")).unwrap();
+        Self(shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap())
+    }
+
+    /// A number from `/proc/PID/status`. Sizes, such as `VmHWM`, are in KiB.
+    pub fn status(&self, field: &str) -> Option<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()
+    }
+
+    pub fn peak_mib(&self) -> Option<f64> {
+        self.status("VmHWM").map(|kib| kib / 1024.0)
+    }
+
+    /// The time that its living threads have run.
+    pub fn cpu(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap().flatten();
+        let nanos = threads.filter_map(|thread| {
+            let stat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            stat.split(' ').next()?.parse::<u64>().ok()
+        });
+        Duration::from_nanos(nanos.sum())
+    }
+
+    /// Ends it with SIGTERM. Gives the CPU time that it and its children used.
+    pub fn stop(mut self) -> Duration {
+        let before = children_cpu();
+        // A plain tool is about to end by itself, and must first collect its children's times.
+        if !wait_until(Duration::from_millis(50), || self.has_ended()) {
+            kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+            wait_until(Duration::from_secs(15), || self.has_ended());
+        }
+        drop(self);
+        children_cpu() - before
+    }
+
+    fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The CPU time of the children that this process has waited for.
+fn children_cpu() -> Duration {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let ticks: u64 = fields.skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum();
+    Duration::from_millis(ticks * 10)
+}

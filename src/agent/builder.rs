@@ -1,0 +1,168 @@
+//! Describes an agent, and starts it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use actix::{Arbiter, Recipient, System};
+use tokio::sync::oneshot;
+
+use super::components::Launcher;
+use super::director::Director;
+use super::plan::Draft;
+use super::threads::{self, Threads};
+use super::{Agent, AgentError, Outline, Route, Types};
+use crate::channel::Channel;
+use crate::config::{Build, Config, ConfigError, Mode};
+use crate::lifecycle::{LifecycleEvent, Subscribers};
+use crate::process::Watcher;
+use crate::sink::BoxSink;
+use crate::source::Source;
+use crate::storage::StateDir;
+
+/// Describes an agent in code, in a [`Config`], or partly in each. From [`Agent::builder`].
+///
+/// Nothing is checked or started before [`check`](Self::check) or [`start`](Self::start), which
+/// report every mistake at once.
+#[must_use]
+pub struct AgentBuilder {
+    draft: Draft,
+    config: Option<Config>,
+    name: Option<String>,
+    types: Option<Types>,
+    state_dir: Option<PathBuf>,
+    stop_timeout: Duration,
+    subscribers: Subscribers,
+}
+
+impl AgentBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            draft: Draft::default(),
+            config: None,
+            name: None,
+            types: None,
+            state_dir: None,
+            stop_timeout: Duration::from_secs(10),
+            subscribers: Subscribers::default(),
+        }
+    }
+
+    /// Adds a source, with the channels that its events go to.
+    pub fn source(
+        mut self,
+        name: &str,
+        source: impl Build<Source>,
+        route: impl Into<Route>,
+    ) -> Self {
+        self.draft.add_source(name, source, route.into());
+        self
+    }
+
+    /// Adds a channel.
+    pub fn channel(mut self, name: &str, channel: impl Build<Box<dyn Channel>>) -> Self {
+        self.draft.add_channel(name, channel);
+        self
+    }
+
+    /// Adds a sink, with the channel that it takes from. Sinks on one channel compete for events.
+    pub fn sink(mut self, name: &str, sink: impl Build<BoxSink>, channel: &str) -> Self {
+        self.draft.add_sink(name, sink, channel);
+        self
+    }
+
+    /// Adds the components of a config. They and those added in code can name each other's channels.
+    pub fn config(self, config: Config) -> Self {
+        Self { config: Some(config), ..self }
+    }
+
+    /// Picks the agent, in a config that has several.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Sets the types that the config can name.
+    pub fn types(self, types: Types) -> Self {
+        Self { types: Some(types), ..self }
+    }
+
+    /// Gives the agent a folder for its state, which no other agent may use. Without one it writes
+    /// only where its components are told to.
+    pub fn state_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { state_dir: Some(folder.into()), ..self }
+    }
+
+    /// Sets how long a stop may take, up to a day. The default is ten seconds.
+    pub fn stop_timeout(self, timeout: Duration) -> Self {
+        Self { stop_timeout: timeout.min(Duration::from_hours(24)), ..self }
+    }
+
+    /// Sends an actor every [`LifecycleEvent`], from the very first.
+    pub fn subscribe(self, actor: Recipient<LifecycleEvent>) -> Self {
+        self.subscribers.add(actor);
+        self
+    }
+
+    /// Validates the agent. It runs nothing, opens nothing, and needs no path to exist.
+    pub fn check(mut self) -> Result<Outline, ConfigError> {
+        let (plan, warnings) = self.take_draft(Mode::Check).finish()?;
+        Ok(Outline::new(&plan, warnings))
+    }
+
+    /// Starts the agent on threads of its own. This works under any executor.
+    pub async fn start(self) -> Result<Agent, AgentError> {
+        let (started, agent) = oneshot::channel();
+        std::thread::Builder::new().name("flumix".to_owned()).spawn(|| {
+            match threads::runtime() {
+                Ok(runtime) => System::with_tokio_rt(|| runtime).block_on(self.host(started)),
+                Err(error) => drop(started.send(Err(error.into()))),
+            }
+        })?;
+        agent.await.unwrap_or(Err(AgentError::Stopped))
+    }
+
+    /// Starts the agent on the current arbiter, with no threads. This is for tests, where it lets a
+    /// paused tokio clock drive every backoff and throttle. A sink that blocks will block the caller.
+    ///
+    /// # Panics
+    ///
+    /// Outside an actix system.
+    pub async fn start_here(self) -> Result<Agent, AgentError> {
+        self.launch(Threads::Borrowed(Arbiter::current())).await
+    }
+
+    /// The life of the agent's first thread.
+    async fn host(self, started: oneshot::Sender<Result<Agent, AgentError>>) {
+        let agent = self.launch(Threads::own()).await;
+        let stopped = agent.as_ref().ok().map(Agent::stopped);
+        // If the caller has gone, this drops the only handle, and so stops the agent.
+        drop(started.send(agent));
+        futures::future::OptionFuture::from(stopped).await;
+    }
+
+    async fn launch(mut self, threads: Threads) -> Result<Agent, AgentError> {
+        let plan = self.take_draft(Mode::Run).finish_and_warn()?;
+        let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
+        let (subscribers, watcher) = (self.subscribers, Watcher::default());
+        let launcher = Launcher { threads, subscribers, state_dir, watcher };
+        let (director, board) = Director::start(plan, launcher, self.stop_timeout).await?;
+        Ok(Agent::new(director, board))
+    }
+
+    fn take_draft(&mut self, mode: Mode) -> Draft {
+        let mut draft = std::mem::take(&mut self.draft);
+        if let Some(config) = &self.config
+            && let Some(agent) = config.agent(self.name.as_deref(), mode, &mut draft.report)
+        {
+            draft.load(&agent, self.types.get_or_insert_default());
+        }
+        draft.require_components();
+        draft
+    }
+}
+
+impl fmt::Debug for AgentBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AgentBuilder").field("config", &self.config).finish_non_exhaustive()
+    }
+}

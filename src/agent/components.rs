@@ -1,0 +1,148 @@
+//! The components that are running, and how a plan changes them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::plan::{Fingerprint, Part, Plan, WiredSink, WiredSource};
+use super::threads::{Seat, Threads};
+use super::{AgentError, AgentStatus};
+use crate::channel::{Channel, ChannelHandle};
+use crate::lifecycle::{ComponentKind, LifecycleState, Monitor, Subscribers};
+use crate::process::Watcher;
+use crate::processor::Routing;
+use crate::runner::{Runner, SourceRunner, SourceSurroundings};
+use crate::sink::SinkContext;
+use crate::source::SourceKind;
+use crate::storage::StateDir;
+
+#[derive(Clone)]
+pub(super) struct Running<R> {
+    pub(super) runner: R,
+    pub(super) monitor: Monitor,
+    pub(super) channels: Vec<ChannelHandle>,
+    pub(super) seat: Arc<Seat>,
+    fingerprint: Fingerprint,
+}
+
+/// Components by name.
+#[derive(Clone, Default)]
+pub(super) struct Components {
+    pub(super) sources: BTreeMap<String, Running<SourceRunner>>,
+    pub(super) channels: BTreeMap<String, (ChannelHandle, Fingerprint)>,
+    pub(super) sinks: BTreeMap<String, Running<Runner>>,
+}
+
+impl Components {
+    pub(super) fn status(&self) -> AgentStatus {
+        let sources = self.sources.values().map(|source| source.monitor.status());
+        let channels = self.channels.values().map(|(channel, _)| channel.status());
+        let sinks = self.sinks.values().map(|sink| sink.monitor.status());
+        AgentStatus { components: sources.chain(channels).chain(sinks).collect() }
+    }
+
+    pub(super) fn sources_have_ended(&self) -> bool {
+        let ended = |state| matches!(state, LifecycleState::Stop | LifecycleState::Error);
+        self.sources.values().all(|source| ended(source.monitor.state()))
+    }
+
+    /// Whether the channels that have a sink are empty.
+    pub(super) fn are_drained(&self) -> bool {
+        self.sinks.values().flat_map(|sink| &sink.channels).all(|channel| channel.backlog() == 0)
+    }
+
+    /// Compares by kind, name and settings. Takes what is running already out of `plan`, and gives
+    /// the sources and sinks that are to stop.
+    pub(super) fn reconcile(&mut self, plan: &mut Plan) -> Self {
+        plan.channels.retain(|name, _| !self.channels.contains_key(name));
+        Self {
+            sources: unwanted(&mut self.sources, &mut plan.sources),
+            channels: BTreeMap::new(),
+            sinks: unwanted(&mut self.sinks, &mut plan.sinks),
+        }
+    }
+}
+
+fn unwanted<R, C>(
+    running: &mut BTreeMap<String, Running<R>>,
+    wanted: &mut BTreeMap<String, Part<C>>,
+) -> BTreeMap<String, Running<R>> {
+    let is_unchanged = |old: &Running<R>, new: &Part<C>| {
+        new.fingerprint.is_some() && new.fingerprint == old.fingerprint
+    };
+    let changed =
+        |name: &String, old: &mut _| wanted.get(name).is_none_or(|new| !is_unchanged(old, new));
+    let unwanted = running.extract_if(.., changed).collect();
+    wanted.retain(|name, _| !running.contains_key(name));
+    unwanted
+}
+
+/// What all components of an agent share, and from which new ones are started.
+pub(super) struct Launcher {
+    pub(super) threads: Threads,
+    pub(super) subscribers: Subscribers,
+    pub(super) state_dir: Option<StateDir>,
+    pub(super) watcher: Watcher,
+}
+
+impl Launcher {
+    pub(super) fn open_channel(
+        &self,
+        name: &str,
+        part: Part<Box<dyn Channel>>,
+    ) -> Result<(ChannelHandle, Fingerprint), AgentError> {
+        let (monitor, state_dir) = self.provide(ComponentKind::Channel, name, &part.type_name);
+        match ChannelHandle::open(part.component, monitor, state_dir) {
+            Ok(channel) => Ok((channel, part.fingerprint)),
+            Err(failure) => {
+                Err(AgentError::Channel { name: name.to_owned(), cause: failure.into() })
+            }
+        }
+    }
+
+    pub(super) fn start_sink(
+        &mut self,
+        name: &str,
+        Part { type_name, fingerprint, component }: Part<WiredSink>,
+        running: &Components,
+    ) -> Result<Running<Runner>, AgentError> {
+        let (monitor, state_dir) = self.provide(ComponentKind::Sink, name, &type_name);
+        let channel = running.channels[&component.channel].0.clone();
+        let (seat, channels) = (self.threads.alone("flumix-sink")?, vec![channel.clone()]);
+        let watcher = self.watcher.clone();
+        let context = SinkContext { monitor: monitor.clone(), channel, state_dir, watcher };
+        let runner = Runner::for_sink(component.sink, context, &seat.arbiter);
+        Ok(Running { runner, monitor, channels, seat: Arc::new(seat), fingerprint })
+    }
+
+    pub(super) fn start_source(
+        &mut self,
+        name: &str,
+        Part { type_name, fingerprint, component }: Part<WiredSource>,
+        running: &Components,
+    ) -> Result<Running<SourceRunner>, AgentError> {
+        let WiredSource { source, interceptors, selector, channels } = component;
+        let (monitor, state_dir) = self.provide(ComponentKind::Source, name, &type_name);
+        let channels: Vec<_> =
+            channels.iter().map(|name| running.channels[name].0.clone()).collect();
+        let seat = match source.0 {
+            SourceKind::Pollable(..) => self.threads.alone("flumix-source")?,
+            SourceKind::EventDriven(_) => self.threads.shared()?,
+        };
+        let routing = Routing { interceptors, selector, channels: channels.as_slice().into() };
+        let (watcher, arbiter) = (self.watcher.clone(), seat.arbiter.clone());
+        let around = SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, arbiter };
+        let runner = SourceRunner::for_source(source, routing, around);
+        Ok(Running { runner, monitor, channels, seat: Arc::new(seat), fingerprint })
+    }
+
+    fn provide(
+        &self,
+        kind: ComponentKind,
+        name: &str,
+        type_name: &str,
+    ) -> (Monitor, Option<PathBuf>) {
+        let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, name));
+        (Monitor::new(kind, name, type_name, self.subscribers.clone()), state_dir)
+    }
+}

@@ -1,0 +1,125 @@
+//! The handle on a running agent.
+
+use std::fmt;
+use std::sync::Arc;
+
+use actix::{Addr, Recipient};
+
+use super::director::{Board, Shutdown, UntilDone};
+use super::{
+    AddSource, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, RemoveSource, Route,
+    ShutdownReport, Subscribe,
+};
+use crate::config::Build;
+use crate::lifecycle::{Control, LifecycleEvent};
+use crate::processor::EventSender;
+use crate::source::Source;
+
+/// A running agent.
+///
+/// The handle can be cloned and used from any thread. Its futures need no particular executor: on a
+/// plain thread, pass them to `futures::executor::block_on`. The agent has threads of its own, and
+/// installs no signal handler, panic hook or tracing subscriber.
+///
+/// Dropping the last handle begins the stop protocol in the background. Before your program exits,
+/// await [`shutdown`](Self::shutdown), or the stop is cut short.
+#[derive(Clone)]
+pub struct Agent(Arc<Handle>);
+
+struct Handle {
+    director: Addr<Director>,
+    board: Arc<Board>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.director.do_send(Shutdown);
+    }
+}
+
+impl Agent {
+    /// Begins to describe an agent.
+    pub fn builder() -> AgentBuilder {
+        AgentBuilder::new()
+    }
+
+    pub(super) fn new(director: Addr<Director>, board: Arc<Board>) -> Self {
+        Self(Arc::new(Handle { director, board }))
+    }
+
+    /// The way to send events into the channels of a source, usually an
+    /// [`Input`](crate::source::Input).
+    pub fn sender(&self, source: &str) -> Result<EventSender, AgentError> {
+        match self.0.board.components.read().sources.get(source) {
+            Some(source) => Ok(source.runner.sender().clone()),
+            None if self.0.director.connected() => {
+                Err(AgentError::UnknownSource(source.to_owned()))
+            }
+            None => Err(AgentError::Stopped),
+        }
+    }
+
+    /// Every component's state, health and counters: now, or as they were at the stop.
+    pub fn status(&self) -> AgentStatus {
+        self.0.board.status()
+    }
+
+    /// Pauses, resumes, wakes or restarts a source.
+    pub async fn control(&self, source: &str, control: Control) -> Result<(), AgentError> {
+        self.0.director.send(ControlSource::new(source, control)).await?
+    }
+
+    /// Sends an actor every [`LifecycleEvent`] from now on. To miss none, use
+    /// [`AgentBuilder::subscribe`].
+    pub fn subscribe(&self, actor: Recipient<LifecycleEvent>) {
+        self.0.director.do_send(Subscribe(actor));
+    }
+
+    /// Starts one more source, into channels that the agent has.
+    pub async fn add_source(
+        &self,
+        name: &str,
+        source: impl Build<Source>,
+        route: impl Into<Route>,
+    ) -> Result<(), AgentError> {
+        self.0.director.send(AddSource::new(name, source, route)).await?
+    }
+
+    /// Stops a source cleanly and forgets it. Resolves when its last events are in the channels.
+    pub async fn remove_source(&self, name: &str) -> Result<(), AgentError> {
+        self.0.director.send(RemoveSource(name.to_owned())).await?
+    }
+
+    /// The actor that takes these same orders as messages.
+    pub fn director(&self) -> &Addr<Director> {
+        &self.0.director
+    }
+
+    /// Resolves when every source has ended or given up, and the sinks have emptied their channels.
+    /// The agent goes on running.
+    pub async fn until_done(&self) {
+        let _ = self.0.director.send(UntilDone).await;
+    }
+
+    /// Stops the agent within its [timeout](AgentBuilder::stop_timeout), and reports what was
+    /// delivered and what was not. Every caller gets the same report.
+    pub async fn shutdown(&self) -> ShutdownReport {
+        self.0.director.do_send(Shutdown);
+        self.stopped().await
+    }
+
+    /// Resolves when the agent has stopped, without asking it to or keeping it running.
+    pub fn stopped(&self) -> impl Future<Output = ShutdownReport> + Send + use<> {
+        let mut report = self.0.board.report.subscribe();
+        async move {
+            let report = report.wait_for(Option::is_some).await;
+            report.ok().and_then(|report| report.clone()).unwrap_or_default()
+        }
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads one agent of a config into a draft.
+
+use serde::Deserialize;
+
+use super::Types;
+use super::plan::{Draft, Part, WiredSink, WiredSource};
+use crate::config::{Millis, Registry, Review, Section};
+use crate::lifecycle::ComponentKind;
+use crate::source::SourceKind;
+
+/// The keys that every pollable source has.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BackoffSettings {
+    backoff_sleep_increment: Option<Millis>,
+    max_backoff_sleep: Option<Millis>,
+}
+
+impl Draft {
+    pub(super) fn load(&mut self, agent: &Section, types: &Types) {
+        let [sources, channels, sinks] =
+            ["sources", "channels", "sinks"].map(|kind| agent.child(kind));
+        for at in self.members(ComponentKind::Channel, &channels) {
+            if let Some(channel) = self.build(&types.channels, &at) {
+                self.plan.channels.insert(at.name().to_owned(), channel);
+            }
+        }
+        for at in self.members(ComponentKind::Source, &sources) {
+            if let Some(source) = self.load_source(&at, types) {
+                self.plan.sources.insert(at.name().to_owned(), source);
+            }
+        }
+        for at in self.members(ComponentKind::Sink, &sinks) {
+            if let Some(sink) = self.load_sink(&at, types) {
+                self.plan.sinks.insert(at.name().to_owned(), sink);
+            }
+        }
+        for group in agent.child("sinkgroups").members(&mut self.report) {
+            self.report.error(&group, "sink groups are not available");
+            group.ignore();
+        }
+        agent.warn_unread(&mut self.report);
+    }
+
+    fn members(&mut self, kind: ComponentKind, list: &Section) -> Vec<Section> {
+        let members = list.members(&mut self.report);
+        if members.is_empty() && !list.child_names().is_empty() {
+            self.report.error(list, format!("no {kind} is listed, so none would run"));
+        }
+        members.iter().for_each(|at| self.declare(kind, at.name(), at));
+        members
+    }
+
+    fn build<C>(&mut self, registry: &Registry<C>, at: &Section) -> Option<Part<C>> {
+        let (type_name, component) = registry.build(at, None, &mut self.report)?;
+        Some(Part { type_name, fingerprint: Some(at.fingerprint()), component })
+    }
+
+    fn load_source(&mut self, at: &Section, types: &Types) -> Option<Part<WiredSource>> {
+        let named = at.child("channels");
+        let channels = self.wire(ComponentKind::Source, named.words(), &named);
+        let interceptors: Vec<_> = (at.child("interceptors").members(&mut self.report).iter())
+            .map(|at| Some(self.build(&types.interceptors, at)?.component))
+            .collect();
+        let at_selector = at.child("selector");
+        let mut selector =
+            types.selectors.build(&at_selector, Some("replicating"), &mut self.report);
+        if let Some((_, selector)) = &mut selector {
+            selector.bind(&channels, &mut Review::new(&at_selector, &mut self.report));
+        }
+        let mut part = self.build(&types.sources, at)?;
+        if let SourceKind::Pollable(_, backoff) = &mut part.component.0 {
+            let settings: BackoffSettings = at.settings(&mut self.report)?;
+            backoff.increment =
+                settings.backoff_sleep_increment.map_or(backoff.increment, |set| set.0);
+            backoff.max = settings.max_backoff_sleep.map_or(backoff.max, |set| set.0);
+        }
+        let (interceptors, selector) =
+            (interceptors.into_iter().collect::<Option<_>>()?, selector?.1);
+        Some(part.map(|source| WiredSource { source, interceptors, selector, channels }))
+    }
+
+    fn load_sink(&mut self, at: &Section, types: &Types) -> Option<Part<WiredSink>> {
+        let named = at.child("channel");
+        let mut channels = self.wire(ComponentKind::Sink, named.words(), &named);
+        if channels.len() > 1 {
+            (self.report.error(&named, "a sink takes from one channel"))
+                .help("add a sink for each of the others");
+        }
+        let (part, channel) = (self.build(&types.sinks, at)?, channels.pop()?);
+        Some(part.map(|sink| WiredSink { sink, channel }))
+    }
+}

@@ -1,0 +1,31 @@
+//! Puts components together and runs them.
+//!
+//! An [`AgentBuilder`] and the config that it is given become one checked `Plan`. A start applies
+//! that plan to an empty agent, on a thread of the agent's own, where the [`Director`] then takes
+//! orders until the stop. [`Agent`] is the handle on all this.
+
+mod builder;
+mod builtin;
+mod components;
+mod director;
+mod error;
+mod handle;
+mod load;
+mod outline;
+mod plan;
+mod report;
+mod route;
+mod stop;
+mod threads;
+mod types;
+
+pub use self::builder::AgentBuilder;
+pub use self::director::{AddSource, ControlSource, Director, GetStatus, RemoveSource, Subscribe};
+pub use self::error::AgentError;
+pub use self::handle::Agent;
+pub use self::outline::Outline;
+pub use self::report::{AgentStatus, ShutdownReport};
+pub use self::route::Route;
+#[cfg(feature = "tracing-layer")]
+pub(crate) use self::threads::is_agent_thread;
+pub use self::types::Types;

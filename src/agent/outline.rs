@@ -1,0 +1,80 @@
+//! What a valid agent would look like, drawn as text.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::plan::Plan;
+use crate::config::Diagnostic;
+
+/// The result of [`AgentBuilder::check`](super::AgentBuilder::check). `Display` draws the topology.
+#[derive(Clone, Debug)]
+pub struct Outline {
+    warnings: Vec<Diagnostic>,
+    channels: Vec<Junction>,
+}
+
+/// A channel with the labels of its sources and sinks.
+#[derive(Clone, Debug)]
+struct Junction {
+    label: String,
+    sources: Vec<String>,
+    sinks: Vec<String>,
+}
+
+impl Outline {
+    pub(super) fn new(plan: &Plan, warnings: Vec<Diagnostic>) -> Self {
+        let label = |name: &str, type_name: &str| format!("{} ({type_name})", name.escape_debug());
+        let mut channels = BTreeMap::new();
+        for (name, part) in &plan.channels {
+            let label = label(name, &part.type_name);
+            channels.insert(name, Junction { label, sources: Vec::new(), sinks: Vec::new() });
+        }
+        for (name, part) in &plan.sources {
+            for channel in &part.component.channels {
+                (channels.entry(channel))
+                    .and_modify(|channel| channel.sources.push(label(name, &part.type_name)));
+            }
+        }
+        for (name, part) in &plan.sinks {
+            (channels.entry(&part.component.channel))
+                .and_modify(|channel| channel.sinks.push(label(name, &part.type_name)));
+        }
+        Self { warnings, channels: channels.into_values().collect() }
+    }
+
+    /// What is doubtful but does not stop a start.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+}
+
+impl fmt::Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = |label: &String| label.chars().count();
+        let left = self.channels.iter().flat_map(|channel| &channel.sources).map(width).max();
+        let middle = self.channels.iter().map(|channel| width(&channel.label)).max();
+        let (left, middle) = (left.unwrap_or(0), middle.unwrap_or(0));
+        for Junction { label, sources, sinks } in &self.channels {
+            for row in 0..sources.len().max(sinks.len()).max(1) {
+                let inward = joint(row, sources.len(), ["───▶", "─┬─▶", "─┤", "─┘"]);
+                let outward = joint(row, sinks.len(), ["───▶", "─┬─▶", " ├─▶", " └─▶"]);
+                let [source, sink] =
+                    [sources, sinks].map(|side| side.get(row).map_or("", |one| one));
+                let channel = if row == 0 { label } else { "" };
+                let line = format!("{source:left$} {inward:4} {channel:middle$} {outward} {sink}");
+                writeln!(f, "{}", line.trim_end())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn joint(row: usize, rows: usize, [only, first, inner, last]: [&str; 4]) -> &str {
+    match (row, rows.saturating_sub(row)) {
+        (_, 0) => "",
+        (0, 1) => only,
+        (0, _) => first,
+        (_, 1) => last,
+        _ => inner,
+    }
+}

@@ -1,0 +1,161 @@
+//! An open channel as processors and runners hold it: counted, guarded, and wired to its sinks.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
+use crate::counters::Counter;
+use crate::event::Cursor;
+use crate::lifecycle::{
+    Change, ComponentStatus, Failure, Monitor, Wakeup, call, catch_panic, guard,
+};
+
+/// Wakes the runners of a channel's sinks.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Doorbell(Arc<Mutex<Vec<Wakeup>>>);
+
+impl Doorbell {
+    pub(super) fn ring(&self) {
+        self.0.lock().iter().for_each(Wakeup::wake);
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ChannelHandle(Arc<Shared>);
+
+struct Shared {
+    channel: Box<dyn Channel>,
+    monitor: Monitor,
+    doorbell: Doorbell,
+    put_attempts: Counter,
+    puts: Counter,
+    take_attempts: Counter,
+    takes: Counter,
+}
+
+impl ChannelHandle {
+    pub(crate) fn open(
+        mut channel: Box<dyn Channel>,
+        monitor: Monitor,
+        state_dir: Option<PathBuf>,
+    ) -> Result<Self, Failure> {
+        let doorbell = Doorbell::default();
+        let context =
+            ChannelContext { monitor: monitor.clone(), state_dir, doorbell: doorbell.clone() };
+        call(|| channel.open(context))?;
+        monitor.announce(Change::Started);
+        Ok(Self(Arc::new(Shared {
+            put_attempts: monitor.counter("EventPutAttemptCount"),
+            puts: monitor.counter("EventPutSuccessCount"),
+            take_attempts: monitor.counter("EventTakeAttemptCount"),
+            takes: monitor.counter("EventTakeSuccessCount"),
+            channel,
+            monitor,
+            doorbell,
+        })))
+    }
+
+    pub(crate) fn monitor(&self) -> &Monitor {
+        &self.0.monitor
+    }
+
+    pub(crate) fn room(&self) -> &Room {
+        self.0.channel.room()
+    }
+
+    pub(crate) fn ledger(&self) -> Option<&dyn Ledger> {
+        self.0.channel.ledger()
+    }
+
+    pub(crate) fn backlog(&self) -> u64 {
+        self.0.channel.backlog()
+    }
+
+    pub(crate) fn survives_stop(&self) -> bool {
+        self.0.channel.survives_stop()
+    }
+
+    /// Has `wakeup` woken whenever there may be something to take.
+    pub(crate) fn notify(&self, wakeup: Wakeup) {
+        let mut sinks = self.0.doorbell.0.lock();
+        sinks.retain(|sink| !sink.is_abandoned());
+        sinks.push(wakeup);
+    }
+
+    pub(crate) fn put(&self, parcel: Parcel) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let (this, events, load) = (self.clone(), parcel.batch.len(), parcel.load);
+        self.0.put_attempts.add(events);
+        let commit = catch_panic(|| self.0.channel.put(parcel));
+        if commit.is_err() {
+            self.room().free(load);
+        }
+        async move {
+            this.await_commit(commit).await?;
+            this.0.puts.add(events);
+            this.0.doorbell.ring();
+            Ok(())
+        }
+    }
+
+    pub(super) fn take(&self, limit: usize) -> Result<Option<Take>, Failure> {
+        let take = call(|| self.0.channel.take(limit));
+        let take = take.inspect_err(|failure| self.0.monitor.fail(failure))?;
+        self.0.take_attempts.add(take.as_ref().map_or(0, |take| take.batch.len()));
+        Ok(take)
+    }
+
+    pub(super) fn written(&self, takes: &[TakeId]) {
+        self.tell(|channel| takes.iter().for_each(|&take| channel.written(take)));
+    }
+
+    pub(super) async fn commit(
+        &self,
+        sink: &str,
+        takes: Vec<TakeId>,
+        events: usize,
+        cursor: Option<Cursor>,
+    ) -> Result<(), Failure> {
+        self.await_commit(catch_panic(|| self.0.channel.commit(sink, takes, cursor))).await?;
+        self.0.takes.add(events);
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&self, takes: Vec<TakeId>) {
+        if !takes.is_empty() {
+            self.tell(|channel| channel.roll_back(takes));
+            self.0.doorbell.ring();
+        }
+    }
+
+    /// Closes the channel, which may block, and says whether its backlog is kept.
+    pub(crate) fn close(&self) -> bool {
+        let closed = call(|| self.0.channel.close());
+        let closed = closed.inspect_err(|failure| self.0.monitor.fail(failure));
+        self.0.monitor.announce(Change::Stopped);
+        closed.is_ok() && self.survives_stop()
+    }
+
+    pub(crate) fn status(&self) -> ComponentStatus {
+        let mut status = self.0.monitor.status();
+        let (limit, used) = (self.room().limit(), self.room().used());
+        status.counters.extend([
+            ("ChannelSize", self.backlog()),
+            ("ChannelCapacity", limit.events),
+            ("bytes.used", used.bytes),
+            ("bytes.capacity", limit.bytes),
+        ]);
+        status
+    }
+
+    async fn await_commit(&self, commit: Result<Commit, Failure>) -> Result<(), Failure> {
+        async { guard(commit?).await }.await.inspect_err(|failure| self.0.monitor.fail(failure))
+    }
+
+    fn tell(&self, tell: impl FnOnce(&dyn Channel)) {
+        if let Err(panic) = catch_panic(|| tell(&*self.0.channel)) {
+            self.0.monitor.fail(&panic);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Channels hold events between a source and its sinks.
+//!
+//! A source's processor reserves [`Room`] and then puts. A sink's runner takes, has the sink write,
+//! and commits once the sink has synced; on an error it rolls back. To write a channel of your own,
+//! implement [`Channel`].
+
+mod handle;
+mod memory;
+mod room;
+mod transaction;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+pub(crate) use self::handle::ChannelHandle;
+use self::handle::Doorbell;
+pub use self::memory::Memory;
+pub(crate) use self::room::Reservation;
+pub use self::room::{Load, Room};
+pub(crate) use self::transaction::Transaction;
+use crate::config::{Build, Review};
+use crate::event::{Batch, BoxError, Cursor, Mark, Token};
+use crate::lifecycle::Monitor;
+
+/// Resolves when a put or a group of takes is committed. The work is under way once the call that
+/// returned this has returned, and is done in the order of those calls.
+pub type Commit = BoxFuture<'static, Result<(), BoxError>>;
+
+/// A commit that needs no waiting.
+pub fn committed() -> Commit {
+    Box::pin(std::future::ready(Ok(())))
+}
+
+/// A queue of events with transactions. It is called from the threads of its sources and sinks.
+pub trait Channel: Send + Sync + 'static {
+    /// Prepares the channel before anything else is called. An error stops the agent's start.
+    fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
+        let _ = context;
+        Ok(())
+    }
+
+    /// The channel's limits. The load of each parcel is occupied before it is put, and the channel
+    /// frees it again as the events leave.
+    fn room(&self) -> &Room;
+
+    /// Stores a parcel, without blocking. Not every source can send it again, so a channel keeps
+    /// trying through a fault in the world, and fails the commit only when it gives the events up.
+    fn put(&self, parcel: Parcel) -> Commit;
+
+    /// Hands out up to `limit` of the oldest events, and hides them from other takers.
+    fn take(&self, limit: usize) -> Result<Option<Take>, BoxError>;
+
+    /// Says that a sink has written a take but not yet synced it. A volatile channel may free the
+    /// events now; it keeps their token until the commit.
+    fn written(&self, take: TakeId) {
+        let _ = take;
+    }
+
+    /// Removes takes for good and releases their tokens. A durable channel stores the cursor of
+    /// `sink` in the same step, even if there are no takes.
+    fn commit(&self, sink: &str, takes: Vec<TakeId>, cursor: Option<Cursor>) -> Commit;
+
+    /// Returns takes to their places in the queue. For events that were freed when they were
+    /// written, it drops the token.
+    fn roll_back(&self, takes: Vec<TakeId>);
+
+    /// The number of events that the channel holds. Open takes count, at least until they are
+    /// written.
+    fn backlog(&self) -> u64;
+
+    /// The positions stored with the events. Having them is what makes a channel durable.
+    fn ledger(&self) -> Option<&dyn Ledger> {
+        None
+    }
+
+    /// Whether the backlog will still be there after [`close`](Self::close) and the next start.
+    fn survives_stop(&self) -> bool {
+        self.ledger().is_some()
+    }
+
+    /// Whether other agents can take from it, so that it needs no sink in this one.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Ends the channel's work, after its sources and sinks have stopped. It may block.
+    fn close(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+/// The committed positions of a durable channel's sources and sinks.
+pub trait Ledger {
+    /// The latest mark of each stream of `source`.
+    fn marks(&self, source: &str) -> Vec<Mark>;
+
+    /// The offset of the latest mark of one stream.
+    fn offset(&self, source: &str, stream: &str) -> Option<u64>;
+
+    /// Drops the mark of a stream that will not come back.
+    fn forget(&self, source: &str, stream: &str);
+
+    /// The latest cursor of `sink`.
+    fn cursor(&self, sink: &str) -> Option<Cursor>;
+}
+
+impl<C: Channel> Build<Box<dyn Channel>> for C {
+    fn build(self, _: &mut Review<'_>) -> Box<dyn Channel> {
+        Box::new(self)
+    }
+}
+
+/// One put.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Parcel {
+    /// The events. Only a durable channel gets an empty batch, for the sake of its mark.
+    pub batch: Batch,
+    /// To be released once the events are durable, here or in a sink.
+    pub token: Token,
+    /// The name of the source.
+    pub source: Arc<str>,
+    /// For a durable channel to store in the same step as the events.
+    pub mark: Option<Mark>,
+    /// The room that was reserved.
+    pub load: Load,
+}
+
+/// Names an open take. The channel picks the number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TakeId(pub u64);
+
+/// Events that a channel has handed to a sink.
+#[derive(Debug)]
+pub struct Take {
+    id: TakeId,
+    batch: Batch,
+    urgent: bool,
+}
+
+impl Take {
+    /// A take of at least one event.
+    pub fn new(id: TakeId, batch: Batch) -> Self {
+        Self { id, batch, urgent: false }
+    }
+
+    /// Passes on [`Token::is_urgent`], so that the sink syncs without delay.
+    #[must_use]
+    pub fn urgent(self, urgent: bool) -> Self {
+        Self { urgent, ..self }
+    }
+}
+
+/// What a channel gets from its agent.
+#[derive(Clone, Debug)]
+pub struct ChannelContext {
+    monitor: Monitor,
+    state_dir: Option<PathBuf>,
+    doorbell: Doorbell,
+}
+
+impl ChannelContext {
+    /// The channel's name, counters and health.
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
+    /// A folder of its own, if the agent has a state folder. It may not exist yet.
+    pub fn state_dir(&self) -> Option<&Path> {
+        self.state_dir.as_deref()
+    }
+
+    /// Wakes the sinks for events that did not come from a put or a rollback.
+    pub fn wake_sinks(&self) {
+        self.doorbell.ring();
+    }
+}

@@ -1,0 +1,148 @@
+//! Admission: a channel's limits, and the queue of puts that wait for them.
+
+use std::ops::{AddAssign, SubAssign};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::event::Batch;
+
+/// An amount of events and of the bytes that they take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    /// The number of events.
+    pub events: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl Load {
+    /// What `batch` takes in memory.
+    pub fn of(batch: &Batch) -> Self {
+        Self { events: batch.len() as u64, bytes: batch.weight() as u64 }
+    }
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        self.events += other.events;
+        self.bytes += other.bytes;
+    }
+}
+
+impl SubAssign for Load {
+    fn sub_assign(&mut self, other: Self) {
+        self.events = self.events.saturating_sub(other.events);
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+    }
+}
+
+/// The space in a channel. Puts wait for it in the order in which they came, and one that is larger
+/// than the limit is admitted when the room is empty.
+#[derive(Debug)]
+pub struct Room {
+    space: Mutex<Space>,
+    /// Held by the put that is next. Its queue is fair, so a large put is not starved.
+    turn: tokio::sync::Mutex<()>,
+    freed: Notify,
+}
+
+#[derive(Debug)]
+struct Space {
+    limit: Load,
+    used: Load,
+    blocked: bool,
+}
+
+impl Room {
+    /// An empty room.
+    pub fn new(limit: Load) -> Self {
+        let space = Mutex::new(Space { limit, used: Load::default(), blocked: false });
+        Self { space, turn: tokio::sync::Mutex::default(), freed: Notify::new() }
+    }
+
+    /// Gives space back.
+    pub fn free(&self, load: Load) {
+        self.space.lock().used -= load;
+        self.freed.notify_one();
+    }
+
+    /// Takes space whatever the limit, for events that rolled back or were found at the start.
+    pub fn occupy(&self, load: Load) {
+        self.space.lock().used += load;
+    }
+
+    /// Holds all puts back, or lets them in again, for a reason of the channel's own.
+    pub fn set_blocked(&self, blocked: bool) {
+        self.space.lock().blocked = blocked;
+        self.freed.notify_one();
+    }
+
+    /// The limits.
+    pub fn limit(&self) -> Load {
+        self.space.lock().limit
+    }
+
+    /// The space in use or reserved.
+    pub fn used(&self) -> Load {
+        self.space.lock().used
+    }
+
+    pub(crate) async fn reserve(&self, load: Load) -> Reservation<'_> {
+        let _turn = self.turn.lock().await;
+        loop {
+            if let Some(reservation) = self.reserve_if_free(load) {
+                return reservation;
+            }
+            self.freed.notified().await;
+        }
+    }
+
+    /// Reserves if there is space now and nobody is waiting for it.
+    pub(crate) fn try_reserve(&self, load: Load) -> Option<Reservation<'_>> {
+        let _turn = self.turn.try_lock().ok()?;
+        self.reserve_if_free(load)
+    }
+
+    /// Reserves whatever the limit, for the last events of a source that is stopping.
+    pub(crate) fn overdraw(&self, load: Load) -> Reservation<'_> {
+        self.occupy(load);
+        Reservation { room: self, load }
+    }
+
+    fn reserve_if_free(&self, load: Load) -> Option<Reservation<'_>> {
+        let fits =
+            |used: u64, more: u64, limit: u64| used == 0 || more == 0 || used + more <= limit;
+        let mut space = self.space.lock();
+        let Space { limit, used, blocked } = *space;
+        let admitted = !blocked
+            && fits(used.events, load.events, limit.events)
+            && fits(used.bytes, load.bytes, limit.bytes);
+        admitted.then(|| {
+            space.used += load;
+            Reservation { room: self, load }
+        })
+    }
+}
+
+/// Space that is freed again unless it is used for a put.
+#[derive(Debug)]
+pub(crate) struct Reservation<'a> {
+    room: &'a Room,
+    load: Load,
+}
+
+impl Reservation<'_> {
+    /// Leaves the space occupied, for the channel to free.
+    pub(crate) fn keep(mut self) -> Load {
+        std::mem::take(&mut self.load)
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        if self.load != Load::default() {
+            self.room.free(self.load);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! `flumix agent`.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::check::check;
+use super::logging::Logging;
+use super::target::Target;
+use crate::config::Seconds;
+use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// The folder for the agent's state [default: under $XDG_STATE_HOME/flumix]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Exit, with the command's status, once the sources have ended and the channels are empty
+    #[arg(long)]
+    exit_when_done: bool,
+    /// How long a stop may take: seconds, or a number with a unit
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
+    stop_timeout: Seconds,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    flume: FlumeFlags,
+}
+
+/// Flags of `flume-ng agent` that are taken so that start scripts keep working.
+#[derive(clap::Args)]
+struct FlumeFlags {
+    #[arg(short, long, hide = true)]
+    conf: Option<PathBuf>,
+    #[arg(short = 'C', long, hide = true)]
+    classpath: Vec<String>,
+    #[arg(long, hide = true)]
+    plugins_path: Vec<String>,
+    #[arg(short, long, hide = true)]
+    dryrun: bool,
+    #[arg(long, hide = true)]
+    no_reload_conf: bool,
+    #[arg(short = 'i', long, hide = true)]
+    poll_interval: Option<u64>,
+    #[arg(short, long, hide = true)]
+    backup_directory: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    conf_user: Option<String>,
+    #[arg(long, hide = true)]
+    conf_password: Option<String>,
+    #[arg(short, long, hide = true)]
+    auth_provider: Option<String>,
+    #[arg(long, hide = true)]
+    conf_provider: Option<String>,
+    #[arg(short = 'p', long = "zkBasePath", hide = true)]
+    zookeeper_path: Option<String>,
+}
+
+impl FlumeFlags {
+    /// The names of those that were given and mean something only to Flume.
+    fn ignored(&self) -> impl Iterator<Item = String> {
+        let has_env_script =
+            self.conf.as_ref().is_some_and(|conf| conf.join("flume-env.sh").exists());
+        let given = [
+            (has_env_script, "flume-env.sh"),
+            (!self.classpath.is_empty(), "--classpath"),
+            (!self.plugins_path.is_empty(), "--plugins-path"),
+            (self.backup_directory.is_some(), "--backup-directory"),
+        ];
+        given.into_iter().filter(|(given, _)| *given).map(|(_, name)| name.to_owned())
+    }
+}
+
+fn seconds(text: &str) -> Result<Seconds, serde::de::value::Error> {
+    serde::Deserialize::deserialize(serde::de::value::StrDeserializer::new(text))
+}
+
+impl Args {
+    pub(super) fn run(self, types: Types, mut ignored: Vec<String>) -> Result<ExitCode, BoxError> {
+        if self.flume.conf_provider.is_some() {
+            return Err(
+                "config providers (--conf-provider) are not supported; use a file and -f".into()
+            );
+        }
+        if self.flume.dryrun {
+            return check(&self.target, types);
+        }
+        self.logging.install();
+        ignored.extend(self.flume.ignored());
+        if !ignored.is_empty() {
+            tracing::info!("there is no JVM, so these are ignored: {}", ignored.join(", "));
+        }
+        process::raise_descriptor_limit();
+
+        let config = self.target.config()?;
+        let name = self.target.name(&config);
+        let mut builder = self.target.builder(config, types).stop_timeout(self.stop_timeout.0);
+        // Without a name the start fails, and says what the choices are.
+        if let Some(name) = &name {
+            let default = || self.target.default_state_dir(name);
+            let state_dir = self.state_dir.clone().map_or_else(default, Ok)?;
+            tracing::info!("agent {name} starts, with its state in {state_dir:?}");
+            builder = builder.state_dir(state_dir);
+        }
+        let report = actix::System::new().block_on(self.run_agent(builder))?;
+        tracing::info!("agent {} stopped: {report}", name.unwrap_or_default());
+        Ok(self.exit_code(&report).into())
+    }
+
+    async fn run_agent(&self, builder: AgentBuilder) -> Result<ShutdownReport, BoxError> {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let agent = builder.start().await.map_err(|error| match error {
+            AgentError::Io(error) => format!("{error} (--state-dir sets the state folder)").into(),
+            other => BoxError::from(other),
+        })?;
+        actix_rt::spawn(reap_orphans());
+        tokio::select! {
+            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
+            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
+            () = agent.until_done(), if self.exit_when_done => {}
+        }
+        Ok(agent.shutdown().await)
+    }
+
+    fn exit_code(&self, report: &ShutdownReport) -> u8 {
+        let failures = report.status.components.iter().filter_map(|component| {
+            let status =
+                component.last_exit.map(|exit| exit.status()).filter(|&status| status != 0);
+            status.or((component.state == LifecycleState::Error).then_some(1))
+        });
+        let failure = failures.take_while(|_| self.exit_when_done).next();
+        failure.unwrap_or(u8::from(report.undelivered > 0))
+    }
+}
+
+/// As PID 1, the agent becomes the parent of every orphan in its container.
+async fn reap_orphans() -> io::Result<()> {
+    if std::process::id() == 1 {
+        let mut exits = signal(SignalKind::child())?;
+        loop {
+            process::reap_orphans();
+            exits.recv().await;
+        }
+    }
+    Ok(())
+}

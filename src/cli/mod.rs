@@ -1,0 +1,65 @@
+//! The command line, for the `flumix` binary and for one of your own with more types.
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     flumix::cli::run(flumix::Types::default())
+//! }
+//! ```
+
+mod agent;
+mod check;
+mod flume_ng;
+mod logging;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::{AgentError, BoxError, ConfigError, Types};
+
+/// Collects logs and events, from an Apache Flume config.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an agent until SIGTERM or SIGINT
+    #[command(alias = "node")]
+    Agent(Box<agent::Args>),
+    /// Validate a config and draw its topology, without running anything
+    Check(check::Args),
+    /// Print the version
+    Version,
+}
+
+/// Runs the command that the process's arguments name, with `types` for its configs.
+///
+/// This takes charge of the process: it installs signal handlers and a tracing subscriber.
+pub fn run(types: Types) -> ExitCode {
+    let (arguments, ignored) = flume_ng::translate(std::env::args_os());
+    let outcome = match Cli::parse_from(arguments).command {
+        Command::Agent(args) => args.run(types, ignored),
+        Command::Check(args) => args.run(types),
+        Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
+    };
+    outcome.unwrap_or_else(|error| {
+        let is_rendered = error.is::<ConfigError>()
+            || matches!(error.downcast_ref(), Some(AgentError::Config(_)));
+        eprintln!("{}{error}", if is_rendered { "" } else { "error: " });
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes to stdout. Unlike `print!`, it does not panic when the reader has gone.
+fn print(text: impl std::fmt::Display) -> Result<ExitCode, BoxError> {
+    use std::io::{ErrorKind, Write};
+    match write!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}

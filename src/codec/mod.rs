@@ -1,0 +1,12 @@
+//! Bytes to events and back. Nothing here does I/O.
+
+mod charset;
+mod lines;
+mod serializer;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub(crate) use self::lines::LineSettings;
+pub use self::serializer::Serializer;
+pub(crate) use self::text::{JavaMap, Printable};

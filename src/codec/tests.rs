@@ -1,0 +1,59 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::charset::Charset;
+use super::lines::LineSplitter;
+use crate::event::Event;
+
+/// Feeds `input` in reads of the given sizes, over and over.
+fn split(input: &[u8], reads: &[usize], max_line: usize, charset: &str) -> Vec<Event> {
+    let mut splitter = LineSplitter::new(max_line, &Charset::try_from(charset.to_owned()).unwrap());
+    let (mut events, mut rest) = (Vec::new(), input);
+    for &size in reads.iter().cycle() {
+        let Some(read) = rest.split_off(..size.min(rest.len())).filter(|read| !read.is_empty())
+        else {
+            break;
+        };
+        splitter.buffer().extend_from_slice(read);
+        events.extend(splitter.split().to_events());
+    }
+    events.extend(splitter.finish().to_events());
+    events
+}
+
+/// Joins the pieces of long lines by their headers.
+fn rejoin(events: &[Event]) -> Vec<Vec<u8>> {
+    let lines = events.split_inclusive(|event| event.header("flumix.continues").is_none());
+    lines.map(|pieces| pieces.iter().flat_map(Event::body).copied().collect()).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn lines_do_not_depend_on_the_reads(
+        text in "[ab\r\né日]{0,200}",
+        reads in prop::collection::vec(1..40_usize, 1..5),
+        max_line in 4..30_usize,
+    ) {
+        let events = split(text.as_bytes(), &reads, max_line, "UTF-8");
+        prop_assert_eq!(rejoin(&events), Vec::from_iter(text.lines().map(str::as_bytes)));
+        for event in &events {
+            prop_assert!(event.body().len() <= max_line);
+            prop_assert!(str::from_utf8(event.body()).is_ok());
+        }
+        let whole = events.iter().filter(|event| event.headers().is_empty()).count();
+        prop_assert_eq!(whole, text.lines().filter(|line| line.len() <= max_line).count());
+    }
+
+    #[test]
+    fn utf_16_is_split_at_whole_units(
+        text in "[a\r\n\u{0A00}\u{0D0A}]{0,100}",
+        reads in prop::collection::vec(1..9_usize, 1..5),
+        max_line in 4..30_usize,
+    ) {
+        let encode = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        let events = split(&encode(&format!("\u{FEFF}{text}")), &reads, max_line, "UTF-16");
+        prop_assert_eq!(rejoin(&events), Vec::from_iter(text.lines().map(encode)));
+    }
+}

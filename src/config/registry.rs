@@ -1,0 +1,202 @@
+//! Types by name: from a `type` key to a built component.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use super::{Diagnostic, Report, Section, reference, suggest};
+
+/// Turns settings into a component, with no side effects.
+pub trait Build<C> {
+    /// Builds the component. After [`Review::error`] the result is thrown away.
+    fn build(self, review: &mut Review<'_>) -> C;
+}
+
+/// Takes the problems that a component finds in its own settings.
+pub struct Review<'a> {
+    section: &'a Section,
+    report: &'a mut Report,
+}
+
+impl<'a> Review<'a> {
+    pub(crate) fn new(section: &'a Section, report: &'a mut Report) -> Review<'a> {
+        Review { section, report }
+    }
+
+    /// Refuses the config. `key` is relative to the component, and empty for the whole of it.
+    pub fn error(&mut self, key: &str, message: impl Into<String>) -> &mut Diagnostic {
+        self.report.error(&self.at(key), message)
+    }
+
+    /// Warns about `key`, which is relative to the component, and empty for the whole of it.
+    pub fn warning(&mut self, key: &str, message: impl Into<String>) -> &mut Diagnostic {
+        self.report.warning(&self.at(key), message)
+    }
+
+    fn at(&self, key: &str) -> Section {
+        if key.is_empty() { self.section.clone() } else { self.section.below(key) }
+    }
+}
+
+type Builder<C> = fn(&Section, &mut Report) -> Option<C>;
+
+/// One type of a [`Registry`].
+pub(crate) struct Entry<C> {
+    name: String,
+    classes: Vec<String>,
+    /// How to build it, or why this build cannot.
+    builder: Result<Builder<C>, String>,
+    describe: Option<fn(&[String]) -> String>,
+}
+
+impl<C> Entry<C> {
+    /// Lets configs name the type by a Java class too.
+    pub(crate) fn class(&mut self, java_class: &str) -> &mut Self {
+        self.classes.push(java_class.to_owned());
+        self
+    }
+
+    fn is_called(&self, written: &str) -> bool {
+        self.name.eq_ignore_ascii_case(written)
+            || self.classes.iter().any(|class| same_class(class, written))
+    }
+}
+
+/// `$Builder` is optional, and Flume's own classes match in any of its packages.
+pub(super) fn same_class(a: &str, b: &str) -> bool {
+    fn identity(class: &str) -> (bool, &str) {
+        let class = class.strip_suffix("$Builder").unwrap_or(class);
+        match class.rsplit_once('.') {
+            Some((_, simple)) if class.starts_with("org.apache.flume.") => (true, simple),
+            _ => (false, class),
+        }
+    }
+    identity(a) == identity(b)
+}
+
+/// The types of one kind of component.
+pub(crate) struct Registry<C> {
+    kind: &'static str,
+    entries: Vec<Entry<C>>,
+    class_hint: Option<String>,
+}
+
+// Derives would ask for `C: Clone`.
+impl<C> Clone for Entry<C> {
+    fn clone(&self) -> Self {
+        let Entry { name, classes, builder, describe } = self;
+        let (name, classes, builder) = (name.clone(), classes.clone(), builder.clone());
+        Entry { name, classes, builder, describe: *describe }
+    }
+}
+
+impl<C> Clone for Registry<C> {
+    fn clone(&self) -> Self {
+        Registry { entries: self.entries.clone(), class_hint: self.class_hint.clone(), ..*self }
+    }
+}
+
+impl<C> Registry<C> {
+    /// `kind` is how messages call these components, such as "source".
+    pub(crate) fn new(kind: &'static str) -> Registry<C> {
+        Registry { kind, entries: Vec::new(), class_hint: None }
+    }
+
+    /// Adds a type, in place of any of the same name.
+    pub(crate) fn add<S>(&mut self, name: &str) -> &mut Entry<C>
+    where
+        S: DeserializeOwned + Build<C> + 'static,
+    {
+        let builder: Builder<C> = |section, report| {
+            let errors = report.error_count();
+            let component = section.settings::<S>(report)?.build(&mut Review::new(section, report));
+            (report.error_count() == errors).then_some(component)
+        };
+        self.insert(name, Ok(builder))
+    }
+
+    /// Adds a type that also appears in the [`reference`](Self::reference).
+    pub(crate) fn add_documented<S>(&mut self, name: &str) -> &mut Entry<C>
+    where
+        S: DeserializeOwned + Build<C> + JsonSchema + 'static,
+    {
+        let entry = self.add::<S>(name);
+        entry.describe = Some(reference::describe::<S>);
+        entry
+    }
+
+    /// Adds a Flume type that this build cannot run.
+    pub(crate) fn unavailable(&mut self, name: &str, classes: &[&str], reason: &str) {
+        let entry = self.insert(name, Err(reason.to_owned()));
+        entry.classes = classes.iter().map(|&class| class.to_owned()).collect();
+    }
+
+    fn insert(&mut self, name: &str, builder: Result<Builder<C>, String>) -> &mut Entry<C> {
+        self.entries.retain(|entry| !entry.name.eq_ignore_ascii_case(name));
+        self.entries.push_mut(Entry { name: name.into(), classes: vec![], builder, describe: None })
+    }
+
+    /// Sets the help for a Java class that is not known.
+    pub(crate) fn hint_for_classes(&mut self, help: &str) {
+        self.class_hint = Some(help.to_owned());
+    }
+
+    /// Builds the component that a section describes, and gives its type's canonical name.
+    pub(crate) fn build(
+        &self,
+        section: &Section,
+        default_type: Option<&str>,
+        report: &mut Report,
+    ) -> Option<(String, C)> {
+        let Some((name, builder)) = self.find(&section.child("type"), default_type, report) else {
+            section.ignore();
+            return None;
+        };
+        Some((name.to_owned(), builder(section, report)?))
+    }
+
+    fn find(
+        &self,
+        at: &Section,
+        default_type: Option<&str>,
+        report: &mut Report,
+    ) -> Option<(&str, Builder<C>)> {
+        let kind = self.kind;
+        let usable = self.entries.iter().filter(|entry| entry.builder.is_ok());
+        let names = usable.map(|entry| entry.name.as_str());
+        let Some(written) = at.text().or(default_type.filter(|_| at.setting().is_none())) else {
+            let help = format!("the choices are {}", suggest::list(names));
+            report.error(at, format!("this {kind} needs a `type`")).help(help);
+            return None;
+        };
+        match self.entries.iter().rfind(|entry| entry.is_called(written)) {
+            Some(Entry { name, builder: Ok(builder), .. }) => return Some((name, *builder)),
+            Some(Entry { name, builder: Err(reason), .. }) => {
+                report.error(at, format!("the `{name}` {kind} is not available: {reason}"));
+            }
+            None if at.has_comment() => at.report_comment(report),
+            None if written.contains('.') => {
+                let classes = self.entries.iter().flat_map(|entry| &entry.classes);
+                let meant = suggest::nearest(written, classes.map(String::as_str));
+                let message = format!("{} is a Java class, which cannot be loaded", at.quoted());
+                let diagnostic = report.error(at, message);
+                if let Some(help) = meant.map(suggest::did_you_mean).or(self.class_hint.clone()) {
+                    diagnostic.help(help);
+                }
+            }
+            None => {
+                let message = format!("{} is not a known {kind} type", at.quoted());
+                report.error(at, message).help(suggest::choice(written, names));
+            }
+        }
+        None
+    }
+
+    /// The settings of every documented type, in Markdown.
+    pub(crate) fn reference(&self) -> String {
+        let section = |entry: &Entry<C>| {
+            let text = entry.describe?(&entry.classes);
+            Some(format!("### `{}` {}\n\n{text}", entry.name, self.kind))
+        };
+        self.entries.iter().filter_map(section).collect::<Vec<_>>().join("\n")
+    }
+}

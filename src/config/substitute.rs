@@ -1,0 +1,250 @@
+//! `${…}` in values.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::filter::{Answer, Filters};
+use super::setting::{Setting, Value};
+use super::{Report, Severity, properties};
+
+const MAX_DEPTH: usize = 32;
+/// How much text all of an agent's variables may expand to.
+const MAX_EXPANSION: usize = 32 << 20;
+/// Charged for each variable, so that those which expand to nothing count too.
+const VARIABLE_COST: usize = 64;
+/// For one value.
+const MAX_WARNINGS: usize = 8;
+
+pub(super) struct Variables<'a> {
+    settings: &'a HashMap<&'a str, &'a Setting>,
+    system: &'a BTreeMap<String, String>,
+    env: &'a dyn Fn(&str) -> Option<String>,
+    filters: Filters,
+    now: std::cell::LazyCell<jiff::Zoned>,
+    spent: usize,
+    /// The keys outside any component that served as variables.
+    pub(super) used: HashSet<&'a str>,
+}
+
+/// What expanding one value came across.
+#[derive(Default)]
+struct Findings {
+    substituted: Vec<String>,
+    warnings: Vec<String>,
+    pending: bool,
+}
+
+impl<'a> Variables<'a> {
+    pub(super) fn new(
+        settings: &'a HashMap<&'a str, &'a Setting>,
+        system: &'a BTreeMap<String, String>,
+        env: &'a dyn Fn(&str) -> Option<String>,
+    ) -> Variables<'a> {
+        let now = std::cell::LazyCell::new(jiff::Zoned::now as fn() -> _);
+        Variables {
+            settings,
+            system,
+            env,
+            filters: Filters::default(),
+            now,
+            spent: 0,
+            used: HashSet::new(),
+        }
+    }
+
+    pub(super) fn use_filters(&mut self, filters: Filters) {
+        self.filters = filters;
+    }
+
+    /// The setting with its variables substituted.
+    pub(super) fn resolve(&mut self, written: &Setting, report: &mut Report) -> Setting {
+        if written.lost_backslash {
+            let message = format!("a single backslash is dropped, leaving {}", written.quoted());
+            report
+                .add(written.problem(Severity::Warning, message))
+                .help("write `\\\\` for a backslash");
+        }
+        let mut found = Findings::default();
+        let mut expand = |text: &String| self.expand(text, 0, &mut found);
+        let value = match &written.value {
+            Value::Text(text) if written.is_from_properties() => {
+                expand(text).map(|text| Value::Text(properties::trim(&text).to_owned()))
+            }
+            Value::Text(text) => expand(text).map(Value::Text),
+            Value::List(items) => {
+                items.iter().map(expand).collect::<Result<_, _>>().map(Value::List)
+            }
+            Value::Table => Ok(Value::Table),
+        };
+        match value {
+            Ok(value) => {
+                let Findings { substituted, mut warnings, pending } = found;
+                warnings.dedup();
+                for warning in warnings.into_iter().take(MAX_WARNINGS) {
+                    report.add(written.problem(Severity::Warning, warning));
+                }
+                Setting { value, substituted, pending, ..written.clone() }
+            }
+            Err(message) => {
+                report.add(written.problem(Severity::Error, message));
+                Setting { pending: true, ..written.clone() }
+            }
+        }
+    }
+
+    fn expand(&mut self, text: &str, depth: usize, found: &mut Findings) -> Result<String, String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("variables form a cycle, or nest more than {MAX_DEPTH} deep"));
+        }
+        let (mut expanded, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                expanded.extend([before, "${"]);
+                rest = after;
+                continue;
+            }
+            let Some(end) = closing_brace(after) else { break };
+            let inside = &after[..end];
+            let value = self.variable(inside, depth + 1, found)?;
+            self.spent += VARIABLE_COST + value.as_ref().map_or(inside.len(), String::len);
+            if self.spent > MAX_EXPANSION {
+                return Err(format!("variables expand to more than {} MiB", MAX_EXPANSION >> 20));
+            }
+            expanded.push_str(before);
+            match value {
+                Some(value) => {
+                    expanded.push_str(&value);
+                    found.substituted.push(value);
+                }
+                None => expanded.extend(["${", inside, "}"]),
+            }
+            rest = &after[end + 1..];
+        }
+        Ok(expanded + rest)
+    }
+
+    /// The value of `${inside}`, or `None` if it stays as written.
+    fn variable(
+        &mut self,
+        inside: &str,
+        depth: usize,
+        found: &mut Findings,
+    ) -> Result<Option<String>, String> {
+        let (written, fallback) = split_fallback(inside);
+        let name = self.expand(written, depth, found)?;
+        let mut complaint = None;
+        let value = match name.split_once(':') {
+            Some(("env", variable)) => {
+                complaint = Some("the environment variable is not set".to_owned());
+                (self.env)(variable)
+            }
+            Some(("sys", property)) => self.system.get(property).cloned(),
+            Some(("date", pattern)) => date(pattern, &self.now),
+            _ => match self.filters.answer(&name, self.env) {
+                Some(Answer::Value(value)) => Some(value),
+                Some(Answer::Nothing(reason)) => {
+                    complaint = Some(reason);
+                    None
+                }
+                Some(Answer::Pending) => {
+                    found.pending = true;
+                    return Ok(None);
+                }
+                None => self.bare(&name, depth, found)?,
+            },
+        };
+        match (value, fallback) {
+            (Some(value), _) => Ok(Some(value)),
+            (None, Some(fallback)) => self.expand(fallback, depth, found).map(Some),
+            (None, None) => {
+                let warning = |why| format!("`${{{written}}}` stays as written: {why}");
+                found.warnings.extend(complaint.map(warning));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Another key or, under Flume's `EnvVarResolverProperties`, an environment variable.
+    fn bare(
+        &mut self,
+        name: &str,
+        depth: usize,
+        found: &mut Findings,
+    ) -> Result<Option<String>, String> {
+        if let Some(other) = self.settings.get(name).filter(|other| other.value != Value::Table) {
+            self.used.extend((!other.is_of_component()).then_some(other.key.as_str()));
+            let text = other.value.parts().join(" ");
+            return self.expand(properties::trim(&text), depth, found).map(Some);
+        }
+        let resolver = self.system.get("propertiesImplementation");
+        let reads_env = resolver.is_some_and(|class| class.ends_with(".EnvVarResolverProperties"));
+        Ok(reads_env.then(|| (self.env)(name)).flatten())
+    }
+}
+
+/// The characters of `text` that are outside any nested variable, with their offsets.
+fn outermost(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut open = 0;
+    text.char_indices().filter(move |&(at, c)| {
+        let is_outside = open == 0;
+        match c {
+            '{' if text[..at].ends_with('$') => open += 1,
+            '}' if open > 0 => open -= 1,
+            _ => {}
+        }
+        is_outside
+    })
+}
+
+fn closing_brace(text: &str) -> Option<usize> {
+    outermost(text).find(|&(_, c)| c == '}').map(|(at, _)| at)
+}
+
+fn split_fallback(inside: &str) -> (&str, Option<&str>) {
+    match outermost(inside).find(|&(at, _)| inside[at..].starts_with(":-")) {
+        Some((at, _)) => (&inside[..at], Some(&inside[at + 2..])),
+        None => (inside, None),
+    }
+}
+
+/// Formats a time by a Java date pattern, unless that has a letter which is not known here.
+fn date(pattern: &str, now: &jiff::Zoned) -> Option<String> {
+    let chars: Vec<char> = pattern.chars().collect();
+    let (mut text, mut quoted) = (String::new(), false);
+    for run in chars.chunk_by(|a, b| a == b) {
+        let format = match (run[0], run.len()) {
+            ('\'', count) => {
+                text.extend(&run[..count / 2]);
+                quoted ^= count % 2 == 1;
+                continue;
+            }
+            (c, _) if quoted || !c.is_ascii_alphabetic() => {
+                text.extend(run);
+                continue;
+            }
+            ('y', 2) => "%y",
+            ('y', _) => "%Y",
+            ('M', 1) => "%-m",
+            ('M', 2) => "%m",
+            ('M', 3) => "%b",
+            ('M', _) => "%B",
+            ('d', 1) => "%-d",
+            ('d', 2) => "%d",
+            ('H', 1) => "%-H",
+            ('H', 2) => "%H",
+            ('h', 1) => "%-I",
+            ('h', 2) => "%I",
+            ('m', 1) => "%-M",
+            ('m', 2) => "%M",
+            ('s', 1) => "%-S",
+            ('s', 2) => "%S",
+            ('S', 3) => "%3f",
+            ('E', 1..=3) => "%a",
+            ('E', _) => "%A",
+            ('a', _) => "%p",
+            ('Z', _) => "%z",
+            _ => return None,
+        };
+        text += &jiff::fmt::strtime::format(format, now).ok()?;
+    }
+    Some(text)
+}

@@ -1,0 +1,72 @@
+//! Builds a batch from events that arrive one at a time.
+
+use super::{Batch, Event, HeaderRows, HeaderWriter, Span};
+
+/// Copies events into a [`Batch`], with no allocation for each.
+///
+/// ```
+/// let mut builder = flumix::BatchBuilder::default();
+/// builder.push(b"first").set("level", "info");
+/// builder.push(b"second");
+/// assert_eq!(builder.finish().as_lines(), Some(&b"first\nsecond\n"[..]));
+/// ```
+#[derive(Debug, Default)]
+pub struct BatchBuilder {
+    buffer: Vec<u8>,
+    spans: Vec<Span>,
+    own: HeaderRows,
+}
+
+impl BatchBuilder {
+    /// Past this size a batch gains no speed and leaves the processor's cache.
+    pub(crate) const GOOD_SIZE: usize = 256 << 10;
+
+    /// A builder with room for `events` whose bodies come to `bytes`.
+    pub fn with_capacity(events: usize, bytes: usize) -> Self {
+        let (buffer, spans) = (Vec::with_capacity(bytes + events), Vec::with_capacity(events));
+        Self { buffer, spans, own: HeaderRows::default() }
+    }
+
+    /// Adds an event, to which the result can give headers.
+    #[inline]
+    pub fn push(&mut self, body: &[u8]) -> HeaderWriter<'_> {
+        self.push_with(|buffer| buffer.extend_from_slice(body))
+    }
+
+    /// Adds an event whose body `write` appends to the buffer.
+    #[inline]
+    pub(crate) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> HeaderWriter<'_> {
+        let start = self.buffer.len();
+        write(&mut self.buffer);
+        self.spans.push(Span::new(start..self.buffer.len()));
+        // With an LF after each body, a text sink writes the buffer as it is.
+        self.buffer.push(b'\n');
+        self.own.writer(self.spans.len() - 1)
+    }
+
+    /// Adds an event with its headers.
+    pub fn push_event(&mut self, event: &Event) {
+        self.push(event.body()).append_all(event.headers().iter());
+    }
+
+    /// The number of events so far.
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Whether there are no events yet.
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// Whether the batch is large enough that more events are better put into another.
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() + self.own.text_len() >= Self::GOOD_SIZE
+    }
+
+    /// Hands over the events so far, and leaves the builder empty.
+    pub fn finish(&mut self) -> Batch {
+        let Self { buffer, spans, own } = std::mem::take(self);
+        Batch::from_spans(buffer, spans, own)
+    }
+}

@@ -1,0 +1,111 @@
+//! What flows through an agent: events, batches of them, and the proof that they arrived.
+
+mod batch;
+mod builder;
+mod headers;
+mod position;
+mod receipt;
+mod rows;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::batch::Span;
+pub use self::batch::{Batch, EventRef};
+pub use self::builder::BatchBuilder;
+pub use self::headers::Headers;
+pub use self::position::{Cursor, Mark};
+pub(crate) use self::receipt::Safety;
+pub use self::receipt::{DeliveryError, Receipt, Token};
+pub(crate) use self::rows::HeaderRows;
+pub use self::rows::HeaderWriter;
+
+/// Any error, as sources, channels and sinks return it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The largest event that an agent accepts, headers included.
+pub const MAX_EVENT_BYTES: usize = 256 << 20;
+
+/// Text headers and a body of bytes.
+///
+/// An event is an actix message. Sent to a [`ChannelProcessor`](crate::ChannelProcessor), it is
+/// answered once every required channel has committed it.
+///
+/// ```
+/// use flumix::Event;
+///
+/// let event = Event::new("disk full").with_header("host", "web01");
+/// assert_eq!(event.header("host"), Some("web01"));
+/// assert_eq!(event.body(), b"disk full");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, actix::Message)]
+#[rtype(result = "Result<(), DeliveryError>")]
+pub struct Event {
+    headers: Headers,
+    body: Bytes,
+}
+
+impl Event {
+    /// An event with no headers.
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self { headers: Headers::default(), body: body.into() }
+    }
+
+    /// An event whose body is `value` as one line of JSON.
+    ///
+    /// ```
+    /// let event = flumix::Event::json(&("ada", 36))?;
+    /// assert_eq!(event.body(), br#"["ada",36]"#);
+    /// assert_eq!(event.parse_json::<(&str, u8)>()?, ("ada", 36));
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn json(value: &impl Serialize) -> serde_json::Result<Self> {
+        serde_json::to_vec(value).map(Self::new)
+    }
+
+    /// Reads the body as JSON.
+    pub fn parse_json<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.body)
+    }
+
+    /// Sets a header, replacing one of the same name.
+    #[must_use]
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name, value);
+        self
+    }
+
+    /// The value of one header.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)
+    }
+
+    /// All headers.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// All headers, to change.
+    pub fn headers_mut(&mut self) -> &mut Headers {
+        &mut self.headers
+    }
+
+    /// The body.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// Takes the event apart.
+    pub fn into_parts(self) -> (Headers, Bytes) {
+        (self.headers, self.body)
+    }
+
+    /// The bytes of its body and headers.
+    pub(crate) fn size(&self) -> usize {
+        self.body.len() + self.headers.size()
+    }
+
+    pub(crate) fn check_size(&self) -> Result<(), DeliveryError> {
+        if self.size() > MAX_EVENT_BYTES { Err(DeliveryError::TooLarge) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,157 @@
+//! How a sender learns that its events are committed, and then that they are safe.
+
+use std::fmt::Display;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+use tokio::sync::oneshot;
+
+use super::MAX_EVENT_BYTES;
+
+/// Why events were not delivered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeliveryError {
+    /// The source or its agent has stopped. Nothing was stored.
+    #[error("the source has stopped and takes no more events")]
+    Closed,
+    /// A channel is full, or the source is paused. Nothing was stored.
+    #[error("a channel is full or the source is paused; send again later")]
+    Full,
+    /// The event is larger than [`MAX_EVENT_BYTES`]. Nothing was stored.
+    #[error("the event is larger than {} MiB; split it", MAX_EVENT_BYTES >> 20)]
+    TooLarge,
+    /// The events were committed, but a sync failed or the agent stopped before they were safe.
+    #[error("the events were committed but did not become safe; send them again")]
+    Unsafe,
+    /// An interceptor, a channel or a receiving actor failed.
+    #[error("{0}")]
+    Failed(Arc<str>),
+}
+
+impl DeliveryError {
+    /// The error with which an actor refuses events, so that they roll back.
+    pub fn failed(reason: impl Display) -> Self {
+        Self::Failed(reason.to_string().into())
+    }
+}
+
+impl From<actix::MailboxError> for DeliveryError {
+    fn from(_: actix::MailboxError) -> Self {
+        Self::Closed
+    }
+}
+
+/// Follows a batch that has been admitted to its channels.
+///
+/// Dropping a receipt does not affect the events.
+#[derive(Debug)]
+pub struct Receipt {
+    committed: oneshot::Receiver<Result<(), DeliveryError>>,
+    outcome: Option<Result<(), DeliveryError>>,
+    safe: Safety,
+}
+
+impl Receipt {
+    pub(crate) fn new(
+        committed: oneshot::Receiver<Result<(), DeliveryError>>,
+        safe: Safety,
+    ) -> Self {
+        Self { committed, outcome: None, safe }
+    }
+
+    /// Waits until every required channel has committed the events.
+    pub async fn committed(&mut self) -> Result<(), DeliveryError> {
+        if let Some(outcome) = &self.outcome {
+            return outcome.clone();
+        }
+        let outcome = (&mut self.committed).await.unwrap_or(Err(DeliveryError::Closed));
+        self.outcome.insert(outcome).clone()
+    }
+
+    /// Waits until the events are synced in a durable channel, or made durable by the sinks of a
+    /// volatile one.
+    pub async fn safe(mut self) -> Result<(), DeliveryError> {
+        self.committed().await?;
+        self.safe.await
+    }
+}
+
+/// A share in the duty to make a batch safe.
+///
+/// Every slice and every channel's copy of the batch holds a share. The batch is safe once all are
+/// [released](Self::release). Dropping one instead means failure, so that no error path can report
+/// events safe by accident. The default token has nobody waiting for it, and costs nothing.
+#[derive(Debug, Default)]
+#[must_use = "dropping a token reports its events as failed"]
+pub struct Token(Vec<Arc<Duty>>);
+
+#[derive(Debug)]
+struct Duty {
+    urgent: bool,
+    failed: AtomicBool,
+    outcome: Option<oneshot::Sender<()>>,
+}
+
+impl Token {
+    /// A first share, and the future that resolves when the last is gone. An `urgent` token asks
+    /// the sinks to sync without their usual delay.
+    pub(crate) fn new(urgent: bool) -> (Self, Safety) {
+        let (sender, receiver) = oneshot::channel();
+        let duty = Duty { urgent, failed: AtomicBool::new(false), outcome: Some(sender) };
+        (Self(vec![Arc::new(duty)]), Safety(receiver))
+    }
+
+    /// Another share.
+    pub fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    /// Takes over the duties of `other`.
+    pub fn merge(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
+    /// Reports this share's events safe.
+    pub fn release(mut self) {
+        self.0.clear();
+    }
+
+    /// Whether a sender is held up until the events are safe.
+    pub fn is_urgent(&self) -> bool {
+        self.0.iter().any(|duty| duty.urgent)
+    }
+
+    /// Whether nobody waits for this token.
+    pub fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|duty| duty.failed.store(true, Ordering::Relaxed));
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        if let Some(outcome) = self.outcome.take().filter(|_| !*self.failed.get_mut()) {
+            let _ = outcome.send(());
+        }
+    }
+}
+
+/// Resolves when the last share of a [`Token`] is gone.
+#[derive(Debug)]
+pub(crate) struct Safety(oneshot::Receiver<()>);
+
+impl Future for Safety {
+    type Output = Result<(), DeliveryError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map_err(|_| DeliveryError::Unsafe)
+    }
+}

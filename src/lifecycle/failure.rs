@@ -1,0 +1,64 @@
+//! Turns a component's errors and panics into values.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use crate::event::{BoxError, DeliveryError};
+
+/// A call into a boxed source or sink.
+pub(crate) type Call<'a, T> = LocalBoxFuture<'a, Result<T, BoxError>>;
+
+/// Why a call into a component did not succeed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    /// Events could not be handed on, which is to be expected now and then.
+    #[error("{0}")]
+    Delivery(BoxError),
+    #[error("{0}")]
+    Error(BoxError),
+    #[error("panicked: {0}")]
+    Panic(String),
+}
+
+impl Failure {
+    /// Counts an error, though not a panic, as a failed delivery.
+    pub(crate) fn into_delivery(self) -> Self {
+        match self {
+            Self::Error(error) => Self::Delivery(error),
+            other => other,
+        }
+    }
+
+    fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::Panic(text.unwrap_or("no message").to_owned())
+    }
+}
+
+impl From<BoxError> for Failure {
+    fn from(error: BoxError) -> Self {
+        if error.is::<DeliveryError>() { Self::Delivery(error) } else { Self::Error(error) }
+    }
+}
+
+/// Awaits a call into a component. One that panicked is started afresh before it is used again,
+/// which is what makes the unwind safe.
+pub(crate) async fn guard<T>(
+    call: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, Failure> {
+    Ok(AssertUnwindSafe(call).catch_unwind().await.map_err(Failure::from_panic)??)
+}
+
+/// Like [`guard`], for a call that does not wait.
+pub(crate) fn call<T>(call: impl FnOnce() -> Result<T, BoxError>) -> Result<T, Failure> {
+    Ok(catch_panic(call)??)
+}
+
+/// Like [`call`], for a call that has no error of its own.
+pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, Failure> {
+    std::panic::catch_unwind(AssertUnwindSafe(call)).map_err(Failure::from_panic)
+}

@@ -1,0 +1,151 @@
+//! What state a component is in, how it says so, and how it is told what to do.
+
+mod exit;
+mod failure;
+mod monitor;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Message;
+use futures::FutureExt;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+pub use self::exit::Exit;
+pub(crate) use self::failure::{Call, Failure, call, catch_panic, guard};
+pub(crate) use self::monitor::Subscribers;
+pub use self::monitor::{ComponentStatus, Monitor};
+
+/// The three kinds of component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ComponentKind {
+    /// Produces events.
+    Source,
+    /// Holds events.
+    Channel,
+    /// Delivers events.
+    Sink,
+}
+
+impl fmt::Display for ComponentKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Source => "source",
+            Self::Channel => "channel",
+            Self::Sink => "sink",
+        })
+    }
+}
+
+/// Where a component is in its life, by Flume's names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LifecycleState {
+    /// Not started yet.
+    #[default]
+    Idle,
+    /// Running, or retrying after a fault.
+    Start,
+    /// Stopped, or ended by itself.
+    Stop,
+    /// Gave up.
+    Error,
+}
+
+/// Something that happened to a component, as a message to
+/// [subscribers](crate::Agent::subscribe).
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "()")]
+#[non_exhaustive]
+pub struct LifecycleEvent {
+    /// The kind of the component.
+    pub kind: ComponentKind,
+    /// Its name.
+    pub name: Arc<str>,
+    /// The run that this is about, counted from 1. Each start or restart begins a run.
+    pub run: u64,
+    /// What happened.
+    pub change: Change,
+}
+
+/// What a [`LifecycleEvent`] reports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// A run began.
+    Started,
+    /// A command exited. Its last lines are in the channels, and may not have left them yet.
+    Exited(Exit),
+    /// A command exited, and every line of that run is now safe. Behind a memory channel this
+    /// comes after the sinks have had the run's last line.
+    Drained(Exit),
+    /// The next run begins after this pause.
+    Restarting(Duration),
+    /// The restart limit is reached, and the component is in [`LifecycleState::Error`].
+    GaveUp,
+    /// The component ended by itself, or was stopped.
+    Stopped,
+}
+
+/// What a running source can be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Message)]
+#[rtype(result = "()")]
+#[non_exhaustive]
+pub enum Control {
+    /// Admit no more events. The source waits as it does for a full channel.
+    Pause,
+    /// Undo a pause.
+    Resume,
+    /// Cut a backoff or a restart throttle short.
+    Wake,
+    /// Stop the source cleanly and start it again, even if it has ended or given up.
+    Restart,
+}
+
+/// Asks a runner to flush and stop. It is answered when the runner has, or at the deadline.
+#[derive(Clone, Copy, Debug, Message)]
+#[rtype(result = "()")]
+pub(crate) struct Stop {
+    pub(crate) deadline: Instant,
+}
+
+/// Cuts a runner's backoff short, from any thread. A wake during a poll ends the next backoff.
+#[derive(Clone, Debug, Default)]
+pub struct Wakeup(Arc<Notify>);
+
+impl Wakeup {
+    /// Says that there may be something to do.
+    pub fn wake(&self) {
+        self.0.notify_one();
+    }
+
+    /// Waits for a wake.
+    pub async fn woken(&self) {
+        self.0.notified().await;
+    }
+
+    /// Sleeps for `pause`, or until a wake that comes from now on.
+    pub(crate) async fn sleep(&self, pause: Duration) {
+        self.woken().now_or_never();
+        let _ = tokio::time::timeout(pause, self.woken()).await;
+    }
+
+    /// Whether every other clone is gone, so that nobody can be listening.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+/// Sleeps until `deadline`, or for ever.
+pub(crate) async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}

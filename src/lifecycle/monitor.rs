@@ -1,0 +1,254 @@
+//! One component's state, health and counters, and the log lines that go with them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Recipient;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Change, ComponentKind, Exit, Failure, LifecycleEvent, LifecycleState};
+use crate::counters::{Counter, CounterGroup};
+
+/// A topic may be logged this often in each [`LOG_WINDOW`].
+const LOG_BURST: u32 = 5;
+const LOG_WINDOW: Duration = Duration::from_secs(60);
+
+/// A component as it was at one moment.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ComponentStatus {
+    /// Source, channel or sink.
+    pub kind: ComponentKind,
+    /// Its name.
+    pub name: String,
+    /// Its type, such as `exec`.
+    pub type_name: String,
+    /// Where it is in its life.
+    pub state: LifecycleState,
+    /// Whether a source is paused.
+    pub paused: bool,
+    /// What is wrong, or `None` while it is healthy.
+    pub fault: Option<String>,
+    /// The number of its latest run.
+    pub run: u64,
+    /// How its command last exited.
+    pub last_exit: Option<Exit>,
+    /// Its counters, by name.
+    pub counters: BTreeMap<&'static str, u64>,
+}
+
+impl ComponentStatus {
+    /// One counter, or zero if the component has not used it.
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or(0)
+    }
+}
+
+/// Those who follow the lifecycle events of one agent.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Subscribers {
+    actors: Arc<Mutex<Vec<Recipient<LifecycleEvent>>>>,
+    changed: watch::Sender<()>,
+}
+
+impl Subscribers {
+    pub(crate) fn add(&self, actor: Recipient<LifecycleEvent>) {
+        self.actors.lock().push(actor);
+    }
+
+    /// A receiver that is told of every event, without its content.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    fn publish(&self, event: &LifecycleEvent) {
+        let mut actors = self.actors.lock();
+        actors.retain(Recipient::connected);
+        actors.iter().for_each(|actor| actor.do_send(event.clone()));
+        self.changed.send_replace(());
+    }
+}
+
+/// Where a component counts what it does and reports what is wrong. Clones share one state.
+#[derive(Clone, Debug)]
+pub struct Monitor(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    kind: ComponentKind,
+    name: Arc<str>,
+    type_name: String,
+    counters: CounterGroup,
+    subscribers: Subscribers,
+    health: Mutex<Health>,
+}
+
+#[derive(Debug, Default)]
+struct Health {
+    state: LifecycleState,
+    paused: bool,
+    fault: Option<String>,
+    /// Whether the log has told of the present fault, and so should tell of its end.
+    fault_logged: bool,
+    run: u64,
+    last_exit: Option<Exit>,
+    /// For each topic, when its window began and how often it has come up since.
+    topics: HashMap<&'static str, (Instant, u32)>,
+}
+
+impl Monitor {
+    pub(crate) fn new(
+        kind: ComponentKind,
+        name: &str,
+        type_name: &str,
+        subscribers: Subscribers,
+    ) -> Self {
+        let (name, type_name) = (name.into(), type_name.to_owned());
+        let (counters, health) = Default::default();
+        Self(Arc::new(Shared { kind, name, type_name, counters, subscribers, health }))
+    }
+
+    /// The component's name.
+    pub fn name(&self) -> &Arc<str> {
+        &self.0.name
+    }
+
+    /// The counter called `name`. Keep it: the look-up takes a lock.
+    pub fn counter(&self, name: &'static str) -> Counter {
+        self.0.counters.counter(name)
+    }
+
+    /// Marks the component unhealthy. The same fault is logged once, not for each attempt.
+    pub fn fault(&self, fault: impl Display) {
+        let fault = fault.to_string();
+        let previous = self.0.health.lock().fault.replace(fault.clone());
+        if previous.as_ref() != Some(&fault) && self.may_log("fault") {
+            self.0.health.lock().fault_logged = true;
+            tracing::error!("{self}: {fault}");
+        }
+    }
+
+    /// Marks the component healthy.
+    pub fn recover(&self) {
+        let mut health = self.0.health.lock();
+        health.fault = None;
+        if std::mem::take(&mut health.fault_logged) {
+            drop(health);
+            tracing::info!("{self}: works again");
+        }
+    }
+
+    /// Adds `amount` to a counter and logs a warning, at most a few times a minute for each counter.
+    pub fn report(&self, counter: &'static str, amount: usize, message: impl Display) {
+        let total = self.counter(counter);
+        total.add(amount);
+        if self.may_log(counter) {
+            tracing::warn!("{self}: {message} ({counter} = {})", total.get());
+        }
+    }
+
+    /// Logs something that is no fault, at most a few times a minute for each topic.
+    pub(crate) fn inform(&self, topic: &'static str, message: impl Display) {
+        if self.may_log(topic) {
+            tracing::info!("{self}: {message}");
+        }
+    }
+
+    /// Counts a failed call into the component, and marks it unhealthy.
+    pub(crate) fn fail(&self, failure: &Failure) {
+        let counter = match failure {
+            Failure::Delivery(_) => "runner.deliveryErrors",
+            Failure::Error(_) | Failure::Panic(_) => "runner.errors",
+        };
+        self.counter(counter).increment();
+        if matches!(failure, Failure::Panic(_)) {
+            self.counter("runner.panics").increment();
+        }
+        self.fault(failure);
+    }
+
+    /// Puts the component into [`LifecycleState::Error`], which is always logged.
+    pub(crate) fn give_up(&self, reason: &str) {
+        tracing::error!("{self}: gave up: {reason}");
+        self.0.health.lock().fault = Some(reason.to_owned());
+        self.announce(Change::GaveUp);
+    }
+
+    /// Records a change in the current run, or the start of the next, and tells the subscribers.
+    /// Returns the number of that run.
+    pub(crate) fn announce(&self, change: Change) -> u64 {
+        let mut health = self.0.health.lock();
+        match change {
+            Change::Started => {
+                health.state = LifecycleState::Start;
+                health.run += 1;
+                self.counter("runner.restarts").set(health.run - 1);
+            }
+            Change::Exited(exit) => health.last_exit = Some(exit),
+            Change::GaveUp => health.state = LifecycleState::Error,
+            Change::Stopped
+                if matches!(health.state, LifecycleState::Stop | LifecycleState::Error) =>
+            {
+                return health.run;
+            }
+            Change::Stopped => health.state = LifecycleState::Stop,
+            Change::Drained(_) | Change::Restarting(_) => {}
+        }
+        let run = health.run;
+        drop(health);
+        self.announce_for(run, change);
+        run
+    }
+
+    /// Tells the subscribers about a run that may no longer be the current one.
+    pub(crate) fn announce_for(&self, run: u64, change: Change) {
+        let (kind, name) = (self.0.kind, self.0.name.clone());
+        self.0.subscribers.publish(&LifecycleEvent { kind, name, run, change });
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) {
+        self.0.health.lock().paused = paused;
+    }
+
+    pub(crate) fn state(&self) -> LifecycleState {
+        self.0.health.lock().state
+    }
+
+    pub(crate) fn status(&self) -> ComponentStatus {
+        let health = self.0.health.lock();
+        ComponentStatus {
+            kind: self.0.kind,
+            name: self.0.name.to_string(),
+            type_name: self.0.type_name.clone(),
+            state: health.state,
+            paused: health.paused,
+            fault: health.fault.clone(),
+            run: health.run,
+            last_exit: health.last_exit,
+            counters: self.0.counters.snapshot(),
+        }
+    }
+
+    fn may_log(&self, topic: &'static str) -> bool {
+        let now = Instant::now();
+        let mut health = self.0.health.lock();
+        let (since, count) = health.topics.entry(topic).or_insert((now, 0));
+        if now - *since >= LOG_WINDOW {
+            (*since, *count) = (now, 0);
+        }
+        *count = count.saturating_add(1);
+        *count <= LOG_BURST
+    }
+}
+
+/// Shows the kind and the name, as in `source web`.
+impl Display for Monitor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.0.kind, self.0.name.escape_debug())
+    }
+}

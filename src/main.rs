@@ -1,0 +1,5 @@
+//! The `flumix` binary.
+
+fn main() -> std::process::ExitCode {
+    flumix::cli::run(flumix::Types::default())
+}

@@ -1,0 +1,85 @@
+//! What to run, and the pipes to it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::{env, fmt, io};
+
+use tokio::net::unix::pipe;
+
+use super::exec::Program;
+use super::{Child, Output, Watcher};
+
+/// A program to run, with its surroundings.
+#[derive(Clone)]
+pub(crate) struct Command {
+    /// The program and its arguments. A bare name is looked up in the command's own `PATH`, or else
+    /// in the agent's.
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Whether `env` adds to the agent's environment, rather than replacing it.
+    pub inherit_env: bool,
+    pub dir: Option<PathBuf>,
+    /// Whether stdout is a pseudo-terminal, on which most programs flush each line.
+    pub pty: bool,
+    /// Whether stdin is a pipe, rather than null.
+    pub pipe_stdin: bool,
+}
+
+/// A running command and our ends of its streams.
+pub(crate) struct Spawned {
+    pub child: Child,
+    pub stdin: Option<pipe::Sender>,
+    pub stdout: Output,
+    pub stderr: Output,
+}
+
+impl Command {
+    /// Starts the command. The error's kind is `NotFound` where a shell would report status 127.
+    pub(crate) fn spawn(&self, watcher: &Watcher) -> io::Result<Spawned> {
+        self.start(watcher).map_err(|error| {
+            let cause = match error.raw_os_error() {
+                Some(libc::EMFILE | libc::ENFILE) => format!("out of file descriptors: {error}"),
+                _ => error.to_string(),
+            };
+            io::Error::new(error.kind(), format!("cannot run `{}`: {cause}", self.program()))
+        })
+    }
+
+    fn start(&self, watcher: &Watcher) -> io::Result<Spawned> {
+        let program = Program::new(&self.argv, &self.environment(), self.dir.as_deref())?;
+        let (stdin, their_stdin): (_, OwnedFd) = if self.pipe_stdin {
+            let (reader, writer) = io::pipe()?;
+            (Some(pipe::Sender::from_owned_fd(writer.into())?), reader.into())
+        } else {
+            (None, File::open("/dev/null")?.into())
+        };
+        let (stdout, their_stdout) = if self.pty { Output::pty() } else { Output::pipe() }?;
+        let (stderr, their_stderr) = Output::pipe()?;
+        let stdio = [their_stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
+        let child = Child::new(watcher.spawn(&program, stdio)?, watcher.clone());
+        Ok(Spawned { child, stdin, stdout, stderr })
+    }
+
+    fn environment(&self) -> BTreeMap<OsString, OsString> {
+        let inherited = self.inherit_env.then(env::vars_os).into_iter().flatten();
+        inherited.chain(self.env.iter().map(|(name, value)| (name.into(), value.into()))).collect()
+    }
+
+    fn program(&self) -> &str {
+        self.argv.first().map_or("", String::as_str)
+    }
+}
+
+/// Leaves out the arguments and the variables' values, which may be secret.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Command")
+            .field("program", &self.program())
+            .field("env", &self.env.keys())
+            .field("dir", &self.dir)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,32 @@
+//! Child processes that leave nothing behind.
+//!
+//! Each command leads a new session. On Linux it also carries a mark that its descendants inherit,
+//! which finds those that start sessions of their own. Together they are its *family*.
+//!
+//! - A child is reaped only once its family is gone. Until then its id cannot be given to another
+//!   process, so the group and the session with that id are certain to be ours. (Without `/proc`
+//!   the family is just the group, whose members hold the id.)
+//! - A child is known to the [`Watcher`] before its program starts.
+//! - Nothing here installs a signal handler.
+
+mod child;
+mod command;
+mod exec;
+mod family;
+mod output;
+mod platform;
+mod reap;
+mod settings;
+mod signal;
+#[cfg(test)]
+mod tests;
+mod watcher;
+
+pub(crate) use child::Child;
+pub(crate) use command::{Command, Spawned};
+pub use exec::raise_descriptor_limit;
+pub(crate) use output::Output;
+pub use reap::reap_orphans;
+pub(crate) use settings::{CommandSettings, RestartSettings};
+pub use signal::Signal;
+pub(crate) use watcher::Watcher;

@@ -1,0 +1,47 @@
+//! The `replicating` selector.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Selector, Share, check_names};
+use crate::config::{Build, Review};
+use crate::event::Batch;
+
+/// Gives every event to every channel of the source. This is the default.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+pub(crate) struct Replicating {
+    /// Channels that miss events, counted in `events.optionalDropped`, rather than slow the source
+    /// when they are full.
+    #[serde(default)]
+    optional: Vec<String>,
+    #[serde(skip)]
+    required: Vec<bool>,
+}
+
+impl Replicating {
+    pub(crate) fn new(optional: Vec<String>) -> Self {
+        Self { optional, required: Vec::new() }
+    }
+}
+
+impl Build<Box<dyn Selector>> for Replicating {
+    fn build(self, _: &mut Review<'_>) -> Box<dyn Selector> {
+        Box::new(self)
+    }
+}
+
+impl Selector for Replicating {
+    fn bind(&mut self, channels: &[String], review: &mut Review<'_>) {
+        check_names(&self.optional, channels, "optional", review);
+        self.required = channels.iter().map(|name| !self.optional.contains(name)).collect();
+    }
+
+    fn select(&mut self, batch: Batch) -> Vec<Share> {
+        let share = |(channel, &required)| Share { channel, batch: batch.clone(), required };
+        self.required.iter().enumerate().map(share).collect()
+    }
+
+    fn is_optional(&self, channel: usize) -> bool {
+        !self.required[channel]
+    }
+}

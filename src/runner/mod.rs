@@ -1,0 +1,70 @@
+//! The actors that drive sources and sinks, and supervise them.
+//!
+//! Every runner stops in two steps. At [`Stop`] a source flushes and a sink drains its channel. At
+//! [`Finish`] a sink syncs and closes, and a source saves the positions that this has made safe.
+
+mod event_driven;
+mod lane;
+mod pollable;
+mod poller;
+mod source;
+
+use actix::dev::ToEnvelope;
+use actix::prelude::*;
+use tokio::time::Instant;
+
+use self::lane::Lane;
+use self::poller::Poller;
+pub(crate) use self::source::{SourceRunner, SourceSurroundings};
+use crate::lifecycle::{Control, Stop, Wakeup};
+use crate::policy::Backoff;
+use crate::sink::{BoxSink, SinkContext};
+
+/// Polls a sink's channel, and is woken by it.
+type SinkRunner = Poller<Lane>;
+
+/// The last message to a runner. It waits for what is under way until the deadline.
+#[derive(Clone, Copy, Debug, Message)]
+#[rtype(result = "()")]
+struct Finish {
+    deadline: Instant,
+}
+
+/// The address of a runner of any kind.
+#[derive(Clone)]
+pub(crate) struct Runner {
+    control: Recipient<Control>,
+    stop: Recipient<Stop>,
+    finish: Recipient<Finish>,
+}
+
+impl Runner {
+    pub(crate) fn for_sink(sink: BoxSink, context: SinkContext, arbiter: &ArbiterHandle) -> Self {
+        let wakeup = Wakeup::default();
+        context.channel.notify(wakeup.clone());
+        Self::at(SinkRunner::start_in_arbiter(arbiter, |_| {
+            let monitor = context.monitor.clone();
+            SinkRunner::new(Lane::new(sink, context), monitor, Backoff::default(), wakeup)
+        }))
+    }
+
+    fn at<A>(address: Addr<A>) -> Self
+    where
+        A: Handler<Control> + Handler<Stop> + Handler<Finish>,
+        A::Context: ToEnvelope<A, Control> + ToEnvelope<A, Stop> + ToEnvelope<A, Finish>,
+    {
+        Self {
+            control: address.clone().recipient(),
+            stop: address.clone().recipient(),
+            finish: address.recipient(),
+        }
+    }
+
+    pub(crate) async fn stop(&self, deadline: Instant) {
+        let _ = self.stop.send(Stop { deadline }).await;
+    }
+
+    pub(crate) async fn finish(&self, deadline: Instant) {
+        let _ = self.finish.send(Finish { deadline }).await;
+    }
+}

@@ -1,0 +1,186 @@
+//! The `file_roll` sink.
+//!
+//! Behind a durable channel the sink's cursor names its open file and the length that is committed.
+//! The name is committed before the file is created, and cleared when the file is finished. So
+//! whatever a crash leaves past the cursor is ours to cut off, and the channel delivers it again.
+
+mod names;
+mod output;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+use tokio::time::Instant;
+
+use self::names::{Names, PathManager};
+use self::output::OutputFile;
+use super::{BoxSink, Pacing, Serializer, Sink, SinkContext, Syncing};
+use crate::config::{self, Build, Review, Seconds};
+use crate::event::{Batch, BoxError, Cursor};
+use crate::storage;
+
+/// Syncing without a pause costs a third of the throughput; once a second costs nothing.
+const SYNC_DELAY: Duration = Duration::from_millis(900);
+
+/// Writes events to files in one folder, and starts a new file at an interval.
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct FileRoll {
+    /// The folder. It is created if it is missing.
+    #[serde(rename = "sink.directory")]
+    directory: PathBuf,
+    /// How long a file stays open after its first event. If 0, until the agent stops.
+    #[serde(rename = "sink.rollInterval")]
+    #[serde_inline_default(Seconds::new(30))]
+    roll_interval: Seconds,
+    /// The most events in one write. If unset, a write is whatever one put brought.
+    #[serde(rename = "sink.batchSize")]
+    batch_size: Option<NonZeroUsize>,
+    /// The form of the events in the file.
+    #[serde(rename = "sink.serializer", default)]
+    serializer: Serializer,
+    /// How files are named.
+    #[serde(rename = "sink.pathManager", default)]
+    path_manager: PathManager,
+    /// Text at the start of each name.
+    #[serde(rename = "sink.pathManager.prefix", default)]
+    prefix: String,
+    /// Text at the end of each name, after a dot.
+    #[serde(rename = "sink.pathManager.extension", default)]
+    extension: String,
+}
+
+impl FileRoll {
+    /// Writes one line for each event into `directory`, and starts a new file every 30 seconds.
+    pub fn new(directory: impl Into<PathBuf>) -> Self {
+        Self { directory: directory.into(), ..config::defaults(&[("sink.directory", ".")]) }
+    }
+
+    /// Sets how long a file stays open. If zero, until the agent stops.
+    #[must_use]
+    pub fn roll_interval(self, interval: Duration) -> Self {
+        Self { roll_interval: Seconds(interval), ..self }
+    }
+
+    /// Sets the text at the start of each name.
+    #[must_use]
+    pub fn prefix(self, prefix: impl Into<String>) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Sets the text at the end of each name, after a dot.
+    #[must_use]
+    pub fn extension(self, extension: impl Into<String>) -> Self {
+        Self { extension: extension.into(), ..self }
+    }
+
+    /// Sets the form of the events in the file.
+    #[must_use]
+    pub fn serializer(self, serializer: Serializer) -> Self {
+        Self { serializer, ..self }
+    }
+}
+
+impl Build<BoxSink> for FileRoll {
+    fn build(self, review: &mut Review<'_>) -> BoxSink {
+        if self.directory.to_string_lossy().contains('%') {
+            (review.warning("sink.directory", "`file_roll` expands no `%` escapes"))
+                .help("the `hdfs` sink does, and writes local files with a `file://` path");
+        }
+        BoxSink::new(FileRollSink {
+            names: Names::new(self.path_manager, &self.prefix, &self.extension),
+            settings: self,
+            context: None,
+            current: None,
+            scratch: Vec::new(),
+        })
+    }
+}
+
+struct FileRollSink {
+    settings: FileRoll,
+    names: Names,
+    context: Option<SinkContext>,
+    /// Created at its first event, so that no file is empty.
+    current: Option<(OutputFile, Instant)>,
+    scratch: Vec<u8>,
+}
+
+impl FileRollSink {
+    fn context(&self) -> Result<&SinkContext, BoxError> {
+        Ok(self.context.as_ref().ok_or("the sink is not open")?)
+    }
+
+    async fn create_file(&mut self) -> Result<OutputFile, BoxError> {
+        let claim = self.names.claim_next(&self.settings.directory)?;
+        let context = self.context()?;
+        context.save_cursor(OutputFile::cursor(claim.path(), 0)).await?;
+        let file = OutputFile::create(claim.path());
+        let outcome = if file.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        context.monitor.counter(outcome).increment();
+        if file.is_err() {
+            // Whatever has that name now is not ours to cut.
+            context.save_cursor(Cursor::new("", 0)).await?;
+        }
+        Ok(file?)
+    }
+
+    /// Closes the open file, or the one that a crash left, at its committed length.
+    async fn finish_file(&mut self) -> Result<(), BoxError> {
+        let current = self.current.take();
+        let context = self.context()?;
+        if let Some((file, _)) = current {
+            context.monitor.counter("ConnectionClosedCount").increment();
+            file.close()?;
+        }
+        if let Some(cursor) = context.cursor().filter(|cursor| !cursor.target.is_empty()) {
+            OutputFile::cut_back(&cursor)?;
+            context.save_cursor(Cursor::new("", 0)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink for FileRollSink {
+    async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
+        self.context = Some(context.clone());
+        self.finish_file().await?;
+        Ok(storage::create_dir(&self.settings.directory)?)
+    }
+
+    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        let current = match self.current.take() {
+            Some(current) => current,
+            None => (self.create_file().await?, Instant::now()),
+        };
+        let (file, _) = self.current.insert(current);
+        Ok(file.append(self.settings.serializer.encode(batch, &mut self.scratch))?)
+    }
+
+    fn sync(&mut self) -> Syncing {
+        let synced = self.current.as_mut().map(|(file, _)| file.sync());
+        Box::pin(async { Ok(futures::future::OptionFuture::from(synced).await.transpose()?) })
+    }
+
+    fn pacing(&self) -> Pacing {
+        Pacing::new().sync_delay(SYNC_DELAY).limited_to(self.settings.batch_size)
+    }
+
+    fn roll_due(&self) -> Option<Instant> {
+        let interval =
+            Some(self.settings.roll_interval.0).filter(|interval| !interval.is_zero())?;
+        self.current.as_ref()?.1.checked_add(interval)
+    }
+
+    async fn roll(&mut self) -> Result<(), BoxError> {
+        self.finish_file().await
+    }
+
+    async fn close(&mut self) -> Result<(), BoxError> {
+        self.finish_file().await
+    }
+}

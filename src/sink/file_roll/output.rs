@@ -1,0 +1,85 @@
+//! A file that only ever ends at the end of a batch.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::event::Cursor;
+use crate::storage::{self, PathContext};
+
+pub(super) struct OutputFile {
+    file: Arc<File>,
+    path: PathBuf,
+    /// The length after the last whole write.
+    length: u64,
+    name_synced: bool,
+}
+
+impl OutputFile {
+    /// Creates a file that must not exist yet.
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        let file =
+            File::options().append(true).create_new(true).open(path).cannot("create", path)?;
+        Ok(Self { file: Arc::new(file), path: path.to_owned(), length: 0, name_synced: false })
+    }
+
+    pub(super) fn cursor(path: &Path, length: u64) -> Cursor {
+        Cursor::new(path.as_os_str().as_bytes().to_vec(), length)
+    }
+
+    /// Appends all of `bytes`, or none.
+    pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let before = self.file.metadata().cannot("inspect", &self.path)?;
+        if before.nlink() == 0 {
+            return Err(io::Error::other("it was deleted")).cannot("write to", &self.path);
+        }
+        if let Err(error) = (&*self.file).write_all(bytes) {
+            let _ = self.file.set_len(before.len());
+            return Err(error).cannot("write to", &self.path);
+        }
+        self.length = before.len() + bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Syncs on another thread, so that writing can go on.
+    pub(super) fn sync(&mut self) -> impl Future<Output = io::Result<Cursor>> + use<> {
+        let (file, path, length) = (self.file.clone(), self.path.clone(), self.length);
+        let name_synced = std::mem::replace(&mut self.name_synced, true);
+        let synced = tokio::task::spawn_blocking(move || {
+            file.sync_data().cannot("sync", &path)?;
+            // A folder that has been moved away since is no reason to fail.
+            if let Some(folder) = path.parent().filter(|folder| !name_synced && folder.exists()) {
+                storage::sync_dir(folder)?;
+            }
+            Ok(Self::cursor(&path, length))
+        });
+        async { synced.await? }
+    }
+
+    /// Closes the file, and removes it if nothing was written.
+    pub(super) fn close(self) -> io::Result<()> {
+        if self.length == 0 { Self::cut_back(&Self::cursor(&self.path, 0)) } else { Ok(()) }
+    }
+
+    /// Removes what the file of `cursor` holds past it, and the file itself if that is all.
+    pub(super) fn cut_back(cursor: &Cursor) -> io::Result<()> {
+        let path = Path::new(OsStr::from_bytes(&cursor.target));
+        let length = match fs::metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            metadata => metadata.cannot("inspect", path)?.len(),
+        };
+        if cursor.offset == 0 {
+            fs::remove_file(path).cannot("remove", path)?;
+            path.parent().map_or(Ok(()), storage::sync_dir)
+        } else if length > cursor.offset {
+            let file = File::options().write(true).open(path).cannot("open", path)?;
+            file.set_len(cursor.offset).and_then(|()| file.sync_data()).cannot("cut back", path)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The `logger` sink.
+
+use std::fmt::{self, Display, Write};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use super::{Pacing, Sink};
+use crate::codec::{JavaMap, Printable};
+use crate::event::{Batch, BoxError, EventRef};
+
+const ROW: usize = 16;
+
+/// Logs each event at the level INFO, with the start of its body as a hex dump.
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Logger {
+    /// How much of each body is shown.
+    #[serde_inline_default(ROW)]
+    max_bytes_to_log: usize,
+}
+
+impl Logger {
+    /// A logger that shows this many bytes of each body.
+    pub fn new(max_bytes_to_log: usize) -> Self {
+        Self { max_bytes_to_log }
+    }
+}
+
+impl Sink for Logger {
+    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        for event in batch.iter() {
+            tracing::info!("{}", Dump { event, max_bytes: self.max_bytes_to_log });
+        }
+        Ok(())
+    }
+
+    fn pacing(&self) -> Pacing {
+        // Logging is slow, and a stop is noticed between writes.
+        Pacing::new().batch_size(1000)
+    }
+}
+
+/// An event in the words of Flume's logger sink.
+struct Dump<'a> {
+    event: EventRef<'a>,
+    max_bytes: usize,
+}
+
+impl Display for Dump<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let headers = JavaMap(self.event).to_string();
+        write!(f, "Event: {{ headers:{} body:", Printable(headers.as_bytes()))?;
+        let body = self.event.body();
+        for (index, row) in body[..body.len().min(self.max_bytes)].chunks(ROW).enumerate() {
+            if index > 0 {
+                write!(f, "\n{:08X}", index * ROW)?;
+            }
+            row.iter().try_for_each(|byte| write!(f, " {byte:02X}"))?;
+            write!(f, "{:1$}", "", 3 * (ROW - row.len()) + 1)?;
+            let shown = |byte: u8| if (0x20..0x7F).contains(&byte) { byte.into() } else { '.' };
+            row.iter().try_for_each(|&byte| f.write_char(shown(byte)))?;
+        }
+        f.write_str(" }")
+    }
+}

@@ -1,0 +1,204 @@
+//! Sinks deliver events.
+//!
+//! Delivery has two steps, so that the slow one need not hold up the fast one. [`Sink::write`] makes
+//! events visible, and [`Sink::sync`] makes all earlier writes durable. The runner goes on writing
+//! while one sync is under way, and commits the takes when it ends. A sink that is done when its
+//! write returns implements `write` alone.
+//!
+//! An actor's `Recipient<Batch>` or `Recipient<Event>` is a sink, and [`stream`] gives one whose
+//! batches your code receives as a stream.
+
+mod context;
+mod file_roll;
+mod logger;
+mod null;
+mod recipient;
+mod stdout;
+mod stream;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures::future::LocalBoxFuture;
+use tokio::time::Instant;
+
+pub use self::context::SinkContext;
+pub use self::file_roll::FileRoll;
+pub use self::logger::Logger;
+pub use self::null::Null;
+pub use self::stdout::Stdout;
+pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
+pub use crate::codec::Serializer;
+use crate::config::{Build, Review};
+use crate::event::{Batch, BoxError, Cursor};
+use crate::lifecycle::Call;
+
+/// A sync that is under way. It gives the cursor that a durable channel is to store, if any.
+pub type Syncing = LocalBoxFuture<'static, Result<Option<Cursor>, BoxError>>;
+
+/// Where events go. Only [`write`](Self::write) is required.
+///
+/// Each sink has a thread of its own, so it may block. After an error or a panic, what was not
+/// delivered rolls back, the sink is closed, and after a pause the same value is opened again.
+///
+/// ```
+/// use flumix::{Batch, BoxError, Sink};
+///
+/// struct Count(usize);
+///
+/// impl Sink for Count {
+///     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+///         self.0 += batch.len();
+///         Ok(())
+///     }
+/// }
+/// ```
+pub trait Sink: Send + 'static {
+    /// Writes a batch. If that fails, it first removes what it wrote of the batch, where it can.
+    fn write(&mut self, batch: &Batch) -> impl Future<Output = Result<(), BoxError>>;
+
+    /// Prepares for writing. A sink that delivers exactly once cuts its output back to
+    /// [`SinkContext::cursor`] here.
+    fn open(&mut self, context: &SinkContext) -> impl Future<Output = Result<(), BoxError>> {
+        let _ = context;
+        async { Ok(()) }
+    }
+
+    /// Starts to make all earlier writes durable. More writes follow before the result is in.
+    fn sync(&mut self) -> Syncing {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// How the runner is to feed this sink.
+    fn pacing(&self) -> Pacing {
+        Pacing::new()
+    }
+
+    /// When [`roll`](Self::roll) is next to be called.
+    fn roll_due(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Finishes the current output, such as a file. All that was written is committed by then.
+    fn roll(&mut self) -> impl Future<Output = Result<(), BoxError>> {
+        async { Ok(()) }
+    }
+
+    /// Ends the work that [`open`](Self::open) began. Every take is committed or rolled back by then.
+    fn close(&mut self) -> impl Future<Output = Result<(), BoxError>> {
+        async { Ok(()) }
+    }
+}
+
+/// How a runner feeds its sink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pacing {
+    pub(crate) batch_size: usize,
+    pub(crate) sync_delay: Duration,
+    pub(crate) acknowledged: bool,
+}
+
+impl Pacing {
+    /// Batches of any size, each delivered by its write and synced at once.
+    pub const fn new() -> Self {
+        Self { batch_size: usize::MAX, sync_delay: Duration::ZERO, acknowledged: false }
+    }
+
+    /// The most events in one write.
+    #[must_use]
+    pub fn batch_size(self, events: usize) -> Self {
+        Self { batch_size: events.max(1), ..self }
+    }
+
+    /// How long a write may wait for its sync to start, for a sink whose syncs are costly.
+    #[must_use]
+    pub const fn sync_delay(self, sync_delay: Duration) -> Self {
+        Self { sync_delay, ..self }
+    }
+
+    /// Says that a write only sends, and that the sync waits for the peer to acknowledge. Until then
+    /// even a memory channel keeps the events.
+    #[must_use]
+    pub const fn acknowledged(self) -> Self {
+        Self { acknowledged: true, ..self }
+    }
+
+    /// Applies a `batchSize` setting.
+    fn limited_to(self, events: Option<std::num::NonZeroUsize>) -> Self {
+        events.map_or(self, |events| self.batch_size(events.get()))
+    }
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// [`Sink`] in a form that can be boxed.
+pub(crate) trait DynSink: Send {
+    fn write<'a>(&'a mut self, batch: &'a Batch) -> Call<'a, ()>;
+    fn open<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, ()>;
+    fn sync(&mut self) -> Syncing;
+    fn roll_due(&self) -> Option<Instant>;
+    fn roll(&mut self) -> Call<'_, ()>;
+    fn close(&mut self) -> Call<'_, ()>;
+}
+
+// Each call is made inside its future, where the runner catches panics.
+impl<S: Sink> DynSink for S {
+    fn write<'a>(&'a mut self, batch: &'a Batch) -> Call<'a, ()> {
+        Box::pin(async { Sink::write(self, batch).await })
+    }
+
+    fn open<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, ()> {
+        Box::pin(async { Sink::open(self, context).await })
+    }
+
+    fn sync(&mut self) -> Syncing {
+        Sink::sync(self)
+    }
+
+    fn roll_due(&self) -> Option<Instant> {
+        Sink::roll_due(self)
+    }
+
+    fn roll(&mut self) -> Call<'_, ()> {
+        Box::pin(async { Sink::roll(self).await })
+    }
+
+    fn close(&mut self) -> Call<'_, ()> {
+        Box::pin(async { Sink::close(self).await })
+    }
+}
+
+/// A sink of any type, ready for an agent.
+pub struct BoxSink {
+    pub(crate) sink: Box<dyn DynSink>,
+    pub(crate) pacing: Pacing,
+}
+
+impl BoxSink {
+    /// Boxes a sink. A builder does this for any [`Sink`] that it is given.
+    pub fn new(sink: impl Sink) -> Self {
+        Self { pacing: sink.pacing(), sink: Box::new(sink) }
+    }
+}
+
+impl fmt::Debug for BoxSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BoxSink").field("pacing", &self.pacing).finish_non_exhaustive()
+    }
+}
+
+impl Build<Self> for BoxSink {
+    fn build(self, _: &mut Review<'_>) -> Self {
+        self
+    }
+}
+
+impl<S: Sink> Build<BoxSink> for S {
+    fn build(self, _: &mut Review<'_>) -> BoxSink {
+        BoxSink::new(self)
+    }
+}

@@ -1,0 +1,145 @@
+//! Moves the lines of one pipe into the channels, or into the log.
+
+use std::cell::Cell;
+use std::future::pending;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::Exec;
+use crate::codec::Printable;
+use crate::counters::DROPPED;
+use crate::event::{Batch, Token};
+use crate::process::Output;
+use crate::source::SourceContext;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stream {
+    Stdout,
+    Stderr,
+}
+
+pub(super) struct Pump<'a> {
+    pub(super) settings: &'a Exec,
+    pub(super) context: &'a SourceContext,
+    pub(super) run: u64,
+    pub(super) token: &'a Token,
+    pub(super) activity: &'a Activity,
+    /// Cancelled once no process of the run is left.
+    pub(super) gone: &'a CancellationToken,
+}
+
+impl Pump<'_> {
+    /// Reads to the end. Nothing is read while a put waits, so a full channel pauses the command.
+    pub(super) async fn run(&self, mut output: Output, stream: Stream) {
+        let mut splitter = self.settings.lines.splitter();
+        let mut gone = false;
+        loop {
+            let read = tokio::select! {
+                biased;
+                () = self.gone.cancelled(), if !gone => {
+                    output.close_after_buffered();
+                    gone = true;
+                    continue;
+                }
+                read = output.read(splitter.buffer()) => read,
+            };
+            let ended = !matches!(read, Ok(1..));
+            if let Err(error) = read {
+                let message = format_args!("cannot read the command's output: {error}");
+                self.context.monitor.report("EventReadFail", 1, message);
+            }
+            let lines = if ended { splitter.finish() } else { splitter.split() };
+            self.deliver(lines, splitter.take_long_lines(), stream).await;
+            if ended {
+                break;
+            }
+        }
+        if stream == Stream::Stdout {
+            self.activity.ended.cancel();
+        }
+    }
+
+    async fn deliver(&self, mut lines: Batch, long_lines: usize, stream: Stream) {
+        let SourceContext { monitor, sender, .. } = self.context;
+        if stream == Stream::Stderr {
+            for line in lines.iter().filter(|_| self.settings.log_std_err) {
+                tracing::info!("{monitor}: stderr: {}", Printable(line.body()));
+            }
+            if !self.settings.stderr_events {
+                // A flood on stderr must leave turns for everything else.
+                return tokio::task::yield_now().await;
+            }
+            lines.set_header("stream", "stderr");
+        }
+        self.settings.lines.report_long(long_lines, monitor);
+        if let Some(name) = &self.settings.run_header {
+            lines.set_header(name, &self.run.to_string());
+        }
+        self.activity.begin_put();
+        for batch in lines.chunks(self.settings.batch_size.map_or(usize::MAX, NonZeroUsize::get)) {
+            let events = batch.len();
+            if let Err(cause) = sender.admit(batch, self.token.share(), None, pending()).await {
+                monitor.report(DROPPED, events, format_args!("dropped lines: {cause}"));
+            }
+        }
+        self.activity.end_put();
+    }
+}
+
+/// Measures how long a run has kept its source waiting. Time spent on a put does not count, since
+/// then it is the command that waits.
+pub(super) struct Activity {
+    /// When the last put ended, or the run began.
+    idle_since: Cell<Instant>,
+    puts: Cell<usize>,
+    /// The waits before that.
+    waited: Cell<Duration>,
+    /// Cancelled at the end of stdout.
+    ended: CancellationToken,
+}
+
+impl Activity {
+    pub(super) fn new() -> Self {
+        let (puts, waited, ended) = Default::default();
+        Self { idle_since: Cell::new(Instant::now()), puts, waited, ended }
+    }
+
+    /// Resolves once there has been no output for `limit`.
+    pub(super) async fn silence(&self, limit: Option<Duration>) {
+        match limit {
+            Some(limit) => reaches(limit, || self.idle()).await,
+            None => pending().await,
+        }
+    }
+
+    /// Whether stdout ends before the waits for it add up to `limit`.
+    pub(super) async fn ends_within(&self, limit: Duration) -> bool {
+        let waited = || self.waited.get() + self.idle();
+        let limit = reaches(waited().saturating_add(limit), waited);
+        self.ended.run_until_cancelled(limit).await.is_none()
+    }
+
+    fn idle(&self) -> Duration {
+        if self.puts.get() == 0 { self.idle_since.get().elapsed() } else { Duration::ZERO }
+    }
+
+    fn begin_put(&self) {
+        self.waited.set(self.waited.get() + self.idle());
+        self.puts.update(|puts| puts + 1);
+    }
+
+    fn end_put(&self) {
+        self.puts.update(|puts| puts - 1);
+        self.idle_since.set(Instant::now());
+    }
+}
+
+/// Resolves when `measure`, which grows no faster than the clock, is at `limit`.
+async fn reaches(limit: Duration, measure: impl Fn() -> Duration) {
+    while let Some(left) = limit.checked_sub(measure()).filter(|left| !left.is_zero()) {
+        sleep(left.max(Duration::from_millis(10))).await;
+    }
+}

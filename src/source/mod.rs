@@ -1,0 +1,199 @@
+//! Sources produce events.
+//!
+//! A *pollable* source is asked for events, again and again, by a runner that backs off when there
+//! are none: implement [`PollableSource`]. An *event-driven* source sends events when it has them:
+//! wrap an actor in [`Source::actor`], or a stream in [`Source::stream`]. For events that your
+//! application sends itself there is [`Input`].
+//!
+//! # Positions
+//!
+//! A source that can read its input again puts each batch with a [`Mark`], through
+//! [`PollContext::put_marked`], and moves its saved position only in [`PollableSource::advance`].
+//! Nothing is then lost, whatever crashes. Durable channels store the marks with the events, so a
+//! source that also starts from [`PollContext::resume_points`] repeats nothing either.
+
+mod actor;
+mod context;
+mod exec;
+mod input;
+mod progress;
+mod seq;
+mod stream;
+mod stress;
+
+use std::fmt;
+
+pub use self::context::{PollContext, ResumePoint, SourceContext};
+pub use self::exec::Exec;
+pub use self::input::Input;
+pub use self::seq::Sequence;
+pub use self::stress::Stress;
+use crate::config::{Build, Review};
+use crate::event::{BoxError, Mark};
+use crate::lifecycle::Call;
+use crate::policy::Backoff;
+
+/// What a poll found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// There may be more, so poll again at once.
+    Ready,
+    /// There is nothing now, so poll again after a pause or a wake.
+    Backoff,
+    /// There will be no more.
+    Done,
+}
+
+/// A source that its runner asks for events. Only [`process`](Self::process) is required.
+///
+/// Each has a thread of its own, so it may block. No two calls overlap. After a panic the same
+/// value is rewound and started again.
+///
+/// ```
+/// use flumix::source::{PollContext, PollableSource, Status};
+/// use flumix::{BoxError, Event};
+///
+/// struct LoadAverage;
+///
+/// impl PollableSource for LoadAverage {
+///     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
+///         context.sender().send(Event::new(std::fs::read("/proc/loadavg")?)).await?;
+///         Ok(Status::Backoff)
+///     }
+/// }
+/// ```
+pub trait PollableSource: Send + 'static {
+    /// Sends what there is to send. After an error it is called again, later.
+    ///
+    /// A call that waits long for its input should end when [`SourceContext::stopping`] resolves.
+    /// Otherwise it is dropped at the stop's deadline.
+    fn process(
+        &mut self,
+        context: &mut PollContext,
+    ) -> impl Future<Output = Result<Status, BoxError>>;
+
+    /// Prepares a run. It is tried until it succeeds.
+    fn start(&mut self, context: &mut PollContext) -> impl Future<Output = Result<(), BoxError>> {
+        let _ = context;
+        async { Ok(()) }
+    }
+
+    /// Says that everything in the mark's stream is safe up to it. Earlier marks may be left out.
+    fn advance(&mut self, mark: &Mark, context: &mut PollContext) -> Result<(), BoxError> {
+        let _ = (mark, context);
+        Ok(())
+    }
+
+    /// Says that some events did not become safe. Each stream goes back to where it last
+    /// [advanced](Self::advance). No marked batch is under way by then.
+    fn rewind(&mut self) {}
+
+    /// Sends what the source still holds, when a run ends.
+    fn flush(&mut self, context: &mut PollContext) -> impl Future<Output = Result<(), BoxError>> {
+        let _ = context;
+        async { Ok(()) }
+    }
+
+    /// Saves positions, as the very last step of a run.
+    fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
+        let _ = context;
+        Ok(())
+    }
+
+    /// The pauses after [`Status::Backoff`], unless the config gives others.
+    fn backoff(&self) -> Backoff {
+        Backoff::default()
+    }
+}
+
+/// [`PollableSource`] in a form that can be boxed.
+pub(crate) trait DynPollable: Send {
+    fn process<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, Status>;
+    fn start<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()>;
+    fn advance(&mut self, mark: &Mark, context: &mut PollContext) -> Result<(), BoxError>;
+    fn rewind(&mut self);
+    fn flush<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()>;
+    fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError>;
+}
+
+// Each call is made inside its future, where the runner catches panics.
+impl<S: PollableSource> DynPollable for S {
+    fn process<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, Status> {
+        Box::pin(async { PollableSource::process(self, context).await })
+    }
+
+    fn start<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()> {
+        Box::pin(async { PollableSource::start(self, context).await })
+    }
+
+    fn advance(&mut self, mark: &Mark, context: &mut PollContext) -> Result<(), BoxError> {
+        PollableSource::advance(self, mark, context)
+    }
+
+    fn rewind(&mut self) {
+        PollableSource::rewind(self);
+    }
+
+    fn flush<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()> {
+        Box::pin(async { PollableSource::flush(self, context).await })
+    }
+
+    fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
+        PollableSource::finish(self, context)
+    }
+}
+
+/// A source that sends events when it has them. It shares its thread, so it must not block.
+pub(crate) trait EventDrivenSource: Send + 'static {
+    /// Runs until the source ends, or until the context is stopping and the source has flushed.
+    /// After an error or a panic it is run again, throttled.
+    fn run(&mut self, context: SourceContext) -> Call<'_, ()>;
+
+    /// Whether it announces the start of each run itself, because it restarts on its own.
+    fn announces_runs(&self) -> bool {
+        false
+    }
+}
+
+/// A source of either kind, ready for an agent.
+pub struct Source(pub(crate) SourceKind);
+
+/// The kinds are a closed set, so every source has a runner.
+pub(crate) enum SourceKind {
+    Pollable(Box<dyn DynPollable>, Backoff),
+    EventDriven(Box<dyn EventDrivenSource>),
+}
+
+impl Source {
+    /// A source that is polled. A builder does this for any [`PollableSource`] that it is given.
+    pub fn pollable(source: impl PollableSource) -> Self {
+        let backoff = source.backoff();
+        Self(SourceKind::Pollable(Box::new(source), backoff))
+    }
+
+    pub(crate) fn event_driven(source: impl EventDrivenSource) -> Self {
+        Self(SourceKind::EventDriven(Box::new(source)))
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            SourceKind::Pollable(..) => "Source::Pollable",
+            SourceKind::EventDriven(_) => "Source::EventDriven",
+        })
+    }
+}
+
+impl Build<Self> for Source {
+    fn build(self, _: &mut Review<'_>) -> Self {
+        self
+    }
+}
+
+impl<S: PollableSource> Build<Source> for S {
+    fn build(self, _: &mut Review<'_>) -> Source {
+        Source::pollable(self)
+    }
+}

@@ -1,0 +1,80 @@
+//! Follows marked batches, and finds how far each stream's unbroken safe prefix reaches.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+
+use crate::event::{Mark, Safety};
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// Each resolves to a stream, the batch's number, and whether it became safe.
+    open: FuturesUnordered<BoxFuture<'static, (Arc<str>, u64, bool)>>,
+    /// For each stream, its batches past the safe prefix, by number.
+    streams: HashMap<Arc<str>, BTreeMap<u64, Step>>,
+    next_number: u64,
+    /// The ends of safe prefixes that the source has not been told of.
+    reached: Vec<Mark>,
+    broken: bool,
+}
+
+struct Step {
+    mark: Mark,
+    safe: bool,
+}
+
+impl Progress {
+    pub(super) fn follow(&mut self, mark: Mark, safety: Safety) {
+        let (stream, number) = (mark.stream.clone(), self.next_number);
+        self.next_number += 1;
+        self.streams.entry(stream.clone()).or_default().insert(number, Step { mark, safe: false });
+        self.open.push(safety.map(move |outcome| (stream, number, outcome.is_ok())).boxed());
+    }
+
+    /// Waits for one more batch to become safe or fail. Gives `false` if none is under way.
+    pub(crate) async fn settle_one(&mut self) -> bool {
+        let Some((stream, number, safe)) = self.open.next().await else { return false };
+        if safe {
+            self.record_safe(&stream, number);
+        }
+        self.broken |= !safe;
+        true
+    }
+
+    /// The marks to advance to, from all that has been settled by now.
+    pub(crate) fn take_reached(&mut self) -> Vec<Mark> {
+        while tokio::task::unconstrained(self.settle_one()).now_or_never() == Some(true) {}
+        std::mem::take(&mut self.reached)
+    }
+
+    /// Whether a batch has failed, so that the source must rewind.
+    pub(crate) fn is_broken(&self) -> bool {
+        self.broken
+    }
+
+    /// Forgets what lies past the safe prefixes, once nothing is under way.
+    pub(crate) fn rewind(&mut self) {
+        self.streams.clear();
+        self.broken = false;
+    }
+
+    fn record_safe(&mut self, stream: &str, number: u64) -> Option<()> {
+        let steps = self.streams.get_mut(stream)?;
+        steps.get_mut(&number)?.safe = true;
+        // Of safe neighbours only the last is needed, so one stuck batch holds no growing list.
+        if let Some((&before, Step { safe: true, .. })) = steps.range(..number).next_back() {
+            steps.remove(&before);
+        }
+        if let Some((_, Step { safe: true, .. })) = steps.range(number + 1..).next() {
+            steps.remove(&number);
+        }
+        self.reached.push(steps.first_entry().filter(|first| first.get().safe)?.remove().mark);
+        if steps.is_empty() {
+            self.streams.remove(stream);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,36 @@
+//! Files that must survive a crash.
+
+mod state_dir;
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+pub(crate) use self::state_dir::StateDir;
+
+/// Says what was being done, and to which path, when an I/O call failed.
+pub(crate) trait PathContext<T> {
+    /// Gives the error the form "cannot `action` `path`: cause", keeping its kind.
+    fn cannot(self, action: &str, path: &Path) -> io::Result<T>;
+}
+
+impl<T> PathContext<T> for io::Result<T> {
+    fn cannot(self, action: &str, path: &Path) -> io::Result<T> {
+        self.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot {action} {path:?}: {error}"))
+        })
+    }
+}
+
+/// Makes the names in a folder durable.
+pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
+    File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)
+}
+
+/// Creates a folder and its missing parents, durably.
+pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path).cannot("create", path)?;
+    let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    std::fs::create_dir_all(&path).cannot("create", &path)?;
+    missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_dir)
+}
