@@ -42,6 +42,7 @@ mod event;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
+mod pattern;
 mod policy;
 pub mod process;
 mod processor;

@@ -1,5 +1,7 @@
 //! Bytes to events and back. Nothing here does I/O.
 
+#[cfg(feature = "avro")]
+pub(crate) mod avro;
 mod charset;
 mod lines;
 mod serializer;

@@ -1,0 +1,104 @@
+//! Flume's event as an Avro datum: a map of string headers, then the body as bytes.
+//!
+//! A general Avro library builds a tree of values for each event. This reads and writes in place.
+
+use crate::event::{BatchBuilder, EventRef};
+
+/// The most headers that one event from outside may have.
+pub(crate) const MAX_HEADERS: usize = 1024;
+
+pub(crate) fn write_long(out: &mut Vec<u8>, value: i64) {
+    let mut zigzag = (value << 1 ^ value >> 63) as u64;
+    while zigzag >= 0x80 {
+        out.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    out.push(zigzag as u8);
+}
+
+pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    write_long(out, bytes.len() as i64);
+    out.extend_from_slice(bytes);
+}
+
+pub(crate) fn write_event(out: &mut Vec<u8>, event: EventRef<'_>) {
+    if let count @ 1.. = event.headers().count() {
+        write_long(out, count as i64);
+        for (name, value) in event.headers() {
+            write_bytes(out, name.as_bytes());
+            write_bytes(out, value.as_bytes());
+        }
+    }
+    write_long(out, 0);
+    write_bytes(out, event.body());
+}
+
+/// Bytes that are not the Avro that was expected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed Avro: {0}")]
+pub(crate) struct Malformed(pub(crate) &'static str);
+
+/// Reads values off the front of a slice.
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub(crate) fn fixed(&mut self, length: usize) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..length).ok_or(Malformed("the data ends too soon"))
+    }
+
+    pub(crate) fn long(&mut self) -> Result<i64, Malformed> {
+        let mut zigzag = 0_u64;
+        for shift in (0..64).step_by(7) {
+            let byte = self.fixed(1)?[0];
+            zigzag |= u64::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        Err(Malformed("a number is too long"))
+    }
+
+    pub(crate) fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
+        let length =
+            usize::try_from(self.long()?).map_err(|_| Malformed("a length is negative"))?;
+        self.fixed(length)
+    }
+
+    /// Calls `item` for each item of an array or a map. It must read at least one byte.
+    pub(crate) fn items(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        loop {
+            let count = self.long()?;
+            match count {
+                0 => return Ok(()),
+                // The block's size in bytes follows.
+                ..0 => drop(self.long()?),
+                _ => {}
+            }
+            (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
+        }
+    }
+
+    /// Adds an event to `batch`, or leaves the batch as it was.
+    pub(crate) fn event(&mut self, batch: &mut BatchBuilder) -> Result<(), Malformed> {
+        // The body comes last but is needed first, so the headers are read twice.
+        let (mut headers, mut count) = (Self(self.0), 0);
+        self.items(|reader| {
+            count += 1;
+            reader.bytes().and_then(|_name| reader.bytes())?;
+            if count > MAX_HEADERS {
+                Err(Malformed("an event has over 1,024 headers"))
+            } else {
+                Ok(())
+            }
+        })?;
+        let mut event = batch.push(self.bytes()?);
+        headers.items(|reader| {
+            let (name, value) = (reader.bytes()?, reader.bytes()?);
+            event.set(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));
+            Ok(())
+        })
+    }
+}

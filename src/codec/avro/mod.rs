@@ -1,0 +1,3 @@
+//! Avro's binary encoding, and Flume's event in it.
+
+pub(crate) mod datum;
