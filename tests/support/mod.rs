@@ -43,7 +43,9 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     files.sort_by_cached_key(|path| {
         let name = path.to_string_lossy();
         let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-        Vec::from_iter(runs.map(|run| (run.len() * usize::from(run[0].is_ascii_digit()), run.to_vec())))
+        Vec::from_iter(
+            runs.map(|run| (run.len() * usize::from(run[0].is_ascii_digit()), run.to_vec())),
+        )
     });
     files
 }
@@ -140,7 +142,8 @@ impl Site {
     /// Starts a command, with its output going to files.
     pub fn spawn(&self, command: &mut Command) -> Running {
         let logs = TempDir::new().unwrap();
-        let [stdout, stderr] = ["out", "err"].map(|name| File::create(logs.path().join(name)).unwrap());
+        let [stdout, stderr] =
+            ["out", "err"].map(|name| File::create(logs.path().join(name)).unwrap());
         Running { child: command.stdout(stdout).stderr(stderr).spawn().unwrap(), logs }
     }
 

@@ -1,0 +1,35 @@
+//! The manual and the example configs say what the code does.
+
+use std::path::Path;
+
+use crate::support::{Site, files_in};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+#[test]
+fn the_settings_page_is_current() {
+    const MARKER: &str =
+        "<!-- Generated from here on. To update: UPDATE_DOCS=1 cargo test settings_page -->\n";
+    let path = Path::new(ROOT).join("docs/settings.md");
+    let page = std::fs::read_to_string(&path).unwrap();
+    let (introduction, _) = page.split_once(MARKER).unwrap();
+    let current = format!("{introduction}{MARKER}{}", flumix::Types::default().reference());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, current).unwrap();
+    } else {
+        assert!(page == current, "docs/settings.md is out of date\n{MARKER}");
+    }
+}
+
+#[test]
+fn the_example_configs_run() {
+    let mut configs = files_in(&Path::new(ROOT).join("examples"));
+    configs.retain(|path| path.file_stem().is_some_and(|stem| stem == "uptime"));
+    assert_eq!(configs.len(), 2);
+    for config in configs {
+        let site = Site::new("");
+        let agent = site.spawn(site.command("agent -f").arg(config));
+        site.wait_for_lines(2);
+        agent.stop().succeeded().never_logged("WARN");
+    }
+}

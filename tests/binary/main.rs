@@ -1,0 +1,23 @@
+//! The `flumix` binary, with real commands and files.
+
+#![cfg(all(feature = "cli", feature = "toml"))]
+#![allow(clippy::unwrap_used)]
+
+mod check;
+mod command_line;
+mod docs;
+mod examples;
+mod exec;
+mod processes;
+mod sinks;
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::Site;
+
+/// A site whose source runs `script` in a shell, with more `settings`.
+fn script(script: &str, settings: &str) -> Site {
+    let site = Site::with_source(&format!("type = exec\ncommand = /bin/sh script\n{settings}"));
+    site.write("script", script);
+    site
+}
