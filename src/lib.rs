@@ -72,3 +72,7 @@ pub use self::policy::{Backoff, Restart, RestartPolicy};
 pub use self::processor::{ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError};
 pub use self::sink::Sink;
 pub use self::source::{PollableSource, Source};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingGuide;
