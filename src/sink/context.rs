@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::channel::{ChannelHandle, Transaction};
-use crate::event::{BoxError, Cursor};
+use crate::dead_letter::DeadLetters;
+use crate::event::{Batch, BoxError, Cursor};
 use crate::lifecycle::Monitor;
 use crate::process::Watcher;
 
@@ -40,6 +41,14 @@ impl SinkContext {
             self.begin().commit(Some(cursor)).await?;
         }
         Ok(())
+    }
+
+    /// Keeps events that this sink can never deliver as dead letters, and resolves when they are
+    /// durable. The write or sync can then succeed without them. Pass an error on, so that the
+    /// channel keeps the events.
+    pub async fn set_aside(&self, batch: Batch, reason: &str) -> Result<(), BoxError> {
+        let letters = DeadLetters::new(self.monitor.clone(), self.state_dir.clone());
+        letters.set_aside(batch, reason).await
     }
 
     pub(crate) fn begin(&self) -> Transaction {
