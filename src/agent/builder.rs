@@ -13,10 +13,10 @@ use super::plan::Draft;
 use super::threads::{self, Threads};
 use super::{Agent, AgentError, Outline, Route, Types};
 use crate::channel::Channel;
-use crate::config::{Build, Config, ConfigError, Mode};
+use crate::config::{Build, Config, ConfigError, Mode, Section};
 use crate::lifecycle::{LifecycleEvent, Subscribers};
 use crate::process::Watcher;
-use crate::sink::BoxSink;
+use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 use crate::storage::StateDir;
 
@@ -68,6 +68,25 @@ impl AgentBuilder {
     /// Adds a sink, with the channel that it takes from. Sinks on one channel compete for events.
     pub fn sink(mut self, name: &str, sink: impl Build<BoxSink>, channel: &str) -> Self {
         self.draft.add_sink(name, sink, channel);
+        self
+    }
+
+    /// Makes a group of sinks that are added by name, with [`Failover`](crate::sink::Failover) or
+    /// [`LoadBalance`](crate::sink::LoadBalance). Failover prefers them in this order.
+    pub fn sink_group(
+        mut self,
+        name: &str,
+        processor: impl Build<SinkProcessor>,
+        sinks: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.draft.add_group(name, processor, sinks.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Has a sink put the events that it can never deliver into a channel, instead of a file.
+    pub fn dead_letter_channel(mut self, sink: &str, channel: &str) -> Self {
+        let at = Section::detached(&format!("sinks.{sink}.deadLetterChannel"));
+        self.draft.divert(sink, channel, at);
         self
     }
 

@@ -3,14 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::plan::{Fingerprint, Part, Plan, WiredSink, WiredSource};
 use super::threads::{Seat, Threads};
 use super::{AgentError, AgentStatus};
 use crate::channel::{Channel, ChannelHandle};
+use crate::dead_letter::{DeadLetters, Resend};
 use crate::lifecycle::{ComponentKind, LifecycleState, Monitor, Subscribers};
 use crate::process::Watcher;
-use crate::processor::Routing;
+use crate::processor::{EventSender, Routing};
 use crate::runner::{Runner, SourceRunner, SourceSurroundings};
 use crate::sink::SinkContext;
 use crate::source::SourceKind;
@@ -23,6 +28,8 @@ pub(super) struct Running<R> {
     pub(super) channels: Vec<ChannelHandle>,
     pub(super) seat: Arc<Seat>,
     fingerprint: Fingerprint,
+    /// Ends the task that sends a source's dead letters again.
+    _resending: Option<Arc<DropGuard>>,
 }
 
 /// Components by name.
@@ -77,6 +84,18 @@ fn unwanted<R, C>(
     unwanted
 }
 
+/// Passes a source's dead letters through its processor, whenever an operator asks for that.
+async fn resend(mut letters: Resend, sender: EventSender) {
+    loop {
+        while let Some(batch) = letters.next(usize::MAX).await
+            && (batch.is_empty() || sender.send_safe(batch).await.is_ok())
+        {
+            letters.confirm().await;
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
 /// What all components of an agent share, and from which new ones are started.
 pub(super) struct Launcher {
     pub(super) threads: Threads,
@@ -107,12 +126,29 @@ impl Launcher {
         running: &Components,
     ) -> Result<Running<Runner>, AgentError> {
         let (monitor, state_dir) = self.provide(ComponentKind::Sink, name, &type_name);
-        let channel = running.channels[&component.channel].0.clone();
+        let WiredSink { sink, channel, group, dead_letter_channel, dead_letter_capacity } =
+            component;
+        let channel = running.channels[&channel].0.clone();
         let (seat, channels) = (self.threads.alone("flumix-sink")?, vec![channel.clone()]);
-        let watcher = self.watcher.clone();
-        let context = SinkContext { monitor: monitor.clone(), channel, state_dir, watcher };
-        let runner = Runner::for_sink(component.sink, context, &seat.arbiter);
-        Ok(Running { runner, monitor, channels, seat: Arc::new(seat), fingerprint })
+        let dead_letters = DeadLetters::new(monitor.clone(), state_dir.clone());
+        let context = SinkContext {
+            monitor: monitor.clone(),
+            channel,
+            state_dir,
+            watcher: self.watcher.clone(),
+            dead_letters: dead_letters.with_capacity(dead_letter_capacity),
+            dead_letter_channel: dead_letter_channel.map(|name| running.channels[&name].0.clone()),
+            undeducted: Arc::default(),
+        };
+        let runner = Runner::for_sink(sink, context, group.map(|group| group.place), &seat.arbiter);
+        Ok(Running {
+            runner,
+            monitor,
+            channels,
+            seat: Arc::new(seat),
+            fingerprint,
+            _resending: None,
+        })
     }
 
     pub(super) fn start_source(
@@ -131,9 +167,17 @@ impl Launcher {
         };
         let routing = Routing { interceptors, selector, channels: channels.as_slice().into() };
         let (watcher, arbiter) = (self.watcher.clone(), seat.arbiter.clone());
+        let letters =
+            (state_dir.is_some()).then(|| DeadLetters::new(monitor.clone(), state_dir.clone()));
         let around = SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, arbiter };
         let runner = SourceRunner::for_source(source, routing, around);
-        Ok(Running { runner, monitor, channels, seat: Arc::new(seat), fingerprint })
+        let _resending = letters.map(|letters| {
+            let gone = CancellationToken::new();
+            let resending = resend(letters.resend(), runner.sender().clone());
+            seat.arbiter.spawn(gone.clone().run_until_cancelled_owned(resending).map(drop));
+            Arc::new(gone.drop_guard())
+        });
+        Ok(Running { runner, monitor, channels, seat: Arc::new(seat), fingerprint, _resending })
     }
 
     fn provide(

@@ -1,10 +1,13 @@
 //! Reads one agent of a config into a draft.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 
 use super::Types;
+use super::groups::Group;
 use super::plan::{Draft, Part, WiredSink, WiredSource};
-use crate::config::{Millis, Registry, Review, Section};
+use crate::config::{ByteSize, Millis, Registry, Review, Section};
 use crate::lifecycle::ComponentKind;
 use crate::source::SourceKind;
 
@@ -14,6 +17,14 @@ use crate::source::SourceKind;
 struct BackoffSettings {
     backoff_sleep_increment: Option<Millis>,
     max_backoff_sleep: Option<Millis>,
+}
+
+/// The keys that every sink has.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DeadLetterSettings {
+    dead_letter_channel: Option<String>,
+    dead_letter_capacity: Option<ByteSize>,
 }
 
 impl Draft {
@@ -30,15 +41,19 @@ impl Draft {
                 self.plan.sources.insert(at.name().to_owned(), source);
             }
         }
+        let groups = agent.child("sinkgroups").members(&mut self.report);
         for at in self.members(ComponentKind::Sink, &sinks) {
+            if at.is_empty() && groups.iter().any(|group| group.name() == at.name()) {
+                let message =
+                    format!("`{}` is a sink group, and need not be listed here", at.name());
+                self.report.warning(&sinks, message);
+                continue;
+            }
             if let Some(sink) = self.load_sink(&at, types) {
                 self.plan.sinks.insert(at.name().to_owned(), sink);
             }
         }
-        for group in agent.child("sinkgroups").members(&mut self.report) {
-            self.report.error(&group, "sink groups are not available");
-            group.ignore();
-        }
+        groups.into_iter().for_each(|at| self.load_group(at, types));
         agent.warn_unread(&mut self.report);
     }
 
@@ -87,7 +102,35 @@ impl Draft {
             (self.report.error(&named, "a sink takes from one channel"))
                 .help("add a sink for each of the others");
         }
+        let settings = at.settings(&mut self.report);
         let (part, channel) = (self.build(&types.sinks, at)?, channels.pop()?);
-        Some(part.map(|sink| WiredSink { sink, channel }))
+        let DeadLetterSettings { dead_letter_channel, dead_letter_capacity } = settings?;
+        if let Some(channel) = dead_letter_channel {
+            self.divert(at.name(), &channel, at.child("deadLetterChannel"));
+        }
+        let dead_letter_capacity = dead_letter_capacity.map(|size| size.0);
+        Some(part.map(|sink| WiredSink { dead_letter_capacity, ..WiredSink::new(sink, channel) }))
+    }
+
+    fn load_group(&mut self, at: Section, types: &Types) {
+        let (mut sinks, mut seen) = (at.child("sinks").words(), HashSet::new());
+        sinks.retain(|sink| seen.insert(sink.clone()));
+        let processor = at.child("processor");
+        // Flume ignores these keys without a type, but they show what was meant.
+        let has = |key| !processor.child(key).is_empty();
+        let implied = match () {
+            () if has("priority") || has("maxpenalty") => "failover",
+            () if has("selector") || has("backoff") => "load_balance",
+            () => "default",
+        };
+        if implied != "default" && !has("type") {
+            let message = format!("the type is missing; from the other keys it is `{implied}`");
+            self.report.warning(&processor.child("type"), message);
+        }
+        let built = types.sink_processors.build(&processor, Some(implied), &mut self.report);
+        if let Some((type_name, component)) = built {
+            let processor = Part { type_name, fingerprint: Some(at.fingerprint()), component };
+            self.groups.push(Group { at, sinks, processor });
+        }
     }
 }

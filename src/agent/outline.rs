@@ -36,8 +36,15 @@ impl Outline {
             }
         }
         for (name, part) in &plan.sinks {
-            (channels.entry(&part.component.channel))
-                .and_modify(|channel| channel.sinks.push(label(name, &part.type_name)));
+            let mut sink = label(name, &part.type_name);
+            if let Some(channel) = &part.component.dead_letter_channel {
+                let source = format!("{} (dead letters)", name.escape_debug());
+                channels.entry(channel).and_modify(|channel| channel.sources.push(source));
+            }
+            if let Some(group) = &part.component.group {
+                sink += &format!(" [{}]", group.label);
+            }
+            channels.entry(&part.component.channel).and_modify(|channel| channel.sinks.push(sink));
         }
         Self { warnings, channels: channels.into_values().collect() }
     }

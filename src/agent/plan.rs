@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Route;
+use super::groups::{Group, Membership};
 use crate::channel::Channel;
 use crate::config::{Build, ConfigError, Diagnostic, Report, Review, Section, nearest};
 use crate::lifecycle::ComponentKind;
 use crate::processor::Interceptor;
 use crate::processor::selector::{Replicating, Selector};
-use crate::sink::BoxSink;
+use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 
 /// A component's settings as written, to tell whether it has changed. One that was built in code has
@@ -32,6 +33,15 @@ pub(super) struct WiredSource {
 pub(super) struct WiredSink {
     pub(super) sink: BoxSink,
     pub(super) channel: String,
+    pub(super) group: Option<Membership>,
+    pub(super) dead_letter_channel: Option<String>,
+    pub(super) dead_letter_capacity: Option<u64>,
+}
+
+impl WiredSink {
+    pub(super) fn new(sink: BoxSink, channel: String) -> Self {
+        Self { sink, channel, group: None, dead_letter_channel: None, dead_letter_capacity: None }
+    }
 }
 
 #[derive(Default)]
@@ -47,9 +57,12 @@ pub(super) struct Draft {
     pub(super) plan: Plan,
     pub(super) report: Report,
     /// Every component, also those that could not be built.
-    declared: BTreeMap<(ComponentKind, String), Section>,
+    pub(super) declared: BTreeMap<(ComponentKind, String), Section>,
     /// Each use of a channel: by what kind, its name, and the key that names it.
     wires: Vec<(ComponentKind, String, Section)>,
+    pub(super) groups: Vec<Group>,
+    /// Each sink that has a dead-letter channel, that channel, and the key that names it.
+    diversions: Vec<(String, String, Section)>,
 }
 
 impl Draft {
@@ -99,8 +112,41 @@ impl Draft {
     pub(super) fn add_sink(&mut self, name: &str, sink: impl Build<BoxSink>, channel: &str) {
         let (part, at) = self.build_typed(ComponentKind::Sink, name, sink);
         self.wire(ComponentKind::Sink, vec![channel.to_owned()], &at.child("channel"));
-        let part = part.map(|sink| WiredSink { sink, channel: channel.to_owned() });
+        let part = part.map(|sink| WiredSink::new(sink, channel.to_owned()));
         self.plan.sinks.insert(name.to_owned(), part);
+    }
+
+    pub(super) fn add_group<S: Build<SinkProcessor>>(
+        &mut self,
+        name: &str,
+        settings: S,
+        sinks: Vec<String>,
+    ) {
+        let at = Section::detached(&format!("sinkgroups.{name}"));
+        let component = settings.build(&mut Review::new(&at, &mut self.report));
+        let processor = Part { type_name: type_name::<S>(), fingerprint: None, component };
+        self.groups.push(Group { at, sinks, processor });
+    }
+
+    /// Has `sink` put its dead letters into `channel`.
+    pub(super) fn divert(&mut self, sink: &str, channel: &str, at: Section) {
+        self.wire(ComponentKind::Source, vec![channel.to_owned()], &at);
+        self.diversions.push((sink.to_owned(), channel.to_owned(), at));
+    }
+
+    fn connect_diversions(&mut self) {
+        for (sink, channel, at) in std::mem::take(&mut self.diversions) {
+            match self.plan.sinks.get_mut(&sink).map(|part| &mut part.component) {
+                Some(wired) if wired.channel == channel => {
+                    self.report
+                        .error(&at, "the sink would take its own dead letters again")
+                        .help("name another channel");
+                }
+                Some(wired) => wired.dead_letter_channel = Some(channel),
+                None if self.report.error_count() > 0 => {}
+                None => drop(self.report.error(&at, format!("there is no sink `{sink}`"))),
+            }
+        }
     }
 
     fn build_typed<C, S: Build<C>>(
@@ -135,6 +181,8 @@ impl Draft {
 
     /// Checks the wiring. Gives the plan and the warnings, or every problem.
     pub(super) fn finish(mut self) -> Result<(Plan, Vec<Diagnostic>), ConfigError> {
+        self.form_groups();
+        self.connect_diversions();
         let channels: BTreeMap<_, _> = (self.declared.iter())
             .filter_map(|((kind, name), at)| {
                 (*kind == ComponentKind::Channel).then_some((&**name, at))

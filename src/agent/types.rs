@@ -9,7 +9,7 @@ use crate::channel::Channel;
 use crate::config::{Build, Registry};
 use crate::processor::Interceptor;
 use crate::processor::selector::Selector;
-use crate::sink::BoxSink;
+use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 
 /// The types that a config can name: the built-in ones, and those that you add.
@@ -42,6 +42,7 @@ pub struct Types {
     pub(super) selectors: Registry<Box<dyn Selector>>,
     pub(super) channels: Registry<Box<dyn Channel>>,
     pub(super) sinks: Registry<BoxSink>,
+    pub(super) sink_processors: Registry<SinkProcessor>,
 }
 
 impl Types {
@@ -87,6 +88,7 @@ impl Types {
             ("Selectors", self.selectors.reference()),
             ("Channels", self.channels.reference()),
             ("Sinks", self.sinks.reference()),
+            ("Sink processors", self.sink_processors.reference()),
         ];
         let kinds = kinds.iter().filter(|(_, types)| !types.is_empty());
         kinds.map(|(kind, types)| format!("\n## {kind}\n\n{types}")).collect()
@@ -102,6 +104,7 @@ impl Default for Types {
             selectors: Registry::new("selector"),
             channels: Registry::new("channel"),
             sinks: Registry::new("sink"),
+            sink_processors: Registry::new("sink processor"),
         };
         builtin::register(&mut types);
         types

@@ -25,20 +25,34 @@ impl Display for Printable<'_> {
 /// An event's headers as Java prints a `HashMap`, in that map's order: `{a=1, b=2}`.
 pub(crate) struct JavaMap<'a>(pub(crate) EventRef<'a>);
 
-impl Display for JavaMap<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut headers: Vec<_> = self.0.headers().collect();
+impl JavaMap<'_> {
+    /// Gives the text piece by piece. Up to twelve headers need no allocation.
+    pub(crate) fn spell(&self, mut write: impl FnMut(&str)) {
+        let (count, mut few, mut many) = (self.0.headers().count(), [(0, "", ""); 12], Vec::new());
+        let headers = few.get_mut(..count).unwrap_or_else(|| {
+            many.resize(count, (0, "", ""));
+            &mut many
+        });
         // The table doubles when it is three quarters full.
-        let slots = (headers.len() * 4).div_ceil(3).next_power_of_two().max(16) as u32;
-        headers.sort_by_key(|(name, _)| {
+        let slots = (count * 4).div_ceil(3).next_power_of_two().max(16) as u32;
+        for (header, (name, value)) in headers.iter_mut().zip(self.0.headers()) {
             let hash = (name.encode_utf16())
                 .fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-            (hash ^ hash >> 16) % slots
-        });
-        f.write_char('{')?;
-        for (index, (name, value)) in headers.into_iter().enumerate() {
-            write!(f, "{}{name}={value}", if index == 0 { "" } else { ", " })?;
+            *header = ((hash ^ hash >> 16) & (slots - 1), name, value);
         }
-        f.write_char('}')
+        headers.sort_by_key(|&(slot, ..)| slot);
+        write("{");
+        for (index, &(_, name, value)) in headers.iter().enumerate() {
+            [if index == 0 { "" } else { ", " }, name, "=", value].into_iter().for_each(&mut write);
+        }
+        write("}");
+    }
+}
+
+impl Display for JavaMap<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut written = Ok(());
+        self.spell(|piece| written = written.and_then(|()| f.write_str(piece)));
+        written
     }
 }

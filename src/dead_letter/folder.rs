@@ -1,16 +1,33 @@
 //! The files of one component's dead letters.
+//!
+//! `letters.jsonl` grows until an operator has it sent again, which moves it into `outbox`. A file
+//! there is named `TIME-OFFSET`, and is renamed as its letters become safe. So every step is one
+//! rename, and a crash repeats one batch at most.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::record;
-use crate::event::Batch;
+use crate::event::{Batch, BatchBuilder};
 use crate::storage::{self, PathContext};
+
+/// The most of a file that is read for one batch, give or take a line.
+const READ_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Folder(PathBuf);
+
+/// The lines of a file in the outbox that one batch was read from.
+pub(super) struct Parcel {
+    path: PathBuf,
+    /// The file's name once they are safe, unless they are its last.
+    next_path: Option<PathBuf>,
+    pub(super) events: usize,
+    pub(super) unreadable: usize,
+    unreadable_lines: Vec<u8>,
+}
 
 impl Folder {
     pub(super) fn of_component(state_dir: PathBuf) -> Self {
@@ -21,14 +38,71 @@ impl Folder {
         self.0.join("letters.jsonl")
     }
 
+    pub(super) fn unreadable(&self) -> PathBuf {
+        self.0.join("unreadable.txt")
+    }
+
+    fn outbox(&self) -> PathBuf {
+        self.0.join("outbox")
+    }
+
     /// Appends all of `batch` durably, or none of it.
     pub(super) fn append(&self, batch: &Batch, reason: &str, capacity: u64) -> io::Result<()> {
-        let (time, mut lines) = (format!("{:.3}", jiff::Timestamp::now()), Vec::new());
-        batch.iter().try_for_each(|event| record::write(&mut lines, event, &time, reason))?;
         storage::create_dir(&self.0)?;
         let (_lock, path) = (self.lock()?, self.letters());
-        append_lines(&path, &lines, capacity).cannot("write to", &path)?;
+        append_lines(&path, capacity, |out| record::write(out, batch, reason))
+            .cannot("write to", &path)?;
         storage::sync_dir(&self.0)
+    }
+
+    pub(super) fn move_to_outbox(&self) -> io::Result<()> {
+        let (_lock, letters, outbox) = (self.lock()?, self.letters(), self.outbox());
+        File::open(&letters).and_then(|file| check_version(&file)).cannot("read", &letters)?;
+        storage::create_dir(&outbox)?;
+        // The operator may be root, and the agent not.
+        let owner = fs::metadata(&self.0)?;
+        if owner.uid() != fs::metadata(&outbox)?.uid() {
+            std::os::unix::fs::chown(&outbox, Some(owner.uid()), None)
+                .cannot("hand over", &outbox)?;
+        }
+        let name = format!("{}-0", jiff::Timestamp::now().as_nanosecond());
+        fs::rename(&letters, outbox.join(name)).cannot("move", &letters)?;
+        storage::sync_dir(&outbox).and_then(|()| storage::sync_dir(&self.0))
+    }
+
+    pub(super) fn has_outbox(&self) -> bool {
+        self.outbox().exists()
+    }
+
+    /// Up to `limit` of the oldest letters in the outbox.
+    pub(super) fn read_outbox(&self, limit: usize) -> io::Result<Option<(Batch, Parcel)>> {
+        let (_lock, outbox) = (self.lock()?, self.outbox());
+        let files = fs::read_dir(&outbox).cannot("read", &outbox)?.flatten().filter_map(|entry| {
+            let name = entry.file_name();
+            let (time, offset) = name.to_str()?.split_once('-')?;
+            Some((time.parse::<u128>().ok()?, offset.parse::<u64>().ok()?, entry.path()))
+        });
+        let Some((time, offset, path)) = files.min() else {
+            // It stays if it holds files that are not ours.
+            let _ = fs::remove_dir(&outbox);
+            return Ok(None);
+        };
+        read_parcel(&path, time, offset, limit).cannot("read", &path).map(Some)
+    }
+
+    /// Takes a parcel out of the outbox.
+    pub(super) fn advance(&self, parcel: &Parcel) -> io::Result<()> {
+        if parcel.unreadable > 0 {
+            let path = self.unreadable();
+            append_lines(&path, u64::MAX, |out| out.write_all(&parcel.unreadable_lines))
+                .cannot("write to", &path)?;
+            storage::sync_dir(&self.0)?;
+        }
+        match &parcel.next_path {
+            Some(next) => fs::rename(&parcel.path, next).cannot("rename", &parcel.path)?,
+            None => fs::remove_file(&parcel.path).cannot("remove", &parcel.path)?,
+        }
+        storage::sync_dir(&self.outbox())
     }
 
     /// Keeps other threads and processes out until the result is dropped.
@@ -39,20 +113,56 @@ impl Folder {
     }
 }
 
-fn append_lines(path: &Path, lines: &[u8], capacity: u64) -> io::Result<()> {
-    let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-    let (length, mut start, mut last) = (file.metadata()?.len(), [0; 32], [b'\n']);
-    file.read_at(&mut start, 0)?;
-    record::check_version(&start)?;
-    if length + lines.len() as u64 > capacity {
-        return Err(io::Error::other(format!(
-            "it would pass its limit of {capacity} bytes; \
-             run `flumix dead-letters resend`, or move the file away"
-        )));
+fn read_parcel(path: &Path, time: u128, start: u64, limit: usize) -> io::Result<(Batch, Parcel)> {
+    let mut file = BufReader::new(File::open(path)?);
+    let mut end = file.seek(SeekFrom::Start(start))?;
+    let (mut batch, mut line) = (BatchBuilder::default(), Vec::new());
+    let (mut unreadable, mut unreadable_lines) = (0, Vec::new());
+    while batch.len() < limit && end - start < READ_LIMIT && file.read_until(b'\n', &mut line)? > 0
+    {
+        end += line.len() as u64;
+        record::check_version(&line)?;
+        if !line.trim_ascii().is_empty() && record::read(&line, &mut batch).is_none() {
+            unreadable += 1;
+            unreadable_lines.extend_from_slice(&line);
+        }
+        line.clear();
     }
+    let more = !file.fill_buf()?.is_empty();
+    let next_path = more.then(|| path.with_file_name(format!("{time}-{end}")));
+    let (path, events) = (path.to_owned(), batch.len());
+    Ok((batch.finish(), Parcel { path, next_path, events, unreadable, unreadable_lines }))
+}
+
+fn check_version(file: &File) -> io::Result<()> {
+    let mut start = [0; 32];
+    file.read_at(&mut start, 0)?;
+    record::check_version(&start)
+}
+
+fn append_lines(
+    path: &Path,
+    capacity: u64,
+    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+    check_version(&file)?;
+    let (length, mut last) = (file.metadata()?.len(), [b'\n']);
     file.read_at(&mut last, length.saturating_sub(1))?;
-    // A line that a crash cut short must not swallow the next.
-    let ending: &[u8] = if last == *b"\n" { b"" } else { b"\n" };
-    let written = file.write_all(ending).and_then(|()| file.write_all(lines));
-    written.and_then(|()| file.sync_data()).inspect_err(|_| drop(file.set_len(length)))
+    let append = || {
+        let mut out = BufWriter::with_capacity(64 << 10, &file);
+        // A line that a crash cut short must not swallow the next.
+        if last != *b"\n" {
+            out.write_all(b"\n")?;
+        }
+        write(&mut out).and_then(|()| out.flush())?;
+        if file.metadata()?.len() > capacity {
+            return Err(io::Error::other(format!(
+                "it would pass its limit of {capacity} bytes; \
+                 run `flumix dead-letters resend`, or move the file away"
+            )));
+        }
+        file.sync_data()
+    };
+    append().inspect_err(|_| drop(file.set_len(length)))
 }

@@ -1,11 +1,15 @@
 //! Events that a component can never hand on, kept in its state folder with the reason.
 
+mod file;
 mod folder;
 mod record;
+mod resend;
 
 use std::path::PathBuf;
 
+pub use self::file::DeadLetterFile;
 use self::folder::Folder;
+pub(crate) use self::resend::Resend;
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
 
@@ -26,6 +30,16 @@ impl DeadLetters {
     /// For the component that owns `state_dir`. Nothing is created before the first event.
     pub(crate) fn new(monitor: Monitor, state_dir: Option<PathBuf>) -> Self {
         Self { monitor, folder: state_dir.map(Folder::of_component), capacity: DEFAULT_CAPACITY }
+    }
+
+    /// Sets the most bytes that the file may take.
+    pub(crate) fn with_capacity(self, capacity: Option<u64>) -> Self {
+        Self { capacity: capacity.unwrap_or(self.capacity), ..self }
+    }
+
+    /// The letters that the component is to send again. It needs no more than one of these.
+    pub(crate) fn resend(&self) -> Resend {
+        Resend::new(self.monitor.clone(), self.folder.clone())
     }
 
     /// Resolves when the events are durable. After an error they are still the caller's to keep.

@@ -1,41 +1,51 @@
 //! One dead letter as one line of JSON.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Write};
 
-use serde::Serialize;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
 
-use crate::event::EventRef;
+use crate::codec::write_json_fields;
+use crate::event::{Batch, BatchBuilder};
 
 const VERSION: u64 = 1;
+/// Every line repeats the reason, so it is cut to this many characters.
+const MAX_REASON: usize = 1000;
 
-#[derive(Serialize)]
-struct Record<'a> {
-    version: u64,
-    time: &'a str,
-    reason: &'a str,
-    headers: BTreeMap<&'a str, &'a str>,
-    body: Body<'a>,
+#[derive(Deserialize)]
+struct Record {
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    body: Option<String>,
+    body_base64: Option<String>,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Body<'a> {
-    Text(&'a str),
-    Bytes(&'a [u8]),
+pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Result<()> {
+    let reason = serde_json::to_string(&format!("{reason:.MAX_REASON$}"))?;
+    let time = jiff::Timestamp::now();
+    let start = format!(r#"{{"version":{VERSION},"time":"{time:.3}","reason":{reason},"#);
+    let mut line = start.clone().into_bytes();
+    batch.iter().try_for_each(|event| {
+        line.truncate(start.len());
+        write_json_fields(&mut line, event)?;
+        line.extend_from_slice(b"}\n");
+        out.write_all(&line)
+    })
 }
 
-pub(super) fn write(
-    out: &mut Vec<u8>,
-    event: EventRef<'_>,
-    time: &str,
-    reason: &str,
-) -> io::Result<()> {
-    let body = str::from_utf8(event.body()).map_or(Body::Bytes(event.body()), Body::Text);
-    let headers = event.headers().collect();
-    serde_json::to_writer(&mut *out, &Record { version: VERSION, time, reason, headers, body })?;
-    out.push(b'\n');
-    Ok(())
+/// Adds the line's event to `batch`, if the line is a letter.
+pub(super) fn read(line: &[u8], batch: &mut BatchBuilder) -> Option<()> {
+    let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
+    let Record { headers, body, body_base64 } = serde_json::from_slice(line).ok()?;
+    let body =
+        body.map(String::into_bytes).or_else(|| BASE64_STANDARD.decode(body_base64?).ok())?;
+    let mut event = batch.push(&body);
+    for (name, value) in &headers {
+        event.set(name, value);
+    }
+    Some(())
 }
 
 /// Refuses a line, or the start of one, that a later release wrote.

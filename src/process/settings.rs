@@ -109,8 +109,8 @@ const FLUME: RestartPolicy = RestartPolicy::new(Restart::Never);
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RestartSettings {
     /// Which exits are followed by a restart. `false` means `never`, and `true` means `always`.
-    #[serde(default)]
-    restart: Restart,
+    /// If unset, `never` for a source and `always` for a sink.
+    restart: Option<Restart>,
     /// The pause between an exit and the restart.
     #[serde_inline_default(Millis(FLUME.throttle))]
     restart_throttle: Millis,
@@ -135,6 +135,11 @@ pub(crate) struct RestartSettings {
 
 impl RestartSettings {
     pub(crate) fn policy(&self, review: &mut Review<'_>) -> RestartPolicy {
+        self.policy_or(FLUME.when, review)
+    }
+
+    /// Like [`policy`](Self::policy), with another meaning for an unset `restart`.
+    pub(crate) fn policy_or(&self, unset: Restart, review: &mut Review<'_>) -> RestartPolicy {
         if !(1.0..=1000.0).contains(&self.restart_multiplier) {
             review.error("restartMultiplier", "must be from 1 to 1000");
         }
@@ -142,7 +147,7 @@ impl RestartSettings {
             review.error("restartJitter", "must be from 0 to 1");
         }
         RestartPolicy {
-            when: self.restart,
+            when: self.restart.unwrap_or(unset),
             throttle: self.restart_throttle.0,
             multiplier: self.restart_multiplier,
             max_throttle: self.max_restart_throttle.0,
@@ -157,7 +162,7 @@ impl RestartSettings {
 impl From<RestartPolicy> for RestartSettings {
     fn from(policy: RestartPolicy) -> Self {
         Self {
-            restart: policy.when,
+            restart: Some(policy.when),
             restart_throttle: Millis(policy.throttle),
             restart_multiplier: policy.multiplier,
             max_restart_throttle: Millis(policy.max_throttle),

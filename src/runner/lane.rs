@@ -1,25 +1,31 @@
 //! Moves events from one channel through one sink, with a sync in flight beside the writes.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::poison::{Finding, PoisonSearch};
 use super::poller::Task;
 use crate::channel::Transaction;
 use crate::counters::{Counter, DELIVERED};
+use crate::dead_letter::Resend;
+use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Failure, Wakeup, catch_panic, guard, sleep_until};
 use crate::sink::{BoxSink, DynSink, Pacing, SinkContext};
 use crate::source::Status;
 
 /// The pause between attempts while a stop waits for a failing sink.
-const DRAIN_RETRY: Duration = Duration::from_millis(250);
+pub(super) const DRAIN_RETRY: Duration = Duration::from_millis(250);
 
 pub(super) struct Lane {
     sink: Box<dyn DynSink>,
     pacing: Pacing,
     context: SinkContext,
+    /// How long a call into the sink may take.
+    timeout: Option<Duration>,
     is_open: bool,
     /// Whether this run's start has been announced. A panic ends a run; an error does not.
     announced: bool,
@@ -29,6 +35,10 @@ pub(super) struct Lane {
     /// Syncs and then commits the transaction before that one.
     syncing: Option<JoinHandle<Result<(), Failure>>>,
     synced: Wakeup,
+    resend: Resend,
+    /// The dead letters written since the last sync began.
+    resent: usize,
+    poison: PoisonSearch,
     counters: Counters,
 }
 
@@ -42,7 +52,11 @@ struct Counters {
 }
 
 impl Lane {
-    pub(super) fn new(BoxSink { sink, pacing }: BoxSink, context: SinkContext) -> Self {
+    pub(super) fn new(
+        BoxSink { sink, pacing }: BoxSink,
+        context: SinkContext,
+        timeout: Option<Duration>,
+    ) -> Self {
         let counters = Counters {
             attempted: context.monitor.counter("EventDrainAttemptCount"),
             delivered: context.monitor.counter(DELIVERED),
@@ -55,7 +69,11 @@ impl Lane {
             sink,
             pacing,
             transaction: context.begin(),
+            resend: context.dead_letters.resend(),
+            resent: 0,
+            poison: PoisonSearch::default(),
             context,
+            timeout,
             is_open: false,
             announced: false,
             sync_due: None,
@@ -65,16 +83,47 @@ impl Lane {
         }
     }
 
-    async fn step(&mut self) -> Result<Status, Failure> {
+    /// Does all that a poll does, except to take from the channel.
+    pub(super) async fn stand_by(&mut self) -> Result<Status, Failure> {
+        let outcome = self.prepare().await;
+        self.reset_on_failure(outcome).await
+    }
+
+    /// Syncs and commits all that has been written.
+    pub(super) async fn flush(&mut self) -> Result<(), Failure> {
+        let outcome = self.settle().await;
+        self.reset_on_failure(outcome).await
+    }
+
+    /// Opens the sink, and sends dead letters again. It gives `Ready` if there were any.
+    async fn prepare(&mut self) -> Result<Status, Failure> {
         if !std::mem::replace(&mut self.announced, true) {
             self.context.monitor.announce(Change::Started);
         }
         if !self.is_open {
-            guard(self.sink.open(&self.context)).await?;
+            within(self.timeout, self.sink.open(&self.context)).await?;
             self.is_open = true;
         }
         self.do_chores().await?;
-        let Some(batch) = self.transaction.take(self.pacing.batch_size)? else {
+        let Some(letters) = self.resend.next(self.limit()).await else {
+            return Ok(Status::Backoff);
+        };
+        if letters.is_empty() || self.write(&letters, |lane| lane.resent += letters.len()).await? {
+            self.settle().await?;
+            self.resend.confirm().await;
+        }
+        Ok(Status::Ready)
+    }
+
+    fn limit(&self) -> usize {
+        self.pacing.batch_size.min(self.poison.limit())
+    }
+
+    async fn step(&mut self) -> Result<Status, Failure> {
+        if self.prepare().await? == Status::Ready {
+            return Ok(Status::Ready);
+        }
+        let Some(batch) = self.transaction.take(self.limit())? else {
             self.counters.empty_batches.increment();
             if self.syncing.is_none() && self.sync_due.is_none() {
                 self.context.monitor.recover();
@@ -83,15 +132,52 @@ impl Lane {
         };
         let full = batch.len() == self.pacing.batch_size;
         if full { &self.counters.full_batches } else { &self.counters.short_batches }.increment();
+        let visible = !self.pacing.acknowledged;
+        self.write(&batch, |lane| lane.transaction.accept(batch.len(), visible)).await?;
+        self.do_chores().await?;
+        Ok(Status::Ready)
+    }
+
+    /// Gives `true`, after a call of `accept`, if the batch is written or set aside.
+    async fn write(
+        &mut self,
+        batch: &Batch,
+        accept: impl FnOnce(&mut Self),
+    ) -> Result<bool, Failure> {
         self.counters.attempted.add(batch.len());
-        guard(self.sink.write(&batch)).await?;
-        self.transaction.accept(batch.len(), !self.pacing.acknowledged);
+        let undeducted = self.context.undeducted.load(Relaxed);
+        let Err(failure) = within(self.timeout, self.sink.write(batch)).await else {
+            self.poison.written(batch.len());
+            accept(self);
+            self.schedule_sync();
+            return Ok(true);
+        };
+        // What the failed write set aside comes again.
+        self.context.undeducted.fetch_min(undeducted, Relaxed);
+        if !matches!(failure, Failure::Panic(_)) {
+            return Err(failure);
+        }
+        let is_poison = match self.poison.panicked(batch.len()) {
+            Finding::Crash => return Err(failure),
+            Finding::Closer => false,
+            Finding::Poison => {
+                self.context.set_aside(batch.clone(), &format!("the sink {failure}")).await?;
+                self.poison.set_aside();
+                accept(self);
+                self.schedule_sync();
+                true
+            }
+        };
+        self.context.monitor.fail(&failure);
+        self.announced = false;
+        self.close().await.map(|()| is_poison)
+    }
+
+    fn schedule_sync(&mut self) {
         let delay =
             if self.transaction.is_urgent() { Duration::ZERO } else { self.pacing.sync_delay };
         let due = Instant::now() + delay;
         self.sync_due = Some(self.sync_due.map_or(due, |earlier| earlier.min(due)));
-        self.do_chores().await?;
-        Ok(Status::Ready)
     }
 
     async fn do_chores(&mut self) -> Result<(), Failure> {
@@ -101,7 +187,7 @@ impl Lane {
         let now = Instant::now();
         if self.roll_due().is_some_and(|due| due <= now) {
             self.settle().await?;
-            guard(self.sink.roll()).await
+            within(self.timeout, self.sink.roll()).await
         } else if self.syncing.is_none() && self.sync_due.is_some_and(|due| due <= now) {
             self.begin_sync()
         } else {
@@ -116,12 +202,15 @@ impl Lane {
     fn begin_sync(&mut self) -> Result<(), Failure> {
         self.sync_due = None;
         let transaction = self.transaction.split_off();
-        let sync = catch_panic(|| self.sink.sync())?;
+        let events = transaction.events() + std::mem::take(&mut self.resent);
+        let sync = within(self.timeout, catch_panic(|| self.sink.sync())?);
+        let undeducted = self.context.undeducted.clone();
         let (monitor, delivered) = (self.context.monitor.clone(), self.counters.delivered.clone());
         let mut commit = Box::pin(async move {
-            let events = transaction.events();
-            transaction.commit(guard(sync).await?).await?;
-            delivered.add(events);
+            transaction.commit(sync.await?).await?;
+            let set_aside = undeducted.load(Relaxed).min(events);
+            undeducted.fetch_sub(set_aside, Relaxed);
+            delivered.add(events - set_aside);
             monitor.recover();
             Ok(())
         });
@@ -140,6 +229,7 @@ impl Lane {
         if outcome.is_err() {
             // A later sync that works would prove nothing about what was written after this one.
             self.sync_due = None;
+            self.resent = 0;
             drop(self.transaction.split_off());
         }
         outcome
@@ -158,8 +248,10 @@ impl Lane {
     async fn close(&mut self) -> Result<(), Failure> {
         self.transaction.put_back();
         let settled = self.settle().await;
+        // What is left belongs to takes that rolled back.
+        self.context.undeducted.store(0, Relaxed);
         if std::mem::take(&mut self.is_open) {
-            return settled.and(guard(self.sink.close()).await);
+            return settled.and(within(self.timeout, self.sink.close()).await);
         }
         settled
     }
@@ -182,6 +274,17 @@ impl Lane {
         }
         Ok(empty)
     }
+}
+
+/// Like [`guard`], and a call that takes too long has failed.
+async fn within<T>(
+    timeout: Option<Duration>,
+    call: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, Failure> {
+    let Some(timeout) = timeout else { return guard(call).await };
+    let late =
+        |_| Failure::Error(format!("no answer in {timeout:?}, the group's `timeout`").into());
+    tokio::time::timeout(timeout, guard(call)).await.map_err(late)?
 }
 
 impl Task for Lane {

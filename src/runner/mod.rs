@@ -4,7 +4,9 @@
 //! [`Finish`] a sink syncs and closes, and a source saves the positions that this has made safe.
 
 mod event_driven;
+mod group;
 mod lane;
+mod poison;
 mod pollable;
 mod poller;
 mod source;
@@ -13,15 +15,17 @@ use actix::dev::ToEnvelope;
 use actix::prelude::*;
 use tokio::time::Instant;
 
+use self::group::Member;
+pub(crate) use self::group::Place;
 use self::lane::Lane;
-use self::poller::Poller;
+use self::poller::{Poller, Task};
 pub(crate) use self::source::{SourceRunner, SourceSurroundings};
 use crate::lifecycle::{Control, Stop, Wakeup};
 use crate::policy::Backoff;
 use crate::sink::{BoxSink, SinkContext};
 
 /// Polls a sink's channel, and is woken by it.
-type SinkRunner = Poller<Lane>;
+type SinkRunner<T> = Poller<T>;
 
 /// The last message to a runner. It waits for what is under way until the deadline.
 #[derive(Clone, Copy, Debug, Message)]
@@ -39,12 +43,33 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub(crate) fn for_sink(sink: BoxSink, context: SinkContext, arbiter: &ArbiterHandle) -> Self {
-        let wakeup = Wakeup::default();
+    /// Starts a sink, by itself or at its `place` in a group.
+    pub(crate) fn for_sink(
+        sink: BoxSink,
+        context: SinkContext,
+        place: Option<Place>,
+        arbiter: &ArbiterHandle,
+    ) -> Self {
+        match place {
+            None => {
+                Self::drive(context, Wakeup::default(), arbiter, |at| Lane::new(sink, at, None))
+            }
+            Some(place) => {
+                Self::drive(context, place.wakeup(), arbiter, |at| Member::new(sink, at, place))
+            }
+        }
+    }
+
+    fn drive<T: Task>(
+        context: SinkContext,
+        wakeup: Wakeup,
+        arbiter: &ArbiterHandle,
+        task: impl FnOnce(SinkContext) -> T + Send + 'static,
+    ) -> Self {
         context.channel.notify(wakeup.clone());
         Self::at(SinkRunner::start_in_arbiter(arbiter, |_| {
             let monitor = context.monitor.clone();
-            SinkRunner::new(Lane::new(sink, context), monitor, Backoff::default(), wakeup)
+            SinkRunner::new(task(context), monitor, Backoff::default(), wakeup)
         }))
     }
 

@@ -1,10 +1,12 @@
 //! What a sink gets from its agent.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::channel::{ChannelHandle, Transaction};
-use crate::dead_letter::DeadLetters;
-use crate::event::{Batch, BoxError, Cursor};
+use crate::channel::{ChannelHandle, Load, Parcel, Transaction};
+use crate::dead_letter::{DeadLetters, SET_ASIDE};
+use crate::event::{Batch, BoxError, Cursor, Token};
 use crate::lifecycle::Monitor;
 use crate::process::Watcher;
 
@@ -15,6 +17,11 @@ pub struct SinkContext {
     pub(crate) channel: ChannelHandle,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) watcher: Watcher,
+    pub(crate) dead_letters: DeadLetters,
+    /// Takes the place of the dead-letter file.
+    pub(crate) dead_letter_channel: Option<ChannelHandle>,
+    /// Events that were set aside, and are yet to be left out of the count of delivered ones.
+    pub(crate) undeducted: Arc<AtomicUsize>,
 }
 
 impl SinkContext {
@@ -47,8 +54,31 @@ impl SinkContext {
     /// durable. The write or sync can then succeed without them. Pass an error on, so that the
     /// channel keeps the events.
     pub async fn set_aside(&self, batch: Batch, reason: &str) -> Result<(), BoxError> {
-        let letters = DeadLetters::new(self.monitor.clone(), self.state_dir.clone());
-        letters.set_aside(batch, reason).await
+        let events = batch.len();
+        match &self.dead_letter_channel {
+            Some(channel) if events > 0 => self.divert(channel, batch, reason).await?,
+            _ => self.dead_letters.set_aside(batch, reason).await?,
+        }
+        self.undeducted.fetch_add(events, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn divert(
+        &self,
+        to: &ChannelHandle,
+        mut batch: Batch,
+        reason: &str,
+    ) -> Result<(), BoxError> {
+        let (source, events) = (self.monitor.name().clone(), batch.len());
+        batch.set_header("flumix.deadLetter.reason", reason);
+        batch.set_header("flumix.deadLetter.sink", &source);
+        let (token, safe) = Token::new(true);
+        let load = to.room().reserve(Load::of(&batch)).await.keep();
+        to.put(Parcel { batch, token, source, mark: None, load }).await?;
+        safe.await?;
+        let message = format_args!("set {events} event(s) aside in {}: {reason:?}", to.monitor());
+        self.monitor.report(SET_ASIDE, events, message);
+        Ok(())
     }
 
     pub(crate) fn begin(&self) -> Transaction {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Serializer, Sink};
+use crate::codec::Encoder;
 use crate::event::{Batch, BoxError};
 
 /// Writes events to the agent's standard output. The agent's own log goes to stderr.
@@ -15,7 +16,7 @@ pub struct Stdout {
     #[serde(default)]
     serializer: Serializer,
     #[serde(skip)]
-    scratch: Vec<u8>,
+    encoder: Option<Encoder>,
 }
 
 impl Stdout {
@@ -34,7 +35,8 @@ impl Stdout {
 impl Sink for Stdout {
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
         let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(self.serializer.encode(batch, &mut self.scratch));
+        let encoder = self.encoder.get_or_insert_with(|| self.serializer.encoder());
+        let written = stdout.write_all(encoder.encode(batch)?);
         let flushed = written.and_then(|()| stdout.flush());
         flushed.map_err(|error| format!("cannot write to stdout: {error}").into())
     }

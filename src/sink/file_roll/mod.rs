@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use self::names::{Names, PathManager};
 use self::output::OutputFile;
 use super::{BoxSink, Pacing, Serializer, Sink, SinkContext, Syncing};
+use crate::codec::Encoder;
 use crate::config::{self, Build, Review, Seconds};
 use crate::event::{Batch, BoxError, Cursor};
 use crate::storage;
@@ -93,10 +94,10 @@ impl Build<BoxSink> for FileRoll {
         }
         BoxSink::new(FileRollSink {
             names: Names::new(self.path_manager, &self.prefix, &self.extension),
+            encoder: self.serializer.encoder(),
             settings: self,
             context: None,
             current: None,
-            scratch: Vec::new(),
         })
     }
 }
@@ -107,7 +108,7 @@ struct FileRollSink {
     context: Option<SinkContext>,
     /// Created at its first event, so that no file is empty.
     current: Option<(OutputFile, Instant)>,
-    scratch: Vec<u8>,
+    encoder: Encoder,
 }
 
 impl FileRollSink {
@@ -116,6 +117,7 @@ impl FileRollSink {
     }
 
     async fn create_file(&mut self) -> Result<OutputFile, BoxError> {
+        self.encoder = self.settings.serializer.encoder();
         let claim = self.names.claim_next(&self.settings.directory)?;
         let context = self.context()?;
         context.save_cursor(OutputFile::cursor(claim.path(), 0)).await?;
@@ -158,7 +160,7 @@ impl Sink for FileRollSink {
             None => (self.create_file().await?, Instant::now()),
         };
         let (file, _) = self.current.insert(current);
-        Ok(file.append(self.settings.serializer.encode(batch, &mut self.scratch))?)
+        Ok(file.append(self.encoder.encode(batch)?)?)
     }
 
     fn sync(&mut self) -> Syncing {

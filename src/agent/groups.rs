@@ -1,0 +1,102 @@
+//! Checks sink groups, and gives each member its place.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::plan::{Draft, Fingerprint, Part};
+use crate::config::{Section, nearest};
+use crate::lifecycle::ComponentKind;
+use crate::runner::Place;
+use crate::sink::{Rule, SinkProcessor};
+
+/// A group as it was described.
+pub(super) struct Group {
+    pub(super) at: Section,
+    pub(super) sinks: Vec<String>,
+    pub(super) processor: Part<SinkProcessor>,
+}
+
+pub(super) struct Membership {
+    pub(super) place: Place,
+    /// The sink's role, for the outline.
+    pub(super) label: String,
+}
+
+impl Draft {
+    pub(super) fn form_groups(&mut self) {
+        let mut taken = BTreeSet::new();
+        for mut group in std::mem::take(&mut self.groups) {
+            self.check_members(&group, &mut taken);
+            let processor = &group.processor.component;
+            group.sinks.sort_by_key(|sink| Reverse(processor.priority.get(sink)));
+            if processor.rule != Rule::Alone {
+                self.place_members(&group);
+            }
+        }
+    }
+
+    fn check_members(&mut self, group: &Group, taken: &mut BTreeSet<String>) {
+        let (list, processor) = (group.at.child("sinks"), &group.processor.component);
+        if group.sinks.is_empty() {
+            self.report.error(&list, "this group has no sinks");
+        } else if processor.rule == Rule::Alone && group.sinks.len() > 1 {
+            let message = "this group has no processor, so its sinks compete for events";
+            (self.report.warning(&group.at.child("processor.type"), message))
+                .help("set `processor.type` to `failover` or `load_balance`");
+        }
+        for sink in &group.sinks {
+            if !self.declared.contains_key(&(ComponentKind::Sink, sink.clone())) {
+                let help = nearest(sink, self.plan.sinks.keys().map(String::as_str))
+                    .map_or("add it to the agent's sinks".into(), |it| {
+                        format!("did you mean `{it}`?")
+                    });
+                self.report.error(&list, format!("there is no sink `{sink}`")).help(help);
+            } else if !taken.insert(sink.clone()) {
+                self.report.error(&list, format!("the sink `{sink}` is already in a group"));
+            }
+        }
+        for name in processor.priority.keys().filter(|name| !group.sinks.contains(name)) {
+            let at = group.at.child(&format!("processor.priority.{name}"));
+            self.report.warning(&at, "this sink is not in the group, so its priority does nothing");
+        }
+    }
+
+    fn place_members(&mut self, group: &Group) {
+        let Part { type_name, component: processor, .. } = &group.processor;
+        let mut by_channel = BTreeMap::<_, Vec<_>>::new();
+        let fingerprint = self.shared_fingerprint(group);
+        for name in &group.sinks {
+            if let Some(part) = self.plan.sinks.get(name) {
+                by_channel.entry(part.component.channel.clone()).or_default().push(name);
+            }
+        }
+        if processor.rule == Rule::Failover && by_channel.len() > 1 {
+            let message = "these sinks have different channels, and each channel is delivered";
+            (self.report.warning(&group.at.child("sinks"), message))
+                .help("a sink stands in only for those on its own channel");
+        }
+        for names in by_channel.values() {
+            for (rank, (name, place)) in
+                (1..).zip(names.iter().zip(Place::all(processor, names.len())))
+            {
+                let Some(part) = self.plan.sinks.get_mut(*name) else { continue };
+                let mut label = format!("{}: {type_name}", group.at.name().escape_debug());
+                if processor.rule == Rule::Failover {
+                    label += &format!(", choice {rank}");
+                }
+                part.component.group = Some(Membership { place, label });
+                part.fingerprint.clone_from(&fingerprint);
+            }
+        }
+    }
+
+    /// Members share a roster, so a change to one must restart them all.
+    fn shared_fingerprint(&self, group: &Group) -> Fingerprint {
+        let mut shared = group.processor.fingerprint.clone()?;
+        for name in &group.sinks {
+            let own = self.plan.sinks.get(name)?.fingerprint.as_ref()?;
+            shared.extend(own.iter().map(|(key, value)| (format!("{name} {key}"), value.clone())));
+        }
+        Some(shared)
+    }
+}

@@ -1,0 +1,66 @@
+//! `flumix dead-letters`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::print;
+use super::target::Target;
+use crate::{BoxError, DeadLetterFile};
+
+#[derive(clap::Args)]
+#[command(mut_arg("files", |files| files.required_unless_present("state_dir")))]
+pub(super) struct Args {
+    /// What to do with them
+    #[arg(value_enum, default_value = "list")]
+    action: Action,
+    #[command(flatten)]
+    target: Target,
+    /// The agent's state folder, if it was started with one; no config is needed then
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Only those of this source or sink
+    #[arg(long, value_name = "NAME")]
+    only: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Action {
+    /// Count them, and show where they are
+    List,
+    /// Have each source or sink send its own again
+    Resend,
+}
+
+impl Args {
+    pub(super) fn run(self) -> Result<ExitCode, BoxError> {
+        let state_dir = self.state_dir()?;
+        let mut files = DeadLetterFile::find(&state_dir)?;
+        if let Some(name) = &self.only {
+            files.retain(|file| std::path::Path::new(file.component()).ends_with(name));
+        }
+        if files.is_empty() {
+            let whose = self.only.map(|name| format!(" of `{name}`")).unwrap_or_default();
+            return print(format_args!("there are no dead letters{whose} in {state_dir:?}\n"));
+        }
+        for file in files {
+            let letters = format!("{}: {} event(s)", file.component(), file.count()?);
+            let fate = match self.action {
+                Action::List => format!("in {}", file.path().display()),
+                Action::Resend => {
+                    file.resend()?;
+                    "will be sent again, within seconds or when the agent next starts".to_owned()
+                }
+            };
+            print(format_args!("{letters} {fate}\n"))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn state_dir(&self) -> Result<PathBuf, BoxError> {
+        if let Some(folder) = &self.state_dir {
+            return Ok(folder.clone());
+        }
+        let name = self.target.name(&self.target.config()?);
+        self.target.default_state_dir(&name.ok_or("name one of the config's agents with --name")?)
+    }
+}

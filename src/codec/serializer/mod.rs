@@ -1,0 +1,182 @@
+//! Events to the bytes of a file.
+
+mod json;
+
+use std::io;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+pub(crate) use self::json::write_json_fields;
+use super::JavaMap;
+#[cfg(feature = "avro")]
+use super::avro::container::{AvroCodec, Container, ContainerSettings, EVENT_SCHEMA};
+use crate::event::{Batch, EventRef};
+
+/// How a sink writes events.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Serializer(Format);
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Format {
+    /// The body alone.
+    #[serde(alias = "org.apache.flume.serialization.BodyTextEventSerializer$Builder")]
+    Text(Text),
+    /// The headers as `{a=1, b=2}`, a blank, and the body. Nothing is escaped.
+    #[serde(alias = "org.apache.flume.serialization.HeaderAndBodyTextEventSerializer$Builder")]
+    HeaderAndText(Text),
+    /// One JSON object a line, with `headers` and `body`, or `body_base64` if that is not UTF-8.
+    #[serde(alias = "json_lines", alias = "jsonl")]
+    Json,
+    /// An Avro container of records with `headers` and `body`.
+    #[serde(alias = "org.apache.flume.serialization.FlumeEventAvroEventSerializer$Builder")]
+    AvroEvent(ContainerSettings),
+}
+
+#[serde_inline_default]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Text {
+    /// Whether an LF follows each event.
+    #[serde_inline_default(true)]
+    append_newline: bool,
+}
+
+/// Cannot be made: reading it tells which feature is missing.
+#[cfg(not(feature = "avro"))]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+enum ContainerSettings {}
+
+#[cfg(not(feature = "avro"))]
+impl<'de> Deserialize<'de> for ContainerSettings {
+    fn deserialize<D: serde::Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        Err(serde::de::Error::custom("this needs flumix to be built with the `avro` feature"))
+    }
+}
+
+impl Serializer {
+    /// Each body, followed by an LF.
+    pub fn text() -> Self {
+        Self(Format::Text(Text { append_newline: true }))
+    }
+
+    /// The headers as `{a=1, b=2}`, a blank, the body and an LF.
+    pub fn header_and_text() -> Self {
+        Self(Format::HeaderAndText(Text { append_newline: true }))
+    }
+
+    /// One JSON object a line, with `headers` and `body`, or `body_base64` if that is not UTF-8.
+    pub fn json() -> Self {
+        Self(Format::Json)
+    }
+
+    /// An Avro container of records with `headers` and `body`.
+    #[cfg(feature = "avro")]
+    pub fn avro_event(codec: AvroCodec) -> Self {
+        Self(Format::AvroEvent(ContainerSettings::new(codec)))
+    }
+
+    /// Begins one file or stream.
+    pub(crate) fn encoder(&self) -> Encoder {
+        let layout = match self.0 {
+            Format::Text(text) => Layout::Lines(Line::Text(text)),
+            Format::HeaderAndText(text) => Layout::Lines(Line::HeaderAndText(text)),
+            Format::Json => Layout::Lines(Line::Json),
+            #[cfg(feature = "avro")]
+            Format::AvroEvent(settings) => Layout::Avro(Container::new(EVENT_SCHEMA, settings)),
+            #[cfg(not(feature = "avro"))]
+            Format::AvroEvent(ref settings) => match *settings {},
+        };
+        Encoder { layout, scratch: Vec::new() }
+    }
+}
+
+impl Default for Serializer {
+    fn default() -> Self {
+        Self::text()
+    }
+}
+
+/// Encodes the batches of one file, which is valid up to the end of any of them.
+///
+/// The first batch's bytes begin with the file's header, if the format has one. So if they could
+/// not be written, the file needs a new encoder.
+#[derive(Clone, Debug)]
+pub(crate) struct Encoder {
+    layout: Layout,
+    scratch: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+enum Layout {
+    Lines(Line),
+    #[cfg(feature = "avro")]
+    Avro(Container),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Line {
+    Text(Text),
+    HeaderAndText(Text),
+    Json,
+}
+
+impl Encoder {
+    /// The bytes for `batch`: its own where they already have that form.
+    pub(crate) fn encode<'a>(&'a mut self, batch: &'a Batch) -> io::Result<&'a [u8]> {
+        if let Layout::Lines(Line::Text(Text { append_newline: true })) = self.layout
+            && let Some(lines) = batch.as_lines()
+        {
+            return Ok(lines);
+        }
+        let out = &mut self.scratch;
+        out.clear();
+        match &mut self.layout {
+            Layout::Lines(line) => batch.iter().try_for_each(|event| line.write(out, event))?,
+            #[cfg(feature = "avro")]
+            Layout::Avro(file) => {
+                file.append(out, batch.iter(), super::avro::datum::write_event)?
+            }
+        }
+        Ok(out)
+    }
+
+    /// How many events a reader has for certain, once it has this many of the bytes for `batch`.
+    pub(crate) fn events_within(&mut self, batch: &Batch, bytes: usize) -> usize {
+        let out = &mut self.scratch;
+        out.clear();
+        match self.layout {
+            Layout::Lines(line) => (batch.iter())
+                .take_while(|&event| line.write(out, event).is_ok() && out.len() <= bytes)
+                .count(),
+            #[cfg(feature = "avro")]
+            Layout::Avro(_) => 0,
+        }
+    }
+}
+
+impl Line {
+    #[inline]
+    fn write(self, out: &mut Vec<u8>, event: EventRef<'_>) -> io::Result<()> {
+        let text = match self {
+            Self::Text(text) => text,
+            Self::HeaderAndText(text) => {
+                JavaMap(event).spell(|piece| out.extend_from_slice(piece.as_bytes()));
+                out.push(b' ');
+                text
+            }
+            Self::Json => {
+                out.push(b'{');
+                write_json_fields(out, event)?;
+                out.extend_from_slice(b"}\n");
+                return Ok(());
+            }
+        };
+        out.extend_from_slice(event.body());
+        out.extend(text.append_newline.then_some(b'\n'));
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! Dead letters as an operator sees them, from outside the agent.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use super::folder::Folder;
+use crate::storage::PathContext;
+
+/// The file of one source's or sink's dead letters. It can be used while the agent runs.
+#[derive(Clone, Debug)]
+pub struct DeadLetterFile {
+    component: String,
+    folder: Folder,
+}
+
+impl DeadLetterFile {
+    /// Those in an agent's state folder.
+    pub fn find(state_dir: impl AsRef<Path>) -> io::Result<Vec<Self>> {
+        let state_dir = state_dir.as_ref();
+        fs::metadata(state_dir).cannot("read the state folder", state_dir)?;
+        let mut files = Vec::new();
+        for kind in ["sources", "sinks"].map(|kind| state_dir.join(kind)) {
+            if !kind.try_exists().cannot("read", &kind)? {
+                continue;
+            }
+            for entry in fs::read_dir(&kind).cannot("read", &kind)? {
+                let path = entry?.path();
+                let component = path.strip_prefix(state_dir).unwrap_or(&path).display().to_string();
+                let folder = Folder::of_component(path);
+                if folder.letters().try_exists().cannot("read", &folder.letters())? {
+                    files.push(Self { component, folder });
+                }
+            }
+        }
+        files.sort_by(|a, b| a.component.cmp(&b.component));
+        Ok(files)
+    }
+
+    /// Whose they are, such as `sinks/archive`.
+    pub fn component(&self) -> &str {
+        &self.component
+    }
+
+    /// Where the file is.
+    pub fn path(&self) -> PathBuf {
+        self.folder.letters()
+    }
+
+    /// Counts the letters.
+    pub fn count(&self) -> io::Result<u64> {
+        let path = self.path();
+        let mut lines = BufReader::new(File::open(&path).cannot("read", &path)?).split(b'\n');
+        lines.try_fold(0, |count, line| Ok(count + u64::from(!line?.trim_ascii().is_empty())))
+    }
+
+    /// Has the component send them again: within seconds if the agent runs, or else at its start.
+    pub fn resend(self) -> io::Result<()> {
+        self.folder.move_to_outbox()
+    }
+}

@@ -1,0 +1,65 @@
+//! Hands out the letters that an operator wants sent again.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::folder::{Folder, Parcel};
+use crate::event::Batch;
+use crate::lifecycle::Monitor;
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Gives the same letters again and again until they are [confirmed](Self::confirm).
+pub(crate) struct Resend {
+    monitor: Monitor,
+    folder: Option<Folder>,
+    next_look: Instant,
+    handed_out: Option<Parcel>,
+}
+
+impl Resend {
+    pub(super) fn new(monitor: Monitor, folder: Option<Folder>) -> Self {
+        Self { monitor, folder, next_look: Instant::now(), handed_out: None }
+    }
+
+    /// Up to `limit` letters. The batch is empty if the lines that were read held none.
+    pub(crate) async fn next(&mut self, limit: usize) -> Option<Batch> {
+        let now = Instant::now();
+        let folder = self.folder.as_ref().filter(|_| self.next_look <= now)?.clone();
+        self.next_look = now + LOOK_INTERVAL;
+        if !folder.has_outbox() {
+            return None;
+        }
+        let (batch, parcel) = self.attempt(move || folder.read_outbox(limit)).await??;
+        (self.next_look, self.handed_out) = (now, Some(parcel));
+        Some(batch)
+    }
+
+    /// Says that the last letters are safe.
+    pub(crate) async fn confirm(&mut self) {
+        let Some((folder, parcel)) = self.folder.clone().zip(self.handed_out.take()) else {
+            return;
+        };
+        self.monitor.counter("events.resent").add(parcel.events);
+        if parcel.unreadable > 0 {
+            let message = format_args!("lines that are no letters go to {:?}", folder.unreadable());
+            self.monitor.report("deadLetters.unreadable", parcel.unreadable, message);
+        }
+        if self.attempt(move || folder.advance(&parcel)).await.is_none() {
+            // Going on would send the same letters without end.
+            self.folder = None;
+        }
+    }
+
+    /// A fault in these files is no reason to hold up the component's other events.
+    async fn attempt<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Option<T> {
+        let outcome = async { tokio::task::spawn_blocking(work).await? }.await;
+        let report = |error: &io::Error| self.monitor.report("deadLetters.errors", 1, error);
+        outcome.inspect_err(report).ok()
+    }
+}

@@ -1,0 +1,198 @@
+//! The `exec` sink.
+//!
+//! A write ends when the command has read all of it, so what a command leaves in its pipe is still
+//! in the channel.
+
+mod run;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use self::run::Run;
+use super::{BoxSink, Serializer, Sink, SinkContext};
+use crate::config::{self, Build, Millis, Review, TextOrList};
+use crate::event::{Batch, BoxError};
+use crate::lifecycle::Change;
+use crate::policy::{Restart, RestartHistory, RestartPolicy, RunEnd, Verdict};
+use crate::process::{Command, CommandSettings, RestartSettings, Signal};
+
+/// Writes events to the standard input of a command. An event is delivered once the command has
+/// read its last byte.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Exec {
+    #[serde(rename = "*command")]
+    command: CommandSettings,
+    #[serde(rename = "*restart")]
+    restart: RestartSettings,
+    /// The form of the events.
+    #[serde(default)]
+    serializer: Serializer,
+    /// Copies the command's stderr into the agent's log. Otherwise it is discarded, as stdout is.
+    #[serde(default)]
+    log_std_err: bool,
+}
+
+impl Exec {
+    /// Runs a program with its arguments, each passed as it is.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let mut exec: Self = config::defaults(&[("command", "true")]);
+        exec.command.command = TextOrList::List(argv.into_iter().map(Into::into).collect());
+        exec
+    }
+
+    /// Runs a command line with `/bin/sh -c`.
+    pub fn shell(command: impl Into<String>) -> Self {
+        Self::new(["/bin/sh".to_owned(), "-c".to_owned(), command.into()])
+    }
+
+    /// Sets when the command is run again. By default that is ten seconds after any exit.
+    #[must_use]
+    pub fn restart(self, policy: RestartPolicy) -> Self {
+        Self { restart: policy.into(), ..self }
+    }
+
+    /// Sets the form of the events.
+    #[must_use]
+    pub fn serializer(self, serializer: Serializer) -> Self {
+        Self { serializer, ..self }
+    }
+
+    /// Adds an environment variable.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.command.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets the command's working folder.
+    #[must_use]
+    pub fn working_directory(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.command.working_directory = Some(folder.into());
+        self
+    }
+
+    /// Sets the signal for a command that outlasts its input, and how long it has before each of
+    /// that signal and the kill.
+    #[must_use]
+    pub fn stop_with(mut self, signal: Signal, grace: Duration) -> Self {
+        (self.command.stop_signal, self.command.stop_grace) = (signal, Millis(grace));
+        self
+    }
+
+    /// Sets whether stderr is copied into the log.
+    #[must_use]
+    pub fn log_stderr(self, log_std_err: bool) -> Self {
+        Self { log_std_err, ..self }
+    }
+}
+
+/// Leaves out the arguments and the environment, which may hold secrets.
+impl fmt::Debug for Exec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exec").finish_non_exhaustive()
+    }
+}
+
+impl Build<BoxSink> for Exec {
+    fn build(self, review: &mut Review<'_>) -> BoxSink {
+        BoxSink::new(ExecSink {
+            command: Command { pipe_stdin: true, ..self.command.command(review) },
+            policy: self.restart.policy_or(Restart::Always, review),
+            settings: self,
+            history: RestartHistory::default(),
+            context: None,
+            run: None,
+            barred: None,
+            already_read: Batch::default(),
+        })
+    }
+}
+
+struct ExecSink {
+    settings: Exec,
+    command: Command,
+    policy: RestartPolicy,
+    history: RestartHistory,
+    context: Option<SinkContext>,
+    run: Option<Run>,
+    /// Why the last run ended, and when the next may begin, if ever.
+    barred: Option<(String, Option<Instant>)>,
+    /// What the last run read of the batch that rolled back when it ended.
+    already_read: Batch,
+}
+
+impl ExecSink {
+    /// Asks the policy about a run that has ended, and gives the error for it.
+    fn bar(&mut self, started: Instant, failed: bool, mut why: String) -> BoxError {
+        let ended = Instant::now();
+        let run = RunEnd { started, ended, failed, forced: false };
+        let until = match self.policy.decide(&mut self.history, run) {
+            Verdict::RunAfter(pause) => ended.checked_add(pause),
+            Verdict::Finish | Verdict::GiveUp => {
+                why += ", and `restart` or `restartLimit` allows no further run";
+                self.context.iter().for_each(|context| context.monitor.give_up(&why));
+                None
+            }
+        };
+        self.barred = Some((why.clone(), until));
+        why.into()
+    }
+
+    /// Leaves out the events that the last run has read, so that each run gets further.
+    fn unread(&mut self, batch: &Batch) -> Batch {
+        let read = (batch.iter().zip(self.already_read.iter()))
+            .take_while(|(new, old)| new.to_event() == old.to_event())
+            .count();
+        let mut unread = batch.clone();
+        drop(unread.split_to(read));
+        unread
+    }
+}
+
+impl Sink for ExecSink {
+    async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
+        self.context = Some(context.clone());
+        if let Some((why, until)) = &self.barred {
+            if until.is_none_or(|until| Instant::now() < until) {
+                return Err(why.as_str().into());
+            }
+            context.monitor.announce(Change::Started);
+        }
+        self.barred = None;
+        let run = Run::start(&self.command, &self.settings, context);
+        self.run = Some(run.map_err(|error| self.bar(Instant::now(), true, error.to_string()))?);
+        Ok(())
+    }
+
+    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        let unread = self.unread(batch);
+        let skipped = batch.len() - unread.len();
+        if unread.is_empty() {
+            drop(self.already_read.split_to(skipped));
+            return Ok(());
+        }
+        let run = self.run.as_mut().ok_or("the sink is not open")?;
+        let Some((exit, read)) = run.feed(&unread).await? else {
+            self.already_read = Batch::default();
+            return Ok(());
+        };
+        let started = run.started;
+        self.run = None;
+        self.already_read = batch.clone().split_to(skipped + read);
+        Err(self.bar(started, !exit.success(), format!("the command ended with {exit}")))
+    }
+
+    async fn close(&mut self) -> Result<(), BoxError> {
+        let Some(run) = self.run.take() else { return Ok(()) };
+        match run.finish().await {
+            exit if exit.success() => Ok(()),
+            exit => Err(format!("the command ended with {exit}").into()),
+        }
+    }
+}

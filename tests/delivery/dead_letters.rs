@@ -1,0 +1,81 @@
+use std::os::unix::fs::MetadataExt;
+
+use flumix::{Batch, Event, channel::Memory};
+
+use crate::probe::{Mood, Probe, send};
+use crate::support::{Site, until};
+
+const LETTERS: &str = "st/sinks/k/dead-letters/letters.jsonl";
+const FIXTURE: &str = include_str!("../data/dead-letters-v1.jsonl");
+
+#[actix::test]
+async fn letters_are_kept_whole_and_go_again_to_their_sink_alone() {
+    let (site, sink, other) = (Site::new(""), Probe::new(Mood::RejectsBad), Probe::default());
+    site.write("st/lock", "");
+    let agent = sink.agent().channel("d", Memory::new()).sink("other", other.clone(), "d");
+    let agent = agent.state_dir(site.path("st")).start().await.unwrap();
+    let bad = Event::new(&b"bad\xFF\n"[..]).with_header("é", "\"\n");
+    let batch = Batch::from(vec![Event::new("good"), bad.clone()]);
+    agent.sender("in").unwrap().send_safe(batch).await.unwrap();
+    assert!(site.read(LETTERS).contains(r#""reason":"it is bad""#));
+    assert_eq!(site.path(LETTERS).metadata().unwrap().mode() & 0o777, 0o600);
+    assert!(site.run("dead-letters --state-dir st").stdout.starts_with("sinks/k: 1 event"));
+
+    sink.state().mood = Mood::Works;
+    site.run("dead-letters resend --state-dir st").succeeded();
+    until("it is sent again", || sink.count() == 2).await;
+    assert_eq!(agent.shutdown().await.delivered, 2);
+    assert_eq!((&sink.state().events[1], other.count()), (&bad, 0));
+}
+
+#[actix::test]
+async fn the_first_format_is_read_past_a_torn_line() {
+    for component in ["sinks/k", "sources/in"] {
+        let (site, sink) = (Site::new(""), Probe::default());
+        site.write(&format!("st/{component}/dead-letters/letters.jsonl"), FIXTURE);
+        site.run("dead-letters resend --state-dir st").succeeded();
+        let agent = sink.agent().state_dir(site.path("st")).start().await.unwrap();
+        let torn = format!("st/{component}/dead-letters/unreadable.txt");
+        until("the torn line is kept", || site.read(&torn).ends_with("\"rea\n")).await;
+        agent.shutdown().await;
+        let events = [Event::new("text").with_header("kéy", "a\nb"), Event::new(&b"\xFF\0\n"[..])];
+        assert_eq!(sink.state().events, events);
+    }
+}
+
+#[actix::test]
+async fn the_channel_keeps_what_cannot_be_set_aside() {
+    tokio::time::pause();
+    for (content, length, cause) in [("{\"version\":2}\n", 14, "upgrade"), ("", 1 << 30, "limit")] {
+        let site = Site::new("");
+        site.write(LETTERS, content);
+        let file = std::fs::File::options().write(true).open(site.path(LETTERS)).unwrap();
+        file.set_len(length).unwrap();
+        let agent = Probe::new(Mood::RejectsBad).agent().state_dir(site.path("st"));
+        let agent = agent.start_here().await.unwrap();
+        send(&agent, &["bad"]).await;
+        let report = agent.shutdown().await;
+        assert_eq!(report.undelivered + report.kept, 1);
+        assert!(report.status.sink("k").unwrap().fault.as_ref().unwrap().contains(cause));
+        assert_eq!(file.metadata().unwrap().len(), length);
+    }
+}
+
+#[actix::test]
+async fn events_that_panic_a_sink_go_to_the_dead_letter_channel() {
+    tokio::time::pause();
+    let (sink, rejects) = (Probe::new(Mood::PanicsOnBad), Probe::default());
+    let agent =
+        sink.agent().channel("dead", Memory::new()).sink("rejects", rejects.clone(), "dead");
+    let agent = agent.dead_letter_channel("k", "dead").start_here().await.unwrap();
+    let mut bodies = ["good"; 1000];
+    (bodies[3], bodies[4], bodies[999]) = ("bad", "bad", "bad");
+    send(&agent, &bodies).await;
+    until("all are through", || (sink.count(), rejects.count()) == (997, 3)).await;
+    let status = agent.shutdown().await.status;
+    let counters = ["EventDrainSuccessCount", "events.setAside"];
+    assert_eq!(counters.map(|name| status.sink("k").unwrap().counter(name)), [997, 3]);
+    assert!(
+        rejects.state().events[0].header("flumix.deadLetter.reason").unwrap().contains("poisoned")
+    );
+}

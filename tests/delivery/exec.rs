@@ -1,0 +1,33 @@
+use crate::support::{Site, prefixed};
+
+fn site(lines: usize, settings: &str) -> Site {
+    let sink = format!("type = exec\nshell = /bin/sh -c\nrestartThrottle = 1\n{settings}");
+    let site = Site::with_source(&format!("type = exec\ncommand = seq {lines}"));
+    site.write("out/lines", "");
+    site.and(&prefixed("a.sinks.k.", &sink))
+}
+
+#[test]
+fn what_a_command_left_unread_goes_to_its_next_run() {
+    // Each run takes two lines, and the first byte of a third.
+    let command =
+        "command = for _ in 1 2; do read n && echo $n >> out/lines; done; head -c1; exit 3";
+    let site = site(5, command);
+    site.run_to_end().logged("status 3");
+    assert_eq!(site.lines(), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
+fn a_command_that_prints_much_gets_everything() {
+    let site = site(300_000, "command = tee out/lines");
+    site.run_to_end().succeeded().logged("300000 events delivered");
+    assert!(site.lines().into_iter().eq((1..=300_000).map(|number| number.to_string())));
+}
+
+#[test]
+fn events_that_were_never_read_are_not_delivered() {
+    let site = site(3, "command = sleep 0.2\nrestart = never");
+    let agent = site.spawn(&mut site.command("agent -f agent.conf --stop-timeout 1"));
+    agent.wait_for_log("gave up");
+    agent.stop().logged(": 0 events delivered");
+}
