@@ -26,15 +26,20 @@ impl Display for Printable<'_> {
 pub(crate) struct JavaMap<'a>(pub(crate) EventRef<'a>);
 
 impl JavaMap<'_> {
-    /// Gives the text piece by piece. Up to twelve headers need no allocation.
-    pub(crate) fn spell(&self, mut write: impl FnMut(&str)) {
+    /// Gives the text piece by piece, in the order of a map that was copied from another. Its table
+    /// is no larger than it must be.
+    pub(crate) fn spell_copy(&self, write: impl FnMut(&str)) {
+        self.spell(|count| count * 4 / 3 + 1, write);
+    }
+
+    /// Up to twelve headers need no allocation.
+    fn spell(&self, least_slots: fn(usize) -> usize, mut write: impl FnMut(&str)) {
         let (count, mut few, mut many) = (self.0.headers().count(), [(0, "", ""); 12], Vec::new());
         let headers = few.get_mut(..count).unwrap_or_else(|| {
             many.resize(count, (0, "", ""));
             &mut many
         });
-        // The table doubles when it is three quarters full.
-        let slots = (count * 4).div_ceil(3).next_power_of_two().max(16) as u32;
+        let slots = least_slots(count).next_power_of_two() as u32;
         for (header, (name, value)) in headers.iter_mut().zip(self.0.headers()) {
             let hash = (name.encode_utf16())
                 .fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
@@ -52,7 +57,11 @@ impl JavaMap<'_> {
 impl Display for JavaMap<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut written = Ok(());
-        self.spell(|piece| written = written.and_then(|()| f.write_str(piece)));
+        // The table doubles when it is three quarters full.
+        self.spell(
+            |count| (count * 4).div_ceil(3).max(16),
+            |piece| written = written.and_then(|()| f.write_str(piece)),
+        );
         written
     }
 }

@@ -38,6 +38,7 @@ pub(super) struct Lane {
     resend: Resend,
     /// The dead letters written since the last sync began.
     resent: usize,
+    stopping: bool,
     poison: PoisonSearch,
     counters: Counters,
 }
@@ -71,6 +72,7 @@ impl Lane {
             transaction: context.begin(),
             resend: context.dead_letters.resend(),
             resent: 0,
+            stopping: false,
             poison: PoisonSearch::default(),
             context,
             timeout,
@@ -95,6 +97,11 @@ impl Lane {
         self.reset_on_failure(outcome).await
     }
 
+    /// Puts the channel before dead letters from now on, since those outlast a stop.
+    pub(super) fn begin_stop(&mut self) {
+        self.stopping = true;
+    }
+
     /// Opens the sink, and sends dead letters again. It gives `Ready` if there were any.
     async fn prepare(&mut self) -> Result<Status, Failure> {
         if !std::mem::replace(&mut self.announced, true) {
@@ -105,6 +112,9 @@ impl Lane {
             self.is_open = true;
         }
         self.do_chores().await?;
+        if self.stopping && self.context.channel.backlog() > 0 {
+            return Ok(Status::Backoff);
+        }
         let Some(letters) = self.resend.next(self.limit()).await else {
             return Ok(Status::Backoff);
         };
@@ -314,6 +324,7 @@ impl Task for Lane {
     }
 
     async fn stop(&mut self) {
+        self.begin_stop();
         while self.is_open || self.context.channel.backlog() > 0 {
             let outcome = self.drain_some().await;
             match self.reset_on_failure(outcome).await {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use crate::config::{self, Build, Millis, Review};
+use crate::config::{Build, Millis, Review};
 
 const HALF_A_MINUTE: Millis = Millis::new(30_000);
 
@@ -29,7 +29,7 @@ pub struct Failover {
 impl Failover {
     /// Prefers the sinks in the order in which they are listed.
     pub fn new() -> Self {
-        config::defaults(&[])
+        Self { priority: BTreeMap::new(), maxpenalty: HALF_A_MINUTE, timeout: HALF_A_MINUTE }
     }
 
     /// Sets the longest that a failed sink is left out.
@@ -77,7 +77,12 @@ enum Order {
 impl LoadBalance {
     /// Takes the sinks in turn.
     pub fn new() -> Self {
-        config::defaults(&[])
+        Self {
+            selector: Order::RoundRobin,
+            backoff: false,
+            max_time_out: HALF_A_MINUTE,
+            timeout: HALF_A_MINUTE,
+        }
     }
 
     /// Picks a sink at random.

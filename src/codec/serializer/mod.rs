@@ -164,7 +164,7 @@ impl Line {
         let text = match self {
             Self::Text(text) => text,
             Self::HeaderAndText(text) => {
-                JavaMap(event).spell(|piece| out.extend_from_slice(piece.as_bytes()));
+                JavaMap(event).spell_copy(|piece| out.extend_from_slice(piece.as_bytes()));
                 out.push(b' ');
                 text
             }

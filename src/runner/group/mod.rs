@@ -98,6 +98,7 @@ impl Task for Member {
 
     /// Stays until the channel is empty, since the member whose turn it is may yet fail.
     async fn stop(&mut self) {
+        self.lane.begin_stop();
         let wakeup = self.place.wakeup();
         while self.context.channel.backlog() > 0 {
             // When no sink works, there is no time to sit a penalty out.

@@ -101,7 +101,7 @@ impl Process {
 async fn until_empty(pipe: &pipe::Sender) -> io::Result<()> {
     let (began, mut quick_looks) = (Instant::now(), QUICK_LOOKS.into_iter());
     while ioctl_fionread(pipe)? > 0 {
-        // Writing nothing succeeds even without a reader, so this asks the reactor.
+        // A command may close its input and live on.
         if pipe.ready(tokio::io::Interest::WRITABLE).await?.is_write_closed() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
