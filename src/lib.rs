@@ -38,6 +38,7 @@ pub mod cli;
 mod codec;
 pub mod config;
 mod counters;
+mod dead_letter;
 mod event;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
@@ -58,6 +59,7 @@ pub use self::agent::{
 };
 pub use self::config::{Config, ConfigError};
 pub use self::counters::Counter;
+pub use self::dead_letter::DeadLetterFile;
 pub use self::event::{
     Batch, BatchBuilder, BoxError, Cursor, DeliveryError, Event, EventRef, HeaderWriter, Headers,
     MAX_EVENT_BYTES, Mark, Receipt, Token,

@@ -9,6 +9,7 @@ mod builtin;
 mod components;
 mod director;
 mod error;
+mod groups;
 mod handle;
 mod load;
 mod outline;

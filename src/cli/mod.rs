@@ -8,6 +8,7 @@
 
 mod agent;
 mod check;
+mod dead_letters;
 mod flume_ng;
 mod logging;
 mod target;
@@ -33,6 +34,8 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Validate a config and draw its topology, without running anything
     Check(check::Args),
+    /// List the events that were set aside, or send them again
+    DeadLetters(dead_letters::Args),
     /// Print the version
     Version,
 }
@@ -45,6 +48,7 @@ pub fn run(types: Types) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Agent(args) => args.run(types, ignored),
         Command::Check(args) => args.run(types),
+        Command::DeadLetters(args) => args.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

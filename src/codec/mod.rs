@@ -11,4 +11,5 @@ mod text;
 
 pub(crate) use self::lines::LineSettings;
 pub use self::serializer::Serializer;
+pub(crate) use self::serializer::{Encoder, write_json_fields};
 pub(crate) use self::text::{JavaMap, Printable};

@@ -9,7 +9,9 @@
 //! batches your code receives as a stream.
 
 mod context;
+mod exec;
 mod file_roll;
+mod group;
 mod logger;
 mod null;
 mod recipient;
@@ -23,12 +25,17 @@ use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 pub use self::context::SinkContext;
+pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
+pub(crate) use self::group::{Alone, Rule};
+pub use self::group::{Failover, LoadBalance, SinkProcessor};
 pub use self::logger::Logger;
 pub use self::null::Null;
 pub use self::stdout::Stdout;
 pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
 pub use crate::codec::Serializer;
+#[cfg(feature = "avro")]
+pub use crate::codec::avro::container::AvroCodec;
 use crate::config::{Build, Review};
 use crate::event::{Batch, BoxError, Cursor};
 use crate::lifecycle::Call;
