@@ -1,0 +1,84 @@
+//! The half of the channel that reads the topic for the sinks.
+
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+
+use super::{BUFFER_BYTES, RETRY, Shared, dead_letters};
+use crate::channel::{ChannelContext, Load, Parcel};
+use crate::event::{Batch, BoxError, Token};
+use crate::kafka::{Consumer, Run};
+use crate::lifecycle::Wakeup;
+
+pub(super) async fn run(shared: &Shared, context: &ChannelContext) -> Result<(), BoxError> {
+    shared.closing.run_until_cancelled(shared.has_takers.cancelled()).await;
+    while !shared.closing.is_cancelled() {
+        let arrived = Wakeup::default();
+        let (wakeup, subscription) = (arrived.clone(), shared.subscription.clone());
+        let wake = move || wakeup.wake();
+        match Consumer::new(subscription, &context.monitor, dead_letters(context), wake) {
+            Ok(mut consumer) => {
+                read(shared, context, &mut consumer, &arrived).await;
+                consumer.close();
+            }
+            Err(error) => pause_after(error, shared, context).await,
+        }
+    }
+    Ok(())
+}
+
+/// Reads until the channel closes or the consumer breaks.
+async fn read(
+    shared: &Shared,
+    context: &ChannelContext,
+    consumer: &mut Consumer,
+    arrived: &Wakeup,
+) {
+    // Each gives its mark once the sinks have committed its events. Marks come out in order.
+    let mut open = FuturesOrdered::new();
+    arrived.wake();
+    while !consumer.is_broken() {
+        let has_room = shared.fetched.room().used().bytes < BUFFER_BYTES;
+        tokio::select! {
+            biased;
+            Some(safe) = open.next() => match safe {
+                Ok(mark) => consumer.commit(&mark),
+                Err(_) => return,
+            },
+            () = shared.closing.cancelled() => return,
+            () = arrived.woken(), if has_room => match consumer.fetch().await {
+                Ok(runs) => {
+                    for Run { batch, mark } in runs {
+                        let (token, safety) = Token::new(is_filling(shared));
+                        open.push_back(safety.map(|outcome| outcome.map(|()| mark)));
+                        offer(batch, token, shared, context);
+                        arrived.wake();
+                    }
+                }
+                Err(error) => {
+                    pause_after(error, shared, context).await;
+                    arrived.wake();
+                }
+            },
+        }
+    }
+}
+
+/// Events are kept until they are committed, so a sink that syncs rarely must be asked to.
+fn is_filling(shared: &Shared) -> bool {
+    shared.fetched.room().used().bytes > BUFFER_BYTES / 2
+}
+
+fn offer(batch: Batch, token: Token, shared: &Shared, context: &ChannelContext) {
+    if batch.is_empty() {
+        return token.release();
+    }
+    let (load, source) = (Load::of(&batch), context.monitor.name().clone());
+    shared.fetched.room().occupy(load);
+    drop(shared.fetched.put(Parcel { batch, token, source, mark: None, load }));
+    context.wake_sinks();
+}
+
+async fn pause_after(error: BoxError, shared: &Shared, context: &ChannelContext) {
+    context.monitor.fault(error);
+    shared.closing.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+}

@@ -1,0 +1,148 @@
+//! The half of the channel that sends puts to the topic.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::{RETRY, Shared, dead_letters};
+use crate::channel::{ChannelContext, Commit, Load};
+use crate::event::{Batch, BoxError, Token};
+use crate::kafka::Producer;
+
+/// How long a close waits for acknowledgements. The sources' stop has waited for them already.
+const GRACE: Duration = Duration::from_millis(500);
+const LETTER_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) struct Put {
+    batch: Batch,
+    token: Token,
+    load: Load,
+    committed: oneshot::Sender<()>,
+}
+
+/// Queues a batch whose room is reserved.
+pub(super) fn put(shared: &Shared, batch: Batch, token: Token, load: Load) -> Commit {
+    let (committed, outcome) = oneshot::channel();
+    shared.unsent.fetch_add(load.events, Relaxed);
+    let _ = shared.puts.send(Put { batch, token, load, committed });
+    Box::pin(async { outcome.await.map_err(|_| "Kafka did not take the events".into()) })
+}
+
+impl Put {
+    fn finish(self, shared: &Shared) {
+        shared.unsent.fetch_sub(self.load.events, Relaxed);
+        shared.room.free(self.load);
+        self.token.release();
+        let _ = self.committed.send(());
+    }
+}
+
+struct Writer<'a> {
+    shared: &'a Shared,
+    context: &'a ChannelContext,
+    arriving: mpsc::UnboundedReceiver<Put>,
+    held: VecDeque<Put>,
+}
+
+pub(super) async fn run(
+    shared: &Shared,
+    context: &ChannelContext,
+    arriving: mpsc::UnboundedReceiver<Put>,
+) -> Result<(), BoxError> {
+    let mut writer = Writer { shared, context, arriving, held: VecDeque::new() };
+    let closed = async {
+        shared.closing.cancelled().await;
+        if shared.unsent.load(Relaxed) > 0 {
+            tokio::time::sleep(GRACE).await;
+        }
+    };
+    tokio::select! {
+        () = writer.send_through_faults() => {}
+        () = resend_letters(shared, context) => {}
+        () = closed => {}
+    }
+    writer.set_rest_aside().await
+}
+
+/// Puts the channel's dead letters again, whenever an operator asks for that.
+async fn resend_letters(shared: &Shared, context: &ChannelContext) {
+    let mut letters = dead_letters(context).resend();
+    loop {
+        match letters.next(usize::MAX).await {
+            Some(batch) if batch.is_empty() => letters.confirm().await,
+            Some(batch) => {
+                let load = shared.room.reserve(Load::of(&batch)).await.keep();
+                if put(shared, batch, Token::default(), load).await.is_ok() {
+                    letters.confirm().await;
+                }
+            }
+            None => tokio::time::sleep(LETTER_INTERVAL).await,
+        }
+    }
+}
+
+impl Writer<'_> {
+    async fn send_through_faults(&mut self) {
+        while let Err(error) = self.send().await {
+            self.context.monitor.fault(error);
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// Sends with one producer, until that fails.
+    async fn send(&mut self) -> Result<(), BoxError> {
+        let (Shared { producer, encoding, .. }, monitor) = (self.shared, &self.context.monitor);
+        // An agent that only takes needs no producer.
+        self.gather().await;
+        let producer = Producer::new(producer, encoding.clone(), monitor)?;
+        let letters = dead_letters(self.context);
+        while self.gather().await {
+            // Acknowledgements are awaited beside the sending, which stalls while Kafka is away.
+            let batches: Vec<_> = self.held.iter().map(|put| put.batch.clone()).collect();
+            let (sent, mut flights) = mpsc::unbounded_channel();
+            let sending = async {
+                let sent = sent;
+                for batch in batches {
+                    let _ = sent.send(producer.send(batch).await);
+                }
+                Ok::<_, BoxError>(())
+            };
+            let settling = async {
+                while let Some(flight) = flights.recv().await {
+                    producer
+                        .settle(flight, async |batch, why| letters.set_aside(batch, why).await)
+                        .await?;
+                    self.held.pop_front().into_iter().for_each(|put| put.finish(self.shared));
+                    monitor.recover();
+                }
+                Ok(())
+            };
+            tokio::try_join!(sending, settling)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until there is a put, and takes on all that have come.
+    async fn gather(&mut self) -> bool {
+        if self.held.is_empty() {
+            self.held.extend(self.arriving.recv().await);
+        }
+        self.held.extend(std::iter::from_fn(|| self.arriving.try_recv().ok()));
+        !self.held.is_empty()
+    }
+
+    /// Not every source can send its events again, so a stop during an outage keeps them on disk.
+    async fn set_rest_aside(mut self) -> Result<(), BoxError> {
+        self.arriving.close();
+        self.gather().await;
+        let letters = dead_letters(self.context);
+        for put in self.held {
+            let reason = "the agent stopped before Kafka acknowledged it";
+            letters.set_aside(put.batch.clone(), reason).await?;
+            put.finish(self.shared);
+        }
+        Ok(())
+    }
+}

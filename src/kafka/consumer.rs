@@ -1,0 +1,263 @@
+//! Reads a group's share of its topics, and commits the offsets of what is safe.
+//!
+//! A partition is a new stream each time that it is assigned, or that its offsets fall. A stream
+//! starts at the group's committed offset, so whatever was under way in the one before is read again.
+//! That also keeps a durable channel from taking a replayed or recreated topic for events that it has.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{ClientContext, Message, Statistics, TopicPartitionList};
+
+use super::log::ClientLog;
+use super::record::{self, Gathered};
+use super::{ClientSettings, Decoding};
+use crate::dead_letter::DeadLetters;
+use crate::event::{Batch, BatchBuilder, BoxError, Mark};
+use crate::lifecycle::Monitor;
+
+/// What a record adds to a batch beside its value, roughly.
+const RECORD_OVERHEAD: usize = 64;
+/// How long a close may take to commit and leave the group. Without brokers it takes far longer.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What to read, and how.
+pub(crate) struct Subscription {
+    pub(crate) settings: ClientSettings,
+    /// Names, or patterns that start with `^`.
+    pub(crate) topics: Vec<String>,
+    pub(crate) decoding: Decoding,
+    pub(crate) batch_size: usize,
+}
+
+/// Consecutive events of one partition. There may be none, if all its records were set aside.
+pub(crate) struct Run {
+    pub(crate) batch: Batch,
+    pub(crate) mark: Mark,
+}
+
+pub(crate) struct Consumer {
+    client: BaseConsumer<Member>,
+    subscription: Arc<Subscription>,
+    partitions: Vec<Partition>,
+    /// Records that must be set aside before their offsets are handed out.
+    invalid: Batch,
+    letters: DeadLetters,
+    is_broken: bool,
+}
+
+struct Partition {
+    topic: String,
+    number: i32,
+    stream: Arc<str>,
+    /// The offset after the last record read, and after the last that was handed out.
+    read: i64,
+    handed_out: i64,
+    gathered: Gathered,
+}
+
+impl Partition {
+    fn starting_at(record: &impl Message) -> Self {
+        let (topic, number, offset) =
+            (record.topic().to_owned(), record.partition(), record.offset());
+        let stream = format!("{topic}/{number}/{:016x}", fastrand::u64(..)).into();
+        Self {
+            topic,
+            number,
+            stream,
+            read: offset,
+            handed_out: offset,
+            gathered: Gathered::default(),
+        }
+    }
+
+    fn is(&self, topic: &str, number: i32) -> bool {
+        self.number == number && self.topic == topic
+    }
+
+    fn store(&self, client: &BaseConsumer<Member>, offset: i64) {
+        let mut offsets = TopicPartitionList::new();
+        let _ =
+            offsets.add_partition_offset(&self.topic, self.number, rdkafka::Offset::Offset(offset));
+        // It fails for a partition that is no longer ours, whose new owner reads these events again.
+        let _ = client.store_offsets(&offsets);
+    }
+}
+
+impl Consumer {
+    /// Joins the group in the background. `wake` is called when there is something to fetch.
+    pub(crate) fn new(
+        subscription: Arc<Subscription>,
+        monitor: &Monitor,
+        letters: DeadLetters,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, BoxError> {
+        let log = ClientLog::new(&subscription.settings, monitor.clone());
+        let (revoked, served, is_cut_off) = Default::default();
+        let member = Member { log, revoked, served, is_cut_off };
+        let mut client: BaseConsumer<_> =
+            subscription.settings.config()?.create_with_context(member)?;
+        client.set_nonempty_callback(wake);
+        client.subscribe(&Vec::from_iter(subscription.topics.iter().map(String::as_str)))?;
+        let (partitions, invalid) = Default::default();
+        Ok(Self { client, subscription, partitions, invalid, letters, is_broken: false })
+    }
+
+    /// Whether the client has failed for good, and is to be replaced.
+    pub(crate) fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
+    /// Gives what has arrived, without waiting for more. An error loses nothing.
+    pub(crate) async fn fetch(&mut self) -> Result<Vec<Run>, BoxError> {
+        if self.invalid.is_empty() {
+            self.read()?;
+        }
+        self.letters.set_aside(self.invalid.clone(), "the record is not a Flume event").await?;
+        self.invalid = Batch::default();
+        let decoding = &self.subscription.decoding;
+        let advanced = self.partitions.iter_mut().filter(|it| it.read > it.handed_out);
+        Ok(Vec::from_iter(advanced.map(|it| {
+            it.handed_out = it.read;
+            let batch = decoding.finish(&mut it.gathered, &it.topic, it.number);
+            Run { batch, mark: Mark::new(it.stream.clone(), it.read.unsigned_abs()) }
+        })))
+    }
+
+    /// Has the mark's offset committed, unless its stream has ended.
+    pub(crate) fn commit(&self, mark: &Mark) {
+        if let Some(partition) = self.partitions.iter().find(|it| it.stream == mark.stream) {
+            partition.store(&self.client, mark.offset.cast_signed());
+        }
+    }
+
+    pub(crate) fn is_reading(&self, stream: &str) -> bool {
+        self.partitions.iter().any(|partition| *partition.stream == *stream)
+    }
+
+    /// Commits and leaves the group. It blocks for a short time at most.
+    pub(crate) fn close(self) {
+        let monitor = self.client.context().log.monitor.clone();
+        let (closed, is_closed) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            drop(self);
+            closed.send(())
+        });
+        if is_closed.recv_timeout(CLOSE_TIMEOUT).is_err() {
+            tracing::warn!(
+                "{monitor}: Kafka does not answer, so the last events may be read again"
+            );
+        }
+    }
+
+    fn read(&mut self) -> Result<(), BoxError> {
+        let Self { client, subscription, partitions, .. } = self;
+        let (member, begun) = (client.context(), Instant::now());
+        let (mut invalid, mut events, mut bytes, mut at) = (BatchBuilder::default(), 0, 0, 0);
+        while events < subscription.batch_size && bytes < BatchBuilder::GOOD_SIZE {
+            let record = match client.poll(Duration::ZERO) {
+                Some(Ok(record)) => record,
+                Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
+                    self.is_broken = true;
+                    return Err(error.into());
+                }
+                // The member has logged it.
+                Some(Err(_)) => continue,
+                None if member.served.swap(false, Relaxed) => {
+                    for (topic, number) in member.revoked.lock().drain(..) {
+                        partitions.retain(|partition| !partition.is(&topic, number));
+                    }
+                    continue;
+                }
+                None => break,
+            };
+            let (topic, number) = (record.topic(), record.partition());
+            let is_next = |it: &Partition| it.is(topic, number) && it.read <= record.offset();
+            if !partitions.get(at).is_some_and(is_next) {
+                at = partitions.iter().position(is_next).unwrap_or_else(|| {
+                    partitions.retain(|partition| !partition.is(topic, number));
+                    // Else a new group that starts at `latest` would skip these after a crash.
+                    partitions
+                        .push_mut(Partition::starting_at(&record))
+                        .store(client, record.offset());
+                    partitions.len() - 1
+                });
+            }
+            partitions[at].read = record.offset() + 1;
+            if subscription.decoding.add(&record, &mut partitions[at].gathered).is_err() {
+                record::add_raw(&record, &mut invalid);
+            }
+            events += 1;
+            bytes += record.payload_len() + record.key_len() + RECORD_OVERHEAD;
+        }
+        self.invalid = invalid.finish();
+        member.log.monitor.counter("KafkaEventGetTimer").add(begun.elapsed().as_millis() as usize);
+        Ok(())
+    }
+}
+
+/// Takes the client's callbacks, which run inside a poll.
+struct Member {
+    log: ClientLog,
+    revoked: Mutex<Vec<(String, i32)>>,
+    /// A poll that ran a callback gives nothing, though more may be waiting.
+    served: AtomicBool,
+    is_cut_off: AtomicBool,
+}
+
+impl ClientContext for Member {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.served.store(true, Relaxed);
+        self.log.line(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
+            self.log.error(reason);
+        } else if !self.is_cut_off.swap(true, Relaxed) {
+            self.log.fault("cannot reach Kafka");
+        }
+    }
+
+    /// No other callback tells that a broker is back.
+    fn stats_raw(&self, json: &[u8]) {
+        self.served.store(true, Relaxed);
+        if self.is_cut_off.load(Relaxed)
+            && let Ok(Statistics { brokers, .. }) = serde_json::from_slice(json)
+            && brokers.values().any(|broker| broker.state == "UP" && broker.source != "internal")
+        {
+            self.is_cut_off.store(false, Relaxed);
+            self.log.monitor.recover();
+        }
+    }
+}
+
+impl ConsumerContext for Member {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        self.served.store(true, Relaxed);
+        match rebalance {
+            Rebalance::Assign(partitions) => {
+                let message = format_args!("was assigned {} partition(s)", partitions.count());
+                self.log.monitor.inform("kafka.assigned", message);
+                self.log.monitor.counter("kafka.rebalances").increment();
+            }
+            Rebalance::Revoke(partitions) => self.revoked.lock().extend(
+                partitions.elements().iter().map(|it| (it.topic().to_owned(), it.partition())),
+            ),
+            Rebalance::Error(error) => self.log.error(&error.to_string()),
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        self.served.store(true, Relaxed);
+        match result {
+            Ok(()) | Err(KafkaError::ConsumerCommit(Code::NoOffset)) => {}
+            Err(error) => self.log.error(&format!("{error}; some events may be read again")),
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! The Java client's settings, translated for librdkafka.
+//!
+//! Most keys have the same name in both. Any other key that librdkafka knows is passed on too.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaConfRes;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::security::Security;
+use crate::config::Review;
+use crate::event::BoxError;
+
+/// librdkafka's own limits would let its queues grow to a gigabyte.
+const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
+    ("acks", "all"),
+    ("batch.size", "262144"),
+    ("delivery.timeout.ms", "120000"),
+    ("message.max.bytes", "1048576"),
+    ("partitioner", "murmur2_random"),
+    ("queue.buffering.max.kbytes", "4096"),
+    ("queue.buffering.max.messages", "20000"),
+];
+
+const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
+    ("auto.commit.interval.ms", "500"),
+    ("auto.offset.reset", "earliest"),
+    ("check.crcs", "true"),
+    ("fetch.max.bytes", "1048576"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("group.id", "flume"),
+    ("queued.max.messages.kbytes", "2048"),
+    ("queued.min.messages", "10000"),
+    ("topic.blacklist", "^__(consumer_offsets|transaction_state)$"),
+];
+
+/// The client commits only the offsets that it is handed, which are those of safe events. It does so
+/// at an interval, before it gives a partition up, and when it closes.
+const CONSUMER_FIXED: &[(&str, &str)] = &[
+    ("enable.auto.commit", "true"),
+    ("enable.auto.offset.store", "false"),
+    ("enable.partition.eof", "false"),
+    ("statistics.interval.ms", "5000"),
+];
+
+/// Each second name of a key, with the name that is used here.
+const RENAMED: &[(&str, &str)] = &[
+    ("fetch.max.wait.ms", "fetch.wait.max.ms"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("max.request.size", "message.max.bytes"),
+    ("message.send.max.retries", "retries"),
+    ("message.timeout.ms", "delivery.timeout.ms"),
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("metadata.max.age.ms", "topic.metadata.refresh.interval.ms"),
+    ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
+    ("request.required.acks", "acks"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+    ("send.buffer.bytes", "socket.send.buffer.bytes"),
+];
+
+const ASSIGNORS: &[(&str, &str)] = &[
+    ("CooperativeStickyAssignor", "cooperative-sticky"),
+    ("RangeAssignor", "range"),
+    ("RoundRobinAssignor", "roundrobin"),
+];
+
+/// A key with one of these words is about security or delivery, so it cannot just be left out.
+const WEIGHTY: &[&str] = &["ssl", "sasl", "security", "interceptor", "partitioner", "serializer"];
+
+/// Client settings by their Java names.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline)]
+pub(crate) struct ClientKeys(BTreeMap<String, String>);
+
+impl ClientKeys {
+    pub(crate) fn set(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.0.insert(key.into(), value.into());
+    }
+
+    /// Applies an old key of Flume's, or a default, which the client key wins over.
+    pub(crate) fn fall_back(&mut self, key: &str, value: Option<impl Into<String>>) {
+        if let Some(value) = value {
+            self.0.entry(key.into()).or_insert(value.into());
+        }
+    }
+}
+
+/// Shows no values, since some are passwords.
+impl fmt::Debug for ClientKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Producer,
+    Consumer,
+}
+
+/// The list of brokers, which Flume could also look up in ZooKeeper.
+pub(crate) fn brokers(
+    servers: Option<String>,
+    zookeeper: Option<String>,
+    review: &mut Review<'_>,
+) -> String {
+    const KEY: &str = "kafka.bootstrap.servers";
+    let help = format!("list the brokers, as in `{KEY} = kafka1:9092,kafka2:9092`");
+    let servers = servers.unwrap_or_default();
+    let servers: Vec<_> = servers.split([',', ' ']).filter(|it| !it.is_empty()).collect();
+    match (servers.is_empty(), zookeeper.is_some()) {
+        (true, true) => {
+            review
+                .error("zookeeperConnect", "brokers cannot be found through ZooKeeper")
+                .help(help);
+        }
+        (true, false) => _ = review.error(KEY, "this key is required").help(help),
+        (false, true) => {
+            let message = "ignored: ZooKeeper is not used, and no offsets are read from it";
+            review.warning("zookeeperConnect", message);
+        }
+        (false, false) => {}
+    }
+    servers.join(",")
+}
+
+/// Why a key is not passed on.
+pub(super) enum Objection {
+    Error(String),
+    Warning(String),
+}
+
+pub(super) fn refuse<T>(message: impl Into<String>) -> Result<T, Objection> {
+    Err(Objection::Error(message.into()))
+}
+
+fn ignore<T>(reason: &str) -> Result<T, Objection> {
+    Err(Objection::Warning(format!("ignored: {reason}")))
+}
+
+/// All that one client is created from.
+#[derive(Clone)]
+pub(crate) struct ClientSettings {
+    pub(super) native: BTreeMap<String, String>,
+    security: Security,
+}
+
+impl ClientSettings {
+    /// Translates and checks `keys`. It reads the stores that they name, but opens no socket.
+    pub(crate) fn new(
+        role: Role,
+        brokers: &str,
+        keys: ClientKeys,
+        review: &mut Review<'_>,
+    ) -> Self {
+        let (prefix, defaults) = match role {
+            Role::Producer => ("kafka.producer", PRODUCER_DEFAULTS),
+            Role::Consumer => ("kafka.consumer", CONSUMER_DEFAULTS),
+        };
+        let mut object = |key: &str, objection| match objection {
+            Objection::Error(message) => _ = review.error(&format!("{prefix}.{key}"), message),
+            Objection::Warning(message) => _ = review.warning(&format!("{prefix}.{key}"), message),
+        };
+        let mut this = Self { native: BTreeMap::new(), security: Security::default() };
+        this.set_all(&[("bootstrap.servers", brokers), ("client.id", "flumix")]);
+        this.set_all(&[("enable.metrics.push", "false"), ("socket.keepalive.enable", "true")]);
+        this.set_all(defaults);
+        for (key, value) in &keys.0 {
+            if let Err(objection) = this.translate(key, value.trim()) {
+                object(key, objection);
+            }
+        }
+        let mut conflicts = this.security.conflicts(&this.native);
+        match role {
+            Role::Producer => conflicts.extend(this.settle_producer()),
+            Role::Consumer => conflicts.extend(this.settle_consumer()),
+        }
+        conflicts.into_iter().for_each(|(key, objection)| object(key, objection));
+        this
+    }
+
+    /// The settings for a new client. Stores are read now, so that it gets renewed certificates.
+    pub(super) fn config(&self) -> Result<ClientConfig, BoxError> {
+        let mut config: ClientConfig =
+            self.native.clone().into_iter().chain(self.security.read_stores()?).collect();
+        let verbose = self.native.contains_key("debug");
+        config.set_log_level(if verbose {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
+        Ok(config)
+    }
+
+    /// The texts that no log line may hold.
+    pub(super) fn secrets(&self) -> Vec<String> {
+        let secret = self.native.iter().filter(|(key, _)| key.contains("password"));
+        secret.map(|(_, value)| value.clone()).filter(|value| !value.is_empty()).collect()
+    }
+
+    fn set_all(&mut self, pairs: &[(&str, &str)]) {
+        self.native.extend(pairs.iter().map(|&(key, value)| (key.into(), value.into())));
+    }
+
+    fn number(&self, key: &str) -> Option<i64> {
+        self.native.get(key)?.parse().ok()
+    }
+
+    fn translate(&mut self, key: &str, value: &str) -> Result<(), Objection> {
+        let key = RENAMED.iter().find(|(other, _)| *other == key).map_or(key, |(_, ours)| ours);
+        let class = value.strip_prefix("org.apache.kafka.").and_then(|it| it.rsplit('.').next());
+        let pairs = match (key, value) {
+            ("bootstrap.servers", _) => {
+                return ignore("`kafka.bootstrap.servers` names the brokers");
+            }
+            ("enable.auto.commit", "false") => return Ok(()),
+            ("enable.auto.commit" | "auto.commit.enable" | "enable.auto.offset.store", _) => {
+                return ignore("offsets are committed only for events that are safe");
+            }
+            (
+                "delivery.report.only.error" | "statistics.interval.ms" | "enable.partition.eof",
+                _,
+            ) => {
+                return ignore("flumix sets this itself");
+            }
+            ("transactional.id", _) => return refuse("Kafka's transactions are not supported"),
+            (
+                "key.serializer" | "key.deserializer" | "value.serializer" | "value.deserializer",
+                _,
+            ) if class
+                .is_some_and(|it| it.starts_with("String") || it.starts_with("ByteArray")) =>
+            {
+                return Ok(());
+            }
+            ("partitioner.class", _) if class == Some("DefaultPartitioner") => return Ok(()),
+            ("max.poll.records", _) => return ignore("`batchSize` limits a batch"),
+            ("socket.send.buffer.bytes" | "socket.receive.buffer.bytes", "-1") => return Ok(()),
+            // To Java, 0 turns batching off.
+            ("batch.size", "0") => vec![("batch.num.messages", "1".into())],
+            ("auto.offset.reset", "none") => vec![(key, "error".into())],
+            ("buffer.memory", _) => {
+                let bytes: u64 = value.parse().or_else(|_| refuse("this is a number of bytes"))?;
+                vec![("queue.buffering.max.kbytes", bytes.div_ceil(1024).to_string())]
+            }
+            ("partition.assignment.strategy", _) => vec![(key, assignors(value)?)],
+            _ => self.security.translate(key, value)?,
+        };
+        for (key, value) in pairs {
+            check(key, &value)?;
+            self.native.insert(key.into(), value);
+        }
+        Ok(())
+    }
+
+    /// As in Java, idempotence is on unless another setting rules it out.
+    fn settle_producer(&mut self) -> Option<(&'static str, Objection)> {
+        // An event that is larger than the queue would wait for ever.
+        let largest = self.number("message.max.bytes")? / 1024 + 1;
+        let queue = self.number("queue.buffering.max.kbytes")?.max(largest);
+        self.native.insert("queue.buffering.max.kbytes".into(), queue.to_string());
+
+        let possible = self.number("acks").is_none_or(|acks| acks == -1)
+            && self.number("retries") != Some(0)
+            && self.number("max.in.flight.requests.per.connection").is_none_or(|count| count <= 5);
+        let wanted = self.native.entry("enable.idempotence".into()).or_insert(possible.to_string());
+        let message = "this needs `acks = all`, `retries` above 0 and at most 5 requests in flight";
+        (wanted.eq_ignore_ascii_case("true") && !possible)
+            .then(|| ("enable.idempotence", Objection::Error(message.into())))
+    }
+
+    fn settle_consumer(&mut self) -> Option<(&'static str, Objection)> {
+        self.set_all(CONSUMER_FIXED);
+        // librdkafka refuses to fetch less than this, though a larger record gets through anyway.
+        let fetch = self.number("fetch.max.bytes")?.clamp(1000, 1_000_000_000);
+        self.native.insert("message.max.bytes".into(), fetch.to_string());
+        let session = self.number("session.timeout.ms").unwrap_or(45_000);
+        let message = format!("this cannot be below `session.timeout.ms`, which is {session}");
+        (self.number("max.poll.interval.ms").unwrap_or(300_000) < session)
+            .then(|| ("max.poll.interval.ms", Objection::Error(message)))
+    }
+}
+
+fn assignors(classes: &str) -> Result<String, Objection> {
+    let mut names: Vec<_> = (classes.split(',').map(str::trim))
+        .map(|class| {
+            let known =
+                ASSIGNORS.iter().find(|(java, name)| class.ends_with(java) || class == *name);
+            known.map(|(_, name)| *name)
+        })
+        .collect::<Option<_>>()
+        .map_or_else(
+            || refuse("the assignors are range, round robin and cooperative sticky"),
+            Ok,
+        )?;
+    // Java uses the eager protocol for a mixed list, which librdkafka refuses.
+    if names.len() > 1 {
+        names.retain(|name| *name != "cooperative-sticky");
+    }
+    Ok(names.join(","))
+}
+
+/// Asks librdkafka whether it takes a setting.
+fn check(key: &str, value: &str) -> Result<(), Objection> {
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
+            if WEIGHTY.iter().any(|word| key.contains(word)) {
+                return refuse("flumix's Kafka client cannot honour this setting");
+            }
+            ignore("flumix's Kafka client has no such setting")
+        }
+        Err(KafkaError::ClientConfig(_, reason, ..)) => refuse(reason.trim()),
+        Err(_) => refuse("this holds a NUL character"),
+    }
+}

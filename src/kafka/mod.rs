@@ -1,0 +1,17 @@
+//! Kafka's clients, as the source, the channel and the sink share them.
+
+mod consumer;
+mod keys;
+mod log;
+mod producer;
+mod record;
+mod security;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+pub(crate) use self::consumer::{Consumer, Run, Subscription};
+pub(crate) use self::keys::{ClientKeys, ClientSettings, Role, brokers};
+pub(crate) use self::producer::{Flight, Producer};
+pub(crate) use self::record::{Decoding, Encoding, Topic};
+pub(crate) use self::topics::{check_topic, subscription_pattern};

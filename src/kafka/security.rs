@@ -1,0 +1,200 @@
+//! The Java client's SASL and TLS settings.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use pem::Pem;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::keys::{Objection, refuse};
+use crate::net::Store;
+
+const NO_KERBEROS: &str = "Kerberos is not supported; the SASL mechanisms are PLAIN, \
+    SCRAM-SHA-256 and SCRAM-SHA-512";
+
+/// Java's stores, which librdkafka cannot read itself.
+#[derive(Clone, Default)]
+pub(super) struct Security {
+    truststore: StoreFile,
+    keystore: StoreFile,
+    /// Whether a key asks for TLS, or for SASL.
+    wants_tls: bool,
+    wants_sasl: bool,
+}
+
+#[derive(Clone, Default)]
+struct StoreFile {
+    location: Option<String>,
+    password: String,
+}
+
+impl StoreFile {
+    fn read(&self) -> Result<Option<Store>, String> {
+        self.location.as_ref().map(|path| Store::read(Path::new(path), &self.password)).transpose()
+    }
+}
+
+impl Security {
+    /// Gives librdkafka's settings for a key. One that needs no translation is given back as it is.
+    pub(super) fn translate<'k>(
+        &mut self,
+        key: &'k str,
+        value: &str,
+    ) -> Result<Vec<(&'k str, String)>, Objection> {
+        self.wants_tls |= key.starts_with("ssl.") && !value.is_empty();
+        self.wants_sasl |= key.starts_with("sasl.");
+        let upper = value.to_ascii_uppercase();
+        match key {
+            _ if key.starts_with("sasl.kerberos.") => return refuse(NO_KERBEROS),
+            "sasl.mechanism" => {
+                return match upper.as_str() {
+                    "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => Ok(vec![(key, upper)]),
+                    "GSSAPI" => refuse(NO_KERBEROS),
+                    _ => refuse("the mechanisms are PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512"),
+                };
+            }
+            "sasl.jaas.config" => return login(value),
+            "ssl.truststore.location" => self.truststore.location = Some(value.into()),
+            "ssl.truststore.password" => self.truststore.password = value.into(),
+            "ssl.keystore.location" => self.keystore.location = Some(value.into()),
+            "ssl.keystore.password" => self.keystore.password = value.into(),
+            // A store's first bytes tell its type.
+            "ssl.truststore.type" | "ssl.keystore.type"
+                if matches!(upper.as_str(), "JKS" | "PKCS12" | "PEM") => {}
+            "ssl.protocol" if matches!(upper.as_str(), "TLS" | "TLSV1.2" | "TLSV1.3") => {}
+            // The client offers these two versions, whatever the list.
+            "ssl.enabled.protocols" if upper.contains("TLSV1.2") => {}
+            "ssl.cipher.suites" if upper.starts_with("TLS_") => {
+                return refuse("write OpenSSL's names, as in `ECDHE-RSA-AES256-GCM-SHA384`");
+            }
+            "ssl.endpoint.identification.algorithm" if value.is_empty() => {
+                return Ok(vec![(key, "none".into())]);
+            }
+            "ssl.truststore.certificates" => return Ok(vec![("ssl.ca.pem", unfold(value))]),
+            "ssl.keystore.key" => return Ok(vec![("ssl.key.pem", unfold(value))]),
+            "ssl.keystore.certificate.chain" => {
+                return Ok(vec![("ssl.certificate.pem", unfold(value))]);
+            }
+            _ => return Ok(vec![(key, value.into())]),
+        }
+        Ok(Vec::new())
+    }
+
+    /// Finds the settings that cannot work, or that leave a connection less safe than it looks.
+    pub(super) fn conflicts(
+        &self,
+        native: &BTreeMap<String, String>,
+    ) -> Vec<(&'static str, Objection)> {
+        const PROTOCOL: &str = "security.protocol";
+        let protocol = native.get(PROTOCOL).map(|it| it.to_ascii_uppercase()).unwrap_or_default();
+        let (has_sasl, has) = (protocol.starts_with("SASL"), |key| native.contains_key(key));
+        let other_password = (native.get("ssl.key.password"))
+            .is_some_and(|key| self.keystore.location.is_some() && *key != self.keystore.password);
+        let checks = [
+            (
+                self.wants_tls && !protocol.ends_with("SSL"),
+                PROTOCOL,
+                "`ssl.*` keys are set, so this must be `SSL` or `SASL_SSL`",
+            ),
+            (
+                self.wants_sasl && !has_sasl,
+                PROTOCOL,
+                "`sasl.*` keys are set, so this must be `SASL_SSL` or `SASL_PLAINTEXT`",
+            ),
+            (has_sasl && !has("sasl.mechanism"), "sasl.mechanism", NO_KERBEROS),
+            (
+                has_sasl
+                    && has("sasl.mechanism")
+                    && !(has("sasl.username") && has("sasl.password")),
+                "sasl.jaas.config",
+                "SASL needs a user name and a password here; a JAAS file is not read",
+            ),
+            (other_password, "ssl.key.password", "the key must have its keystore's password"),
+        ];
+        let failed = checks.into_iter().filter(|(failed, ..)| *failed);
+        let unread = [
+            ("ssl.truststore.location", self.trust().err()),
+            ("ssl.keystore.location", self.identity().err()),
+        ];
+        (failed.map(|(_, key, message)| (key, message.to_owned())))
+            .chain(unread.into_iter().filter_map(|(key, error)| Some((key, error?))))
+            .map(|(key, message)| (key, Objection::Error(message)))
+            .collect()
+    }
+
+    /// The content of the stores, as settings that hold PEM.
+    pub(super) fn read_stores(&self) -> Result<Vec<(String, String)>, String> {
+        Ok([self.trust()?, self.identity()?].concat())
+    }
+
+    fn trust(&self) -> Result<Vec<(String, String)>, String> {
+        let Some(store) = self.truststore.read()? else { return Ok(Vec::new()) };
+        if store.trusted.is_empty() {
+            return Err("the truststore holds no certificate".into());
+        }
+        Ok(vec![("ssl.ca.pem".into(), certificates(&store.trusted))])
+    }
+
+    fn identity(&self) -> Result<Vec<(String, String)>, String> {
+        let Some(store) = self.keystore.read()? else { return Ok(Vec::new()) };
+        let key = store.key.ok_or("the keystore holds no private key")?;
+        let label = match key {
+            PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+            PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+            _ => "PRIVATE KEY",
+        };
+        Ok(vec![
+            ("ssl.key.pem".into(), Pem::new(label, key.secret_der()).to_string()),
+            ("ssl.certificate.pem".into(), certificates(&store.chain)),
+        ])
+    }
+}
+
+fn certificates(all: &[CertificateDer<'_>]) -> String {
+    all.iter().map(|der| Pem::new("CERTIFICATE", der.to_vec()).to_string()).collect()
+}
+
+/// Restores the line ends of PEM that a `.properties` file has joined into one line.
+fn unfold(text: &str) -> String {
+    match pem::parse_many(text) {
+        Ok(blocks) if !blocks.is_empty() => pem::encode_many(&blocks),
+        // librdkafka says what is wrong with it.
+        _ => text.into(),
+    }
+}
+
+/// Reads a JAAS entry: `MODULE required username="name" password="secret";`.
+fn login(entry: &str) -> Result<Vec<(&'static str, String)>, Objection> {
+    let words = jaas_words(entry);
+    let (module, options) = (words.first().map_or("", String::as_str), words.get(2..));
+    if module.ends_with("Krb5LoginModule") {
+        return refuse(NO_KERBEROS);
+    }
+    if !module.ends_with("PlainLoginModule") && !module.ends_with("ScramLoginModule") {
+        return refuse("the login modules are `PlainLoginModule` and `ScramLoginModule`");
+    }
+    let option = |pair: &[String]| match pair {
+        [name, value] if name == "username" => Ok(("sasl.username", value.clone())),
+        [name, value] if name == "password" => Ok(("sasl.password", value.clone())),
+        _ => refuse("the module takes `required`, a user name and a password, and nothing else"),
+    };
+    options.unwrap_or_default().chunks(2).map(option).collect()
+}
+
+fn jaas_words(entry: &str) -> Vec<String> {
+    let is_separator = |c: &char| c.is_whitespace() || matches!(c, '=' | ';');
+    let (mut words, mut chars) = (Vec::new(), entry.chars());
+    while let Some(first) = chars.find(|c| !is_separator(c)) {
+        let mut word = String::new();
+        if matches!(first, '"' | '\'') {
+            while let Some(next) = chars.next().filter(|&next| next != first) {
+                word.extend(if next == '\\' { chars.next() } else { Some(next) });
+            }
+        } else {
+            word.push(first);
+            word.extend(chars.by_ref().take_while(|c| !is_separator(c)));
+        }
+        words.push(word);
+    }
+    words
+}

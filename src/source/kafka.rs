@@ -1,0 +1,187 @@
+//! The `kafka` source.
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use super::{PollContext, PollableSource, Source, Status};
+use crate::config::{self, Build, Millis, Review};
+use crate::dead_letter::DeadLetters;
+use crate::event::{BoxError, Mark};
+use crate::kafka::{self, ClientKeys, ClientSettings, Consumer, Decoding, Role, Run, Subscription};
+
+/// Reads Kafka topics as a member of a consumer group, and commits the offsets of safe events.
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Kafka {
+    /// The brokers to start from, as `host:port`, with commas between them. Required.
+    #[serde(rename = "kafka.bootstrap.servers")]
+    servers: Option<String>,
+    /// The topics, with commas between them.
+    #[serde(rename = "kafka.topics", alias = "topic", default)]
+    topics: String,
+    /// A pattern for the whole names of the topics. It wins over `kafka.topics`.
+    #[serde(rename = "kafka.topics.regex")]
+    topics_regex: Option<String>,
+    /// Settings of the consumer, by the Java client's names. `group.id` is `flume` if unset.
+    #[serde(rename = "kafka.consumer", default)]
+    consumer: ClientKeys,
+    /// The old name of `kafka.consumer.group.id`.
+    group_id: Option<String>,
+    /// The most events in one put. If unset, a put is what has arrived, up to 256 KiB.
+    batch_size: Option<NonZeroUsize>,
+    /// Whether a record's value is a whole event in Flume's Avro format, and not just a body.
+    #[serde(default)]
+    use_flume_event_format: bool,
+    /// Whether events get their topic as a header.
+    #[serde_inline_default(true)]
+    set_topic_header: bool,
+    /// The name of that header.
+    #[serde_inline_default("topic".into())]
+    topic_header: String,
+    /// For each event header that is to be set, the record header to copy.
+    #[serde(default)]
+    header: BTreeMap<String, String>,
+    /// No effect: nothing waits for a batch to fill.
+    #[serde(rename = "batchDurationMillis")]
+    _batch_duration: Option<Millis>,
+    /// No effect: records wake the source.
+    #[serde(rename = "backoffSleepIncrement")]
+    _backoff_increment: Option<Millis>,
+    /// No effect: records wake the source.
+    #[serde(rename = "maxBackoffSleep")]
+    _max_backoff: Option<Millis>,
+    /// No effect: brokers and offsets are not looked up in ZooKeeper.
+    zookeeper_connect: Option<String>,
+}
+
+impl Kafka {
+    /// Reads `topics` through the brokers of `servers`. Both are lists with commas.
+    pub fn new(servers: impl Into<String>, topics: impl Into<String>) -> Self {
+        Self { servers: Some(servers.into()), topics: topics.into(), ..config::defaults(&[]) }
+    }
+
+    /// Sets whether a record holds a whole event in Flume's Avro format.
+    #[must_use]
+    pub fn flume_event_format(self, use_flume_event_format: bool) -> Self {
+        Self { use_flume_event_format, ..self }
+    }
+
+    /// Sets the event header `name` from the record header `record_header`.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, record_header: impl Into<String>) -> Self {
+        self.header.insert(name.into(), record_header.into());
+        self
+    }
+
+    /// Gives the consumer a setting, such as `group.id`.
+    #[must_use]
+    pub fn consumer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.consumer.set(key, value);
+        self
+    }
+
+    fn topics(&self, review: &mut Review<'_>) -> Vec<String> {
+        if let Some(regex) = &self.topics_regex {
+            let pattern = kafka::subscription_pattern(regex.trim());
+            return Vec::from_iter(pattern.map_err(|it| review.error("kafka.topics.regex", it)));
+        }
+        let topics = self.topics.split(',').map(str::trim).filter(|topic| !topic.is_empty());
+        let topics: Vec<_> = topics.map(str::to_owned).collect();
+        if topics.is_empty() {
+            review.error("kafka.topics", "this key or `kafka.topics.regex` is required");
+        }
+        topics.iter().for_each(|topic| kafka::check_topic(topic, "kafka.topics", review));
+        topics
+    }
+}
+
+impl Build<Source> for Kafka {
+    fn build(mut self, review: &mut Review<'_>) -> Source {
+        let topics = self.topics(review);
+        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, review);
+        self.consumer.fall_back("group.id", self.group_id);
+        let subscription = Arc::new(Subscription {
+            settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, review),
+            topics,
+            decoding: Decoding {
+                flume_format: self.use_flume_event_format,
+                with_origin: true,
+                topic_header: self.set_topic_header.then_some(self.topic_header),
+                headers: self.header,
+            },
+            batch_size: self.batch_size.map_or(usize::MAX, NonZeroUsize::get),
+        });
+        Source::pollable(KafkaSource { subscription, consumer: None, streams: HashSet::new() })
+    }
+}
+
+struct KafkaSource {
+    subscription: Arc<Subscription>,
+    consumer: Option<Consumer>,
+    /// Those of which a durable channel may have a mark.
+    streams: HashSet<Arc<str>>,
+}
+
+impl KafkaSource {
+    fn leave(&mut self) {
+        if let Some(consumer) = self.consumer.take() {
+            consumer.close();
+        }
+    }
+}
+
+impl PollableSource for KafkaSource {
+    async fn start(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
+        self.streams.extend(context.resume_points().into_iter().map(|point| point.mark.stream));
+        Ok(())
+    }
+
+    async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
+        if self.consumer.as_ref().is_some_and(Consumer::is_broken) {
+            self.leave();
+        }
+        let consumer = match &mut self.consumer {
+            Some(consumer) => consumer,
+            none => {
+                let (monitor, wakeup) = (context.monitor(), context.wakeup().clone());
+                let letters = DeadLetters::new(monitor.clone(), context.state_dir.clone());
+                let wake = move || wakeup.wake();
+                none.insert(Consumer::new(self.subscription.clone(), monitor, letters, wake)?)
+            }
+        };
+        let runs = consumer.fetch().await?;
+        if runs.is_empty() {
+            context.monitor().counter("KafkaEmptyCount").increment();
+            return Ok(Status::Backoff);
+        }
+        for Run { batch, mark } in runs {
+            if self.streams.insert(mark.stream.clone()) {
+                let ended = self.streams.extract_if(|stream| !consumer.is_reading(stream));
+                ended.for_each(|stream| context.forget(&stream));
+            }
+            context.put_marked(batch, mark).await?;
+        }
+        Ok(Status::Ready)
+    }
+
+    fn advance(&mut self, mark: &Mark, _: &mut PollContext) -> Result<(), BoxError> {
+        self.consumer.iter().for_each(|consumer| consumer.commit(mark));
+        Ok(())
+    }
+
+    /// The next consumer starts from the committed offsets.
+    fn rewind(&mut self) {
+        self.leave();
+    }
+
+    fn finish(&mut self, _: &mut PollContext) -> Result<(), BoxError> {
+        self.leave();
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! A mock cluster on loopback, and clients that look into it.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::OwnedMessage;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// One broker with the topic `logs`. It keeps about 5 MiB of each partition.
+pub struct Cluster {
+    mock: MockCluster<'static, DefaultProducerContext>,
+    pub servers: String,
+    partitions: i32,
+}
+
+impl Deref for Cluster {
+    type Target = MockCluster<'static, DefaultProducerContext>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.mock
+    }
+}
+
+impl Cluster {
+    pub fn new(partitions: i32) -> Self {
+        let mock = MockCluster::new(1).unwrap();
+        mock.create_topic("logs", partitions, 1).unwrap();
+        Self { servers: mock.bootstrap_servers(), mock, partitions }
+    }
+
+    fn client<T: rdkafka::config::FromClientConfig>(&self, key: &str, value: &str) -> T {
+        ClientConfig::new()
+            .set("bootstrap.servers", &self.servers)
+            .set(key, value)
+            .create()
+            .unwrap()
+    }
+
+    pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, [u8]>>) {
+        let producer: BaseProducer = self.client("enable.idempotence", "true");
+        records.into_iter().for_each(|record| producer.send(record).unwrap());
+        producer.flush(TIMEOUT).unwrap();
+    }
+
+    /// Deals the lines out over the partitions of `logs`.
+    pub fn send_lines(&self, lines: &[String]) {
+        let lines = lines.iter().zip((0..self.partitions).cycle());
+        self.send(
+            lines.map(|(line, to)| BaseRecord::to("logs").payload(line.as_bytes()).partition(to)),
+        );
+    }
+
+    fn all_partitions(&self, topic: &str) -> TopicPartitionList {
+        let mut all = TopicPartitionList::new();
+        all.add_partition_range(topic, 0, self.partitions - 1);
+        all.set_all_offsets(Offset::Beginning).unwrap();
+        all
+    }
+
+    /// All that a topic holds now, partition by partition.
+    pub fn records(&self, topic: &str) -> Vec<OwnedMessage> {
+        let consumer: BaseConsumer = self.client("group.id", "observer");
+        let end = |partition| consumer.fetch_watermarks(topic, partition, TIMEOUT).unwrap().1;
+        let count: i64 = (0..self.partitions).map(end).sum();
+        consumer.assign(&self.all_partitions(topic)).unwrap();
+        let next = |_| consumer.poll(TIMEOUT).unwrap().unwrap().detach();
+        let mut records: Vec<_> = (0..count).map(next).collect();
+        records.sort_by_key(Message::partition);
+        records
+    }
+
+    pub fn values(&self, topic: &str) -> Vec<String> {
+        let value = |it: &OwnedMessage| String::from_utf8_lossy(it.payload().unwrap()).into_owned();
+        self.records(topic).iter().map(value).collect()
+    }
+
+    /// How many records of `logs` the group `flume` has committed.
+    pub fn committed(&self) -> i64 {
+        let consumer: BaseConsumer = self.client("group.id", "flume");
+        let offsets = consumer.committed_offsets(self.all_partitions("logs"), TIMEOUT).unwrap();
+        offsets.elements().iter().map(|it| it.offset().to_raw().unwrap().max(0)).sum()
+    }
+}
