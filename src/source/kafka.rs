@@ -63,7 +63,11 @@ pub struct Kafka {
 impl Kafka {
     /// Reads `topics` through the brokers of `servers`. Both are lists with commas.
     pub fn new(servers: impl Into<String>, topics: impl Into<String>) -> Self {
-        Self { servers: Some(servers.into()), topics: topics.into(), ..config::defaults(&[]) }
+        Self {
+            servers: Some(servers.into()),
+            topics: topics.into(),
+            ..config::defaults(&[("kafka.bootstrap.servers", "-")])
+        }
     }
 
     /// Sets whether a record holds a whole event in Flume's Avro format.

@@ -73,7 +73,11 @@ pub struct Kafka {
 impl Kafka {
     /// Keeps events in `topic`, through the brokers that `servers` lists with commas.
     pub fn new(servers: impl Into<String>, topic: impl Into<String>) -> Self {
-        Self { servers: Some(servers.into()), topic: topic.into(), ..config::defaults(&[]) }
+        Self {
+            servers: Some(servers.into()),
+            topic: topic.into(),
+            ..config::defaults(&[("kafka.bootstrap.servers", "-")])
+        }
     }
 
     /// Sets whether a record holds the whole event in Flume's Avro format.
