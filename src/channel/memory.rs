@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Channel, Commit, Load, Parcel, Room, Take, TakeId, committed};
+use super::file::Spill;
+use super::{Channel, ChannelContext, Commit, Load, Parcel, Room, Take, TakeId, committed};
 use crate::config::{Build, ByteSize, Review, Seconds};
 use crate::event::{Batch, BoxError, Cursor, Token};
 
@@ -14,8 +15,11 @@ const DEFAULT_EVENTS: u64 = 1_000_000;
 const DEFAULT_BYTES: u64 = 16 << 20;
 /// The byte budget for each event of an explicit `capacity`.
 const BYTES_PER_EVENT: u64 = 1000;
+/// Set in the ids of takes from the spill.
+const SPILLED: u64 = 1 << 63;
 
-/// Holds events in memory, bounded in events and in bytes.
+/// Holds events in memory, bounded in events and in bytes. If the agent has a state folder, what
+/// is left at a clean stop is written there, and delivered first after the next start.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Memory {
@@ -64,7 +68,11 @@ impl Memory {
 
 impl Build<Box<dyn Channel>> for Memory {
     fn build(self, _: &mut Review<'_>) -> Box<dyn Channel> {
-        Box::new(MemoryChannel { room: Room::new(self.limit()), queue: Mutex::default() })
+        Box::new(MemoryChannel {
+            room: Room::new(self.limit()),
+            queue: Mutex::default(),
+            spill: None,
+        })
     }
 }
 
@@ -73,6 +81,7 @@ impl Build<Box<dyn Channel>> for Memory {
 struct MemoryChannel {
     room: Room,
     queue: Mutex<Queue>,
+    spill: Option<Spill>,
 }
 
 #[derive(Default)]
@@ -110,7 +119,17 @@ impl Entry {
     }
 }
 
+/// The spill's own ids of those takes that came from it.
+fn spilled(takes: &[TakeId]) -> Vec<TakeId> {
+    takes.iter().filter_map(|take| take.0.checked_sub(SPILLED)).map(TakeId).collect()
+}
+
 impl MemoryChannel {
+    /// The events of earlier runs. They stay on disk until they are committed, and take no room.
+    fn earlier(&self) -> Option<&dyn Channel> {
+        self.spill.as_ref()?.earlier()
+    }
+
     /// Frees the events of an open take.
     fn free(&self, queue: &mut Queue, take: TakeId) -> Option<Entry> {
         let entry = queue.taken.remove(&take)?;
@@ -121,6 +140,11 @@ impl MemoryChannel {
 }
 
 impl Channel for MemoryChannel {
+    fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
+        self.spill = Spill::find(context)?;
+        Ok(())
+    }
+
     fn room(&self) -> &Room {
         &self.room
     }
@@ -135,6 +159,11 @@ impl Channel for MemoryChannel {
     }
 
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
+        if let Some(earlier) = self.earlier()
+            && let Some(take) = earlier.take(limit)?
+        {
+            return Ok(Some(Take::new(TakeId(take.id.0 + SPILLED), take.batch)));
+        }
         let mut queue = self.queue.lock();
         let entry = match queue.waiting.front_mut() {
             Some(oldest) if oldest.batch.len() > limit => Some(oldest.split_to(limit)),
@@ -149,22 +178,30 @@ impl Channel for MemoryChannel {
     }
 
     fn written(&self, take: TakeId) {
+        if let Some((earlier, id)) = self.earlier().zip(take.0.checked_sub(SPILLED)) {
+            return earlier.written(TakeId(id));
+        }
         let mut queue = self.queue.lock();
         if let Some(entry) = self.free(&mut queue, take).filter(|entry| !entry.token.is_idle()) {
             queue.written.insert(take, entry.token);
         }
     }
 
-    fn commit(&self, _sink: &str, takes: Vec<TakeId>, _: Option<Cursor>) -> Commit {
+    fn commit(&self, sink: &str, takes: Vec<TakeId>, _: Option<Cursor>) -> Commit {
+        let spilled = spilled(&takes);
         let mut queue = self.queue.lock();
         for take in takes {
             let token = self.free(&mut queue, take).map(|entry| entry.token);
             token.or_else(|| queue.written.remove(&take)).unwrap_or_default().release();
         }
-        committed()
+        let earlier = self.earlier().filter(|_| !spilled.is_empty());
+        earlier.map_or_else(committed, |earlier| earlier.commit(sink, spilled, None))
     }
 
     fn roll_back(&self, takes: Vec<TakeId>) {
+        if let Some(earlier) = self.earlier() {
+            earlier.roll_back(spilled(&takes));
+        }
         let mut queue = self.queue.lock();
         for take in takes.into_iter().rev() {
             queue.written.remove(&take);
@@ -177,13 +214,24 @@ impl Channel for MemoryChannel {
     }
 
     fn backlog(&self) -> u64 {
-        self.queue.lock().backlog
+        let in_memory = self.queue.lock().backlog;
+        in_memory + self.earlier().map_or(0, Channel::backlog)
+    }
+
+    fn survives_stop(&self) -> bool {
+        self.spill.is_some()
     }
 
     fn close(&self) -> Result<(), BoxError> {
         // Dropping the tokens tells those who wait that their events did not become safe.
         let mut queue = self.queue.lock();
-        *queue = Queue { backlog: queue.backlog, ..Queue::default() };
-        Ok(())
+        // Events that join an earlier spill are counted there.
+        let backlog = if self.earlier().is_some() { 0 } else { queue.backlog };
+        let left = std::mem::replace(&mut *queue, Queue { backlog, ..Queue::default() });
+        drop(queue);
+        let Some(spill) = &self.spill else { return Ok(()) };
+        let mut entries: Vec<_> = left.taken.into_values().chain(left.waiting).collect();
+        entries.sort_by_key(|entry| entry.id);
+        spill.close(entries.into_iter().map(|entry| (entry.batch, entry.token)).collect())
     }
 }

@@ -4,6 +4,7 @@
 //! and commits once the sink has synced; on an error it rolls back. To write a channel of your own,
 //! implement [`Channel`].
 
+mod file;
 mod handle;
 mod memory;
 mod room;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
+pub(crate) use self::file::Spillable;
+pub use self::file::{Backlog, Damage, File, Finding};
 pub(crate) use self::handle::ChannelHandle;
 use self::handle::Doorbell;
 pub use self::memory::Memory;

@@ -63,9 +63,9 @@ pub struct Batch {
     lines: bool,
     /// The bytes that `buffer` keeps allocated.
     allocated: usize,
-    common: Arc<Headers>,
+    pub(super) common: Arc<Headers>,
     /// Headers of single events, by the index of their span. They hide common ones.
-    own: Option<Arc<HeaderRows>>,
+    pub(super) own: Option<Arc<HeaderRows>>,
 }
 
 impl Batch {
@@ -308,7 +308,7 @@ impl<'a> EventRef<'a> {
         Event { headers, body: Bytes::copy_from_slice(self.body()) }
     }
 
-    fn own_headers(self) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
+    pub(super) fn own_headers(self) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
         self.batch.own.iter().flat_map(move |own| own.row(self.index))
     }
 }

@@ -27,7 +27,9 @@ impl OutputFile {
         Ok(Self { file: Arc::new(file), path: path.to_owned(), length: 0, name_synced: false })
     }
 
+    /// The path is made absolute, since the next run may have another working directory.
     pub(super) fn cursor(path: &Path, length: u64) -> Cursor {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         Cursor::new(path.as_os_str().as_bytes().to_vec(), length)
     }
 

@@ -1,0 +1,149 @@
+//! Takes over the backlog of Flume's own file channel.
+//!
+//! The import is a replayable source like any other: each put carries a mark that counts the events
+//! so far and lists the logs, so an import that a crash cut short goes on where it was.
+
+mod records;
+mod replay;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::FutureExt;
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+
+use self::records::FlumeLog;
+use self::replay::Replay;
+use super::log::Log;
+use super::positions::Change;
+use crate::channel::{Ledger, Load};
+use crate::event::{Batch, BatchBuilder, BoxError, Mark, Token};
+use crate::storage::{self, Disk, PathContext, RealDisk};
+
+/// No source can have this name.
+const SOURCE: &str = "";
+const STREAM: &str = "flume";
+/// The mark's offset once every event is imported.
+const COMPLETE: u64 = u64::MAX;
+/// How long the disk may fail before the start does.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) fn default_folder() -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(".flume/file-channel/data"))
+}
+
+/// Flume's logs in the order of their numbers, and the locks that keep Flume away from them.
+pub(super) struct Takeover {
+    logs: Vec<FlumeLog>,
+    _locks: Vec<File>,
+}
+
+impl Takeover {
+    pub(super) fn find(folders: &[PathBuf]) -> io::Result<Self> {
+        let (mut logs, mut _locks) = (Vec::new(), Vec::new());
+        for folder in folders.iter().filter(|folder| folder.exists()) {
+            _locks.extend(lock(folder)?);
+            for path in RealDisk.list(folder)? {
+                logs.extend(FlumeLog::at(path)?);
+            }
+        }
+        logs.sort_by_key(|log| log.number);
+        Ok(Self { logs, _locks })
+    }
+
+    pub(super) fn import_into(self, log: &Log) -> Result<(), BoxError> {
+        let earlier = log.marks(SOURCE).pop();
+        if !self.logs.is_empty() {
+            let listing: String = self.logs.iter().map(FlumeLog::identity).collect();
+            let imported = earlier.as_ref().map_or(0, |mark| {
+                let listed = String::from_utf8_lossy(&mark.note);
+                // Once it is complete, some of the logs may have been moved aside.
+                let is_rest = self.logs.iter().all(|log| listed.contains(&log.identity()));
+                let same = listed == listing || mark.offset == COMPLETE && is_rest;
+                if same { mark.offset } else { 0 }
+            });
+            if imported != COMPLETE {
+                self.import(log, imported, &Mark::new(STREAM, 0).with_note(listing))?;
+            }
+            self.logs.iter().try_for_each(|log| move_aside(&log.path))?;
+        } else if earlier.is_none() {
+            return Ok(());
+        }
+        store(log, Batch::default(), Change::Forget(SOURCE.into(), STREAM.into()))
+    }
+
+    fn import(&self, log: &Log, imported: u64, mark: &Mark) -> Result<(), BoxError> {
+        let monitor = log.context.monitor();
+        tracing::info!("{monitor}: reading {} logs that Flume left", self.logs.len());
+        let (backlog, mut damaged) = Replay::backlog(&self.logs)?;
+        let change = |offset| Change::Mark(SOURCE.into(), Mark { offset, ..mark.clone() });
+        let mut batch = BatchBuilder::default();
+        for (index, pointer) in backlog.iter().enumerate().skip(imported as usize) {
+            let source = self.logs.iter().find(|log| log.number == pointer.log);
+            match source.map(|source| source.event(pointer.offset)).transpose()?.flatten() {
+                Some(event) => batch.push_event(&event),
+                None => damaged += 1,
+            }
+            if batch.is_full() {
+                store(log, batch.finish(), change(index as u64 + 1))?;
+            }
+        }
+        store(log, batch.finish(), change(COMPLETE))?;
+        log.report_loss(damaged, "their records in Flume's logs are damaged");
+        let events = backlog.len();
+        tracing::info!(
+            "{monitor}: took over {events} events from Flume, whose logs are kept aside"
+        );
+        Ok(())
+    }
+}
+
+/// Puts, whatever the channel's capacity, and waits for the sync.
+fn store(log: &Log, batch: Batch, change: Change) -> Result<(), BoxError> {
+    const PAUSE: Duration = Duration::from_micros(500);
+    log.room.occupy(Load { events: batch.len() as u64, bytes: 0 });
+    let mut commit = log.put(batch, change, Token::default(), 0);
+    for _ in 0..PATIENCE.div_duration_f32(PAUSE) as u32 {
+        if let Some(outcome) = (&mut commit).now_or_never() {
+            return outcome;
+        }
+        std::thread::sleep(PAUSE);
+    }
+    Err("cannot store Flume's backlog; free some space and start again to go on".into())
+}
+
+fn lock(folder: &Path) -> io::Result<Option<File>> {
+    let path = folder.join("in_use.lock");
+    let file = match File::options().write(true).open(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file.cannot("open", &path)?,
+    };
+    match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+        Ok(()) => Ok(Some(file)),
+        Err(Errno::AGAIN | Errno::ACCESS) => Err(io::Error::other(format!(
+            "Flume is running on {folder:?}; stop it so that its backlog can be taken over, \
+             or set other `dataDirs`"
+        ))),
+        Err(error) => Err(io::Error::from(error)).cannot("lock", &path),
+    }
+}
+
+/// Moves a log and its `.meta` into a folder beside them that has no log of that name yet.
+fn move_aside(log: &Path) -> io::Result<()> {
+    let (Some(folder), Some(name)) = (log.parent(), log.file_name()) else { return Ok(()) };
+    let (mut aside, mut attempt) = (folder.join("flume-imported"), 1);
+    while aside.join(name).exists() {
+        attempt += 1;
+        aside.set_file_name(format!("flume-imported-{attempt}"));
+    }
+    storage::create_dir(&aside)?;
+    let (meta, target) = (log.with_extension("meta"), aside.join(name));
+    if meta.exists() {
+        fs::rename(&meta, target.with_extension("meta")).cannot("move", &meta)?;
+    }
+    fs::rename(log, target).cannot("move", log)?;
+    storage::sync_dir(&aside).and_then(|()| storage::sync_dir(folder))
+}

@@ -1,0 +1,138 @@
+//! The `file` channel.
+//!
+//! Events are numbered as they are put, and appended to *segments* in checksummed frames. Two
+//! *registers* hold the rest: `takes` has the numbers that have left, with the sinks' cursors, and
+//! `marks` has the sources' marks as of the last sealed segment. `docs/formats.md` has the bytes.
+//!
+//! - A put is answered, and its events and mark are seen, only after a sync has covered its frames.
+//! - A put's mark is in its last frame, and recovery keeps a put whole or not at all.
+//! - Takes and their cursor are saved in one step, which needs no free space.
+//! - A segment is sealed before the next is created, so a start replays at most one.
+//! - A segment is deleted only when it is sealed and `takes` has been saved with all its events.
+//! - What a failed sync covered is written anew, never synced again.
+
+mod appender;
+mod backlog;
+mod committer;
+mod flume;
+mod frame;
+mod log;
+mod positions;
+mod queue;
+mod ranges;
+mod reader;
+mod register;
+mod segment;
+mod settings;
+mod spill;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use self::backlog::{Backlog, Damage, Finding};
+use self::flume::Takeover;
+use self::log::Layout;
+use self::queue::Queue;
+use self::segment::Segment;
+pub use self::settings::File;
+pub(crate) use self::settings::Spillable;
+pub(super) use self::spill::Spill;
+use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
+use crate::event::{BoxError, Cursor};
+use crate::storage::{Disk, RealDisk};
+
+/// A start reads up to two segments before it delivers, and space returns a segment at a time.
+const SEGMENT_BYTES: u64 = 64 << 20;
+
+/// A spill lies here too, so a channel whose type is changed finds its events.
+fn default_folder(context: &ChannelContext) -> Option<PathBuf> {
+    context.state_dir().map(Path::to_owned)
+}
+
+fn has_segments(folder: &Path) -> io::Result<bool> {
+    Ok(folder.exists() && RealDisk.list(folder)?.iter().any(|path| Segment::named(path).is_some()))
+}
+
+struct FileChannel {
+    /// With no folders, the channel lies in the state folder.
+    layout: Layout,
+    room: Arc<Room>,
+    queue: Option<Queue>,
+}
+
+impl FileChannel {
+    fn queue(&self) -> &Queue {
+        self.queue.as_ref().expect("a channel is opened before it is used")
+    }
+}
+
+impl Channel for FileChannel {
+    fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
+        let mut layout = self.layout.clone();
+        let takeover = if layout.folders.is_empty() {
+            let missing = "it has no folder; set `dataDirs`, or give the agent a state folder";
+            layout.folders.push(default_folder(&context).ok_or(missing)?);
+            Takeover::find(flume::default_folder().as_slice())?
+        } else {
+            if let Some(folder) = default_folder(&context)
+                && !layout.folders.contains(&folder)
+                && has_segments(&folder)?
+            {
+                tracing::warn!(
+                    "{}: {folder:?} holds events from before `dataDirs` was set; \
+                     run once without it to deliver them",
+                    context.monitor()
+                );
+            }
+            Takeover::find(&layout.folders)?
+        };
+        let queue = Queue::start(layout, self.room.clone(), context)?;
+        takeover.import_into(&queue.log)?;
+        self.queue = Some(queue);
+        Ok(())
+    }
+
+    fn room(&self) -> &Room {
+        &self.room
+    }
+
+    fn put(&self, parcel: Parcel) -> Commit {
+        self.queue().put(parcel)
+    }
+
+    fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
+        self.queue().take(limit)
+    }
+
+    fn written(&self, take: TakeId) {
+        self.queue().written(take);
+    }
+
+    fn commit(&self, sink: &str, takes: Vec<TakeId>, cursor: Option<Cursor>) -> Commit {
+        self.queue().commit(sink, takes, cursor)
+    }
+
+    fn roll_back(&self, takes: Vec<TakeId>) {
+        self.queue().roll_back(takes);
+    }
+
+    fn backlog(&self) -> u64 {
+        self.queue().backlog()
+    }
+
+    fn ledger(&self) -> Option<&dyn Ledger> {
+        self.queue.as_ref()?.ledger()
+    }
+
+    fn survives_stop(&self) -> bool {
+        true
+    }
+
+    fn close(&self) -> Result<(), BoxError> {
+        self.queue().close()
+    }
+}

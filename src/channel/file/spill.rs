@@ -1,0 +1,62 @@
+//! Where a memory channel keeps its events from one run to the next.
+
+use std::io;
+use std::sync::Arc;
+
+use super::log::Layout;
+use super::positions::Change;
+use super::queue::Queue;
+use super::{SEGMENT_BYTES, default_folder, has_segments};
+use crate::channel::{Channel, ChannelContext, Load, Room};
+use crate::event::{Batch, BoxError, Token};
+
+/// A file channel's log without limits, which exists only once there has been something to keep.
+pub(in crate::channel) struct Spill {
+    layout: Layout,
+    context: ChannelContext,
+    /// What an earlier run left.
+    earlier: Option<Queue>,
+}
+
+impl Spill {
+    /// Gives `None` if the agent has no state folder.
+    pub(in crate::channel) fn find(context: ChannelContext) -> io::Result<Option<Self>> {
+        let Some(folder) = default_folder(&context) else { return Ok(None) };
+        let exists = has_segments(&folder)?;
+        let layout = Layout {
+            folders: vec![folder],
+            segment_bytes: SEGMENT_BYTES,
+            most_bytes: u64::MAX,
+            least_free_bytes: 0,
+        };
+        let mut spill = Self { layout, context, earlier: None };
+        spill.earlier = exists.then(|| spill.open()).transpose()?;
+        Ok(Some(spill))
+    }
+
+    pub(in crate::channel) fn earlier(&self) -> Option<&dyn Channel> {
+        self.earlier.as_ref().map(|queue| queue as _)
+    }
+
+    /// Stores `batches` after what is left of earlier runs, and releases their tokens.
+    pub(in crate::channel) fn close(&self, batches: Vec<(Batch, Token)>) -> Result<(), BoxError> {
+        let created;
+        let queue = match &self.earlier {
+            Some(queue) => queue,
+            None if batches.is_empty() => return Ok(()),
+            None => {
+                created = self.open()?;
+                &created
+            }
+        };
+        for (batch, token) in batches {
+            drop(queue.log.put(batch, Change::None, token, 0));
+        }
+        queue.close()
+    }
+
+    fn open(&self) -> io::Result<Queue> {
+        let room = Arc::new(Room::new(Load::default()));
+        Queue::start(self.layout.clone(), room, self.context.clone())
+    }
+}

@@ -1,0 +1,118 @@
+//! The filesystem as a trait, so that a test can cut the power.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{PathContext, sync_dir};
+
+/// A file's content is durable once the file is synced, and its name once its folder is.
+pub(crate) trait Disk: Send + Sync {
+    /// Opens a file for reading.
+    fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// Opens a file for writing too. If it is missing, it is created for the owner alone.
+    fn edit(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// The files in a folder.
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+    fn free_bytes(&self, folder: &Path) -> io::Result<u64>;
+}
+
+pub(crate) trait DiskFile: Send {
+    fn length(&self) -> io::Result<u64>;
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn truncate(&self, length: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub(crate) struct RealDisk;
+
+struct RealFile(File, PathBuf);
+
+fn edit(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).mode(0o600).open(path).cannot("open", path)
+}
+
+impl Disk for RealDisk {
+    fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(RealFile(File::open(path).cannot("open", path)?, path.to_owned())))
+    }
+
+    fn edit(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(RealFile(edit(path)?, path.to_owned())))
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(folder).cannot("list", folder)?;
+        entries.map(|entry| Ok(entry.cannot("list", folder)?.path())).collect()
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path).cannot("remove", path)
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        sync_dir(folder)
+    }
+
+    fn free_bytes(&self, folder: &Path) -> io::Result<u64> {
+        let volume = rustix::fs::statvfs(folder).map_err(io::Error::from);
+        volume
+            .map(|volume| volume.f_bavail.saturating_mul(volume.f_frsize))
+            .cannot("inspect", folder)
+    }
+}
+
+impl DiskFile for RealFile {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.0.metadata().cannot("inspect", &self.1)?.len())
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0.read_exact_at(&mut bytes, offset).cannot("read", &self.1)?;
+        Ok(bytes)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(bytes, offset).cannot("write to", &self.1)
+    }
+
+    fn truncate(&self, length: u64) -> io::Result<()> {
+        self.0.set_len(length).cannot("cut back", &self.1)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data().cannot("sync", &self.1)
+    }
+}
+
+/// Keeps other channels and commands out of a folder for as long as it lives.
+#[derive(Debug)]
+pub(crate) struct FolderLock(File);
+
+impl FolderLock {
+    pub(crate) fn take(folder: &Path) -> io::Result<Self> {
+        // The folder itself is locked, so that looking at a channel creates nothing in it.
+        let file = File::open(folder).cannot("open", folder)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
+                "another channel or command is using {folder:?}; \
+                 stop it, or give each channel `dataDirs` of its own"
+            ))),
+            Err(TryLockError::Error(error)) => Err(error).cannot("lock", folder),
+        }
+    }
+}
+
+impl Drop for FolderLock {
+    fn drop(&mut self) {
+        // A child that is being spawned shares the file, and would keep it locked.
+        let _ = self.0.unlock();
+    }
+}
