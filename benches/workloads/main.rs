@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod durable;
 mod exec;
 mod input;
 mod process;
@@ -15,4 +16,5 @@ use race::Bench;
 fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
+    durable::run(&bench);
 }

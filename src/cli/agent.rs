@@ -104,6 +104,9 @@ impl Args {
             let default = || self.target.default_state_dir(name);
             let state_dir = self.state_dir.clone().map_or_else(default, Ok)?;
             tracing::info!("agent {name} starts, with its state in {state_dir:?}");
+            if self.state_dir.is_none() {
+                super::siblings::report(&state_dir);
+            }
             builder = builder.state_dir(state_dir);
         }
         let report = actix::System::new().block_on(self.run_agent(builder))?;

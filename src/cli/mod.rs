@@ -7,9 +7,11 @@
 //! ```
 
 mod agent;
+mod channel;
 mod check;
 mod flume_ng;
 mod logging;
+mod siblings;
 mod target;
 
 use std::process::ExitCode;
@@ -33,6 +35,8 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Validate a config and draw its topology, without running anything
     Check(check::Args),
+    /// Inspect, verify or dump a stopped file channel or a spill
+    Channel(channel::Args),
     /// Print the version
     Version,
 }
@@ -45,6 +49,7 @@ pub fn run(types: Types) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Agent(args) => args.run(types, ignored),
         Command::Check(args) => args.run(types),
+        Command::Channel(args) => args.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+pub(crate) mod encoding;
 mod headers;
 mod position;
 mod receipt;

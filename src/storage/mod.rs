@@ -1,11 +1,13 @@
 //! Files that must survive a crash.
 
+mod disk;
 mod state_dir;
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
+pub(crate) use self::disk::{Disk, DiskFile, FolderLock, RealDisk};
 pub(crate) use self::state_dir::StateDir;
 
 /// Says what was being done, and to which path, when an I/O call failed.
