@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod durable;
 mod exec;
 mod input;
 mod library;
@@ -17,4 +18,5 @@ fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
     library::run(&bench);
+    durable::run(&bench);
 }
