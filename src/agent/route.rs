@@ -1,18 +1,21 @@
-//! A source's channels and interceptors, for the typed builder.
+//! A source's channels, interceptors and selector, for the typed builder.
 
 use std::fmt;
 
 use crate::config::{Build, Review};
-use crate::processor::Interceptor;
+use crate::processor::selector::{LoadBalancing, Multiplexing, Policy, Replicating, Selector};
+use crate::processor::{Chain, Interceptor};
 
-pub(super) type BuildInterceptor = Box<dyn FnOnce(&mut Review<'_>) -> Box<dyn Interceptor> + Send>;
+type BuildInterceptor = Box<dyn FnOnce(&mut Review<'_>) -> Box<dyn Interceptor> + Send>;
 
 /// Where a source's events go. A channel's name, or an array of names, converts into one.
 #[derive(Default)]
 pub struct Route {
-    pub(super) required: Vec<String>,
-    pub(super) optional: Vec<String>,
-    pub(super) interceptors: Vec<BuildInterceptor>,
+    required: Vec<String>,
+    optional: Vec<String>,
+    interceptors: Vec<BuildInterceptor>,
+    /// Without one, events are replicated.
+    selector: Option<Box<dyn Selector>>,
 }
 
 impl Route {
@@ -21,7 +24,37 @@ impl Route {
         Self { required: channels.into_iter().map(Into::into).collect(), ..Self::default() }
     }
 
-    /// Adds a channel that misses events, rather than slow the source, when it is full.
+    /// A header chooses each event's channels.
+    ///
+    /// ```
+    /// use flumix::{Multiplexing, Route};
+    ///
+    /// let by_level = Multiplexing::on("level").map("ERROR", ["alerts", "all"]).otherwise(["all"]);
+    /// let route = Route::multiplexing(by_level);
+    /// ```
+    pub fn multiplexing(selector: Multiplexing) -> Self {
+        Self {
+            required: selector.channels(),
+            selector: Some(selector.into_selector()),
+            ..Self::default()
+        }
+    }
+
+    /// Each event goes to one of these channels, in turn.
+    pub fn round_robin(channels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            selector: Some(Box::new(LoadBalancing::new(Policy::RoundRobin))),
+            ..Self::to(channels)
+        }
+    }
+
+    /// Each event goes to one of these channels, at random.
+    pub fn random(channels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { selector: Some(Box::new(LoadBalancing::new(Policy::Random))), ..Self::to(channels) }
+    }
+
+    /// Adds a channel to a route made by [`to`](Self::to). When it is full it misses events, rather
+    /// than slow the source.
     #[must_use]
     pub fn optional(mut self, channel: impl Into<String>) -> Self {
         self.optional.push(channel.into());
@@ -36,6 +69,22 @@ impl Route {
     ) -> Self {
         self.interceptors.push(Box::new(|review| interceptor.build(review)));
         self
+    }
+
+    pub(super) fn channels(&self) -> Vec<String> {
+        [&*self.required, &self.optional].concat()
+    }
+
+    /// `channels` are its own, in the order that the source has them.
+    pub(super) fn into_chain(self, channels: &[String], review: &mut Review<'_>) -> Chain {
+        if self.selector.is_some() && !self.optional.is_empty() {
+            review.error("selector", "`Route::optional` goes only with `Route::to`");
+        }
+        let interceptors = self.interceptors.into_iter().map(|build| build(review)).collect();
+        let mut selector =
+            self.selector.unwrap_or_else(|| Box::new(Replicating::new(self.optional)));
+        selector.bind(channels, review);
+        Chain { interceptors, selector }
     }
 }
 

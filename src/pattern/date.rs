@@ -23,7 +23,6 @@ const ZONE_NAMES: [(&str, &str); 5] = [
 /// A pattern such as `yyyy-MM-dd HH:mm:ss,SSS`, with English names.
 #[derive(Clone)]
 pub(crate) struct DatePattern {
-    text: String,
     items: Vec<Item>,
 }
 
@@ -109,25 +108,42 @@ impl DatePattern {
         {
             return Err(PatternError::new("a weekday needs a month and a day too", weekday));
         }
-        Ok(Self { text: text.into(), items })
-    }
-
-    pub(crate) fn as_str(&self) -> &str {
-        &self.text
+        Ok(Self { items })
     }
 
     /// Milliseconds since the epoch, if all of `text` is a time that exists. `zone` applies unless
     /// the text names its own. Of a time that occurs twice, this is the first.
-    pub(crate) fn parse(&self, mut text: &[u8], zone: &TimeZone) -> Option<i64> {
+    #[cfg(any(test, feature = "java-regex"))]
+    pub(crate) fn parse(&self, text: &[u8], zone: &TimeZone) -> Option<i64> {
+        self.fields(text, false)?.millis(zone)
+    }
+
+    /// Like `parse`, for logs as syslog writes them: a field may be padded with blanks, and a date
+    /// with no year is the latest that is at most a month after `now`.
+    pub(crate) fn parse_recent(&self, text: &[u8], zone: &TimeZone, now: Timestamp) -> Option<i64> {
+        const MONTH_MILLIS: i64 = 31 * 24 * 3_600_000;
+        let mut fields = self.fields(text, true)?;
+        if fields.values[Field::Year as usize].is_some() {
+            return fields.millis(zone);
+        }
+        let this_year = i32::from(Offset::UTC.to_datetime(now).year());
+        (this_year - 4..=this_year + 1).rev().find_map(|year| {
+            fields.values[Field::Year as usize] = Some(year);
+            fields.millis(zone).filter(|&millis| millis <= now.as_millisecond() + MONTH_MILLIS)
+        })
+    }
+
+    fn fields(&self, mut text: &[u8], padded: bool) -> Option<Fields> {
         let mut fields = Fields::default();
         for item in &self.items {
+            if padded && !matches!(item, Item::Literal(_)) {
+                text = text.trim_ascii_start();
+            }
             item.read(&mut text, &mut fields)?;
         }
-        text.is_empty().then(|| fields.millis(zone))?
+        text.is_empty().then_some(fields)
     }
 }
-
-setting_from_text!(DatePattern, "A Joda-Time date pattern.");
 
 impl Item {
     fn new(letter: char, length: usize, before_number: bool) -> Option<Self> {

@@ -1,6 +1,7 @@
 //! Patterns as Flume's users wrote them: Java regular expressions and Joda-Time dates.
 
 /// Makes a type with `new` and `as_str` a setting that is written, shown and compared as its text.
+#[cfg(feature = "java-regex")]
 macro_rules! setting_from_text {
     ($type:ident, $description:literal) => {
         impl<'de> serde::Deserialize<'de> for $type {
@@ -51,7 +52,7 @@ mod tests;
 
 pub(crate) use date::DatePattern;
 #[cfg(feature = "java-regex")]
-pub(crate) use regex::{Captures, GaveUp, Pattern, Replacement};
+pub(crate) use regex::{Pattern, Replacement};
 
 /// What cannot be honoured in a pattern or a replacement, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

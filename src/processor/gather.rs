@@ -2,9 +2,11 @@
 
 use std::iter::Peekable;
 
+use super::chain::Reject;
 use super::intake::Intake;
 use super::request::{Claim, Outcome, Payload, Reply, Request, Tracking, Waiter};
-use crate::event::{Batch, BatchBuilder, Mark, Token};
+use crate::counters::DROPPED;
+use crate::event::{Batch, BatchBuilder, DeliveryError, Mark, Token};
 
 /// A batch to route, and all who sent a part of it.
 #[derive(Default)]
@@ -18,8 +20,12 @@ pub(super) struct Shipment {
 #[derive(Default)]
 pub(super) struct Senders {
     admitted: Option<(Reply, Claim)>,
-    /// Each reply with the number of events that it is for.
-    committed: Vec<(Reply, usize)>,
+    /// The reply for a batch, with its number of events.
+    committed: Option<(Reply, usize)>,
+    /// The replies for single events, by the event's index in the batch.
+    singles: Vec<(usize, Option<Reply>)>,
+    /// Whether one sender was promised that all of the batch is stored, or none.
+    whole: bool,
     /// Events that nobody waits for, and the weight that the intake holds for them.
     unattended: usize,
     held: usize,
@@ -36,7 +42,7 @@ impl Shipment {
             if waiter.has_left() {
                 continue;
             }
-            shipment.add_sender(waiter, &payload);
+            shipment.add_sender(waiter, &payload, events.len());
             match payload {
                 Payload::Event(event) => events.push_event(&event),
                 Payload::Batch(batch) => return Some(Self { batch, ..shipment }),
@@ -45,18 +51,23 @@ impl Shipment {
         (!events.is_empty()).then(|| Self { batch: events.finish(), ..shipment })
     }
 
-    fn add_sender(&mut self, waiter: Waiter, payload: &Payload) {
+    fn add_sender(&mut self, waiter: Waiter, payload: &Payload, index: usize) {
         let senders = &mut self.senders;
         match waiter {
             Waiter::Nobody => {
                 senders.unattended += payload.len();
                 senders.held += payload.weight();
             }
-            Waiter::Commit(reply) => senders.committed.push((reply, payload.len())),
+            Waiter::Commit(reply) => match payload {
+                Payload::Event(_) => senders.singles.push((index, Some(reply))),
+                Payload::Batch(batch) => {
+                    (senders.committed, senders.whole) = (Some((reply, batch.len())), true);
+                }
+            },
             Waiter::Tracked(tracking) => {
-                let Tracking { admitted, committed, token, mark, claim } = *tracking;
+                let Tracking { admitted, committed, token, mark, claim, whole } = *tracking;
                 senders.admitted = Some((admitted, claim));
-                senders.committed.push((committed, payload.len()));
+                (senders.committed, senders.whole) = (Some((committed, payload.len())), whole);
                 (self.token, self.mark) = (token, mark);
             }
         }
@@ -64,6 +75,28 @@ impl Shipment {
 }
 
 impl Senders {
+    pub(super) fn want_all_or_none(&self) -> bool {
+        self.whole
+    }
+
+    /// Whether some wait for single events, and so can be told of their own.
+    pub(super) fn include_singles(&self) -> bool {
+        !self.singles.is_empty()
+    }
+
+    /// Tells the senders of rejected events, where they are known. The rest count as dropped.
+    pub(super) fn turn_away(&mut self, reject: &Reject, cause: &DeliveryError, intake: &Intake) {
+        let tell = |origin: &&usize| {
+            let place = self.singles.binary_search_by_key(*origin, |(index, _)| *index).ok();
+            let reply = place.and_then(|place| self.singles[place].1.take());
+            reply.is_some_and(|reply| reply.send(Err(cause.clone())).is_ok())
+        };
+        let unheard = reject.batch.len() - reject.origins.iter().filter(tell).count();
+        if unheard > 0 {
+            intake.monitor.report(DROPPED, unheard, format_args!("dropped events: {cause}"));
+        }
+    }
+
     /// Says that the batch is about to be put, unless its sender has just given up.
     pub(super) fn admit(&mut self, intake: &Intake) -> bool {
         intake.release(std::mem::take(&mut self.held));
@@ -71,18 +104,20 @@ impl Senders {
             .is_none_or(|(reply, claim)| claim.take() && reply.send(Ok(())).is_ok())
     }
 
-    /// Gives everyone the outcome. A failure that nobody hears of is a drop, and is counted.
-    pub(super) fn answer(mut self, outcome: Outcome, intake: &Intake) {
+    /// Gives everyone the outcome for the `events` that are not settled yet. A failure that nobody
+    /// hears of is a drop, and is counted.
+    pub(super) fn answer(mut self, outcome: Outcome, events: usize, intake: &Intake) {
         intake.release(self.held);
         if let Some((refused, _)) = self.admitted.take() {
             return drop(refused.send(outcome));
         }
         let mut unheard = self.unattended;
-        for (reply, events) in self.committed {
+        let singles = self.singles.into_iter().filter_map(|(_, reply)| Some((reply?, 1)));
+        for (reply, events) in singles.chain(self.committed) {
             unheard += if reply.send(outcome.clone()).is_err() { events } else { 0 };
         }
         if let Some(cause) = outcome.err().filter(|_| unheard > 0) {
-            intake.count_dropped(unheard, &cause);
+            intake.count_dropped(unheard.min(events), &cause);
         }
     }
 }

@@ -5,15 +5,19 @@
 //! selector, reserves room in every required channel, and only then puts. While it waits for room
 //! the mailbox stays open, so the processor can still be paused or stopped.
 
+mod admission;
+mod chain;
 mod gather;
 mod intake;
-pub(crate) mod interceptor;
+pub mod interceptor;
 mod queue;
 mod request;
 mod router;
 pub(crate) mod selector;
 mod sender;
+mod throttle;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -22,12 +26,14 @@ use actix::prelude::*;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
+use self::admission::Gate;
+pub(crate) use self::chain::{Chain, Passage};
 use self::intake::Intake;
 pub use self::interceptor::Interceptor;
 use self::queue::Queue;
 use self::request::{Outcome, Payload, Request};
+use self::router::Router;
 pub(crate) use self::router::Routing;
-use self::router::{Gate, Router};
 pub use self::sender::{EventSender, EventSink, TrySendError};
 use crate::event::{Batch, Event};
 use crate::lifecycle::{Control, Monitor, Stop};
@@ -51,6 +57,7 @@ impl ChannelProcessor {
     pub(crate) fn start(
         routing: Routing,
         monitor: Monitor,
+        state_dir: Option<PathBuf>,
         arbiter: &ArbiterHandle,
     ) -> EventSender {
         let intake = Arc::new(Intake::new(monitor));
@@ -60,7 +67,8 @@ impl ChannelProcessor {
             ctx.set_mailbox_capacity(0);
             let queue = Rc::new(Queue::new(intake.clone()));
             let (gate, work) = (watch::Sender::new(Gate::Open), TaskTracker::new());
-            let router = Router::new(routing, gate.subscribe(), intake.clone(), work.clone());
+            let router =
+                Router::new(routing, state_dir, gate.subscribe(), intake.clone(), work.clone());
             work.spawn_local(router.run(queue.clone()));
             Self { queue, gate, intake, work }
         });
@@ -155,4 +163,9 @@ impl Handler<Stop> for ChannelProcessor {
             }
         })
     }
+}
+
+/// A number that is spread evenly over its range, and is the same in every process and release.
+fn scatter(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes).wrapping_mul(0x9E37_79B1)
 }

@@ -64,6 +64,8 @@ pub(super) struct Tracking {
     pub(super) token: Token,
     pub(super) mark: Option<Mark>,
     pub(super) claim: Claim,
+    /// Whether the sender was promised that all of its events are stored, or none.
+    pub(super) whole: bool,
 }
 
 impl Waiter {

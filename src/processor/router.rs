@@ -1,49 +1,50 @@
 //! Takes each batch through interceptors, selector, admission and put.
+//!
+//! Every event that is received ends in one counter: it is accepted (put into its channels, or
+//! filtered out), set aside, or refused.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::join_all;
+use futures::future::{LocalBoxFuture, join_all};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
+use super::admission::{Admission, Gate};
+use super::chain::{Chain, Passage, Reject};
 use super::gather::{Senders, Shipment};
-use super::intake::{INTAKE_BYTES, Intake};
-use super::interceptor::Interceptor;
+use super::intake::Intake;
 use super::queue::Queue;
 use super::request::Outcome;
-use super::selector::{Selector, Share};
-use crate::channel::{ChannelHandle, Load, Parcel, Reservation, Room};
+use super::selector::Share;
+use super::throttle::Throttle;
+use crate::channel::{ChannelHandle, Parcel, Reservation};
 use crate::counters::{ACCEPTED, Counter, RECEIVED};
+use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, DeliveryError, Mark, Token};
-use crate::lifecycle::{Failure, call};
 
-/// How far a stopping source may go over its channels' limits: enough for all that it can hold.
-const OVERDRAFT_BYTES: u64 = 2 * INTAKE_BYTES as u64;
+/// How long the router waits before it tries again to set events aside.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where one source's events go, and what is done to them on the way.
 pub(crate) struct Routing {
-    pub(crate) interceptors: Vec<Box<dyn Interceptor>>,
-    pub(crate) selector: Box<dyn Selector>,
+    pub(crate) chain: Chain,
     /// In the order of their names. Reserving in one order keeps two sources from deadlock.
     pub(crate) channels: Arc<[ChannelHandle]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Gate {
-    Open,
-    Paused,
-    /// The source is stopping, and is admitted over capacity.
-    Flushing,
-    /// The stop's deadline has passed.
-    Closed,
-}
-
 pub(super) struct Router {
-    routing: Routing,
-    gate: watch::Receiver<Gate>,
-    overdraft: u64,
+    chain: Chain,
+    channels: Arc<[ChannelHandle]>,
+    admission: Admission,
+    throttle: Throttle,
+    dead_letters: DeadLetters,
+    /// Whether there is a state folder, without which no attempt to set events aside can succeed.
+    has_state: bool,
     intake: Arc<Intake>,
     commits: TaskTracker,
     counters: Rc<Counters>,
@@ -52,15 +53,29 @@ pub(super) struct Router {
 struct Counters {
     received: Counter,
     accepted: Counter,
+    refused: Counter,
     batches_received: Counter,
     batches_accepted: Counter,
     filtered: Counter,
+    unmapped: Counter,
     write_failures: Counter,
+}
+
+/// A shipment that is under way.
+struct Dispatch {
+    senders: Senders,
+    token: Token,
+    mark: Option<Mark>,
+    /// The events that are neither set aside nor turned away.
+    events: usize,
+    filtered: usize,
+    commits: Vec<LocalBoxFuture<'static, Outcome>>,
 }
 
 impl Router {
     pub(super) fn new(
-        routing: Routing,
+        Routing { chain, channels }: Routing,
+        state_dir: Option<PathBuf>,
         gate: watch::Receiver<Gate>,
         intake: Arc<Intake>,
         commits: TaskTracker,
@@ -68,12 +83,24 @@ impl Router {
         let counters = Rc::new(Counters {
             received: intake.monitor.counter(RECEIVED),
             accepted: intake.monitor.counter(ACCEPTED),
+            refused: intake.monitor.counter("events.refused"),
             batches_received: intake.monitor.counter("AppendBatchReceivedCount"),
             batches_accepted: intake.monitor.counter("AppendBatchAcceptedCount"),
             filtered: intake.monitor.counter("events.filtered"),
+            unmapped: intake.monitor.counter("events.unmapped"),
             write_failures: intake.monitor.counter("ChannelWriteFail"),
         });
-        Self { routing, gate, overdraft: OVERDRAFT_BYTES, intake, commits, counters }
+        Self {
+            chain,
+            channels,
+            admission: Admission::new(gate, intake.clone()),
+            throttle: Throttle::default(),
+            has_state: state_dir.is_some(),
+            dead_letters: DeadLetters::new(intake.monitor.clone(), state_dir),
+            intake,
+            commits,
+            counters,
+        }
     }
 
     pub(super) async fn run(mut self, queue: Rc<Queue>) {
@@ -85,140 +112,127 @@ impl Router {
         }
     }
 
-    async fn ship(&mut self, Shipment { batch, token, mark, mut senders }: Shipment) {
+    async fn ship(&mut self, Shipment { batch, token, mark, senders }: Shipment) {
         let events = batch.len();
         self.counters.received.add(events);
         self.counters.batches_received.increment();
-        let channels = self.routing.channels.clone();
-        let (admitted, filtered) = match self.admit(batch, mark.as_ref(), &channels).await {
-            Ok(admission) => admission,
-            Err(cause) => return self.refuse(senders, cause),
-        };
-        if !senders.admit(&self.intake) {
-            return self.counters.write_failures.increment();
+        let mut dispatch =
+            Dispatch { senders, token, mark, events, filtered: 0, commits: Vec::new() };
+        let stored = self.store(batch, &mut dispatch).await;
+        let Dispatch { senders, token, events, filtered, commits, .. } = dispatch;
+        if stored.is_ok() {
+            token.release();
         }
-        let commits: Vec<_> = (admitted.into_iter())
-            .map(|(share, room)| self.put(share, room, &token, mark.as_ref()))
-            .collect();
-        token.release();
 
         let (intake, counters) = (self.intake.clone(), self.counters.clone());
         let mut answer = Box::pin(async move {
-            let outcome: Outcome = join_all(commits).await.into_iter().collect();
+            let outcome = stored.and(join_all(commits).await.into_iter().collect());
             if outcome.is_ok() {
                 counters.accepted.add(events);
                 counters.filtered.add(filtered);
                 counters.batches_accepted.increment();
             } else {
+                counters.refused.add(events);
                 counters.write_failures.increment();
             }
-            senders.answer(outcome, &intake);
+            senders.answer(outcome, events, &intake);
         });
         if (&mut answer).now_or_never().is_none() {
             self.commits.spawn_local(answer);
         }
     }
 
-    fn refuse(&self, senders: Senders, cause: DeliveryError) {
-        self.counters.write_failures.increment();
-        senders.answer(Err(cause), &self.intake);
-    }
+    /// Starts the commits of a batch.
+    async fn store(&mut self, batch: Batch, dispatch: &mut Dispatch) -> Outcome {
+        let channels = self.channels.clone();
+        let replayable =
+            dispatch.mark.is_some() && channels.iter().any(|channel| channel.ledger().is_some());
+        self.admission.resumed().await;
+        let mut passage = Passage::new(batch, dispatch.senders.include_singles());
+        self.chain.intercept(&mut passage);
+        let mut shares = self.chain.select(&mut passage, replayable);
+        let (events, Passage { mut rejects, filtered, unmapped, pace, .. }) =
+            (passage.batch.len(), passage);
+        self.counters.unmapped.add(unmapped);
+        dispatch.filtered = filtered;
 
-    /// Gives each channel's share with its room, and the number of events filtered out. Nothing is
-    /// stored yet, so a refusal leaves no trace.
-    async fn admit<'c>(
-        &mut self,
-        mut batch: Batch,
-        mark: Option<&Mark>,
-        channels: &'c [ChannelHandle],
-    ) -> Result<(Vec<(Share, Reservation<'c>)>, usize), DeliveryError> {
-        if *self.gate.borrow() == Gate::Paused {
-            let resumed = self.gate.wait_for(|gate| *gate != Gate::Paused);
-            drop(stall(&self.intake, resumed).await);
-        }
-        let events = batch.len();
-        self.intercept(&mut batch).map_err(|failure| {
-            self.intake.monitor.fail(&failure);
-            DeliveryError::failed(format_args!("an interceptor failed: {failure}"))
-        })?;
-        let filtered = events.saturating_sub(batch.len());
-
-        let (required, optional): (Vec<_>, Vec<_>) =
-            self.shares(batch, mark).into_iter().partition(|share| share.required);
-        let mut admitted = Vec::with_capacity(required.len() + optional.len());
-        for share in required {
-            let room = self.reserve(channels[share.channel].room(), Load::of(&share.batch)).await?;
-            admitted.push((share, room));
-        }
-        for share in optional {
-            let channel = &channels[share.channel];
-            match channel.room().try_reserve(Load::of(&share.batch)) {
-                Some(room) => admitted.push((share, room)),
-                None => self.intake.monitor.report(
-                    "events.optionalDropped",
-                    share.batch.len(),
-                    format_args!("the optional {} is full and misses events", channel.monitor()),
-                ),
+        // A rate limit spreads a batch over several puts, unless it has to be stored at one stroke.
+        let whole = replayable || dispatch.senders.want_all_or_none();
+        let steps = if whole { 1 } else { Throttle::steps(pace, events) };
+        for left in (1..=steps as usize).rev() {
+            if let Some(time) = self.throttle.closed_until().filter(|_| !pace.is_zero()) {
+                self.admission.wait_until(time).await;
+                self.admission.resumed().await;
+            }
+            let part = |share: &mut Share| Share {
+                batch: share.batch.split_to(share.batch.len().div_ceil(left)),
+                ..*share
+            };
+            let due = self.due(shares.iter_mut().map(part), dispatch.mark.as_ref());
+            let admitted = self.admission.admit(due, &channels).await?;
+            if !dispatch.senders.admit(&self.intake) {
+                return Err(DeliveryError::Full);
+            }
+            // Before the put, which may store a mark that is past these events.
+            for reject in std::mem::take(&mut rejects) {
+                self.settle(reject, dispatch).await?;
+            }
+            self.throttle.charge(pace / steps);
+            for (share, room) in admitted {
+                let commit = self.put(share, room, &dispatch.token, dispatch.mark.as_ref());
+                dispatch.commits.push(commit.boxed_local());
             }
         }
-        Ok((admitted, filtered))
+        Ok(())
     }
 
-    fn intercept(&mut self, batch: &mut Batch) -> Result<(), Failure> {
-        let mut interceptors = self.routing.interceptors.iter_mut();
-        call(|| interceptors.try_for_each(|interceptor| interceptor.intercept(batch)))
+    /// Sets events aside or, where that cannot be done, refuses them.
+    async fn settle(&mut self, reject: Reject, dispatch: &mut Dispatch) -> Outcome {
+        if let Err(cause) = self.set_aside(&reject).await {
+            if dispatch.senders.want_all_or_none() {
+                return Err(cause);
+            }
+            self.counters.refused.add(reject.batch.len());
+            dispatch.senders.turn_away(&reject, &cause, &self.intake);
+        }
+        dispatch.events = dispatch.events.saturating_sub(reject.batch.len());
+        Ok(())
     }
 
-    /// The shares that are to be put, in the order of their channels.
-    fn shares(&mut self, batch: Batch, mark: Option<&Mark>) -> Vec<Share> {
-        let mut selected = self.routing.selector.select(batch).into_iter().peekable();
+    /// A folder that cannot be written holds the source up, as a full channel does, until a stop.
+    async fn set_aside(&mut self, Reject { batch, reason, .. }: &Reject) -> Outcome {
+        let mut faulted = false;
+        while let Err(error) = self.dead_letters.set_aside(batch.clone(), reason).await {
+            if self.has_state {
+                self.intake.monitor.fault(&error);
+                faulted = true;
+            }
+            if !faulted || !self.admission.wait_until(Instant::now() + RETRY_PAUSE).await {
+                return Err(DeliveryError::failed(error));
+            }
+        }
+        if faulted {
+            self.intake.monitor.recover();
+        }
+        Ok(())
+    }
+
+    /// The shares that are to be put.
+    fn due(&self, shares: impl Iterator<Item = Share>, mark: Option<&Mark>) -> Vec<Share> {
+        let mut due: Vec<_> = shares.filter(|share| !share.batch.is_empty()).collect();
         let source = self.intake.monitor.name();
-        let share_of = |(index, channel): (usize, &ChannelHandle)| {
-            let share = selected.next_if(|share| share.channel == index);
-            let share = share.filter(|share| !share.batch.is_empty());
-            let Some((mark, ledger)) = mark.zip(channel.ledger()) else { return share };
+        for (index, channel) in self.channels.iter().enumerate() {
+            let Some((mark, ledger)) = mark.zip(channel.ledger()) else { continue };
             if ledger.offset(source, &mark.stream).is_some_and(|stored| stored >= mark.offset) {
-                return None;
+                due.retain(|share| share.channel != index);
+            } else if !self.chain.selector.is_optional(index)
+                && !due.iter().any(|share| share.channel == index && share.required)
+            {
+                // A durable channel needs the mark even when it gets none of the events.
+                due.push(Share { channel: index, batch: Batch::default(), required: true });
             }
-            // A durable channel needs the mark even when it gets none of the events.
-            let required = !self.routing.selector.is_optional(index);
-            share.or(required.then(|| Share { channel: index, batch: Batch::default(), required }))
-        };
-        self.routing.channels.iter().enumerate().filter_map(share_of).collect()
-    }
-
-    async fn reserve<'c>(
-        &mut self,
-        room: &'c Room,
-        load: Load,
-    ) -> Result<Reservation<'c>, DeliveryError> {
-        let gate = *self.gate.borrow();
-        if let Some(reservation) = room.try_reserve(load).filter(|_| gate != Gate::Closed) {
-            return Ok(reservation);
         }
-        let may_overdraw = self.overdraft > 0;
-        let opened = self.gate.wait_for(|gate| match gate {
-            Gate::Open | Gate::Paused => false,
-            Gate::Flushing => may_overdraw,
-            Gate::Closed => true,
-        });
-        let waited = async {
-            tokio::select! {
-                biased;
-                gate = opened => Err(gate.map_or(Gate::Closed, |gate| *gate)),
-                reservation = room.reserve(load) => Ok(reservation),
-            }
-        };
-        match stall(&self.intake, waited).await {
-            Ok(reservation) => Ok(reservation),
-            Err(Gate::Flushing) => {
-                // Channels share one copy of a batch.
-                let cost = load.bytes.div_ceil(self.routing.channels.len() as u64);
-                self.overdraft = self.overdraft.saturating_sub(cost);
-                Ok(room.overdraw(load))
-            }
-            Err(_) => Err(DeliveryError::Closed),
-        }
+        due
     }
 
     fn put(
@@ -228,7 +242,7 @@ impl Router {
         token: &Token,
         mark: Option<&Mark>,
     ) -> impl Future<Output = Outcome> + use<> {
-        let channel = &self.routing.channels[channel];
+        let channel = &self.channels[channel];
         let commit = channel.put(Parcel {
             batch,
             token: if required { token.share() } else { Token::default() },
@@ -241,12 +255,4 @@ impl Router {
             _ => Ok(()),
         })
     }
-}
-
-/// Waits, and meanwhile lets senders that cannot wait know that the way is blocked.
-async fn stall<T>(intake: &Intake, wait: impl Future<Output = T>) -> T {
-    intake.set_stalled(true);
-    let result = wait.await;
-    intake.set_stalled(false);
-    result
 }

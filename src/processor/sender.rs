@@ -60,7 +60,7 @@ impl EventSender {
         timeout: Duration,
     ) -> Result<(), DeliveryError> {
         let (batch, timeout) = (events.into(), tokio::time::sleep(timeout));
-        heard(self.admit(batch, Token::default(), None, timeout).await?.await)
+        heard(self.track(batch, Token::default(), None, true, timeout).await?.await)
     }
 
     /// Resolves as soon as the channels have room for the events, so that the next ones can follow
@@ -108,6 +108,9 @@ impl EventSender {
     }
 
     /// Waits for admission until `give_up`, and gives the reply that comes after the commit.
+    ///
+    /// This is for a source that reads a stream and cannot hand events back. A bad event that cannot
+    /// be set aside is counted as dropped, and the rest of the batch goes on.
     pub(crate) async fn admit(
         &self,
         batch: Batch,
@@ -115,11 +118,22 @@ impl EventSender {
         mark: Option<Mark>,
         give_up: impl Future<Output = ()>,
     ) -> Result<oneshot::Receiver<Outcome>, DeliveryError> {
+        self.track(batch, token, mark, false, give_up).await
+    }
+
+    async fn track(
+        &self,
+        batch: Batch,
+        token: Token,
+        mark: Option<Mark>,
+        whole: bool,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<oneshot::Receiver<Outcome>, DeliveryError> {
         let ((admitted, mut admission), (committed, commit)) =
             (oneshot::channel(), oneshot::channel());
         let claim = Claim::default();
         let tracking =
-            Box::new(Tracking { admitted, committed, token, mark, claim: claim.clone() });
+            Box::new(Tracking { admitted, committed, token, mark, claim: claim.clone(), whole });
         self.post(Payload::Batch(batch), Waiter::Tracked(tracking));
         let outcome = tokio::select! {
             biased;
@@ -131,7 +145,8 @@ impl EventSender {
 
     async fn put_for_receipt(&self, batch: Batch, urgent: bool) -> Result<Receipt, DeliveryError> {
         let (token, safety) = Token::new(urgent);
-        Ok(Receipt::new(self.admit(batch, token, None, std::future::pending()).await?, safety))
+        let admission = self.track(batch, token, None, true, std::future::pending());
+        Ok(Receipt::new(admission.await?, safety))
     }
 
     fn offer(&self, event: Event) -> Result<(), TrySendError> {

@@ -1,7 +1,57 @@
 //! Interceptors change or drop events on their way from a source to its channels.
+//!
+//! Add them to a [`Route`](crate::Route). Their settings, patterns included, are checked with the
+//! rest of the agent.
+//!
+//! ```
+//! use flumix::Route;
+//! use flumix::interceptor::{EventTime, JsonExtractor, JsonFilter, Static};
+//!
+//! let route = Route::to(["queue"])
+//!     .intercept(JsonFilter::valid())
+//!     .intercept(JsonExtractor::new("user", "user.id"))
+//!     .intercept(EventTime::from_field("time"))
+//!     .intercept(Static::new("service", "billing"));
+//! ```
 
+mod constant;
+mod event_time;
+mod header_filter;
+mod json;
+mod json_fields;
+mod rate_limit;
+#[cfg_attr(not(feature = "java-regex"), path = "no_regex.rs")]
+mod regex;
+#[cfg(feature = "java-regex")]
+mod regex_extractor;
+#[cfg(feature = "java-regex")]
+mod regex_filter;
+mod remove_header;
+mod sample;
+#[cfg(feature = "java-regex")]
+mod search_replace;
+mod tag;
+mod uuid;
+
+use std::time::Duration;
+
+pub use self::constant::{Host, Static, Timestamp};
+pub use self::event_time::{EventTime, MissingTime, TimeUnit};
+pub use self::header_filter::HeaderFilter;
+pub use self::json::{JsonExtractor, JsonFilter};
+pub use self::rate_limit::RateLimit;
+#[cfg(feature = "java-regex")]
+pub use self::regex_extractor::RegexExtractor;
+#[cfg(feature = "java-regex")]
+pub use self::regex_filter::RegexFilter;
+pub use self::remove_header::RemoveHeader;
+pub use self::sample::Sample;
+#[cfg(feature = "java-regex")]
+pub use self::search_replace::SearchReplace;
+pub use self::tag::Tag;
+pub use self::uuid::Uuid;
 use crate::config::{Build, Review};
-use crate::event::{Batch, BoxError};
+use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
 
 /// Changes each batch of a source before its channels are chosen. It runs on the source's thread.
 ///
@@ -17,7 +67,15 @@ use crate::event::{Batch, BoxError};
 /// ```
 pub trait Interceptor: Send + 'static {
     /// Changes the batch. Events that it removes count as filtered.
+    ///
+    /// After an error or a panic its changes are undone, and it is given the same events again in
+    /// ever smaller batches. One on which it fails alone is set aside, and the rest go on.
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError>;
+
+    /// The time that the source must spend on a batch that has passed, for a rate limit.
+    fn pace(&self, _batch: &Batch) -> Duration {
+        Duration::ZERO
+    }
 }
 
 impl<F: FnMut(&mut Batch) + Send + 'static> Interceptor for F {
@@ -31,4 +89,63 @@ impl<I: Interceptor> Build<Box<dyn Interceptor>> for I {
     fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
         Box::new(self)
     }
+}
+
+/// An interceptor from a closure that can fail.
+fn fallible(
+    change: impl FnMut(&mut Batch) -> Result<(), BoxError> + Send + 'static,
+) -> Box<dyn Interceptor> {
+    struct Fallible<F>(F);
+
+    impl<F: FnMut(&mut Batch) -> Result<(), BoxError> + Send + 'static> Interceptor for Fallible<F> {
+        fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
+            self.0(batch)
+        }
+    }
+
+    Box::new(Fallible(change))
+}
+
+/// Stands in for an interceptor whose settings were refused, and so never runs.
+fn refused() -> Box<dyn Interceptor> {
+    fallible(|_| Err("its settings were refused".into()))
+}
+
+/// The value of a setting that has to be parsed, or else an error at its key.
+fn checked<T>(parsed: Result<T, impl ToString>, key: &str, review: &mut Review<'_>) -> Option<T> {
+    parsed.map_err(|problem| review.error(key, problem.to_string())).ok()
+}
+
+/// [`Batch::annotate`], up to the first error.
+fn try_annotate(
+    batch: &mut Batch,
+    mut annotate: impl FnMut(EventRef<'_>, &mut HeaderWriter<'_>) -> Result<(), BoxError>,
+) -> Result<(), BoxError> {
+    let mut outcome = Ok(());
+    batch.annotate(|event, headers| {
+        if outcome.is_ok() {
+            outcome = annotate(event, headers);
+        }
+    });
+    outcome
+}
+
+/// Keeps the events at `matching` or, to `exclude` those, all the others.
+fn filter(batch: &mut Batch, matching: &[usize], exclude: bool) {
+    *batch = if exclude { without(batch, matching) } else { batch.select(matching) };
+}
+
+/// The events that are not at `indexes`, which ascend.
+pub(super) fn without(batch: &Batch, indexes: &[usize]) -> Batch {
+    let mut unwanted = indexes.iter().peekable();
+    batch.select(&Vec::from_iter((0..batch.len()).filter(|at| unwanted.next_if_eq(&at).is_none())))
+}
+
+/// The indexes of the events that pass `test`.
+fn positions<E>(
+    batch: &Batch,
+    mut test: impl FnMut(EventRef<'_>) -> Result<bool, E>,
+) -> Result<Vec<usize>, E> {
+    let found = |(index, event)| test(event).map(|passed| passed.then_some(index)).transpose();
+    batch.iter().enumerate().filter_map(found).collect()
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Selector, Share, check_names};
+use super::{Selection, Selector, Share, check_names};
 use crate::config::{Build, Review};
 use crate::event::Batch;
 
@@ -36,9 +36,10 @@ impl Selector for Replicating {
         self.required = channels.iter().map(|name| !self.optional.contains(name)).collect();
     }
 
-    fn select(&mut self, batch: Batch) -> Vec<Share> {
+    fn select(&mut self, batch: &Batch, _: bool) -> Selection {
         let share = |(channel, &required)| Share { channel, batch: batch.clone(), required };
-        self.required.iter().enumerate().map(share).collect()
+        let shares = self.required.iter().enumerate().map(share).collect();
+        Selection { shares, unmapped: Vec::new() }
     }
 
     fn is_optional(&self, channel: usize) -> bool {

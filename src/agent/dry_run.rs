@@ -1,0 +1,110 @@
+//! One source's interceptors and selector, with no source before them and no channel behind.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::AgentBuilder;
+use crate::config::{ConfigError, Diagnostic, Mode};
+use crate::event::Event;
+use crate::processor::{Chain, Passage};
+
+/// Shows what would become of a source's events. From [`AgentBuilder::dry_run`].
+///
+/// ```
+/// use flumix::interceptor::JsonFilter;
+/// use flumix::{Agent, Event, Fate, Route, channel::Memory, source::Input};
+///
+/// let mut sources = Agent::builder()
+///     .source("app", Input::new(), Route::to(["queue"]).intercept(JsonFilter::valid()))
+///     .channel("queue", Memory::new())
+///     .dry_run()?;
+/// let app = sources.get_mut("app").unwrap();
+/// assert_eq!(app.send(Event::new("not JSON")), [Fate::Filtered]);
+/// # Ok::<(), flumix::ConfigError>(())
+/// ```
+pub struct DryRun {
+    chain: Chain,
+    channels: Vec<String>,
+    warnings: Vec<Diagnostic>,
+}
+
+/// What would become of an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It would be put into channels.
+    #[non_exhaustive]
+    Routed {
+        /// The event after the interceptors.
+        event: Event,
+        /// The channels that must take it.
+        required: Vec<String>,
+        /// The channels that take it if they have room.
+        optional: Vec<String>,
+    },
+    /// It would be filtered out.
+    Filtered,
+    /// It would become a dead letter.
+    #[non_exhaustive]
+    SetAside {
+        /// The event as it reached the step that failed.
+        event: Event,
+        /// Why.
+        reason: String,
+    },
+}
+
+impl AgentBuilder {
+    /// Validates the agent as [`check`](Self::check) does, and gives a dry run for each source, by
+    /// name. Nothing is started or stored, and no rate limit waits.
+    pub fn dry_run(mut self) -> Result<BTreeMap<String, DryRun>, ConfigError> {
+        let (plan, warnings) = self.take_draft(Mode::Check).finish()?;
+        let sources = plan.sources.into_iter().map(|(name, part)| {
+            let (chain, channels) = (part.component.chain, part.component.channels);
+            (name, DryRun { chain, channels, warnings: warnings.clone() })
+        });
+        Ok(sources.collect())
+    }
+}
+
+impl DryRun {
+    /// The fate of an event, or of each that the interceptors make of it.
+    pub fn send(&mut self, event: Event) -> Vec<Fate> {
+        let mut passage = Passage::new(event.into(), false);
+        self.chain.intercept(&mut passage);
+        let mut fates = Vec::from_iter(set_aside(&passage));
+        fates.extend(passage.batch.to_events().into_iter().map(|event| self.select(event)));
+        if fates.is_empty() { vec![Fate::Filtered] } else { fates }
+    }
+
+    /// The warnings about the whole agent.
+    pub fn warnings(&self) -> &[Diagnostic] {
+        &self.warnings
+    }
+
+    fn select(&mut self, event: Event) -> Fate {
+        let mut passage = Passage::new(event.clone().into(), false);
+        let mut shares = self.chain.select(&mut passage, false);
+        shares.retain(|share| !share.batch.is_empty());
+        shares.sort_by_key(|share| share.channel);
+        if shares.is_empty() {
+            return set_aside(&passage).unwrap_or(Fate::Filtered);
+        }
+        let [required, optional] = [true, false].map(|required| {
+            let shares = shares.iter().filter(|share| share.required == required);
+            shares.map(|share| self.channels[share.channel].clone()).collect()
+        });
+        Fate::Routed { event, required, optional }
+    }
+}
+
+fn set_aside(passage: &Passage) -> Option<Fate> {
+    let reject = passage.rejects.first()?;
+    Some(Fate::SetAside { event: reject.batch.get(0)?.to_event(), reason: reject.reason.clone() })
+}
+
+impl fmt::Debug for DryRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DryRun").field("channels", &self.channels).finish_non_exhaustive()
+    }
+}

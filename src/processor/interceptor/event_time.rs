@@ -1,0 +1,224 @@
+//! The `event_time` interceptor.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use super::json_fields::Fields;
+use super::regex::Regex;
+use super::{Interceptor, checked, refused, try_annotate, without};
+use crate::config::{Build, Review, defaults};
+use crate::event::{Batch, BoxError};
+use crate::pattern::DatePattern;
+
+/// Sets a header to the time that the body names, in milliseconds since 1970.
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EventTime {
+    /// The path of the JSON field that holds the time.
+    field: Option<String>,
+    /// A Java regular expression that finds it instead: its first group, or else its whole match.
+    regex: Option<String>,
+    /// The time's Joda-Time pattern. A date without a year is taken as the latest that is at most a
+    /// month ahead. Without a pattern, the time is in ISO 8601 or is a number since 1970.
+    pattern: Option<String>,
+    /// What such a number counts. By default its size tells, which is right from 1974 on.
+    unit: Option<TimeUnit>,
+    /// The zone of times that name none, such as `Europe/Prague`. The default is the machine's.
+    time_zone: Option<String>,
+    /// The header's name.
+    #[serde_inline_default("timestamp".to_owned())]
+    header_name: String,
+    /// What becomes of an event whose time is missing or cannot be read.
+    #[serde(default)]
+    otherwise: MissingTime,
+}
+
+/// What a number since 1970 counts.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TimeUnit {
+    /// Seconds, perhaps with a fraction.
+    Seconds,
+    /// Thousandths of a second.
+    Millis,
+    /// Millionths.
+    Micros,
+    /// Billionths.
+    Nanos,
+}
+
+/// What becomes of an event whose time is missing or cannot be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MissingTime {
+    /// It gets the present time, unless it has the header.
+    #[default]
+    Now,
+    /// It passes unchanged.
+    Pass,
+    /// It is filtered out.
+    Drop,
+    /// It becomes a dead letter.
+    SetAside,
+}
+
+impl EventTime {
+    /// Reads the time from the JSON field at `path` into the header `timestamp`.
+    pub fn from_field(path: impl Into<String>) -> Self {
+        Self { field: Some(path.into()), ..defaults(&[("type", "event_time")]) }
+    }
+
+    /// Reads the time from the first group of a Java regular expression.
+    #[cfg(feature = "java-regex")]
+    pub fn from_regex(regex: impl Into<String>) -> Self {
+        Self { field: None, regex: Some(regex.into()), ..Self::from_field("") }
+    }
+
+    /// Sets the time's Joda-Time pattern, such as `dd/MMM/yyyy:HH:mm:ss Z`.
+    #[must_use]
+    pub fn pattern(self, pattern: impl Into<String>) -> Self {
+        Self { pattern: Some(pattern.into()), ..self }
+    }
+
+    /// Sets what a number counts, rather than go by its size.
+    #[must_use]
+    pub fn unit(self, unit: TimeUnit) -> Self {
+        Self { unit: Some(unit), ..self }
+    }
+
+    /// Sets the zone of times that name none.
+    #[must_use]
+    pub fn time_zone(self, zone: impl Into<String>) -> Self {
+        Self { time_zone: Some(zone.into()), ..self }
+    }
+
+    /// Sets what becomes of an event whose time is missing or cannot be read.
+    #[must_use]
+    pub fn otherwise(self, otherwise: MissingTime) -> Self {
+        Self { otherwise, ..self }
+    }
+
+    fn compile(self, review: &mut Review<'_>) -> Option<Stamper> {
+        let place = match (self.field, self.regex) {
+            (Some(path), None) => Some(Place::Field(Fields::new(vec![path]))),
+            (None, Some(text)) => Regex::compile(&text, "regex", review).map(Place::Match),
+            _ => checked(Err("set either `field` or `regex`"), "", review),
+        };
+        let pattern = self.pattern.as_deref().map(DatePattern::new).transpose();
+        let pattern = checked(pattern, "pattern", review);
+        let zone = self.time_zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get);
+        let zone = checked(zone, "timeZone", review)?;
+        let format = Format { pattern: pattern?, unit: self.unit, zone };
+        Some(Stamper { place: place?, format, header: self.header_name, otherwise: self.otherwise })
+    }
+}
+
+impl Build<Box<dyn Interceptor>> for EventTime {
+    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+        self.compile(review).map_or_else(refused, |stamper| Box::new(stamper))
+    }
+}
+
+struct Stamper {
+    place: Place,
+    format: Format,
+    header: String,
+    otherwise: MissingTime,
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is one for each interceptor")]
+enum Place {
+    Field(Fields),
+    Match(Regex),
+}
+
+impl Interceptor for Stamper {
+    fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
+        let now = Timestamp::now();
+        let (mut digits, mut missing, mut index) = (String::new(), Vec::new(), 0);
+        try_annotate(batch, |event, headers| {
+            let (body, mut millis) = (event.body(), None);
+            let mut read = |text: &[u8]| millis = self.format.read(text, now);
+            match &mut self.place {
+                Place::Field(fields) => fields.read(body, |_, text| read(text.as_bytes())),
+                Place::Match(regex) => regex.find(body)?.into_iter().for_each(|at| read(&body[at])),
+            }
+            if let Some(millis) = millis {
+                digits.clear();
+                write!(digits, "{millis}")?;
+                headers.set(&self.header, &digits);
+            } else {
+                missing.push(index);
+            }
+            index += 1;
+            Ok(())
+        })?;
+        match self.otherwise {
+            _ if missing.is_empty() => {}
+            MissingTime::Now => {
+                batch.set_missing_header(&self.header, &now.as_millisecond().to_string())
+            }
+            MissingTime::Pass => {}
+            MissingTime::Drop => *batch = without(batch, &missing),
+            MissingTime::SetAside => return Err("the event has no time that can be read".into()),
+        }
+        Ok(())
+    }
+}
+
+struct Format {
+    pattern: Option<DatePattern>,
+    unit: Option<TimeUnit>,
+    zone: TimeZone,
+}
+
+impl Format {
+    fn read(&self, text: &[u8], now: Timestamp) -> Option<i64> {
+        match &self.pattern {
+            Some(pattern) => pattern.parse_recent(text, &self.zone, now),
+            None => self.number(text).or_else(|| self.iso(text)),
+        }
+    }
+
+    fn number(&self, text: &[u8]) -> Option<i64> {
+        let text = str::from_utf8(text).ok()?;
+        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+        let whole = i64::try_from(whole.parse::<u64>().ok()?).ok()?;
+        let digits = || fraction.bytes().chain(*b"000").map(|digit| i64::from(digit) - 48);
+        digits().all(|digit| (0..10).contains(&digit)).then_some(())?;
+        let unit = self.unit.unwrap_or(match whole {
+            ..100_000_000_000 => TimeUnit::Seconds,
+            100_000_000_000..100_000_000_000_000 => TimeUnit::Millis,
+            100_000_000_000_000..100_000_000_000_000_000 => TimeUnit::Micros,
+            _ => TimeUnit::Nanos,
+        });
+        let millis = match unit {
+            TimeUnit::Seconds => digits()
+                .take(3)
+                .try_fold(whole, |sum, digit| sum.checked_mul(10)?.checked_add(digit))?,
+            TimeUnit::Millis => whole,
+            TimeUnit::Micros => whole / 1_000,
+            TimeUnit::Nanos => whole / 1_000_000,
+        };
+        Timestamp::from_millisecond(millis).is_ok().then_some(millis)
+    }
+
+    fn iso(&self, text: &[u8]) -> Option<i64> {
+        let pieces = Pieces::parse(text).ok()?;
+        let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        let time = match pieces.to_numeric_offset() {
+            Some(offset) => offset.to_timestamp(local),
+            None => self.zone.to_timestamp(local),
+        };
+        Some(time.ok()?.as_millisecond())
+    }
+}

@@ -1,0 +1,46 @@
+//! The `regex_filter` interceptor.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use super::regex::Regex;
+use super::{Interceptor, fallible, filter, refused};
+use crate::config::{Build, Review};
+
+/// Keeps or drops the events whose bodies hold a match of a pattern.
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RegexFilter {
+    /// A Java regular expression, which may match anywhere in the body.
+    #[serde_inline_default(".*".to_owned())]
+    regex: String,
+    /// Whether to drop the events that match, and keep the others.
+    #[serde(default)]
+    exclude_events: bool,
+}
+
+impl RegexFilter {
+    /// Keeps only the events that match.
+    pub fn keep(regex: impl Into<String>) -> Self {
+        Self { regex: regex.into(), exclude_events: false }
+    }
+
+    /// Drops the events that match.
+    pub fn exclude(regex: impl Into<String>) -> Self {
+        Self { regex: regex.into(), exclude_events: true }
+    }
+}
+
+impl Build<Box<dyn Interceptor>> for RegexFilter {
+    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+        let Some(mut regex) = Regex::compile(&self.regex, "regex", review) else {
+            return refused();
+        };
+        fallible(move |batch| {
+            filter(batch, &regex.matching(batch)?, self.exclude_events);
+            Ok(())
+        })
+    }
+}

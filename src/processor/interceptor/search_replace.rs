@@ -1,0 +1,151 @@
+//! The `search_replace` interceptor.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252, mem};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::regex::Regex;
+use super::{Interceptor, checked, refused};
+use crate::codec::Charset;
+use crate::config::{Build, Review};
+use crate::event::{Batch, BoxError, MAX_EVENT_BYTES};
+use crate::pattern::Replacement;
+
+/// Replaces every match of a pattern in the body. A body with no match passes byte for byte.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SearchReplace {
+    /// A Java regular expression.
+    search_pattern: String,
+    /// What replaces a match. `$1` and `${name}` are groups, and a backslash quotes.
+    #[serde(default)]
+    replace_string: String,
+    /// The character set of the bodies. It cannot be UTF-16.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    charset: Charset,
+}
+
+impl SearchReplace {
+    /// Replaces matches in UTF-8 bodies. In `replacement`, `$1` and `${name}` are groups.
+    pub fn new(regex: impl Into<String>, replacement: impl Into<String>) -> Self {
+        let (search_pattern, replace_string) = (regex.into(), replacement.into());
+        Self { search_pattern, replace_string, charset: Charset::default() }
+    }
+
+    fn compile(self, review: &mut Review<'_>) -> Option<Replacer> {
+        if self.search_pattern.is_empty() {
+            review.error("searchPattern", "this cannot be empty");
+        }
+        let coding = checked(Coding::of(self.charset), "charset", review)?;
+        let regex = Regex::compile(&self.search_pattern, "searchPattern", review)?;
+        let text = self.replace_string.replace(|letter| !coding.has(letter), "?");
+        let replacement = checked(Replacement::new(&text, &regex.0), "replaceString", review)?;
+        Some(Replacer { regex, replacement, coding })
+    }
+}
+
+impl Build<Box<dyn Interceptor>> for SearchReplace {
+    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+        self.compile(review).map_or_else(refused, |replacer| Box::new(replacer))
+    }
+}
+
+struct Replacer {
+    regex: Regex,
+    replacement: Replacement,
+    coding: Coding,
+}
+
+impl Interceptor for Replacer {
+    fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
+        let candidates = match self.coding {
+            Coding::Utf8 => self.regex.matching(batch)?,
+            _ => (0..batch.len()).collect(),
+        };
+        if candidates.is_empty() {
+            return Ok(());
+        }
+        let mut candidates = candidates.into_iter().peekable();
+        batch.rewrite_bodies(|index, body, out| {
+            match candidates.next_if_eq(&index) {
+                Some(_) => self.replace(body, out)?,
+                None => out.extend_from_slice(body),
+            }
+            Ok(())
+        })?;
+        Ok(batch.check_size()?)
+    }
+}
+
+impl Replacer {
+    fn replace(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), BoxError> {
+        let (start, pattern) = (out.len(), &mut self.regex.0);
+        let (text, malformed) = self.coding.decode(body);
+        let matched = pattern.replace_all(&text, &self.replacement, out)?;
+        if out.len() > 2 * MAX_EVENT_BYTES {
+            return Err("the replacements make the event too large".into());
+        }
+        if !matches!(self.coding, Coding::Utf8) {
+            let replaced = String::from_utf8(out.split_off(start))?;
+            match matched {
+                true if malformed => return Err("the body is not text in its `charset`".into()),
+                true => out.extend_from_slice(&self.coding.encode(&replaced)),
+                false => out.extend_from_slice(body),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Coding {
+    Utf8,
+    /// To encoding_rs, as to browsers, ISO-8859-1 is another name of Windows-1252. To Java it is not.
+    Latin1,
+    Other(&'static Encoding),
+}
+
+impl Coding {
+    fn of(charset: Charset) -> Result<Self, &'static str> {
+        match charset.encoding() {
+            encoding if encoding == UTF_8 => Ok(Self::Utf8),
+            encoding if encoding.output_encoding() != encoding => Err("UTF-16 cannot be rewritten"),
+            encoding if encoding == WINDOWS_1252 && !String::from(charset).contains("1252") => {
+                Ok(Self::Latin1)
+            }
+            encoding => Ok(Self::Other(encoding)),
+        }
+    }
+
+    fn has(self, letter: char) -> bool {
+        match self {
+            Self::Utf8 => true,
+            Self::Latin1 => u8::try_from(letter).is_ok(),
+            Self::Other(encoding) => !encoding.encode(letter.encode_utf8(&mut [0; 4])).2,
+        }
+    }
+
+    /// The body as the pattern reads it, and whether some of its bytes were lost on the way.
+    fn decode(self, body: &[u8]) -> (Cow<'_, [u8]>, bool) {
+        let (text, malformed) = match self {
+            Self::Utf8 => return (body.into(), false),
+            Self::Latin1 => (mem::decode_latin1(body), false),
+            Self::Other(encoding) => encoding.decode_without_bom_handling(body),
+        };
+        match text {
+            Cow::Borrowed(text) => (text.as_bytes().into(), malformed),
+            Cow::Owned(text) => (text.into_bytes().into(), malformed),
+        }
+    }
+
+    fn encode(self, text: &str) -> Cow<'_, [u8]> {
+        match self {
+            Self::Utf8 => text.as_bytes().into(),
+            Self::Latin1 => mem::encode_latin1_lossy(text),
+            Self::Other(encoding) => encoding.encode(text).0,
+        }
+    }
+}

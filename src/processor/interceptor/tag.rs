@@ -1,0 +1,96 @@
+//! The `tag` interceptor.
+
+use memchr::memmem::Finder;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::regex::Regex;
+use super::{Interceptor, fallible, positions, refused};
+use crate::config::{Build, Review};
+use crate::event::{Batch, BoxError};
+
+/// Sets a header on the events whose bodies hold a text, or a match of a pattern.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Tag {
+    /// The header's name.
+    key: String,
+    /// Its value.
+    value: String,
+    /// The text to look for.
+    contains: Option<String>,
+    /// A Java regular expression to look for instead.
+    regex: Option<String>,
+    /// The value for the other events, unless they have the header.
+    otherwise: Option<String>,
+}
+
+impl Tag {
+    /// Sets the header `key` to `value` where the body holds `text`.
+    pub fn containing(
+        text: impl Into<String>,
+        key: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        let (key, value) = (key.into(), value.into());
+        Self { key, value, contains: Some(text.into()), regex: None, otherwise: None }
+    }
+
+    /// Sets the header `key` to `value` where the body holds a match of a Java regular expression.
+    #[cfg(feature = "java-regex")]
+    pub fn matching(
+        regex: impl Into<String>,
+        key: impl Into<String>,
+        value: impl Into<String>,
+    ) -> Self {
+        Self { contains: None, regex: Some(regex.into()), ..Self::containing("", key, value) }
+    }
+
+    /// Sets the value for the other events, unless they have the header.
+    #[must_use]
+    pub fn otherwise(self, value: impl Into<String>) -> Self {
+        Self { otherwise: Some(value.into()), ..self }
+    }
+
+    fn on(
+        self,
+        mut search: impl FnMut(&Batch) -> Result<Vec<usize>, BoxError> + Send + 'static,
+    ) -> Box<dyn Interceptor> {
+        fallible(move |batch| {
+            let (mut matching, mut index) = (search(batch)?.into_iter().peekable(), 0);
+            if matching.peek().is_some() {
+                batch.annotate(|_, headers| {
+                    if matching.next_if_eq(&index).is_some() {
+                        headers.set(&self.key, &self.value);
+                    }
+                    index += 1;
+                });
+            }
+            if let Some(value) = &self.otherwise {
+                batch.set_missing_header(&self.key, value);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Build<Box<dyn Interceptor>> for Tag {
+    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+        match (&self.contains, &self.regex) {
+            (Some(text), None) => {
+                let finder = Finder::new(text).into_owned();
+                self.on(move |batch| {
+                    positions(batch, |event| Ok(finder.find(event.body()).is_some()))
+                })
+            }
+            (None, Some(text)) => match Regex::compile(text, "regex", review) {
+                Some(mut regex) => self.on(move |batch| regex.matching(batch)),
+                None => refused(),
+            },
+            _ => {
+                review.error("", "set either `contains` or `regex`");
+                refused()
+            }
+        }
+    }
+}
