@@ -1,0 +1,10 @@
+//! Interceptors, selectors and `flumix test`.
+
+#![cfg(all(feature = "cli", feature = "java-regex"))]
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod recipes;
+mod recorded;
+#[path = "../support/mod.rs"]
+mod support;
