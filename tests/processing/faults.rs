@@ -85,7 +85,8 @@ async fn a_rate_limit_spreads_events_and_yields_to_a_stop() {
     sender.processor().do_send(numbers(1000));
     until("one has passed", || !sink.events().is_empty()).await;
     tokio::time::sleep(Duration::from_secs(5)).await;
-    assert!((50..=52).contains(&sink.events().len()));
+    let passed = sink.events().len();
+    assert!((50..=52).contains(&passed), "{passed} events in five seconds");
     assert!(sender.try_send(Event::new("more")).is_err());
     assert_eq!(agent.shutdown().await.delivered, 1000);
 }
