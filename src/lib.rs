@@ -39,6 +39,7 @@ mod codec;
 pub mod config;
 mod counters;
 mod event;
+mod host;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
@@ -53,8 +54,8 @@ mod storage;
 pub mod testkit;
 
 pub use self::agent::{
-    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, GetStatus,
-    Outline, RemoveSource, Route, ShutdownReport, Subscribe, Types,
+    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, DryRun, Fate,
+    GetStatus, Outline, RemoveSource, Route, ShutdownReport, Subscribe, Types,
 };
 pub use self::config::{Config, ConfigError};
 pub use self::counters::Counter;
@@ -69,6 +70,9 @@ pub use self::lifecycle::{
 #[cfg(feature = "tracing-layer")]
 pub use self::log_pipe::LogPipe;
 pub use self::policy::{Backoff, Restart, RestartPolicy};
-pub use self::processor::{ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError};
+pub use self::processor::selector::Multiplexing;
+pub use self::processor::{
+    ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError, interceptor,
+};
 pub use self::sink::Sink;
 pub use self::source::{PollableSource, Source};

@@ -8,6 +8,8 @@
 mod exec;
 mod input;
 mod process;
+#[cfg(feature = "java-regex")]
+mod processing;
 mod race;
 
 use race::Bench;
@@ -15,4 +17,6 @@ use race::Bench;
 fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
+    #[cfg(feature = "java-regex")]
+    processing::run(&bench);
 }

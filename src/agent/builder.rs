@@ -149,7 +149,7 @@ impl AgentBuilder {
         Ok(Agent::new(director, board))
     }
 
-    fn take_draft(&mut self, mode: Mode) -> Draft {
+    pub(super) fn take_draft(&mut self, mode: Mode) -> Draft {
         let mut draft = std::mem::take(&mut self.draft);
         if let Some(config) = &self.config
             && let Some(agent) = config.agent(self.name.as_deref(), mode, &mut draft.report)

@@ -121,7 +121,7 @@ impl Launcher {
         Part { type_name, fingerprint, component }: Part<WiredSource>,
         running: &Components,
     ) -> Result<Running<SourceRunner>, AgentError> {
-        let WiredSource { source, interceptors, selector, channels } = component;
+        let WiredSource { source, chain, channels } = component;
         let (monitor, state_dir) = self.provide(ComponentKind::Source, name, &type_name);
         let channels: Vec<_> =
             channels.iter().map(|name| running.channels[name].0.clone()).collect();
@@ -129,7 +129,7 @@ impl Launcher {
             SourceKind::Pollable(..) => self.threads.alone("flumix-source")?,
             SourceKind::EventDriven(_) => self.threads.shared()?,
         };
-        let routing = Routing { interceptors, selector, channels: channels.as_slice().into() };
+        let routing = Routing { chain, channels: channels.as_slice().into() };
         let (watcher, arbiter) = (self.watcher.clone(), seat.arbiter.clone());
         let around = SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, arbiter };
         let runner = SourceRunner::for_source(source, routing, around);

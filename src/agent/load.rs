@@ -6,6 +6,7 @@ use super::Types;
 use super::plan::{Draft, Part, WiredSink, WiredSource};
 use crate::config::{Millis, Registry, Review, Section};
 use crate::lifecycle::ComponentKind;
+use crate::processor::Chain;
 use crate::source::SourceKind;
 
 /// The keys that every pollable source has.
@@ -77,7 +78,8 @@ impl Draft {
         }
         let (interceptors, selector) =
             (interceptors.into_iter().collect::<Option<_>>()?, selector?.1);
-        Some(part.map(|source| WiredSource { source, interceptors, selector, channels }))
+        let chain = Chain { interceptors, selector };
+        Some(part.map(|source| WiredSource { source, chain, channels }))
     }
 
     fn load_sink(&mut self, at: &Section, types: &Types) -> Option<Part<WiredSink>> {

@@ -8,6 +8,7 @@ mod builder;
 mod builtin;
 mod components;
 mod director;
+mod dry_run;
 mod error;
 mod handle;
 mod load;
@@ -21,6 +22,7 @@ mod types;
 
 pub use self::builder::AgentBuilder;
 pub use self::director::{AddSource, ControlSource, Director, GetStatus, RemoveSource, Subscribe};
+pub use self::dry_run::{DryRun, Fate};
 pub use self::error::AgentError;
 pub use self::handle::Agent;
 pub use self::outline::Outline;

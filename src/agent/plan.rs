@@ -6,8 +6,7 @@ use super::Route;
 use crate::channel::Channel;
 use crate::config::{Build, ConfigError, Diagnostic, Report, Review, Section, nearest};
 use crate::lifecycle::ComponentKind;
-use crate::processor::Interceptor;
-use crate::processor::selector::{Replicating, Selector};
+use crate::processor::Chain;
 use crate::sink::BoxSink;
 use crate::source::Source;
 
@@ -23,8 +22,7 @@ pub(super) struct Part<C> {
 
 pub(super) struct WiredSource {
     pub(super) source: Source,
-    pub(super) interceptors: Vec<Box<dyn Interceptor>>,
-    pub(super) selector: Box<dyn Selector>,
+    pub(super) chain: Chain,
     /// Sorted, and each named once.
     pub(super) channels: Vec<String>,
 }
@@ -86,13 +84,9 @@ impl Draft {
 
     pub(super) fn add_source(&mut self, name: &str, source: impl Build<Source>, route: Route) {
         let (part, at) = self.build_typed(ComponentKind::Source, name, source);
-        let named = [route.required, route.optional.clone()].concat();
-        let channels = self.wire(ComponentKind::Source, named, &at.child("channels"));
-        let mut review = Review::new(&at, &mut self.report);
-        let interceptors = route.interceptors.into_iter().map(|build| build(&mut review)).collect();
-        let mut selector = Box::new(Replicating::new(route.optional));
-        selector.bind(&channels, &mut review);
-        let part = part.map(|source| WiredSource { source, interceptors, selector, channels });
+        let channels = self.wire(ComponentKind::Source, route.channels(), &at.child("channels"));
+        let chain = route.into_chain(&channels, &mut Review::new(&at, &mut self.report));
+        let part = part.map(|source| WiredSource { source, chain, channels });
         self.plan.sources.insert(name.to_owned(), part);
     }
 

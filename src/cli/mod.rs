@@ -11,6 +11,7 @@ mod check;
 mod flume_ng;
 mod logging;
 mod target;
+mod test;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Validate a config and draw its topology, without running anything
     Check(check::Args),
+    /// Show what a source's interceptors and selector make of sample lines, delivering nothing
+    Test(test::Args),
     /// Print the version
     Version,
 }
@@ -45,6 +48,7 @@ pub fn run(types: Types) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Agent(args) => args.run(types, ignored),
         Command::Check(args) => args.run(types),
+        Command::Test(args) => args.run(types),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

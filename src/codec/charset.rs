@@ -22,6 +22,11 @@ pub(super) enum Units {
 }
 
 impl Charset {
+    #[cfg(feature = "java-regex")]
+    pub(crate) fn encoding(&self) -> &'static Encoding {
+        self.encoding
+    }
+
     pub(super) fn units(&self) -> Units {
         match self.encoding {
             _ if self.name.eq_ignore_ascii_case("UTF-16") => Units::ByMark,

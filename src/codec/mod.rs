@@ -9,6 +9,8 @@ mod serializer;
 mod tests;
 mod text;
 
+#[cfg(feature = "java-regex")]
+pub(crate) use self::charset::Charset;
 pub(crate) use self::lines::LineSettings;
 pub use self::serializer::Serializer;
 pub(crate) use self::text::{JavaMap, Printable};

@@ -32,6 +32,14 @@ impl<'a> Review<'a> {
         self.report.warning(&self.at(key), message)
     }
 
+    /// The name and settings of each child that `key` lists, for what serde cannot read: a key with
+    /// both a value and children.
+    #[cfg(feature = "java-regex")]
+    pub(crate) fn members<T: DeserializeOwned>(&mut self, key: &str) -> Vec<(String, Option<T>)> {
+        let members = self.section.child(key).members(self.report);
+        members.iter().map(|at| (at.name().to_owned(), at.settings(self.report))).collect()
+    }
+
     fn at(&self, key: &str) -> Section {
         if key.is_empty() { self.section.clone() } else { self.section.below(key) }
     }

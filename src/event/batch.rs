@@ -218,6 +218,23 @@ impl Batch {
         });
     }
 
+    /// Replaces each body by what `write`, given its index, appends to a buffer. Headers stay.
+    #[cfg(feature = "java-regex")]
+    pub(crate) fn rewrite_bodies(
+        &mut self,
+        mut write: impl FnMut(usize, &[u8], &mut Vec<u8>) -> Result<(), super::BoxError>,
+    ) -> Result<(), super::BoxError> {
+        let bytes = self.iter().map(|event| event.body().len()).sum();
+        let (mut builder, mut written) = (BatchBuilder::with_capacity(self.len(), bytes), Ok(()));
+        for (index, event) in self.iter().enumerate() {
+            let mut headers = builder.push_with(|out| written = write(index, event.body(), out));
+            headers.append_all(event.own_headers());
+            std::mem::replace(&mut written, Ok(()))?;
+        }
+        *self = Self { common: self.common.clone(), ..builder.finish() };
+        Ok(())
+    }
+
     fn remove_own_headers(&mut self, mut unwanted: impl FnMut(&str) -> bool) {
         if self.own.is_some()
             && self.iter().flat_map(EventRef::own_headers).any(|(name, _)| unwanted(name))

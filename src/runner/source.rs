@@ -35,9 +35,9 @@ impl SourceRunner {
     pub(crate) fn for_source(source: Source, routing: Routing, around: SourceSurroundings) -> Self {
         let SourceSurroundings { monitor, state_dir, watcher, arbiter } = around;
         let channels = (routing.channels.iter().enumerate())
-            .map(|(index, channel)| (channel.clone(), !routing.selector.is_optional(index)))
+            .map(|(index, channel)| (channel.clone(), !routing.chain.selector.is_optional(index)))
             .collect();
-        let sender = ChannelProcessor::start(routing, monitor.clone(), &arbiter);
+        let sender = ChannelProcessor::start(routing, monitor.clone(), state_dir.clone(), &arbiter);
         let (stopping, wakeup) = (CancellationToken::new(), Wakeup::default());
         let context = SourceContext {
             sender: sender.clone(),
