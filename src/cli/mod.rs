@@ -14,6 +14,7 @@ mod flume_ng;
 mod logging;
 mod siblings;
 mod target;
+mod test;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ enum Command {
     DeadLetters(dead_letters::Args),
     /// Inspect, verify or dump a stopped file channel or a spill
     Channel(channel::Args),
+    /// Show what a source's interceptors and selector make of sample lines, delivering nothing
+    Test(test::Args),
     /// Print the version
     Version,
 }
@@ -54,6 +57,7 @@ pub fn run(types: Types) -> ExitCode {
         Command::Check(args) => args.run(types),
         Command::DeadLetters(args) => args.run(),
         Command::Channel(args) => args.run(),
+        Command::Test(args) => args.run(types),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {
