@@ -5,10 +5,13 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod durable;
 mod exec;
 mod input;
 mod library;
 mod process;
+#[cfg(feature = "java-regex")]
+mod processing;
 mod race;
 
 use race::Bench;
@@ -17,4 +20,7 @@ fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
     library::run(&bench);
+    durable::run(&bench);
+    #[cfg(feature = "java-regex")]
+    processing::run(&bench);
 }

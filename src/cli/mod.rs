@@ -7,11 +7,14 @@
 //! ```
 
 mod agent;
+mod channel;
 mod check;
 mod dead_letters;
 mod flume_ng;
 mod logging;
+mod siblings;
 mod target;
+mod test;
 
 use std::process::ExitCode;
 
@@ -36,6 +39,10 @@ enum Command {
     Check(check::Args),
     /// List the events that were set aside, or send them again
     DeadLetters(dead_letters::Args),
+    /// Inspect, verify or dump a stopped file channel or a spill
+    Channel(channel::Args),
+    /// Show what a source's interceptors and selector make of sample lines, delivering nothing
+    Test(test::Args),
     /// Print the version
     Version,
 }
@@ -49,6 +56,8 @@ pub fn run(types: Types) -> ExitCode {
         Command::Agent(args) => args.run(types, ignored),
         Command::Check(args) => args.run(types),
         Command::DeadLetters(args) => args.run(),
+        Command::Channel(args) => args.run(),
+        Command::Test(args) => args.run(types),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {
