@@ -23,8 +23,8 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("delivery.timeout.ms", "120000"),
     ("message.max.bytes", "1048576"),
     ("partitioner", "murmur2_random"),
-    ("queue.buffering.max.kbytes", "4096"),
-    ("queue.buffering.max.messages", "20000"),
+    ("queue.buffering.max.kbytes", "2048"),
+    ("queue.buffering.max.messages", "10000"),
 ];
 
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
@@ -282,7 +282,7 @@ impl ClientSettings {
         let session = self.number("session.timeout.ms").unwrap_or(45_000);
         let message = format!("this cannot be below `session.timeout.ms`, which is {session}");
         (self.number("max.poll.interval.ms").unwrap_or(300_000) < session)
-            .then(|| ("max.poll.interval.ms", Objection::Error(message)))
+            .then_some(("max.poll.interval.ms", Objection::Error(message)))
     }
 }
 

@@ -93,6 +93,21 @@ fn a_clean_restart_repeats_nothing() {
 }
 
 #[test]
+fn a_file_channel_does_not_skip_a_topic_that_is_read_again() {
+    let (cluster, lines) = (Cluster::new(1), numbered(0..1000));
+    cluster.send_lines(&lines);
+    let mut site = site(&cluster).and("a.channels.c.type = file");
+    for (group, total) in [("one", 1000), ("other", 2000)] {
+        site = site.and(&format!("a.sources.r.kafka.consumer.group.id = {group}"));
+        site = site.and("a.channels.c.checkpointDir = checkpoint\na.channels.c.dataDirs = data");
+        let agent = site.start();
+        site.wait_for_lines(total);
+        agent.stop().succeeded();
+    }
+    assert!(site.lines() == [lines.clone(), lines].concat());
+}
+
+#[test]
 fn offsets_stay_while_events_are_only_in_memory() {
     let (cluster, lines) = (Cluster::new(1), numbered(0..1000));
     cluster.send_lines(&lines);
