@@ -55,8 +55,9 @@ mod storage;
 pub mod testkit;
 
 pub use self::agent::{
-    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, DryRun, Fate,
-    GetStatus, Outline, RemoveSource, Route, ShutdownReport, Subscribe, Types,
+    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource, Director,
+    DryRun, Fate, GetStatus, Outline, Reload, RemoveSource, Route, ShutdownReport, Subscribe,
+    Types,
 };
 pub use self::config::{Config, ConfigError};
 pub use self::counters::Counter;

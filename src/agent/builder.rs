@@ -7,9 +7,11 @@ use std::time::Duration;
 use actix::{Arbiter, Recipient, System};
 use tokio::sync::oneshot;
 
-use super::components::Launcher;
 use super::director::Director;
+use super::launcher::Launcher;
+use super::load::Reader;
 use super::plan::Draft;
+use super::stage::Stage;
 use super::threads::{self, Threads};
 use super::{Agent, AgentError, Outline, Route, Types};
 use crate::channel::Channel;
@@ -28,8 +30,7 @@ use crate::storage::StateDir;
 pub struct AgentBuilder {
     draft: Draft,
     config: Option<Config>,
-    name: Option<String>,
-    types: Option<Types>,
+    reader: Reader,
     state_dir: Option<PathBuf>,
     stop_timeout: Duration,
     subscribers: Subscribers,
@@ -40,8 +41,7 @@ impl AgentBuilder {
         Self {
             draft: Draft::default(),
             config: None,
-            name: None,
-            types: None,
+            reader: Reader::default(),
             state_dir: None,
             stop_timeout: Duration::from_secs(10),
             subscribers: Subscribers::default(),
@@ -96,13 +96,15 @@ impl AgentBuilder {
     }
 
     /// Picks the agent, in a config that has several.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.reader.name = Some(name.into());
+        self
     }
 
     /// Sets the types that the config can name.
-    pub fn types(self, types: Types) -> Self {
-        Self { types: Some(types), ..self }
+    pub fn types(mut self, types: Types) -> Self {
+        self.reader.types = types.into();
+        self
     }
 
     /// Gives the agent a folder for its state, which no other agent may use. Without one it writes
@@ -164,16 +166,15 @@ impl AgentBuilder {
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
         let (subscribers, watcher) = (self.subscribers, Watcher::default());
         let launcher = Launcher { threads, subscribers, state_dir, watcher };
-        let (director, board) = Director::start(plan, launcher, self.stop_timeout).await?;
+        let (director, board) =
+            Director::start(plan, Stage::new(launcher, self.stop_timeout), self.reader).await?;
         Ok(Agent::new(director, board))
     }
 
     pub(super) fn take_draft(&mut self, mode: Mode) -> Draft {
         let mut draft = std::mem::take(&mut self.draft);
-        if let Some(config) = &self.config
-            && let Some(agent) = config.agent(self.name.as_deref(), mode, &mut draft.report)
-        {
-            draft.load(&agent, self.types.get_or_insert_default());
+        if let Some(config) = &self.config {
+            draft = self.reader.read(config, mode, draft);
         }
         draft.require_components();
         draft

@@ -1,25 +1,20 @@
-//! The components that are running, and how a plan changes them.
+//! The components that are running.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::FutureExt;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
-use super::plan::{Fingerprint, Part, Plan, WiredSink, WiredSource};
-use super::threads::{Seat, Threads};
-use super::{AgentError, AgentStatus};
-use crate::channel::{Channel, ChannelHandle};
-use crate::dead_letter::{DeadLetters, Resend};
-use crate::lifecycle::{ComponentKind, LifecycleState, Monitor, Subscribers};
-use crate::process::Watcher;
-use crate::processor::{EventSender, Routing};
-use crate::runner::{Runner, SourceRunner, SourceSurroundings};
-use crate::sink::SinkContext;
-use crate::source::SourceKind;
-use crate::storage::StateDir;
+use super::AgentStatus;
+use super::difference::Difference;
+use super::plan::{Fingerprint, Part, WiredSource};
+use super::threads::Seat;
+use crate::channel::ChannelHandle;
+use crate::lifecycle::{ComponentKind, LifecycleState, Monitor};
+use crate::processor::{Reroute, Routing};
+use crate::runner::{Runner, SourceRunner};
+
+pub(super) type OpenChannel = (ChannelHandle, Fingerprint);
 
 #[derive(Clone)]
 pub(super) struct Running<R> {
@@ -27,16 +22,25 @@ pub(super) struct Running<R> {
     pub(super) monitor: Monitor,
     pub(super) channels: Vec<ChannelHandle>,
     pub(super) seat: Arc<Seat>,
-    fingerprint: Fingerprint,
+    pub(super) fingerprint: Fingerprint,
+    pub(super) dead_letter_channel: Option<String>,
     /// Ends the task that sends a source's dead letters again.
-    _resending: Option<Arc<DropGuard>>,
+    pub(super) _resending: Option<Arc<DropGuard>>,
+}
+
+impl<R> Running<R> {
+    /// The names of the channels that it holds.
+    pub(super) fn uses(&self) -> impl Iterator<Item = &str> {
+        let channels = self.channels.iter().map(|channel| &**channel.monitor().name());
+        channels.chain(self.dead_letter_channel.as_deref())
+    }
 }
 
 /// Components by name.
 #[derive(Clone, Default)]
 pub(super) struct Components {
     pub(super) sources: BTreeMap<String, Running<SourceRunner>>,
-    pub(super) channels: BTreeMap<String, (ChannelHandle, Fingerprint)>,
+    pub(super) channels: BTreeMap<String, OpenChannel>,
     pub(super) sinks: BTreeMap<String, Running<Runner>>,
 }
 
@@ -58,135 +62,58 @@ impl Components {
         self.sinks.values().flat_map(|sink| &sink.channels).all(|channel| channel.backlog() == 0)
     }
 
-    /// Compares by kind, name and settings. Takes what is running already out of `plan`, and gives
-    /// the sources and sinks that are to stop.
-    pub(super) fn reconcile(&mut self, plan: &mut Plan) -> Self {
-        plan.channels.retain(|name, _| !self.channels.contains_key(name));
-        Self {
-            sources: unwanted(&mut self.sources, &mut plan.sources),
-            channels: BTreeMap::new(),
-            sinks: unwanted(&mut self.sinks, &mut plan.sinks),
-        }
+    /// Those that no config describes.
+    pub(super) fn built_in_code(&self) -> impl Iterator<Item = (ComponentKind, &String)> {
+        let sources =
+            self.sources.iter().map(|(name, it)| (ComponentKind::Source, name, &it.fingerprint));
+        let channels = self.channels.iter().map(|(name, it)| (ComponentKind::Channel, name, &it.1));
+        let sinks =
+            self.sinks.iter().map(|(name, it)| (ComponentKind::Sink, name, &it.fingerprint));
+        let all = sources.chain(channels).chain(sinks);
+        all.filter(|(.., fingerprint)| fingerprint.is_none()).map(|(kind, name, _)| (kind, name))
     }
-}
 
-fn unwanted<R, C>(
-    running: &mut BTreeMap<String, Running<R>>,
-    wanted: &mut BTreeMap<String, Part<C>>,
-) -> BTreeMap<String, Running<R>> {
-    let is_unchanged = |old: &Running<R>, new: &Part<C>| {
-        new.fingerprint.is_some() && new.fingerprint == old.fingerprint
-    };
-    let changed =
-        |name: &String, old: &mut _| wanted.get(name).is_none_or(|new| !is_unchanged(old, new));
-    let unwanted = running.extract_if(.., changed).collect();
-    wanted.retain(|name, _| !running.contains_key(name));
-    unwanted
-}
-
-/// Passes a source's dead letters through its processor, whenever an operator asks for that.
-async fn resend(mut letters: Resend, sender: EventSender) {
-    loop {
-        while let Some(batch) = letters.next(usize::MAX).await
-            && (batch.is_empty() || sender.send_safe(batch).await.is_ok())
-        {
-            letters.confirm().await;
-        }
-        tokio::time::sleep(Duration::from_secs(2)).await;
+    pub(super) fn channels_called(&self, names: &[String]) -> Vec<ChannelHandle> {
+        names.iter().map(|name| self.channels[name].0.clone()).collect()
     }
-}
 
-/// What all components of an agent share, and from which new ones are started.
-pub(super) struct Launcher {
-    pub(super) threads: Threads,
-    pub(super) subscribers: Subscribers,
-    pub(super) state_dir: Option<StateDir>,
-    pub(super) watcher: Watcher,
-}
-
-impl Launcher {
-    pub(super) fn open_channel(
-        &self,
-        name: &str,
-        part: Part<Box<dyn Channel>>,
-    ) -> Result<(ChannelHandle, Fingerprint), AgentError> {
-        let (monitor, state_dir) = self.provide(ComponentKind::Channel, name, &part.type_name);
-        match ChannelHandle::open(part.component, monitor, state_dir) {
-            Ok(channel) => Ok((channel, part.fingerprint)),
-            Err(failure) => {
-                Err(AgentError::Channel { name: name.to_owned(), cause: failure.into() })
+    /// Resizes channels, takes in those that were `opened`, and gives up all that is to stop.
+    pub(super) fn exchange(
+        &mut self,
+        difference: &Difference,
+        mut opened: BTreeMap<String, OpenChannel>,
+    ) -> Self {
+        let Difference { resized, closed, stopped_sources, stopped_sinks, .. } = difference;
+        let old = Self {
+            sources: self
+                .sources
+                .extract_if(.., |name, _| stopped_sources.contains(name))
+                .collect(),
+            channels: self.channels.extract_if(.., |name, _| closed.contains(name)).collect(),
+            sinks: self.sinks.extract_if(.., |name, _| stopped_sinks.contains(name)).collect(),
+        };
+        for (name, (channel, fingerprint)) in &mut self.channels {
+            if let Some((limit, settings)) = resized.get(name) {
+                channel.room().set_limit(*limit);
+                fingerprint.clone_from(settings);
             }
         }
+        self.channels.append(&mut opened);
+        old
     }
 
-    pub(super) fn start_sink(
+    /// Gives a source the routing of `part`. It resolves once no more goes into a channel of `old`.
+    pub(super) fn reroute(
         &mut self,
         name: &str,
-        Part { type_name, fingerprint, component }: Part<WiredSink>,
-        running: &Components,
-    ) -> Result<Running<Runner>, AgentError> {
-        let (monitor, state_dir) = self.provide(ComponentKind::Sink, name, &type_name);
-        let WiredSink { sink, channel, group, dead_letter_channel, dead_letter_capacity } =
-            component;
-        let channel = running.channels[&channel].0.clone();
-        let (seat, channels) = (self.threads.alone("flumix-sink")?, vec![channel.clone()]);
-        let dead_letters = DeadLetters::new(monitor.clone(), state_dir.clone());
-        let context = SinkContext {
-            monitor: monitor.clone(),
-            channel,
-            state_dir,
-            watcher: self.watcher.clone(),
-            dead_letters: dead_letters.with_capacity(dead_letter_capacity),
-            dead_letter_channel: dead_letter_channel.map(|name| running.channels[&name].0.clone()),
-            undeducted: Arc::default(),
-        };
-        let runner = Runner::for_sink(sink, context, group.map(|group| group.place), &seat.arbiter);
-        Ok(Running {
-            runner,
-            monitor,
-            channels,
-            seat: Arc::new(seat),
-            fingerprint,
-            _resending: None,
-        })
-    }
-
-    pub(super) fn start_source(
-        &mut self,
-        name: &str,
-        Part { type_name, fingerprint, component }: Part<WiredSource>,
-        running: &Components,
-    ) -> Result<Running<SourceRunner>, AgentError> {
-        let WiredSource { source, chain, channels } = component;
-        let (monitor, state_dir) = self.provide(ComponentKind::Source, name, &type_name);
-        let channels: Vec<_> =
-            channels.iter().map(|name| running.channels[name].0.clone()).collect();
-        let seat = match source.0 {
-            SourceKind::Pollable(..) => self.threads.alone("flumix-source")?,
-            SourceKind::EventDriven(_) => self.threads.shared()?,
-        };
-        let routing = Routing { chain, channels: channels.as_slice().into() };
-        let (watcher, arbiter) = (self.watcher.clone(), seat.arbiter.clone());
-        let letters =
-            (state_dir.is_some()).then(|| DeadLetters::new(monitor.clone(), state_dir.clone()));
-        let around = SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, arbiter };
-        let runner = SourceRunner::for_source(source, routing, around);
-        let _resending = letters.map(|letters| {
-            let gone = CancellationToken::new();
-            let resending = resend(letters.resend(), runner.sender().clone());
-            seat.arbiter.spawn(gone.clone().run_until_cancelled_owned(resending).map(drop));
-            Arc::new(gone.drop_guard())
-        });
-        Ok(Running { runner, monitor, channels, seat: Arc::new(seat), fingerprint, _resending })
-    }
-
-    fn provide(
-        &self,
-        kind: ComponentKind,
-        name: &str,
-        type_name: &str,
-    ) -> (Monitor, Option<PathBuf>) {
-        let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, name));
-        (Monitor::new(kind, name, type_name, self.subscribers.clone()), state_dir)
+        part: Part<WiredSource>,
+        old: &Self,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let channels = self.channels_called(&part.component.channels);
+        let source = self.sources.get_mut(name)?;
+        let urgent = source.uses().any(|channel| old.channels.contains_key(channel));
+        let routing = Routing { chain: part.component.chain, channels: channels.as_slice().into() };
+        (source.channels, source.fingerprint) = (channels, part.fingerprint);
+        Some(source.runner.reroute(Reroute { routing, urgent }))
     }
 }

@@ -6,131 +6,40 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
-use tokio_util::task::TaskTracker;
 
-use super::components::{Components, Launcher};
+use super::load::Reader;
 use super::plan::{Draft, Plan};
-use super::stop::{Schedule, end_threads};
-use super::{AgentError, AgentStatus, Route, ShutdownReport};
-use crate::config::{Build, Section};
-use crate::lifecycle::{ComponentKind, Control, LifecycleEvent, Subscribers};
+use super::stage::{Board, Stage};
+use super::{AgentError, AgentStatus, Changes, Route};
+use crate::config::{Build, Config, Mode};
+use crate::lifecycle::{ComponentKind, Control, LifecycleEvent};
 use crate::source::Source;
 
 /// How often channels are looked at once the sources have ended.
 const DRAIN_CHECK: Duration = Duration::from_millis(2);
 
-/// What a director shares with the agent's handles.
-#[derive(Default)]
-pub(super) struct Board {
-    pub(super) components: RwLock<Components>,
-    /// Set when the agent has stopped.
-    pub(super) report: watch::Sender<Option<ShutdownReport>>,
-}
-
-impl Board {
-    pub(super) fn status(&self) -> AgentStatus {
-        let last = self.report.borrow().as_ref().map(|report| report.status.clone());
-        last.unwrap_or_else(|| self.components.read().status())
-    }
-}
-
 /// The actor behind an [`Agent`](super::Agent), for control by message.
 ///
-/// It handles [`GetStatus`], [`ControlSource`], [`Subscribe`], [`AddSource`] and [`RemoveSource`].
-/// Its address does not keep the agent running.
-pub struct Director(Rc<Stage>);
-
-/// The part of a director that its futures work on.
-struct Stage {
-    board: Arc<Board>,
-    /// Gone once the stop has begun.
-    launcher: Mutex<Option<Launcher>>,
-    subscribers: Subscribers,
-    stop_timeout: Duration,
-    /// Components that are being stopped while the agent goes on.
-    retiring: TaskTracker,
-    /// What those have delivered and dropped.
-    tally: Mutex<ShutdownReport>,
+/// It handles [`GetStatus`], [`ControlSource`], [`Subscribe`], [`AddSource`], [`RemoveSource`] and
+/// [`Reload`]. Its address does not keep the agent running.
+pub struct Director {
+    pub(super) stage: Rc<Stage>,
+    reader: Reader,
 }
 
 impl Director {
     /// Applies `plan` to an empty agent. If that fails, what has started is stopped again.
     pub(super) async fn start(
         plan: Plan,
-        launcher: Launcher,
-        stop_timeout: Duration,
+        stage: Stage,
+        reader: Reader,
     ) -> Result<(Addr<Self>, Arc<Board>), AgentError> {
-        let stage = Rc::new(Stage {
-            board: Arc::default(),
-            subscribers: launcher.subscribers.clone(),
-            launcher: Mutex::new(Some(launcher)),
-            stop_timeout,
-            retiring: TaskTracker::new(),
-            tally: Mutex::default(),
-        });
         if let Err(error) = stage.apply(plan).await {
             stage.shut_down().await;
             return Err(error);
         }
-        Ok((Self(stage.clone()).start(), stage.board.clone()))
-    }
-}
-
-impl Stage {
-    /// Makes the running components those of `plan`, and leaves alone those that are unchanged.
-    async fn apply(&self, mut plan: Plan) -> Result<(), AgentError> {
-        let unwanted = self.board.components.write().reconcile(&mut plan);
-        self.retire(unwanted).await;
-        self.launch(plan)
-    }
-
-    /// Starts components beside the running ones: channels, then sinks, then sources.
-    fn launch(&self, plan: Plan) -> Result<(), AgentError> {
-        let mut launcher = self.launcher.lock();
-        let launcher = launcher.as_mut().ok_or(AgentError::Stopped)?;
-        // The lock is held for no longer than it must, since handles on other threads take it.
-        let running = &self.board.components;
-        for (name, part) in plan.channels {
-            let channel = launcher.open_channel(&name, part)?;
-            running.write().channels.insert(name, channel);
-        }
-        for (name, part) in plan.sinks {
-            let sink = launcher.start_sink(&name, part, &running.read())?;
-            running.write().sinks.insert(name, sink);
-        }
-        for (name, part) in plan.sources {
-            let source = launcher.start_source(&name, part, &running.read())?;
-            running.write().sources.insert(name, source);
-        }
-        Ok(())
-    }
-
-    async fn retire(&self, unwanted: Components) {
-        let _retiring = self.retiring.token();
-        unwanted.retire(Schedule::from_now(self.stop_timeout)).await;
-        self.tally.lock().count(&unwanted.status());
-    }
-
-    async fn shut_down(&self) {
-        let Some(mut launcher) = self.launcher.lock().take() else { return };
-        let schedule = Schedule::from_now(self.stop_timeout);
-        // A copy, so that handles can still read the status meanwhile.
-        let components = self.board.components.read().clone();
-        self.retiring.close();
-        let mut report = components.stop(schedule, self.retiring.wait()).await;
-        let tally = self.tally.lock().clone();
-        report.delivered += tally.delivered;
-        report.dropped += tally.dropped;
-        drop(components);
-
-        let components = std::mem::take(&mut *self.board.components.write());
-        let seats = components.into_seats().chain(launcher.threads.take_shared()).collect();
-        let state_dir = launcher.state_dir.take();
-        end_threads(seats, launcher, schedule).await;
-        drop(state_dir);
-        self.board.report.send_replace(Some(report));
+        let board = stage.board.clone();
+        Ok((Self { stage: Rc::new(stage), reader }.start(), board))
     }
 }
 
@@ -147,7 +56,7 @@ impl Handler<GetStatus> for Director {
     type Result = MessageResult<GetStatus>;
 
     fn handle(&mut self, _: GetStatus, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.0.board.status())
+        MessageResult(self.stage.board.status())
     }
 }
 
@@ -174,7 +83,8 @@ impl Handler<ControlSource> for Director {
         ControlSource { name, control }: ControlSource,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        let runner = self.0.board.components.read().sources.get(&name).map(|it| it.runner.clone());
+        let runner =
+            self.stage.board.components.read().sources.get(&name).map(|it| it.runner.clone());
         Box::pin(async move {
             runner.ok_or(AgentError::UnknownSource(name))?.control(control).await;
             Ok(())
@@ -191,7 +101,7 @@ impl Handler<Subscribe> for Director {
     type Result = ();
 
     fn handle(&mut self, Subscribe(actor): Subscribe, _: &mut Context<Self>) {
-        self.0.subscribers.add(actor);
+        self.stage.subscribers.add(actor);
     }
 }
 
@@ -226,14 +136,12 @@ impl Handler<AddSource> for Director {
         AddSource { name, mut draft }: AddSource,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        let running = self.0.board.components.read();
+        let running = self.stage.board.components.read();
         let taken = running.sources.contains_key(&name).then_some((ComponentKind::Source, &name));
         let channels = running.channels.keys().map(|name| (ComponentKind::Channel, name));
-        for (kind, name) in channels.chain(taken) {
-            draft.declare(kind, name, &Section::detached(&format!("{kind}s.{name}")));
-        }
+        channels.chain(taken).for_each(|(kind, name)| draft.declare_running(kind, name));
         drop(running);
-        self.0.launch(draft.finish_and_warn()?)
+        self.stage.start_sources(&mut draft.finish_and_warn()?)
     }
 }
 
@@ -246,22 +154,36 @@ impl Handler<RemoveSource> for Director {
     type Result = ResponseFuture<Result<(), AgentError>>;
 
     fn handle(&mut self, RemoveSource(name): RemoveSource, _: &mut Context<Self>) -> Self::Result {
-        let stage = self.0.clone();
-        let removed = match *stage.launcher.lock() {
-            Some(_) => stage
-                .board
-                .components
-                .write()
-                .sources
-                .remove_entry(&name)
-                .ok_or(AgentError::UnknownSource(name)),
-            None => Err(AgentError::Stopped),
-        };
-        let retiring = stage.retiring.token();
+        let (stage, removal) = (self.stage.clone(), self.stage.remove_source(name));
         Box::pin(async move {
-            stage.retire(Components { sources: [removed?].into(), ..Components::default() }).await;
-            drop(retiring);
+            let last_status = removal?.await;
+            stage.tally.lock().count(&last_status);
             Ok(())
+        })
+    }
+}
+
+/// Applies a config in place of the one that is running, as [`Agent::reload`](super::Agent::reload).
+#[derive(Clone, Debug, Message)]
+#[rtype(result = "Result<Changes, AgentError>")]
+pub struct Reload(pub Config);
+
+impl Handler<Reload> for Director {
+    type Result = ResponseFuture<Result<Changes, AgentError>>;
+
+    fn handle(&mut self, Reload(config): Reload, _: &mut Context<Self>) -> Self::Result {
+        let (stage, reader) = (self.stage.clone(), self.reader.clone());
+        Box::pin(async move {
+            let _turn = stage.changing.lock().await;
+            // On another thread, since a config filter may run a command.
+            let read = move || reader.read(&config, Mode::Run, Draft::default());
+            let mut draft =
+                tokio::task::spawn_blocking(read).await.map_err(std::io::Error::from)?;
+            let running = stage.board.components.read().clone();
+            running.built_in_code().for_each(|(kind, name)| draft.declare_running(kind, name));
+            drop(running);
+            draft.require_components();
+            stage.apply(draft.finish_and_warn()?).await
         })
     }
 }
@@ -275,17 +197,17 @@ impl Handler<UntilDone> for Director {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, _: UntilDone, _: &mut Context<Self>) -> Self::Result {
-        let (board, mut changes) = (self.0.board.clone(), self.0.subscribers.changes());
+        let (stage, mut changes) = (self.stage.clone(), self.stage.subscribers.changes());
         Box::pin(async move {
+            let components = || stage.board.components.read();
             loop {
-                if !board.components.read().sources_have_ended() {
-                    if changes.changed().await.is_err() {
-                        return;
-                    }
-                } else if board.components.read().are_drained() {
-                    return;
-                } else {
+                let is_changing = stage.retirements.are_under_way();
+                if !is_changing && !components().sources_have_ended() {
+                    let _ = changes.changed().await;
+                } else if is_changing || !components().are_drained() {
                     tokio::time::sleep(DRAIN_CHECK).await;
+                } else {
+                    return;
                 }
             }
         })
@@ -301,10 +223,10 @@ impl Handler<Shutdown> for Director {
     type Result = ();
 
     fn handle(&mut self, _: Shutdown, ctx: &mut Context<Self>) {
-        let stage = self.0.clone();
+        let stage = self.stage.clone();
         let stopped = async move { stage.shut_down().await };
         ctx.spawn(stopped.into_actor(self).map(|(), this, ctx| {
-            if this.0.board.report.borrow().is_some() {
+            if this.stage.board.report.borrow().is_some() {
                 ctx.stop();
             }
         }));

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use actix::{Addr, Recipient};
 
-use super::director::{Board, Shutdown, UntilDone};
+use super::director::{Shutdown, UntilDone};
+use super::stage::Board;
 use super::{
-    AddSource, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, RemoveSource, Route,
-    ShutdownReport, Subscribe,
+    AddSource, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource, Director, Reload,
+    RemoveSource, Route, ShutdownReport, Subscribe,
 };
-use crate::config::Build;
+use crate::config::{Build, Config};
 use crate::lifecycle::{Control, LifecycleEvent};
 use crate::processor::EventSender;
 use crate::source::Source;
@@ -88,6 +89,14 @@ impl Agent {
     /// Stops a source cleanly and forgets it. Resolves when its last events are in the channels.
     pub async fn remove_source(&self, name: &str) -> Result<(), AgentError> {
         self.0.director.send(RemoveSource(name.to_owned())).await?
+    }
+
+    /// Applies `config` in place of the one that is running.
+    ///
+    /// Only what has changed restarts, channels keep their events, and components that were added in
+    /// code stay. After a mistake in the config, or a channel that does not open, nothing has changed.
+    pub async fn reload(&self, config: Config) -> Result<Changes, AgentError> {
+        self.0.director.send(Reload(config)).await?
     }
 
     /// The actor that takes these same orders as messages.

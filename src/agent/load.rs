@@ -1,13 +1,14 @@
 //! Reads one agent of a config into a draft.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::Types;
 use super::groups::Group;
 use super::plan::{Draft, Part, WiredSink, WiredSource};
-use crate::config::{ByteSize, Millis, Registry, Review, Section};
+use crate::config::{ByteSize, Config, Millis, Mode, Registry, Review, Section};
 use crate::lifecycle::ComponentKind;
 use crate::processor::Chain;
 use crate::source::SourceKind;
@@ -28,8 +29,25 @@ struct DeadLetterSettings {
     dead_letter_capacity: Option<ByteSize>,
 }
 
+/// What it takes to read a config: at the start, and again at each reload.
+#[derive(Clone, Default)]
+pub(super) struct Reader {
+    /// The agent, in a config that has several.
+    pub(super) name: Option<String>,
+    pub(super) types: Arc<Types>,
+}
+
+impl Reader {
+    pub(super) fn read(&self, config: &Config, mode: Mode, mut draft: Draft) -> Draft {
+        if let Some(agent) = config.agent(self.name.as_deref(), mode, &mut draft.report) {
+            draft.load(&agent, &self.types);
+        }
+        draft
+    }
+}
+
 impl Draft {
-    pub(super) fn load(&mut self, agent: &Section, types: &Types) {
+    fn load(&mut self, agent: &Section, types: &Types) {
         let [sources, channels, sinks] =
             ["sources", "channels", "sinks"].map(|kind| agent.child(kind));
         for at in self.members(ComponentKind::Channel, &channels) {

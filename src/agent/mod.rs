@@ -4,25 +4,32 @@
 //! that plan to an empty agent, on a thread of the agent's own, where the [`Director`] then takes
 //! orders until the stop. [`Agent`] is the handle on all this.
 
+mod apply;
 mod builder;
 mod builtin;
 mod components;
+mod difference;
 mod director;
 mod dry_run;
 mod error;
 mod groups;
 mod handle;
+mod launcher;
 mod load;
 mod outline;
 mod plan;
 mod report;
 mod route;
+mod stage;
 mod stop;
 mod threads;
 mod types;
 
 pub use self::builder::AgentBuilder;
-pub use self::director::{AddSource, ControlSource, Director, GetStatus, RemoveSource, Subscribe};
+pub use self::difference::Changes;
+pub use self::director::{
+    AddSource, ControlSource, Director, GetStatus, Reload, RemoveSource, Subscribe,
+};
 pub use self::dry_run::{DryRun, Fate};
 pub use self::error::AgentError;
 pub use self::handle::Agent;

@@ -12,7 +12,7 @@ use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 
 /// A component's settings as written, to tell whether it has changed. One that was built in code has
-/// none, and counts as changed.
+/// none.
 pub(super) type Fingerprint = Option<BTreeMap<String, String>>;
 
 pub(super) struct Part<C> {
@@ -72,6 +72,11 @@ impl Draft {
             (self.report.error(at, format!("there is already a {kind} called `{name}`")))
                 .help("give each its own name");
         }
+    }
+
+    /// Notes a component that is running, whose name is therefore taken.
+    pub(super) fn declare_running(&mut self, kind: ComponentKind, name: &str) {
+        self.declare(kind, name, &Section::detached(&format!("{kind}s.{name}")));
     }
 
     /// Notes that a component uses `channels`, and gives them sorted and each named once.

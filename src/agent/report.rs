@@ -65,6 +65,18 @@ impl ShutdownReport {
         self.undelivered == 0 && self.dropped == 0
     }
 
+    pub(super) fn add(&mut self, other: &Self) {
+        self.delivered += other.delivered;
+        self.kept += other.kept;
+        self.undelivered += other.undelivered;
+        self.dropped += other.dropped;
+    }
+
+    /// Adds what a channel held when it closed.
+    pub(super) fn count_backlog(&mut self, backlog: u64, kept: bool) {
+        *if kept { &mut self.kept } else { &mut self.undelivered } += backlog;
+    }
+
     /// Adds what components have delivered or dropped.
     pub(super) fn count(&mut self, status: &AgentStatus) {
         self.delivered += status.total(DELIVERED);

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::ShutdownReport;
 use super::components::{Components, Running};
@@ -22,6 +24,9 @@ use crate::runner::{Runner, SourceRunner};
 
 /// A backlog that survives the stop is no reason to delay it for longer than this.
 const DRAIN_OF_KEPT_BACKLOG: Duration = Duration::from_secs(2);
+
+/// A reload does not wait on an address that is known to be dead.
+const CLOSE_OF_FAILING_SINK: Duration = Duration::from_millis(500);
 
 /// The deadlines of one stop, as percentages of its timeout.
 #[derive(Clone, Copy)]
@@ -46,39 +51,81 @@ impl Schedule {
         self.begun + self.timeout / 100 * percent
     }
 
+    /// Waits for something that belongs to the sources' step.
+    pub(super) async fn flush(self, flushed: impl Future) {
+        self.step(Self::SOURCES_STOPPED, async |_| flushed.await).await;
+    }
+
     /// Runs a step with its deadline, and gives up on it just after.
     async fn step<T>(self, percent: u32, step: impl AsyncFnOnce(Instant) -> T) -> Option<T> {
         timeout_at(self.at(percent + 1), step(self.at(percent))).await.ok()
     }
 }
 
+/// Follows components that are being stopped while the agent goes on, so that its own stop can wait
+/// for them.
+#[derive(Default)]
+pub(super) struct Retirements {
+    /// Until their last events are in the channels.
+    flushing: TaskTracker,
+    /// Until they have saved their positions.
+    unfinished: TaskTracker,
+}
+
+impl Retirements {
+    pub(super) fn begin(&self) -> (TaskTrackerToken, TaskTrackerToken) {
+        (self.flushing.token(), self.unfinished.token())
+    }
+
+    pub(super) fn are_under_way(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+}
+
 impl Components {
-    /// Stops everything, as the end of an agent. `retiring` resolves when sources that were removed
-    /// earlier have stopped too.
-    pub(super) async fn stop(&self, schedule: Schedule, retiring: impl Future) -> ShutdownReport {
+    /// Stops everything, as the end of an agent.
+    pub(super) async fn stop(&self, schedule: Schedule, earlier: &Retirements) -> ShutdownReport {
         let mut report = ShutdownReport::default();
-        let sources = join_all(self.sources.values().map(|source| source.stop(schedule)));
-        tokio::join!(sources, schedule.step(Schedule::SOURCES_STOPPED, async |_| retiring.await));
+        earlier.flushing.close();
+        earlier.unfinished.close();
+        tokio::join!(self.stop_sources(schedule), schedule.flush(earlier.flushing.wait()));
         join_all(self.sinks.values().map(|sink| sink.drain(schedule))).await;
         let channels = self.channels.values().map(|(channel, _)| close(channel, schedule));
         for (backlog, kept) in join_all(channels).await {
-            *if kept { &mut report.kept } else { &mut report.undelivered } += backlog;
+            report.count_backlog(backlog, kept);
         }
-        join_all(self.sources.values().map(|source| source.finish(schedule, Instant::now()))).await;
+        tokio::join!(
+            join_all(self.sources.values().map(|source| source.finish(schedule, Instant::now()))),
+            schedule.step(Schedule::POSITIONS_SAVED, async |_| earlier.unfinished.wait().await),
+        );
         let status = self.status();
         report.count(&status);
         ShutdownReport { status, ..report }
     }
 
-    /// Stops sources and sinks while the rest of the agent goes on. Channels keep their events.
-    pub(super) async fn retire(&self, schedule: Schedule) {
-        let sinks = self.sinks.values().map(|sink| sink.close(schedule, Instant::now()));
-        let sources = self.sources.values().map(async |source| {
-            source.stop(schedule).await;
-            // What is not safe by then, the source's successor reads again.
-            source.finish(schedule, schedule.at(Schedule::SINKS_CLOSED)).await;
-        });
-        tokio::join!(join_all(sinks), join_all(sources));
+    pub(super) async fn stop_sources(&self, schedule: Schedule) {
+        join_all(self.sources.values().map(|source| source.stop(schedule))).await;
+    }
+
+    /// Closes sinks while the agent goes on. Only those whose channel `is_going` drain it.
+    pub(super) async fn retire_sinks(&self, schedule: Schedule, is_going: impl Fn(&str) -> bool) {
+        let retire = async |sink: &Running<Runner>| {
+            if sink.monitor.status().fault.is_some() {
+                sink.close(Schedule::from_now(CLOSE_OF_FAILING_SINK), None).await;
+            } else if sink.channels.iter().any(|channel| is_going(channel.monitor().name())) {
+                sink.drain(schedule).await;
+            } else {
+                sink.close(schedule, None).await;
+            }
+        };
+        join_all(self.sinks.values().map(retire)).await;
+    }
+
+    /// Has stopped sources wait for their events to be safe, and save their positions. What is not
+    /// safe in time, a successor reads again.
+    pub(super) async fn finish_sources(&self, schedule: Schedule) {
+        let until = schedule.at(Schedule::SINKS_CLOSED);
+        join_all(self.sources.values().map(|source| source.finish(schedule, until))).await;
     }
 
     pub(super) fn into_seats(self) -> impl Iterator<Item = Seat> {
@@ -108,12 +155,14 @@ impl Running<Runner> {
         if self.channels.iter().all(ChannelHandle::survives_stop) {
             until = until.min(Instant::now() + DRAIN_OF_KEPT_BACKLOG);
         }
-        self.close(schedule, until).await;
+        self.close(schedule, Some(until)).await;
     }
 
-    async fn close(&self, schedule: Schedule, drain_until: Instant) {
+    async fn close(&self, schedule: Schedule, drain_until: Option<Instant>) {
         let close = async |deadline| {
-            self.runner.stop(drain_until).await;
+            if let Some(until) = drain_until {
+                self.runner.stop(until).await;
+            }
             self.runner.finish(deadline).await;
         };
         if schedule.step(Schedule::SINKS_CLOSED, close).await.is_none() {
@@ -123,7 +172,7 @@ impl Running<Runner> {
 }
 
 /// Gives the channel's backlog, and whether it is kept.
-async fn close(channel: &ChannelHandle, schedule: Schedule) -> (u64, bool) {
+pub(super) async fn close(channel: &ChannelHandle, schedule: Schedule) -> (u64, bool) {
     let closing = channel.clone();
     let closed = tokio::task::spawn_blocking(move || closing.close());
     let closed = schedule.step(Schedule::CHANNELS_CLOSED, async |_| closed.await).await;

@@ -77,6 +77,10 @@ impl ChannelHandle {
         self.0.channel.survives_stop()
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.channel.is_shared()
+    }
+
     /// Has `wakeup` woken whenever there may be something to take.
     pub(crate) fn notify(&self, wakeup: Wakeup) {
         let mut sinks = self.0.doorbell.0.lock();

@@ -6,6 +6,7 @@
 
 mod file;
 mod handle;
+mod handover;
 mod memory;
 mod room;
 mod transaction;

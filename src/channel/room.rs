@@ -25,8 +25,8 @@ impl Load {
 
 impl AddAssign for Load {
     fn add_assign(&mut self, other: Self) {
-        self.events += other.events;
-        self.bytes += other.bytes;
+        self.events = self.events.saturating_add(other.events);
+        self.bytes = self.bytes.saturating_add(other.bytes);
     }
 }
 
@@ -78,6 +78,11 @@ impl Room {
         self.freed.notify_one();
     }
 
+    pub(crate) fn set_limit(&self, limit: Load) {
+        self.space.lock().limit = limit;
+        self.freed.notify_one();
+    }
+
     /// The limits.
     pub fn limit(&self) -> Load {
         self.space.lock().limit
@@ -111,8 +116,9 @@ impl Room {
     }
 
     fn reserve_if_free(&self, load: Load) -> Option<Reservation<'_>> {
-        let fits =
-            |used: u64, more: u64, limit: u64| used == 0 || more == 0 || used + more <= limit;
+        let fits = |used: u64, more: u64, limit: u64| {
+            used == 0 || more == 0 || used.saturating_add(more) <= limit
+        };
         let mut space = self.space.lock();
         let Space { limit, used, blocked } = *space;
         let admitted = !blocked

@@ -3,14 +3,20 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Mutex;
 
 use super::check::check;
 use super::logging::Logging;
+use super::reload::{Reloader, Versions};
+use super::service;
 use super::target::Target;
 use crate::config::Seconds;
-use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
+use crate::{
+    AgentBuilder, AgentError, BoxError, GetStatus, LifecycleState, ShutdownReport, Types, process,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -25,6 +31,12 @@ pub(super) struct Args {
     /// How long a stop may take: seconds, or a number with a unit
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
     stop_timeout: Seconds,
+    /// Do not reload when the config's file changes. SIGHUP and `flumix reload` still do
+    #[arg(long)]
+    no_reload_conf: bool,
+    /// How often the config's file is looked at
+    #[arg(short = 'i', long, value_name = "TIME", default_value = "1s", value_parser = seconds)]
+    poll_interval: Seconds,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
@@ -42,10 +54,6 @@ struct FlumeFlags {
     plugins_path: Vec<String>,
     #[arg(short, long, hide = true)]
     dryrun: bool,
-    #[arg(long, hide = true)]
-    no_reload_conf: bool,
-    #[arg(short = 'i', long, hide = true)]
-    poll_interval: Option<u64>,
     #[arg(short, long, hide = true)]
     backup_directory: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -96,6 +104,8 @@ impl Args {
         }
         process::raise_descriptor_limit();
 
+        // Before the read, so that no edit falls between the two.
+        let versions = Versions::of(&self.target);
         let config = self.target.config()?;
         let name = self.target.name(&config);
         let mut builder = self.target.builder(config, types).stop_timeout(self.stop_timeout.0);
@@ -107,26 +117,43 @@ impl Args {
             if self.state_dir.is_none() {
                 super::siblings::report(&state_dir);
             }
-            builder = builder.state_dir(state_dir);
+            builder = builder.name(name).state_dir(state_dir);
         }
-        let report = actix::System::new().block_on(self.run_agent(builder))?;
+        let report = actix::System::new().block_on(self.run_agent(builder, versions))?;
         tracing::info!("agent {} stopped: {report}", name.unwrap_or_default());
         Ok(self.exit_code(&report).into())
     }
 
-    async fn run_agent(&self, builder: AgentBuilder) -> Result<ShutdownReport, BoxError> {
+    async fn run_agent(
+        &self,
+        builder: AgentBuilder,
+        versions: Versions,
+    ) -> Result<ShutdownReport, BoxError> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        let hangup = signal(SignalKind::hangup())?;
         let agent = builder.start().await.map_err(|error| match error {
             AgentError::Io(error) => format!("{error} (--state-dir sets the state folder)").into(),
             other => BoxError::from(other),
         })?;
-        actix_rt::spawn(reap_orphans());
+        let busy = Arc::<Mutex<()>>::default();
+        actix_rt::spawn(reap_orphans(busy.clone()));
+        let reloader = Reloader { agent: agent.clone(), target: self.target.clone(), busy };
+        actix_rt::spawn(reloader.clone().on_signal(hangup));
+        if !self.no_reload_conf {
+            actix_rt::spawn(reloader.on_change(versions, self.poll_interval.0));
+        }
+        let director = agent.director().clone();
+        actix_rt::spawn(service::feed_watchdog(async move || {
+            director.send(GetStatus).await.is_ok()
+        }));
+        service::ready();
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
             () = agent.until_done(), if self.exit_when_done => {}
         }
+        service::stopping();
         Ok(agent.shutdown().await)
     }
 
@@ -142,11 +169,14 @@ impl Args {
 }
 
 /// As PID 1, the agent becomes the parent of every orphan in its container.
-async fn reap_orphans() -> io::Result<()> {
+async fn reap_orphans(reloading: Arc<Mutex<()>>) -> io::Result<()> {
     if std::process::id() == 1 {
         let mut exits = signal(SignalKind::child())?;
         loop {
+            // Not during a reload, which waits for the commands of its config filters itself.
+            let turn = reloading.lock().await;
             process::reap_orphans();
+            drop(turn);
             exits.recv().await;
         }
     }

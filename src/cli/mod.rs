@@ -12,6 +12,8 @@ mod check;
 mod dead_letters;
 mod flume_ng;
 mod logging;
+mod reload;
+mod service;
 mod siblings;
 mod target;
 mod test;

@@ -67,7 +67,7 @@ impl Target {
         Ok(home.join("flumix").join(name).join(format!("{:08x}", key.finalize())))
     }
 
-    fn files(&self) -> Result<Vec<PathBuf>, BoxError> {
+    pub(super) fn files(&self) -> Result<Vec<PathBuf>, BoxError> {
         if self.zookeeper.is_some() {
             return Err(
                 "configs in ZooKeeper (-z) are not supported; save it as a file for -f".into()

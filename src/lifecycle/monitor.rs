@@ -118,6 +118,10 @@ impl Monitor {
         &self.0.name
     }
 
+    pub(crate) fn type_name(&self) -> &str {
+        &self.0.type_name
+    }
+
     /// The counter called `name`. Keep it: the look-up takes a lock.
     pub fn counter(&self, name: &'static str) -> Counter {
         self.0.counters.counter(name)

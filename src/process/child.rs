@@ -35,6 +35,7 @@ impl Child {
         Self { id, state: State::Present(family), exit_notice, watcher }
     }
 
+    #[cfg(test)]
     pub(crate) fn id(&self) -> u32 {
         self.id
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+use super::gate::Gate;
 use super::intake::{INTAKE_BYTES, Intake};
 use super::selector::Share;
 use crate::channel::{ChannelHandle, Load, Reservation, Room};
@@ -12,16 +13,6 @@ use crate::event::DeliveryError;
 
 /// How far a stopping source may go over its channels' limits: enough for all that it can hold.
 const OVERDRAFT_BYTES: u64 = 2 * INTAKE_BYTES as u64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Gate {
-    Open,
-    Paused,
-    /// The source is stopping, and is admitted over capacity.
-    Flushing,
-    /// The stop's deadline has passed.
-    Closed,
-}
 
 pub(super) struct Admission {
     gate: watch::Receiver<Gate>,
@@ -32,6 +23,10 @@ pub(super) struct Admission {
 impl Admission {
     pub(super) fn new(gate: watch::Receiver<Gate>, intake: Arc<Intake>) -> Self {
         Self { gate, overdraft: OVERDRAFT_BYTES, intake }
+    }
+
+    pub(super) fn renew_overdraft(&mut self) {
+        self.overdraft = OVERDRAFT_BYTES;
     }
 
     pub(super) async fn resumed(&mut self) {

@@ -7,6 +7,7 @@
 
 mod admission;
 mod chain;
+mod gate;
 mod gather;
 mod intake;
 pub mod interceptor;
@@ -23,11 +24,11 @@ use std::sync::Arc;
 
 use actix::dev::{MessageResponse, OneshotSender};
 use actix::prelude::*;
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
-use self::admission::Gate;
 pub(crate) use self::chain::{Chain, Passage};
+use self::gate::{Gatekeeper, Order};
 use self::intake::Intake;
 pub use self::interceptor::Interceptor;
 use self::queue::Queue;
@@ -47,7 +48,7 @@ use crate::lifecycle::{Control, Monitor, Stop};
 /// Get one from [`EventSender::processor`].
 pub struct ChannelProcessor {
     queue: Rc<Queue>,
-    gate: watch::Sender<Gate>,
+    gatekeeper: Rc<Gatekeeper>,
     intake: Arc<Intake>,
     /// The router, and the commits that it has started.
     work: TaskTracker,
@@ -66,21 +67,13 @@ impl ChannelProcessor {
             // Senders are slowed by the reply. A full mailbox would only cost each a wake-up more.
             ctx.set_mailbox_capacity(0);
             let queue = Rc::new(Queue::new(intake.clone()));
-            let (gate, work) = (watch::Sender::new(Gate::Open), TaskTracker::new());
+            let (gatekeeper, work) = (Rc::new(Gatekeeper::default()), TaskTracker::new());
             let router =
-                Router::new(routing, state_dir, gate.subscribe(), intake.clone(), work.clone());
+                Router::new(routing, state_dir, gatekeeper.gate(), intake.clone(), work.clone());
             work.spawn_local(router.run(queue.clone()));
-            Self { queue, gate, intake, work }
+            Self { queue, gatekeeper, intake, work }
         });
         EventSender::new(processor, shared)
-    }
-
-    fn set_gate(&self, from: &[Gate], to: Gate) {
-        let gate = *self.gate.borrow();
-        if from.contains(&gate) {
-            self.gate.send_replace(to);
-            self.intake.monitor.set_paused(to == Gate::Paused);
-        }
     }
 }
 
@@ -127,10 +120,9 @@ impl Handler<Control> for ChannelProcessor {
     type Result = ();
 
     fn handle(&mut self, control: Control, _: &mut Context<Self>) {
-        match control {
-            Control::Pause => self.set_gate(&[Gate::Open], Gate::Paused),
-            Control::Resume => self.set_gate(&[Gate::Paused], Gate::Open),
-            Control::Wake | Control::Restart => {}
+        if matches!(control, Control::Pause | Control::Resume) {
+            self.gatekeeper.set(Order::Paused, control == Control::Pause);
+            self.intake.monitor.set_paused(control == Control::Pause);
         }
     }
 }
@@ -144,7 +136,39 @@ impl Handler<Flush> for ChannelProcessor {
     type Result = ();
 
     fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
-        self.set_gate(&[Gate::Open, Gate::Paused], Gate::Flushing);
+        self.gatekeeper.set(Order::Stopping, true);
+    }
+}
+
+/// Gives the processor other interceptors and channels, from its next batch on.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Reroute {
+    pub(crate) routing: Routing,
+    /// One of the old channels is about to close. The batch in hand is then hurried, and the reply
+    /// waits until it has been put.
+    pub(crate) urgent: bool,
+}
+
+impl Handler<Reroute> for ChannelProcessor {
+    type Result = ResponseFuture<()>;
+
+    fn handle(
+        &mut self,
+        Reroute { routing, urgent }: Reroute,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
+        let ((switched, has_switched), gatekeeper) = (oneshot::channel(), self.gatekeeper.clone());
+        gatekeeper.set(Order::Rerouting, urgent);
+        self.queue.reroute(routing, move || {
+            gatekeeper.set(Order::Rerouting, false);
+            let _ = switched.send(());
+        });
+        Box::pin(async move {
+            if urgent {
+                let _ = has_switched.await;
+            }
+        })
     }
 }
 
@@ -154,10 +178,10 @@ impl Handler<Stop> for ChannelProcessor {
     fn handle(&mut self, Stop { deadline }: Stop, _: &mut Context<Self>) -> Self::Result {
         self.queue.close();
         self.work.close();
-        let (work, gate) = (self.work.clone(), self.gate.clone());
+        let (work, gatekeeper) = (self.work.clone(), self.gatekeeper.clone());
         Box::pin(async move {
             if tokio::time::timeout_at(deadline, work.wait()).await.is_err() {
-                gate.send_replace(Gate::Closed);
+                gatekeeper.set(Order::Expired, true);
                 // One turn for the router to refuse and count what is left.
                 tokio::task::yield_now().await;
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::intake::{INTAKE_BYTES, Intake};
 use super::request::{Payload, Reply, Request, Waiter};
+use super::router::Routing;
 use crate::event::DeliveryError;
 
 pub(super) struct Queue {
@@ -12,13 +13,17 @@ pub(super) struct Queue {
     weight: Cell<usize>,
     /// The weight at which requests whose senders have left are next cleared out.
     sweep_at: Cell<usize>,
+    rerouting: RefCell<Option<Rerouting>>,
     intake: Arc<Intake>,
 }
 
+/// A new routing, and what to do once it is in use.
+type Rerouting = (Routing, Box<dyn FnOnce()>);
+
 impl Queue {
     pub(super) fn new(intake: Arc<Intake>) -> Self {
-        let (requests, weight) = Default::default();
-        Self { requests, weight, sweep_at: Cell::new(INTAKE_BYTES), intake }
+        let (requests, weight, rerouting) = Default::default();
+        Self { requests, weight, rerouting, sweep_at: Cell::new(INTAKE_BYTES), intake }
     }
 
     /// Adds a bare actix message, which has no `reply` if it came by `do_send`.
@@ -57,9 +62,9 @@ impl Queue {
         }
     }
 
-    /// Waits for requests and takes them all. Gives `None` once the queue is closed and empty.
+    /// Waits for requests or a new routing, and takes all requests. Gives `None` once the queue is closed and empty.
     pub(super) async fn take(&self) -> Option<Vec<Request>> {
-        while self.requests.borrow().is_empty() {
+        while self.requests.borrow().is_empty() && self.rerouting.borrow().is_none() {
             if self.intake.is_finished() {
                 return None;
             }
@@ -68,6 +73,18 @@ impl Queue {
         self.weight.set(0);
         self.sweep_at.set(INTAKE_BYTES);
         Some(self.requests.take())
+    }
+
+    pub(super) fn reroute(&self, routing: Routing, switched: impl FnOnce() + 'static) {
+        self.rerouting.replace(Some((routing, Box::new(switched))));
+        self.intake.changed.wake();
+    }
+
+    /// The routing that is to be used from now on, if it has changed.
+    pub(super) fn take_routing(&self) -> Option<Routing> {
+        let (routing, switched) = self.rerouting.take()?;
+        switched();
+        Some(routing)
     }
 
     pub(super) fn close(&self) {

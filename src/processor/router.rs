@@ -14,8 +14,9 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::admission::{Admission, Gate};
+use super::admission::Admission;
 use super::chain::{Chain, Passage, Reject};
+use super::gate::Gate;
 use super::gather::{Senders, Shipment};
 use super::intake::Intake;
 use super::queue::Queue;
@@ -106,7 +107,13 @@ impl Router {
     pub(super) async fn run(mut self, queue: Rc<Queue>) {
         while let Some(requests) = queue.take().await {
             let mut requests = requests.into_iter().peekable();
-            while let Some(shipment) = Shipment::gather(&mut requests) {
+            loop {
+                if let Some(Routing { chain, channels }) = queue.take_routing() {
+                    (self.chain, self.channels, self.throttle) =
+                        (chain, channels, Throttle::default());
+                    self.admission.renew_overdraft();
+                }
+                let Some(shipment) = Shipment::gather(&mut requests) else { break };
                 self.ship(shipment).await;
             }
         }

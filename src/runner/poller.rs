@@ -56,6 +56,8 @@ enum Phase {
     /// The source has ended.
     Done,
     Stopping(oneshot::Sender<()>),
+    /// Stopping, without the task's `stop`.
+    Halting(oneshot::Sender<()>),
     Stopped,
 }
 
@@ -216,12 +218,8 @@ impl<T: Task> Handler<Poll> for Poller<T> {
                 self.phase = Phase::Running;
                 self.lend(ctx, T::restart, |_, _, ctx| ctx.notify(Poll));
             }
-            Phase::Stopping(_) => self.lend(ctx, T::stop, |this, _, _| {
-                if let Phase::Stopping(stopped) = std::mem::replace(&mut this.phase, Phase::Stopped)
-                {
-                    let _ = stopped.send(());
-                }
-            }),
+            Phase::Stopping(_) => self.lend(ctx, T::stop, |this, _, _| this.halt()),
+            Phase::Halting(_) => self.halt(),
             Phase::Stopped => {}
         }
     }
@@ -241,33 +239,58 @@ impl<T: Task> Handler<Control> for Poller<T> {
     }
 }
 
-impl<T: Task> Handler<Stop> for Poller<T> {
-    type Result = ResponseFuture<()>;
-
-    fn handle(&mut self, Stop { deadline }: Stop, _: &mut Context<Self>) -> Self::Result {
+impl<T: Task> Poller<T> {
+    /// Ends the polls, with `phase` as the last step. It is cut short at the deadline.
+    fn wind_down(
+        &mut self,
+        phase: fn(oneshot::Sender<()>) -> Phase,
+        deadline: Instant,
+    ) -> impl Future<Output = ()> + use<T> {
         let (stopped, mut is_stopped) = oneshot::channel();
-        self.phase = Phase::Stopping(stopped);
-        self.interrupt.wake();
+        if !matches!(self.phase, Phase::Stopped) {
+            self.phase = phase(stopped);
+            self.interrupt.wake();
+        }
         let expired = self.expired.clone();
-        Box::pin(async move {
+        async move {
             if tokio::time::timeout_at(deadline, &mut is_stopped).await.is_err() {
                 expired.cancel();
                 let _ = is_stopped.await;
             }
-        })
+        }
+    }
+
+    fn halt(&mut self) {
+        if let Phase::Stopping(stopped) | Phase::Halting(stopped) =
+            std::mem::replace(&mut self.phase, Phase::Stopped)
+        {
+            let _ = stopped.send(());
+        }
     }
 }
 
-impl<T: Task> Handler<Finish> for Poller<T> {
+impl<T: Task> Handler<Stop> for Poller<T> {
     type Result = ResponseFuture<()>;
 
+    fn handle(&mut self, Stop { deadline }: Stop, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(self.wind_down(Phase::Stopping, deadline))
+    }
+}
+
+/// Without a [`Stop`] before it, this lets the current poll end and skips the draining.
+impl<T: Task> Handler<Finish> for Poller<T> {
+    type Result = ResponseActFuture<Self, ()>;
+
     fn handle(&mut self, Finish { deadline }: Finish, _: &mut Context<Self>) -> Self::Result {
-        let (task, monitor) = (self.task.take(), self.monitor.clone());
-        Box::pin(async move {
-            if let Some(mut task) = task {
-                task.finish(deadline).await;
-            }
-            monitor.announce(Change::Stopped);
-        })
+        let halted = self.wind_down(Phase::Halting, deadline).into_actor(self);
+        Box::pin(halted.then(move |(), this, _| {
+            let (task, monitor) = (this.task.take(), this.monitor.clone());
+            fut::wrap_future(async move {
+                if let Some(mut task) = task {
+                    task.finish(deadline).await;
+                }
+                monitor.announce(Change::Stopped);
+            })
+        }))
     }
 }

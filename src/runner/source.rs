@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use actix::{Actor, ArbiterHandle};
+use futures::FutureExt;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +12,7 @@ use super::event_driven::EventDrivenSourceRunner;
 use super::pollable::{PollableSourceRunner, PolledSource};
 use crate::lifecycle::{Control, Monitor, Stop, Wakeup};
 use crate::process::Watcher;
-use crate::processor::{ChannelProcessor, EventSender, Flush, Routing};
+use crate::processor::{ChannelProcessor, EventSender, Flush, Reroute, Routing};
 use crate::source::{PollContext, Source, SourceContext, SourceKind};
 
 /// What the agent provides for a source.
@@ -71,6 +72,10 @@ impl SourceRunner {
     pub(crate) async fn control(&self, control: Control) {
         let _ = self.sender.processor().send(control).await;
         self.runner.control.do_send(control);
+    }
+
+    pub(crate) fn reroute(&self, reroute: Reroute) -> impl Future<Output = ()> + use<> {
+        self.sender.processor().send(reroute).map(drop)
     }
 
     pub(crate) async fn stop(&self, deadline: Instant) {

@@ -57,7 +57,7 @@ fn takes_the_first_of_a_repeated_hour_and_refuses_a_skipped_one() {
 
 #[test]
 fn a_letter_that_cannot_be_read_is_a_config_error() {
-    let error = serde_json::from_str::<DatePattern>(r#""yyyy-MM-ddTHH""#).unwrap_err().to_string();
+    let error = DatePattern::new("yyyy-MM-ddTHH").err().unwrap().to_string();
     assert!(error.contains("`T`") && error.contains("character 11"), "{error}");
     for pattern in ["", "zzzz", "xxxx-ww", "EEE HH:mm"] {
         assert!(DatePattern::new(pattern).is_err(), "{pattern}");

@@ -1,0 +1,120 @@
+//! Makes the running components those of a plan. A start and a reload are both this.
+//!
+//! New channels are opened first, since only that can fail; if it does, nothing has changed. Then:
+//!
+//! 1. Sources that are to stop flush, and those that stay get their new routing.
+//! 2. Sinks that are to stop close. One whose channel is going drains it first.
+//! 3. A replaced channel hands its events to its successor, and channels that are going close.
+//! 4. New sinks start.
+//! 5. The stopped sources save their positions, once those sinks have made their events safe.
+//! 6. New sources start.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use super::AgentError;
+use super::components::{Components, OpenChannel};
+use super::difference::{Changes, Difference};
+use super::plan::Plan;
+use super::stage::Stage;
+use super::stop::{Schedule, close};
+use crate::channel::ChannelHandle;
+
+impl Stage {
+    pub(super) async fn apply(&self, mut plan: Plan) -> Result<Changes, AgentError> {
+        let difference = Difference::between(&self.board.components.read(), &mut plan)?;
+        let changes = difference.describe(&plan);
+        let opened = self.open_channels(&mut plan)?;
+        let (flushing, _unfinished) = self.retirements.begin();
+        let schedule = Schedule::from_now(self.stop_timeout);
+        let old = self.board.components.write().exchange(&difference, opened);
+
+        let handovers: Vec<_> = (old.channels.iter())
+            .filter_map(|(name, (old, _))| Some(old.hand_over_to(self.channel(name)?)))
+            .collect();
+        let reroutes = difference
+            .rerouted
+            .into_iter()
+            .filter_map(|(name, part)| self.board.components.write().reroute(&name, part, &old));
+        tokio::join!(old.stop_sources(schedule), schedule.flush(join_all(reroutes)));
+        old.retire_sinks(schedule, |channel| self.channel(channel).is_none()).await;
+        join_all(handovers).await;
+        for (name, channel) in &old.channels {
+            self.retire_channel(name, channel, schedule).await;
+        }
+        drop(flushing);
+
+        let sinks_started = self.start_sinks(&mut plan);
+        old.finish_sources(schedule).await;
+        self.tally.lock().count(&old.status());
+        sinks_started.and(self.start_sources(&mut plan)).map(|()| changes)
+    }
+
+    /// Stops one source while the rest go on.
+    pub(super) fn remove_source(
+        &self,
+        name: String,
+    ) -> Result<impl Future<Output = super::AgentStatus> + use<>, AgentError> {
+        let remove = |_: &mut _| {
+            let removed = self.board.components.write().sources.remove_entry(&name);
+            removed.ok_or(AgentError::UnknownSource(name))
+        };
+        let old =
+            Components { sources: [self.with_launcher(remove)?].into(), ..Components::default() };
+        let ((flushing, unfinished), schedule) =
+            (self.retirements.begin(), Schedule::from_now(self.stop_timeout));
+        Ok(async move {
+            old.stop_sources(schedule).await;
+            drop(flushing);
+            old.finish_sources(schedule).await;
+            drop(unfinished);
+            old.status()
+        })
+    }
+
+    fn channel(&self, name: &str) -> Option<ChannelHandle> {
+        self.board.components.read().channels.get(name).map(|(channel, _)| channel.clone())
+    }
+
+    fn open_channels(&self, plan: &mut Plan) -> Result<BTreeMap<String, OpenChannel>, AgentError> {
+        let mut opened = BTreeMap::new();
+        let outcome = self.with_launcher(|launcher| {
+            for (name, part) in std::mem::take(&mut plan.channels) {
+                let channel = launcher.open_channel(&name, part).map_err(|error| match error {
+                    AgentError::Channel { name, cause } if self.channel(&name).is_some() => {
+                        let hint = "while it runs only its limits can change, so restart the agent";
+                        AgentError::Channel { name, cause: format!("{cause}; {hint}").into() }
+                    }
+                    other => other,
+                })?;
+                opened.insert(name, channel);
+            }
+            Ok(())
+        });
+        if outcome.is_err() {
+            opened.values().for_each(|(channel, _)| _ = channel.close());
+        }
+        outcome.map(|()| opened)
+    }
+
+    /// Closes a channel that is going, unless that would lose its events.
+    async fn retire_channel(&self, name: &str, open: &OpenChannel, schedule: Schedule) {
+        let (channel, monitor) = (&open.0, open.0.monitor());
+        let backlog = channel.backlog();
+        if backlog > 0 && !channel.survives_stop() && self.with_launcher(|_| Ok(())).is_ok() {
+            tracing::warn!(
+                "{monitor}: stays open for its {backlog} events, until a sink takes them"
+            );
+            self.board.components.write().channels.entry(name.to_owned()).or_insert(open.clone());
+            return;
+        }
+        let (backlog, kept) = close(channel, schedule).await;
+        self.tally.lock().count_backlog(backlog, kept);
+        if backlog > 0 && kept {
+            tracing::warn!(
+                "{monitor}: {backlog} events stay on disk; to deliver them, bring the channel back as it was"
+            );
+        }
+    }
+}
