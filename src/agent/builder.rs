@@ -15,12 +15,12 @@ use super::stage::Stage;
 use super::threads::{self, Threads};
 use super::{Agent, AgentError, Outline, Route, Types};
 use crate::channel::Channel;
-use crate::config::{Build, Config, ConfigError, Mode, Section};
+use crate::config::{Build, Config, ConfigError, Mode, Probe, Section};
 use crate::lifecycle::{LifecycleEvent, Subscribers};
 use crate::process::Watcher;
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
-use crate::storage::StateDir;
+use crate::storage::{StateDir, probe_folder};
 
 /// Describes an agent in code, in a [`Config`], or partly in each. From [`Agent::builder`].
 ///
@@ -130,6 +130,19 @@ impl AgentBuilder {
         Ok(Outline::new(&plan, warnings))
     }
 
+    /// Like [`check`](Self::check), and also tries the paths, ports and peers that the agent would
+    /// use, without sending an event. It runs config filters, and blocks for some seconds.
+    pub fn check_live(mut self) -> Result<Outline, ConfigError> {
+        let mut draft = self.take_draft(Mode::Run);
+        let mut probes = std::mem::take(&mut draft.report.probes);
+        let state = |folder: PathBuf| Probe::new("state folder", move || probe_folder(&folder));
+        probes.extend(self.state_dir.map(state));
+        let (plan, warnings) = draft.finish()?;
+        let mut outline = Outline::new(&plan, warnings);
+        outline.probes = Probe::run_all(probes);
+        Ok(outline)
+    }
+
     /// Starts the agent on threads of its own. This works under any executor.
     pub async fn start(self) -> Result<Agent, AgentError> {
         let (started, agent) = oneshot::channel();
@@ -164,6 +177,7 @@ impl AgentBuilder {
     async fn launch(mut self, threads: Threads) -> Result<Agent, AgentError> {
         let plan = self.take_draft(Mode::Run).finish_and_warn()?;
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
+        state_dir.iter().for_each(|folder| plan.report_orphans(folder));
         let (subscribers, watcher) = (self.subscribers, Watcher::default());
         let launcher = Launcher { threads, subscribers, state_dir, watcher };
         let (director, board) =

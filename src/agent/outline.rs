@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::plan::Plan;
-use crate::config::Diagnostic;
+use crate::config::{Diagnostic, ProbeResult};
 
 /// The result of [`AgentBuilder::check`](super::AgentBuilder::check). `Display` draws the topology.
 #[derive(Clone, Debug)]
 pub struct Outline {
     warnings: Vec<Diagnostic>,
+    pub(super) probes: Vec<ProbeResult>,
     channels: Vec<Junction>,
 }
 
@@ -46,7 +47,12 @@ impl Outline {
             }
             channels.entry(&part.component.channel).and_modify(|channel| channel.sinks.push(sink));
         }
-        Self { warnings, channels: channels.into_values().collect() }
+        Self { warnings, probes: Vec::new(), channels: channels.into_values().collect() }
+    }
+
+    /// What [`check_live`](super::AgentBuilder::check_live) found.
+    pub fn probes(&self) -> &[ProbeResult] {
+        &self.probes
     }
 
     /// What is doubtful but does not stop a start.

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Mutex;
 
-use super::check::check;
+use super::check;
 use super::logging::Logging;
 use super::reload::{Reloader, Versions};
 use super::service;
-use super::target::Target;
+use super::target::{StateDir, Target};
 use crate::config::Seconds;
 use crate::{
     AgentBuilder, AgentError, BoxError, GetStatus, LifecycleState, ShutdownReport, Types, process,
@@ -22,9 +22,8 @@ use crate::{
 pub(super) struct Args {
     #[command(flatten)]
     target: Target,
-    /// The folder for the agent's state [default: under $XDG_STATE_HOME/flumix]
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    state_dir: StateDir,
     /// Exit, with the command's status, once the sources have ended and the channels are empty
     #[arg(long)]
     exit_when_done: bool,
@@ -95,7 +94,7 @@ impl Args {
             );
         }
         if self.flume.dryrun {
-            return check(&self.target, types);
+            return check::Options::default().check(&self.target, &types);
         }
         self.logging.install();
         ignored.extend(self.flume.ignored());
@@ -111,10 +110,9 @@ impl Args {
         let mut builder = self.target.builder(config, types).stop_timeout(self.stop_timeout.0);
         // Without a name the start fails, and says what the choices are.
         if let Some(name) = &name {
-            let default = || self.target.default_state_dir(name);
-            let state_dir = self.state_dir.clone().map_or_else(default, Ok)?;
+            let state_dir = self.state_dir.of(&self.target, name)?;
             tracing::info!("agent {name} starts, with its state in {state_dir:?}");
-            if self.state_dir.is_none() {
+            if self.state_dir.state_dir.is_none() {
                 super::siblings::report(&state_dir);
             }
             builder = builder.name(name).state_dir(state_dir);

@@ -11,6 +11,7 @@ mod channel;
 mod check;
 mod dead_letters;
 mod flume_ng;
+mod generate;
 mod logging;
 mod reload;
 mod service;
@@ -20,7 +21,7 @@ mod test;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{AgentError, BoxError, ConfigError, Types};
 
@@ -45,6 +46,15 @@ enum Command {
     Channel(channel::Args),
     /// Show what a source's interceptors and selector make of sample lines, delivering nothing
     Test(test::Args),
+    /// Write man pages or shell completions
+    #[command(subcommand)]
+    Generate(generate::Args),
+    /// Flume's check of a file channel
+    #[command(hide = true)]
+    Tool {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Print the version
     Version,
 }
@@ -60,6 +70,10 @@ pub fn run(types: Types) -> ExitCode {
         Command::DeadLetters(args) => args.run(),
         Command::Channel(args) => args.run(),
         Command::Test(args) => args.run(types),
+        Command::Generate(args) => args.run(Cli::command()),
+        Command::Tool { .. } => {
+            Err("a channel repairs itself; `channel verify DIR` checks one".into())
+        }
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

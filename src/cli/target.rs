@@ -100,3 +100,17 @@ fn location(file: &Path) -> std::io::Result<PathBuf> {
     }
     Ok(location)
 }
+
+/// The flag that names the state folder.
+#[derive(Clone, Default, clap::Args)]
+pub(super) struct StateDir {
+    /// The folder for the agent's state [default: under $XDG_STATE_HOME/flumix]
+    #[arg(long, value_name = "DIR")]
+    pub(super) state_dir: Option<PathBuf>,
+}
+
+impl StateDir {
+    pub(super) fn of(&self, target: &Target, agent: &str) -> Result<PathBuf, BoxError> {
+        self.state_dir.clone().map_or_else(|| target.default_state_dir(agent), Ok)
+    }
+}

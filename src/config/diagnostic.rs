@@ -192,6 +192,7 @@ impl std::error::Error for ConfigError {}
 pub(crate) struct Report {
     diagnostics: Vec<Diagnostic>,
     errors: usize,
+    pub(crate) probes: Vec<super::Probe>,
     /// Takes what is said about a value that waits on a filter.
     discarded: Option<Diagnostic>,
 }
@@ -227,5 +228,20 @@ impl Report {
         let Report { mut diagnostics, errors, .. } = self;
         diagnostics.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         if errors == 0 { Ok(diagnostics) } else { Err(ConfigError { diagnostics }) }
+    }
+}
+
+/// The fields of its getters.
+impl serde::Serialize for Diagnostic {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let fields = serde_json::json!({
+            "severity": if self.severity == Severity::Error { "error" } else { "warning" },
+            "file": self.file(),
+            "line": self.line(),
+            "key": self.key(),
+            "message": self.message(),
+            "help": self.remedy(),
+        });
+        fields.serialize(to)
     }
 }

@@ -19,6 +19,7 @@
 mod de;
 mod diagnostic;
 mod filter;
+mod probe;
 mod properties;
 mod reference;
 mod registry;
@@ -44,6 +45,8 @@ use std::{fmt, fs};
 pub(crate) use diagnostic::Report;
 pub use diagnostic::{ConfigError, Diagnostic, Severity};
 use filter::Filters;
+pub(crate) use probe::Probe;
+pub use probe::ProbeResult;
 pub(crate) use registry::Registry;
 pub use registry::{Build, Review};
 pub(crate) use section::Section;

@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Diagnostic, Report, Section, reference, suggest};
+use super::{Diagnostic, Probe, Report, Section, reference, suggest};
+use crate::event::BoxError;
 
 /// Turns settings into a component, with no side effects.
 pub trait Build<C> {
@@ -38,6 +39,16 @@ impl<'a> Review<'a> {
     pub(crate) fn members<T: DeserializeOwned>(&mut self, key: &str) -> Vec<(String, Option<T>)> {
         let members = self.section.child(key).members(self.report);
         members.iter().map(|at| (at.name().to_owned(), at.settings(self.report))).collect()
+    }
+
+    /// Adds a trial of what the component will need, for `check --live` alone. It may block, must
+    /// send no event and leave nothing behind, and says what it found.
+    pub fn probe(
+        &mut self,
+        key: &str,
+        trial: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
+    ) {
+        self.report.probes.push(Probe::new(self.at(key).key(), trial));
     }
 
     fn at(&self, key: &str) -> Section {

@@ -51,6 +51,8 @@ mod regex;
 mod tests;
 
 pub(crate) use date::DatePattern;
+#[cfg(all(test, feature = "java-regex"))]
+pub(crate) use regex::GaveUp;
 #[cfg(feature = "java-regex")]
 pub(crate) use regex::{Pattern, Replacement};
 

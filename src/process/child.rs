@@ -30,9 +30,13 @@ enum State {
 impl Child {
     pub(super) fn new(family: Family, watcher: Watcher) -> Self {
         let pid = family.leader.pid();
-        let id = pid.as_raw_pid().unsigned_abs();
         let exit_notice = platform::exit_notice(pid).and_then(|notice| watch_readable(notice).ok());
-        Self { id, state: State::Present(family), exit_notice, watcher }
+        Self {
+            id: pid.as_raw_pid().unsigned_abs(),
+            state: State::Present(family),
+            exit_notice,
+            watcher,
+        }
     }
 
     #[cfg(test)]
@@ -56,13 +60,6 @@ impl Child {
                 Some(exit) => return exit,
                 None => sleep(poll_delay(began)).await,
             }
-        }
-    }
-
-    /// Signals the child's process group.
-    pub(crate) fn signal(&self, signal: Signal) {
-        if let State::Present(family) = &self.state {
-            family.signal_group(signal.raw());
         }
     }
 

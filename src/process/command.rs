@@ -12,6 +12,11 @@ use tokio::net::unix::pipe;
 use super::exec::Program;
 use super::{Child, Output, Watcher};
 
+use super::exec::locate;
+use crate::event::BoxError;
+use rustix::fs::{Access, access};
+use std::ffi::OsStr;
+
 /// A program to run, with its surroundings.
 #[derive(Clone)]
 pub(crate) struct Command {
@@ -46,6 +51,19 @@ impl Command {
             };
             io::Error::new(error.kind(), format!("cannot run `{}`: {cause}", self.program()))
         })
+    }
+
+    /// Tries whether the program could be started, without starting it.
+    pub(super) fn probe(&self) -> Result<String, BoxError> {
+        let (environment, folder) = (self.environment(), self.dir.as_deref());
+        let search = environment.get(OsStr::new("PATH"));
+        let found = locate(self.program().as_ref(), search, folder).and_then(|program| {
+            let program = folder.map_or(program.clone(), |folder| folder.join(program));
+            folder.map(std::fs::read_dir).transpose()?;
+            Ok(access(&program, Access::EXEC_OK).map(|()| program)?)
+        });
+        let program = found.map_err(|error| format!("cannot run `{}`: {error}", self.program()))?;
+        Ok(format!("{program:?} can be run"))
     }
 
     fn start(&self, watcher: &Watcher) -> io::Result<Spawned> {

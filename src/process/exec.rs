@@ -147,7 +147,11 @@ impl Program {
 }
 
 /// Finds a program as a shell does, preferring an executable file to an earlier one that is not.
-fn locate(name: &OsStr, search: Option<&OsString>, dir: Option<&Path>) -> io::Result<PathBuf> {
+pub(super) fn locate(
+    name: &OsStr,
+    search: Option<&OsString>,
+    dir: Option<&Path>,
+) -> io::Result<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }

@@ -61,14 +61,17 @@ impl CommandSettings {
             .help(format!("write `{shell} -c`, unless the command is a script"));
         }
         argv.extend(self.numbered_args(review).into_values());
-        Command {
+        let command = Command {
             argv,
             env: self.env.clone(),
             inherit_env: self.inherit_env,
             dir: self.working_directory.clone(),
             pty: false,
             pipe_stdin: false,
-        }
+        };
+        let tried = command.clone();
+        review.probe("command", move || tried.probe());
+        command
     }
 
     fn numbered_args(&self, review: &mut Review<'_>) -> BTreeMap<u32, String> {

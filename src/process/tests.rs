@@ -122,7 +122,7 @@ async fn a_stopped_command_still_says_its_last_words() {
 async fn signals_reach_the_whole_group() {
     let mut run = start(&sh("sleep 60 & echo; wait"));
     read_lines(&mut run.stdout, 1).await;
-    run.child.signal(Signal::Hup);
+    soon(run.child.terminate(Signal::Hup, LONG_GRACE)).await;
     assert_eq!(read_all(&mut run.stdout).await, "");
     assert_eq!(run.child.wait().await.signal(), Some(libc::SIGHUP));
 }

@@ -36,3 +36,16 @@ pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(&path).cannot("create", &path)?;
     missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_dir)
 }
+
+/// Tries whether files could be created in a folder, which need not exist yet.
+pub(crate) fn probe_folder(path: &Path) -> Result<String, crate::event::BoxError> {
+    use rustix::fs::{Access, access, statvfs};
+    let path = std::path::absolute(path).cannot("find", path)?;
+    let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+    // Through a trailing dot, a file in the folder's place is an error too.
+    let allowed = access(nearest.join("."), Access::WRITE_OK | Access::EXEC_OK);
+    allowed.map_err(io::Error::from).cannot("write in", nearest)?;
+    let disk = statvfs(nearest)?;
+    let can = if nearest == path { "written" } else { "created" };
+    Ok(format!("{path:?} can be {can}, with {} MiB free", (disk.f_bavail * disk.f_frsize) >> 20))
+}

@@ -41,6 +41,12 @@ impl StateDir {
         self.path.join(format!("{kind}s")).join(Self::escape(name))
     }
 
+    /// The folders that components of one kind have created.
+    pub(crate) fn components(&self, kind: ComponentKind) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = std::fs::read_dir(self.component(kind, "")).into_iter().flatten();
+        entries.flatten().map(|entry| entry.path())
+    }
+
     /// Turns any name into one harmless path segment. Different names stay different.
     pub(crate) fn escape(name: &str) -> String {
         name.bytes().fold(String::new(), |mut segment, byte| {

@@ -146,3 +146,39 @@ sink = { directory = "out", rollInterval = 0 }
     site.run("agent -f agent.toml --exit-when-done").succeeded().never_logged("WARN");
     assert_eq!(site.lines(), ["a  b toml"]);
 }
+
+#[test]
+fn json_and_denied_warnings() {
+    let site = Site::with_source("type = seq\ntotalEvent = 1");
+    site.run("check -f agent.conf --deny-warnings").with_status(1).logged("totalEvent");
+    let verdicts: serde_json::Value =
+        serde_json::from_str(&site.run("check -f agent.conf --json").succeeded().stdout).unwrap();
+    let warning = &verdicts[0]["diagnostics"][0];
+    assert_eq!((&verdicts[0]["valid"], &warning["line"]), (&true.into(), &11.into()));
+    assert_eq!(warning["help"], "did you mean `totalEvents`?");
+    assert!(site.run("check -f missing --json").with_status(1).stdout.contains("\"valid\": false"));
+}
+
+#[test]
+fn live_tries_the_host_and_changes_nothing() {
+    let site = Site::with_source("type = exec\ncommand = touch ran")
+        .and("a.channels.c.type = file\na.channels.c.dataDirs = data");
+    let sample =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/flume-file-channel/file-channel.tar.gz");
+    site.spawn(site.program("tar").args(["xzf", sample])).wait().succeeded();
+    let before = crate::support::files_in(&site.path(""));
+    let found = site.run("check -f agent.conf --live").succeeded().stdout;
+    for finding in ["touch\" can be run", "40 events would be taken over", "out\" can be created"] {
+        assert!(found.contains(finding), "{found}");
+    }
+    assert_eq!(crate::support::files_in(&site.path("")), before);
+
+    site.write("out", "");
+    let site = site.and("a.sources.r.command = no-such-program");
+    let found = site.run("check -f agent.conf --live").with_status(1).stdout;
+    assert!(
+        found.contains("FAIL a.sources.r.command")
+            && found.contains("FAIL a.sinks.k.sink.directory"),
+        "{found}"
+    );
+}

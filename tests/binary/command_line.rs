@@ -54,3 +54,17 @@ fn two_agents_cannot_share_a_state_folder() {
     first.stop().succeeded();
     second.stop().succeeded();
 }
+
+#[test]
+fn under_the_name_flume_ng_it_takes_that_commands_arguments() {
+    let site = script("echo hello", "");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_flumix"), site.path("flume-ng")).unwrap();
+    let run = |arguments: &str| {
+        site.spawn(site.program(site.path("flume-ng")).args(arguments.split(' '))).wait()
+    };
+    run("node --conf conf --conf-file agent.conf --name a -Xms1g --exit-when-done").succeeded();
+    assert_eq!(site.lines(), ["hello"]);
+    assert!(run("version").succeeded().stdout.starts_with("flumix "));
+    assert!(run("help").succeeded().stdout.contains("Usage: flume-ng"));
+    run("tool FCINTEGRITYTOOL -l data").with_status(1).logged("channel verify");
+}

@@ -9,6 +9,7 @@ mod docs;
 mod examples;
 mod exec;
 mod processes;
+mod reload;
 mod sinks;
 #[path = "../support/mod.rs"]
 mod support;

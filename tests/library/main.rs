@@ -8,6 +8,7 @@ mod building;
 mod channels;
 mod control;
 mod receipts;
+mod reloading;
 mod runners;
 mod sending;
 mod sinks;

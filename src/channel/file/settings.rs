@@ -6,10 +6,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::flume::{self, Takeover};
 use super::log::Layout;
 use super::{FileChannel, SEGMENT_BYTES};
 use crate::channel::{Channel, Load, Memory, Room};
 use crate::config::{Build, ByteSize, Millis, Review, Seconds, TextOrList};
+use crate::storage::probe_folder;
 
 const DEFAULT_EVENTS: u64 = 1_000_000;
 const DEFAULT_FREE_BYTES: u64 = 500 << 20;
@@ -153,6 +155,14 @@ impl Build<Box<dyn Channel>> for File {
             (review.error(key, "the file channel cannot encrypt its events"))
                 .help("put `dataDirs` on an encrypted volume, and remove the `encryption.` keys");
         }
+        let mut folders = self.layout().folders;
+        for folder in folders.clone() {
+            review.probe("dataDirs", move || probe_folder(&folder));
+        }
+        if folders.is_empty() {
+            folders.extend(flume::default_folder());
+        }
+        review.probe("dataDirs", move || Takeover::preview(&folders));
         let events = self.capacity.filter(|&events| events > 0).map(i64::unsigned_abs);
         let limit = Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: UNSYNCED_BYTES };
         Box::new(FileChannel {

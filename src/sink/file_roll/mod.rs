@@ -92,6 +92,8 @@ impl Build<BoxSink> for FileRoll {
             (review.warning("sink.directory", "`file_roll` expands no `%` escapes"))
                 .help("the `hdfs` sink does, and writes local files with a `file://` path");
         }
+        let folder = self.directory.clone();
+        review.probe("sink.directory", move || storage::probe_folder(&folder));
         BoxSink::new(FileRollSink {
             names: Names::new(self.path_manager, &self.prefix, &self.extension),
             encoder: self.serializer.encoder(),

@@ -54,6 +54,22 @@ impl Takeover {
         Ok(Self { logs, _locks })
     }
 
+    /// Says what a start would find of Flume's in `folders`.
+    pub(super) fn preview(folders: &[PathBuf]) -> Result<String, BoxError> {
+        let logs = match Self::find(folders) {
+            // That is as it should be before a switch.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                return Ok(error.to_string());
+            }
+            found => found?.logs,
+        };
+        if logs.is_empty() {
+            return Ok("there is no backlog of Flume's to take over".to_owned());
+        }
+        let events = Replay::backlog(&logs)?.0.len();
+        Ok(format!("{events} events would be taken over from Flume's logs"))
+    }
+
     pub(super) fn import_into(self, log: &Log) -> Result<(), BoxError> {
         let earlier = log.marks(SOURCE).pop();
         if !self.logs.is_empty() {
@@ -123,10 +139,13 @@ fn lock(folder: &Path) -> io::Result<Option<File>> {
     };
     match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => Ok(Some(file)),
-        Err(Errno::AGAIN | Errno::ACCESS) => Err(io::Error::other(format!(
-            "Flume is running on {folder:?}; stop it so that its backlog can be taken over, \
+        Err(Errno::AGAIN | Errno::ACCESS) => Err(io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            format!(
+                "Flume is running on {folder:?}; stop it so that its backlog can be taken over, \
              or set other `dataDirs`"
-        ))),
+            ),
+        )),
         Err(error) => Err(io::Error::from(error)).cannot("lock", &path),
     }
 }
