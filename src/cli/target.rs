@@ -67,7 +67,7 @@ impl Target {
         Ok(home.join("flumix").join(name).join(format!("{:08x}", key.finalize())))
     }
 
-    fn files(&self) -> Result<Vec<PathBuf>, BoxError> {
+    pub(super) fn files(&self) -> Result<Vec<PathBuf>, BoxError> {
         if self.zookeeper.is_some() {
             return Err(
                 "configs in ZooKeeper (-z) are not supported; save it as a file for -f".into()
@@ -99,4 +99,18 @@ fn location(file: &Path) -> std::io::Result<PathBuf> {
         }
     }
     Ok(location)
+}
+
+/// The flag that names the state folder.
+#[derive(Clone, Default, clap::Args)]
+pub(super) struct StateDir {
+    /// The folder for the agent's state [default: under $XDG_STATE_HOME/flumix]
+    #[arg(long, value_name = "DIR")]
+    pub(super) state_dir: Option<PathBuf>,
+}
+
+impl StateDir {
+    pub(super) fn of(&self, target: &Target, agent: &str) -> Result<PathBuf, BoxError> {
+        self.state_dir.clone().map_or_else(|| target.default_state_dir(agent), Ok)
+    }
 }
