@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::log::ClientLog;
 use super::{ClientKeys, ClientSettings, Role};
 use crate::config::{Report, Review, Section};
+use crate::lifecycle::{ComponentKind, Monitor};
 
 fn translated(role: Role, pairs: &[(&str, &str)]) -> ClientSettings {
     let (section, mut report) = (Section::detached("a.sinks.k"), Report::default());
@@ -62,4 +64,19 @@ fn pem_survives_being_joined_into_one_line() {
     let joined = block.replace("\r\n", " ");
     let keys = [("security.protocol", "SSL"), ("ssl.truststore.certificates", &joined)];
     assert_has(&translated(Role::Producer, &keys).native, &[("ssl.ca.pem", &block)]);
+}
+
+#[test]
+fn a_password_that_a_broker_quotes_is_hidden() {
+    let keys = [
+        ("security.protocol", "SASL_PLAINTEXT"),
+        ("sasl.mechanism", "PLAIN"),
+        ("sasl.username", "ada"),
+        ("sasl.password", "hunter2"),
+    ];
+    let monitor = Monitor::new(ComponentKind::Sink, "k", "kafka", Default::default());
+    let log = ClientLog::new(&translated(Role::Producer, &keys), monitor.clone());
+    log.error("hunter2\nis wrong");
+    log.fault("no login");
+    assert_eq!(monitor.status().fault.unwrap(), "no login; the last error was: *** is wrong");
 }

@@ -11,16 +11,20 @@ use crate::lifecycle::Wakeup;
 
 pub(super) async fn run(shared: &Shared, context: &ChannelContext) -> Result<(), BoxError> {
     shared.closing.run_until_cancelled(shared.has_takers.cancelled()).await;
+    let mut failing = false;
     while !shared.closing.is_cancelled() {
         let arrived = Wakeup::default();
         let (wakeup, subscription) = (arrived.clone(), shared.subscription.clone());
         let wake = move || wakeup.wake();
         match Consumer::new(subscription, &context.monitor, dead_letters(context), wake) {
             Ok(mut consumer) => {
-                read(shared, context, &mut consumer, &arrived).await;
+                read(shared, context, &mut consumer, &arrived, &mut failing).await;
                 consumer.close();
             }
-            Err(error) => pause_after(error, shared, context).await,
+            Err(error) => {
+                failing = true;
+                pause_after(error, shared, context).await;
+            }
         }
     }
     Ok(())
@@ -32,6 +36,7 @@ async fn read(
     context: &ChannelContext,
     consumer: &mut Consumer,
     arrived: &Wakeup,
+    failing: &mut bool,
 ) {
     // Each gives its mark once the sinks have committed its events. Marks come out in order.
     let mut open = FuturesOrdered::new();
@@ -47,6 +52,9 @@ async fn read(
             () = shared.closing.cancelled() => return,
             () = arrived.woken(), if has_room => match consumer.fetch().await {
                 Ok(runs) => {
+                    if std::mem::take(failing) {
+                        context.monitor.recover();
+                    }
                     for Run { batch, mark } in runs {
                         let (token, safety) = Token::new(is_filling(shared));
                         open.push_back(safety.map(|outcome| outcome.map(|()| mark)));
@@ -55,6 +63,7 @@ async fn read(
                     }
                 }
                 Err(error) => {
+                    *failing = true;
                     pause_after(error, shared, context).await;
                     arrived.wake();
                 }
