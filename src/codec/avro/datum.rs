@@ -2,10 +2,8 @@
 //!
 //! A general Avro library builds a tree of values for each event. This reads and writes in place.
 
+pub(crate) use crate::codec::rpc::MAX_HEADERS;
 use crate::event::{BatchBuilder, EventRef};
-
-/// The most headers that one event from outside may have.
-pub(crate) const MAX_HEADERS: usize = 1024;
 
 pub(crate) fn write_long(out: &mut Vec<u8>, value: i64) {
     let mut zigzag = (value << 1 ^ value >> 63) as u64;

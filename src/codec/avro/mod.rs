@@ -1,3 +1,4 @@
 //! Avro's binary encoding, and Flume's event in it.
 
 pub(crate) mod datum;
+pub(crate) mod rpc;

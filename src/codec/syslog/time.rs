@@ -1,0 +1,83 @@
+//! The two forms of a syslog timestamp.
+
+use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp};
+
+use super::number;
+
+const MONTHS: [&[u8]; 12] = [
+    b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
+];
+
+/// A date without a year is taken to be at most this far ahead.
+const MOST_AHEAD: SignedDuration = SignedDuration::from_hours(31 * 24);
+
+/// The length of the timestamp that `text` begins with, going by its shape alone.
+#[inline]
+pub(super) fn length(text: &[u8]) -> Option<usize> {
+    let word_from = |start| Some(start + memchr::memchr(b' ', text.get(start..)?)?);
+    match text {
+        [b'-', b' ', ..] => Some(1),
+        [b'0'..=b'9', _, _, _, b'-', _, _, b'-', ..] => word_from(10),
+        [b'A'..=b'Z', _, _, b' ', _, _, b' ', _, _, b':', _, _, b':', ..] => word_from(15),
+        [b'A'..=b'Z', _, _, b' ', _, b' ', _, _, b':', _, _, b':', ..] => word_from(14),
+        _ => None,
+    }
+}
+
+/// Milliseconds since the epoch. A stamp that names no zone is in `zone`.
+pub(super) fn parse(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<i64> {
+    let instant = match stamp.first()? {
+        b'0'..=b'9' => iso(stamp, zone),
+        _ => without_year(stamp, zone, now),
+    };
+    instant.map(Timestamp::as_millisecond)
+}
+
+/// `2023-11-14T22:13:20.5+01:00`
+fn iso(stamp: &[u8], zone: &TimeZone) -> Option<Timestamp> {
+    let (date, [b'T' | b't', time @ ..]) = stamp.split_at_checked(10)? else { return None };
+    let (year, month, day) = (number(&date[..4])?, number(&date[5..7])?, number(&date[8..])?);
+    let (local, offset) = at_time(year as i16, month as i8, day as i8, time)?;
+    let (sign, hours, minutes) = match *offset {
+        [] => return zone.to_timestamp(local).ok(),
+        [b'Z' | b'z'] => return Offset::UTC.to_timestamp(local).ok(),
+        [sign @ (b'+' | b'-'), a, b, b':', c, d] | [sign @ (b'+' | b'-'), a, b, c, d] => {
+            (sign, number(&[a, b])?, number(&[c, d])?)
+        }
+        _ => return None,
+    };
+    let seconds = (hours * 3600 + minutes * 60) as i32;
+    let offset = Offset::from_seconds(if sign == b'-' { -seconds } else { seconds }).ok()?;
+    offset.to_timestamp(local).ok()
+}
+
+/// `Dec 28 22:14:15`, in the latest year that does not put it far ahead.
+fn without_year(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
+    let month = MONTHS.iter().position(|month| stamp.starts_with(month))? as i8 + 1;
+    let rest = stamp[3..].trim_ascii_start();
+    let (day, time) = rest.split_at(memchr::memchr(b' ', rest)?);
+    let (day, latest) = (number(day)? as i8, now.checked_add(MOST_AHEAD).ok()?);
+    let year = zone.to_datetime(latest).year();
+    let in_year = |year| zone.to_timestamp(at_time(year, month, day, &time[1..])?.0).ok();
+    [year, year - 1].into_iter().filter_map(in_year).find(|instant| *instant <= latest)
+}
+
+/// Reads `22:13:20` and any fraction, and gives what follows too.
+#[inline]
+fn at_time(year: i16, month: i8, day: i8, time: &[u8]) -> Option<(DateTime, &[u8])> {
+    let (&[h, hh, b':', m, mm, b':', s, ss], mut rest) = time.split_first_chunk()? else {
+        return None;
+    };
+    let mut millis = 0;
+    if let [b'.', fraction @ ..] = rest {
+        let digits = fraction.iter().take_while(|c| c.is_ascii_digit()).count();
+        millis = number(&fraction[..digits.min(3)])? * 10_u32.pow(3 - digits.min(3) as u32);
+        rest = &fraction[digits..];
+    }
+    let (hour, minute) = (number(&[h, hh])? as i8, number(&[m, mm])? as i8);
+    let second = number(&[s, ss]).filter(|second| *second <= 60)?.min(59) as i8;
+    let nanos = millis as i32 * 1_000_000;
+    Some((DateTime::new(year, month, day, hour, minute, second, nanos).ok()?, rest))
+}

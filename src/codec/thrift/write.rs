@@ -1,0 +1,100 @@
+//! Writes the few Thrift values that Flume's service needs, in either protocol.
+
+use super::{Kind, ThriftProtocol};
+use crate::codec::rpc::length_prefixed;
+use crate::event::EventRef;
+
+pub(super) struct Writer<'a> {
+    out: &'a mut Vec<u8>,
+    protocol: ThriftProtocol,
+}
+
+impl Writer<'_> {
+    /// Writes a framed message, whose struct has the fields that `fields` writes.
+    pub(super) fn message(
+        out: &mut Vec<u8>,
+        protocol: ThriftProtocol,
+        (message_type, name, serial): (u8, &[u8], u32),
+        fields: impl FnOnce(&mut Writer<'_>),
+    ) {
+        length_prefixed(out, |out| {
+            let mut writer = Writer { out, protocol };
+            if writer.is_compact() {
+                writer.out.extend([0x82, message_type << 5 | 1]);
+                writer.size(serial as usize);
+                writer.bytes(name);
+            } else {
+                writer.out.extend([0x80, 1, 0, message_type]);
+                writer.bytes(name);
+                writer.size(serial as usize);
+            }
+            fields(&mut writer);
+            writer.out.push(0);
+        });
+    }
+
+    /// Begins field 0, or the field that follows the one before.
+    pub(super) fn field(&mut self, id: u8, kind: Kind) {
+        let code = kind.code(self.protocol);
+        match (self.is_compact(), id) {
+            (true, 0) => self.out.extend([code, 0]),
+            (true, _) => self.out.push(0x10 | code),
+            (false, _) => self.out.extend([code, 0, id]),
+        }
+    }
+
+    pub(super) fn small_i32(&mut self, value: u8) {
+        self.size(usize::from(value) << u8::from(self.is_compact()));
+    }
+
+    pub(super) fn bytes(&mut self, bytes: &[u8]) {
+        self.size(bytes.len());
+        self.out.extend_from_slice(bytes);
+    }
+
+    pub(super) fn events<'e>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'e>>) {
+        let code = Kind::Struct.code(self.protocol);
+        match (self.is_compact(), events.len()) {
+            (true, count @ ..15) => self.out.push((count as u8) << 4 | code),
+            (is_compact, count) => {
+                self.out.push(if is_compact { 0xF0 | code } else { code });
+                self.size(count);
+            }
+        }
+        events.for_each(|event| self.event(event));
+    }
+
+    fn event(&mut self, event: EventRef<'_>) {
+        self.field(1, Kind::Map);
+        let (count, code) = (event.headers().count(), Kind::Bytes.code(self.protocol));
+        if self.is_compact() {
+            self.size(count);
+            self.out.extend((count > 0).then_some(code << 4 | code));
+        } else {
+            self.out.extend([code, code]);
+            self.size(count);
+        }
+        for (name, value) in event.headers() {
+            self.bytes(name.as_bytes());
+            self.bytes(value.as_bytes());
+        }
+        self.field(2, Kind::Bytes);
+        self.bytes(event.body());
+        self.out.push(0);
+    }
+
+    fn size(&mut self, mut size: usize) {
+        if !self.is_compact() {
+            return self.out.extend((size as u32).to_be_bytes());
+        }
+        while size >= 0x80 {
+            self.out.push(size as u8 | 0x80);
+            size >>= 7;
+        }
+        self.out.push(size as u8);
+    }
+
+    fn is_compact(&self) -> bool {
+        self.protocol == ThriftProtocol::Compact
+    }
+}
