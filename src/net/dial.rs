@@ -1,0 +1,76 @@
+//! Connects a sink to its peer.
+
+use std::fmt;
+use std::io;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::layers::{self, Deflate};
+use super::tls::Connector;
+use super::{Stream, Tls, socket};
+use crate::config::Review;
+use crate::event::BoxError;
+use crate::lifecycle::Monitor;
+
+/// The most that is added to the runner's pause, so that a fleet does not come back all at once.
+const JITTER_MILLIS: u64 = 500;
+
+pub(crate) struct Dialer {
+    host: String,
+    port: u16,
+    timeout: Duration,
+    connector: Connector,
+    pub(crate) deflate: Option<Deflate>,
+    pub(crate) deflate_next_to_socket: bool,
+    has_opened: bool,
+}
+
+impl Dialer {
+    pub(crate) fn new(
+        (host, port): (&str, u16),
+        timeout: Duration,
+        tls: &Tls,
+        review: &mut Review<'_>,
+    ) -> Self {
+        Self {
+            host: host.trim().trim_matches(['[', ']']).to_owned(),
+            port,
+            timeout,
+            connector: tls.connector(review),
+            deflate: None,
+            deflate_next_to_socket: true,
+            has_opened: false,
+        }
+    }
+
+    /// Waits a random time, unless the sink opens for the first time.
+    pub(crate) async fn jitter(&mut self) {
+        if std::mem::replace(&mut self.has_opened, true) {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..JITTER_MILLIS))).await;
+        }
+    }
+
+    /// Resolves the name anew, and connects to the first of its addresses that answers.
+    pub(crate) async fn connect(&self, monitor: &Monitor) -> Result<Stream, BoxError> {
+        let connect = async {
+            let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
+            socket::tune(&tcp)?;
+            let secure = async |stream| self.connector.connect(&self.host, stream).await;
+            layers::stack(Box::new(tcp), self.deflate, self.deflate_next_to_socket, secure).await
+        };
+        let outcome = timeout(self.timeout, connect).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        let counter =
+            if outcome.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        monitor.counter(counter).increment();
+        outcome.map_err(|error| format!("cannot connect to {self}: {error}").into())
+    }
+}
+
+impl fmt::Display for Dialer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}

@@ -1,0 +1,81 @@
+//! Who a client is, and whether it may connect.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+/// The name of an address, or the address itself if it has none that leads back to it.
+pub(crate) async fn host_name(address: IpAddr) -> String {
+    if address.is_loopback() {
+        return "localhost".to_owned();
+    }
+    let look_up = move || {
+        let name = dns_lookup::lookup_addr(&address).ok()?;
+        dns_lookup::lookup_host(&name).ok()?.any(|found| found == address).then_some(name)
+    };
+    let name = tokio::task::spawn_blocking(look_up).await.ok().flatten();
+    name.unwrap_or_else(|| address.to_string())
+}
+
+/// Rules such as `allow:ip:10.*,deny:name:*`. The first that matches decides, and none allows.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct IpFilter(Vec<Rule>);
+
+#[derive(Clone, Debug)]
+struct Rule {
+    allows: bool,
+    by_name: bool,
+    pattern: String,
+}
+
+impl IpFilter {
+    pub(super) async fn allows(&self, address: IpAddr) -> bool {
+        let mut name = None;
+        for Rule { allows, by_name, pattern } in &self.0 {
+            let subject = match (by_name, &name) {
+                (false, _) => &address.to_string(),
+                (true, Some(name)) => name,
+                (true, None) => &*name.insert(host_name(address).await.to_ascii_lowercase()),
+            };
+            if matches(pattern.as_bytes(), subject.as_bytes()) {
+                return *allows;
+            }
+        }
+        true
+    }
+}
+
+impl TryFrom<String> for IpFilter {
+    type Error = &'static str;
+
+    fn try_from(rules: String) -> Result<Self, Self::Error> {
+        let rule = |rule: &str| match *Vec::from_iter(rule.splitn(3, ':').map(str::trim)) {
+            [verdict @ ("allow" | "deny"), by @ ("ip" | "name"), pattern]
+                if !pattern.is_empty() && !pattern.contains(['/', ' ']) =>
+            {
+                let pattern = pattern.to_owned();
+                Ok(Rule { allows: verdict == "allow", by_name: by == "name", pattern })
+            }
+            _ => Err("write rules such as `allow:ip:10.1.*,allow:name:localhost,deny:ip:*`"),
+        };
+        rules.to_ascii_lowercase().split(',').map(rule).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+/// `*` stands for any text, and `?` for one character.
+fn matches(pattern: &[u8], text: &[u8]) -> bool {
+    let (mut in_pattern, mut in_text, mut last_star) = (0, 0, None);
+    while in_text < text.len() {
+        (in_pattern, in_text) = match (pattern.get(in_pattern), &mut last_star) {
+            (Some(b'*'), star) => *star.insert((in_pattern + 1, in_text)),
+            (Some(&c), _) if c == b'?' || c == text[in_text] => (in_pattern + 1, in_text + 1),
+            (_, Some((after_star, covered))) => {
+                *covered += 1;
+                (*after_star, *covered)
+            }
+            (_, None) => return false,
+        };
+    }
+    pattern[in_pattern..].iter().all(|c| *c == b'*')
+}

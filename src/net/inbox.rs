@@ -1,0 +1,151 @@
+//! The bytes that a client has sent and that are not yet events.
+
+use std::io;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::Stream;
+use super::budget::{Hold, STALL_TIMEOUT};
+use crate::event::BatchBuilder;
+
+/// The read that an idle connection waits in.
+const FIRST_READ: usize = 512;
+/// What the busy connections of a source read in one round, together.
+const ROUND: usize = 4 << 20;
+const SMALLEST_SHARE: usize = 4 << 10;
+/// How long a refused client has to read why.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Reads one connection. It holds no buffer while the client is idle, and reads less at a time the
+/// more clients are busy, which keeps them level and bounds what waits for a full channel.
+pub(crate) struct Inbox {
+    /// Gone once it is closed.
+    stream: Option<Stream>,
+    buffer: Vec<u8>,
+    ended: bool,
+    /// Why it ended, unless the client just closed it.
+    failure: Option<io::Error>,
+    hold: Hold,
+    /// Each busy connection has a clone of the source's token.
+    token: Weak<()>,
+    busy: Option<Rc<()>>,
+}
+
+impl Inbox {
+    pub(super) fn new(stream: Stream, hold: Hold, token: Weak<()>) -> Self {
+        let stream = Some(stream);
+        Self { stream, buffer: Vec::new(), ended: false, failure: None, hold, token, busy: None }
+    }
+
+    /// Waits for more bytes, or for the end.
+    pub(crate) async fn fill(&mut self) {
+        if let Err(error) = self.hold.resize(self.buffer.len()) {
+            return self.end(Some(io::Error::other(error)));
+        }
+        // So that one fast client does not keep the thread.
+        tokio::task::coop::consume_budget().await;
+        if self.ended || self.busy.is_some() && self.read_ready() {
+            return;
+        }
+        self.busy = None;
+        self.buffer.shrink_to(2 * self.buffer.len());
+        if self.hold.is_empty() {
+            self.read(FIRST_READ).await;
+        } else if timeout(STALL_TIMEOUT, self.read(FIRST_READ)).await.is_err() {
+            self.end(Some(io::Error::other("silent for a minute within a large message")));
+        }
+        self.busy = self.token.upgrade();
+        self.read_ready();
+    }
+
+    /// Reads this connection's share of what has arrived. Says whether anything had, or the end.
+    pub(crate) fn read_ready(&mut self) -> bool {
+        let before = self.buffer.len();
+        let share = ROUND / self.token.strong_count().max(1);
+        let wanted = before + share.clamp(SMALLEST_SHARE, BatchBuilder::GOOD_SIZE);
+        // TLS gives one record at a time.
+        while !self.ended && self.buffer.len() < wanted {
+            let read = self.read(wanted - self.buffer.len());
+            if tokio::task::unconstrained(read).now_or_never().is_none() {
+                break;
+            }
+        }
+        self.ended || self.buffer.len() > before
+    }
+
+    /// Closes the socket as soon as a client that has little more to say has closed its own.
+    /// It is for the time that a full channel takes, and never resolves.
+    pub(crate) async fn release_if_closed<T>(&mut self) -> T {
+        self.buffer.shrink_to_fit();
+        tokio::time::sleep(LINGER).await;
+        let most = self.buffer.len() + SMALLEST_SHARE;
+        while !self.ended && self.buffer.len() < most {
+            self.read(FIRST_READ).await;
+        }
+        self.stream.take_if(|_| self.ended);
+        std::future::pending().await
+    }
+
+    /// What has been read and not consumed.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.buffer
+    }
+
+    /// Whether no more bytes will come.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Consumes all but the last `unread` bytes.
+    pub(crate) fn keep(&mut self, unread: usize) {
+        self.buffer.drain(..self.buffer.len() - unread);
+    }
+
+    /// Why the connection ended, if not by the client's choice or the source's stop.
+    pub(crate) fn failure(&mut self) -> Option<io::Error> {
+        self.failure.take()
+    }
+
+    pub(crate) async fn reply(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let stream = self.stream.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        stream.write_all(bytes).await?;
+        stream.flush().await
+    }
+
+    /// Says some last words and closes. A close with unread input could wipe them out, so the
+    /// input is discarded for a moment first.
+    pub(crate) async fn close(self, last_words: &[u8]) {
+        let Some(mut stream) = self.stream else { return };
+        drop((self.buffer, self.hold, self.busy));
+        let part = async {
+            stream.write_all(last_words).await?;
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        let _ = timeout(LINGER, part).await;
+    }
+
+    async fn read(&mut self, most: usize) {
+        let Some(stream) = &mut self.stream else { return };
+        self.buffer.reserve(most);
+        match stream.take(most as u64).read_buf(&mut self.buffer).await {
+            Ok(1..) => {}
+            Ok(0) => self.end(None),
+            // Many clients leave without ending their TLS or zlib stream.
+            Err(error) => self.end(Some(error).filter(|error| !is_hang_up(error))),
+        }
+    }
+
+    fn end(&mut self, failure: Option<io::Error>) {
+        (self.ended, self.failure) = (true, failure.or(self.failure.take()));
+    }
+}
+
+pub(super) fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+}

@@ -1,0 +1,245 @@
+//! Binds ports, accepts within the limits, and gives each connection a task.
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use futures::future::select_all;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::budget::Budget;
+use super::filter::IpFilter;
+use super::inbox::is_hang_up;
+use super::layers::{self, Deflate};
+use super::socket::{self, Socket};
+use super::tls::Acceptor;
+use super::{Inbox, Limits, Stream, Tls};
+use crate::config::Review;
+use crate::event::BoxError;
+use crate::lifecycle::Monitor;
+
+/// Counts the connections that were turned away or cut off.
+const REFUSED: &str = "connections.refused";
+
+const BACKLOG: u32 = 4096;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause after a failed accept, which is most often for want of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The first byte of a TLS handshake.
+const TLS_HELLO: u8 = 0x16;
+
+/// Tells where a source listens, which is the way to learn the port that 0 became.
+#[derive(Clone, Debug, Default)]
+pub struct Bound(watch::Sender<Vec<SocketAddr>>);
+
+impl Bound {
+    /// Waits until the source has bound its port, and gives the address.
+    pub async fn address(&self) -> SocketAddr {
+        self.addresses().await[0]
+    }
+
+    /// Like [`address`](Self::address), for a source with several ports.
+    pub async fn addresses(&self) -> Vec<SocketAddr> {
+        let _ = self.0.subscribe().wait_for(|addresses| !addresses.is_empty()).await;
+        self.0.borrow().clone()
+    }
+}
+
+/// The local address of a source.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+pub(crate) struct Address {
+    /// The address or host name to listen on; `host` is another name for this key. `netcat`,
+    /// `syslogtcp`, `avro` and `thrift` need it, and for the others it is `0.0.0.0` if unset.
+    #[serde(alias = "host")]
+    bind: Option<String>,
+    #[serde(skip)]
+    pub(crate) bound: Bound,
+}
+
+impl Address {
+    pub(crate) fn require(&self, key: &str, review: &mut Review<'_>) {
+        if self.bind.is_none() {
+            (review.error(key, "this key is required"))
+                .help("127.0.0.1 serves this machine alone, and 0.0.0.0 everyone");
+        }
+    }
+
+    /// Makes a socket for each port with `open`, and makes the addresses known.
+    pub(crate) async fn bind<T>(
+        &self,
+        ports: &[u16],
+        monitor: &Monitor,
+        open: impl Fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
+    ) -> Result<Vec<T>, BoxError> {
+        let host = self.bind.as_deref().unwrap_or("0.0.0.0").trim().trim_matches(['[', ']']);
+        let (mut addresses, mut sockets) = (Vec::new(), Vec::new());
+        for &port in ports {
+            let opened = tokio::net::lookup_host((host, port)).await.and_then(|found| {
+                // Java prefers IPv4, so that is where clients look for `localhost`.
+                open(found.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?)
+            });
+            let (address, socket) =
+                opened.map_err(|error| format!("cannot listen on {host}:{port}: {error}"))?;
+            addresses.push(address);
+            sockets.push(socket);
+        }
+        let listed = Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(" ");
+        monitor.recover();
+        monitor.inform("listening", format_args!("listening on {listed}"));
+        self.bound.0.send_replace(addresses);
+        Ok(sockets)
+    }
+}
+
+/// The settings of every TCP source, but for its ports.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub(crate) struct Listen {
+    #[serde(rename = "*address")]
+    pub(crate) address: Address,
+    #[serde(rename = "*limits")]
+    pub(crate) limits: Limits,
+    #[serde(rename = "*tls")]
+    pub(crate) tls: Tls,
+}
+
+impl Listen {
+    pub(crate) fn listener(&self, ports: &[u16], review: &mut Review<'_>) -> Listener {
+        let entrance =
+            Entrance { acceptor: self.tls.acceptor(review), deflate: None, filter: None };
+        let (address, limits) = (self.address.clone(), self.limits.clone());
+        Listener { address, ports: ports.to_vec(), limits, entrance }
+    }
+}
+
+/// What a socket goes through before a protocol reads it.
+#[derive(Clone)]
+pub(crate) struct Entrance {
+    acceptor: Acceptor,
+    pub(crate) deflate: Option<Deflate>,
+    pub(crate) filter: Option<IpFilter>,
+}
+
+impl Entrance {
+    async fn pass(&self, mut socket: Socket, peer: SocketAddr) -> io::Result<Stream> {
+        if let Some(filter) = &self.filter
+            && !filter.allows(peer.ip()).await
+        {
+            return Err(io::Error::other("denied by `ipFilterRules`"));
+        }
+        let next_to_socket = self.deflate.is_some() && socket.peek().await? != TLS_HELLO;
+        let secure = async |stream| {
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await?
+        };
+        layers::stack(Box::new(socket), self.deflate, next_to_socket, secure).await
+    }
+}
+
+/// A client that has been let in.
+pub(crate) struct Connection {
+    pub(crate) stream: Stream,
+    pub(crate) peer: SocketAddr,
+    /// The port that it came to.
+    pub(crate) port: u16,
+    budget: Budget,
+    token: Weak<()>,
+}
+
+impl Connection {
+    pub(crate) fn into_inbox(self) -> Inbox {
+        Inbox::new(self.stream, self.budget.hold(), self.token)
+    }
+}
+
+pub(crate) struct Listener {
+    address: Address,
+    ports: Vec<u16>,
+    limits: Limits,
+    pub(crate) entrance: Entrance,
+}
+
+impl Listener {
+    /// Runs `converse` for each client on the current thread. After `stopping`, each connection
+    /// ends where its received bytes do, and this resolves when all are served.
+    pub(crate) async fn serve(
+        &self,
+        monitor: &Monitor,
+        stopping: &CancellationToken,
+        converse: impl AsyncFn(Connection) -> Result<(), BoxError> + 'static,
+    ) -> Result<(), BoxError> {
+        let listeners = self.address.bind(&self.ports, monitor, listen).await?;
+        let shared = Rc::new((self.entrance.clone(), converse, monitor.clone()));
+        let (budget, token) = (self.limits.budget(), Rc::new(()));
+        let welcome = |tcp: TcpStream, peer: SocketAddr, tasks: &mut JoinSet<()>| {
+            let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+            if tasks.len() >= self.limits.max_connections {
+                let reason = format_args!("refused {peer}: `maxConnections` are open");
+                monitor.report(REFUSED, 1, reason);
+                return Ok(());
+            }
+            socket::tune(&tcp)?;
+            let port = tcp.local_addr()?.port();
+            // A token of its own, so that its reads contend for no lock.
+            let socket = Socket::new(tcp, stopping.child_token(), self.limits.idle_timeout.0);
+            let (shared, budget, token) = (shared.clone(), budget.clone(), Rc::downgrade(&token));
+            tasks.spawn_local(async move {
+                let (entrance, converse, monitor) = &*shared;
+                // Boxed, because a TLS handshake is large and an idle connection should be small.
+                let outcome = match Box::pin(entrance.pass(socket, peer)).await {
+                    Ok(stream) => converse(Connection { stream, peer, port, budget, token }).await,
+                    Err(error) => Err(error.into()),
+                };
+                if let Err(error) = outcome
+                    && !error.downcast_ref().is_some_and(is_hang_up)
+                {
+                    monitor.report(REFUSED, 1, format_args!("closed {peer}: {error}"));
+                }
+            });
+            io::Result::Ok(())
+        };
+
+        let (mut tasks, open) = (JoinSet::new(), monitor.counter("OpenConnectionCount"));
+        loop {
+            open.set(tasks.len() as u64);
+            let accepts = listeners.iter().map(|listener| Box::pin(listener.accept()));
+            tokio::select! {
+                biased;
+                () = stopping.cancelled() => break,
+                Some(ended) = tasks.join_next() => if let Err(panic) = ended {
+                    monitor.report("runner.panics", 1, panic);
+                },
+                (accepted, ..) = select_all(accepts) => match accepted {
+                    // It fails only for a client that has left already.
+                    Ok((tcp, peer)) => _ = welcome(tcp, peer, &mut tasks),
+                    Err(error) => {
+                        monitor.report(REFUSED, 1, format_args!("cannot accept: {error}"));
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+            }
+        }
+        // Clients in the backlog have connected, and may have sent.
+        for listener in listeners {
+            let listener = listener.into_std()?;
+            for (tcp, peer) in (0..BACKLOG).map_while(|_| listener.accept().ok()) {
+                let tcp = tcp.set_nonblocking(true).and_then(|()| TcpStream::from_std(tcp));
+                let _ = tcp.and_then(|tcp| welcome(tcp, peer, &mut tasks));
+            }
+        }
+        while tasks.join_next().await.is_some() {}
+        open.set(0);
+        Ok(())
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<(SocketAddr, TcpListener)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+}

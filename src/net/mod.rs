@@ -1,0 +1,63 @@
+//! What the network sources and sinks share: listening, connecting, TLS and limits.
+//!
+//! ```
+//! use flumix::{Agent, channel::Memory, sink::Null, source::Netcat};
+//!
+//! # #[actix::main] async fn main() -> Result<(), flumix::BoxError> {
+//! let source = Netcat::new(([127, 0, 0, 1], 0));
+//! let bound = source.bound();
+//! let agent = Agent::builder()
+//!     .source("lines", source, "queue")
+//!     .channel("queue", Memory::new())
+//!     .sink("discard", Null::default(), "queue")
+//!     .start()
+//!     .await?;
+//! assert_ne!(bound.address().await.port(), 0);
+//! # Ok(()) }
+//! ```
+
+mod budget;
+mod dial;
+mod filter;
+mod inbox;
+mod layers;
+mod listen;
+mod socket;
+mod tls;
+#[cfg(feature = "http")]
+pub(crate) mod web;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::budget::Limits;
+#[cfg(feature = "http")]
+pub(crate) use self::budget::{Budget, Hold, OverBudget, STALL_TIMEOUT};
+pub(crate) use self::dial::Dialer;
+#[cfg(feature = "avro")]
+pub(crate) use self::filter::IpFilter;
+pub(crate) use self::filter::host_name;
+pub(crate) use self::inbox::Inbox;
+#[cfg(feature = "avro")]
+pub(crate) use self::layers::Compression;
+pub use self::listen::Bound;
+pub(crate) use self::listen::{Address, Connection, Listen, Listener};
+pub use self::tls::Tls;
+pub use crate::codec::thrift::ThriftProtocol;
+
+/// A connection with whatever encrypts or compresses it.
+pub(crate) type Stream = Box<dyn Duplex>;
+
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// A setting that `Debug` does not show.
+#[derive(Clone, Default, serde::Deserialize, schemars::JsonSchema)]
+#[serde(transparent)]
+pub(crate) struct Secret(pub(crate) String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("***")
+    }
+}

@@ -1,0 +1,212 @@
+//! From the settings to rustls's configs.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme, SupportedProtocolVersion,
+};
+
+use super::Tls;
+use super::stores::Store;
+use crate::config::Review;
+use crate::net::Secret;
+
+/// A key, and what is wrong with it.
+pub(super) struct Problem(&'static str, String);
+
+type Certificates = Vec<CertificateDer<'static>>;
+
+fn at<E: ToString>(key: &'static str) -> impl Fn(E) -> Problem {
+    move |error| Problem(key, error.to_string())
+}
+
+pub(super) fn reviewed<T>(config: Result<T, Problem>, review: &mut Review<'_>) -> Option<Arc<T>> {
+    config.map(Arc::new).map_err(|Problem(key, message)| _ = review.error(key, message)).ok()
+}
+
+pub(super) fn server(tls: &Tls) -> Result<ServerConfig, Problem> {
+    let provider = provider(tls);
+    let builder = ServerConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&versions(tls))
+        .map_err(nothing_left)?;
+    let builder = if tls.client_auth {
+        let trusted =
+            trusted(tls)?.ok_or("this needs a `truststore`").map_err(at("client-auth"))?;
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots(&trusted).into(), provider);
+        builder.with_client_cert_verifier(verifier.build().map_err(at("truststore"))?)
+    } else {
+        builder.with_no_client_auth()
+    };
+    let path = tls.keystore.clone().or_else(|| global("KEYSTORE_PATH").map(PathBuf::from));
+    let (chain, key) = identity(tls, path.ok_or("TLS needs a `keystore`").map_err(at("ssl"))?)?;
+    builder.with_single_cert(chain, key).map_err(at("keystore"))
+}
+
+pub(super) fn client(tls: &Tls) -> Result<ClientConfig, Problem> {
+    let provider = provider(tls);
+    let trusted = match trusted(tls)? {
+        Some(trusted) => trusted,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let verifier = Verifier {
+        roots: roots(&trusted),
+        trusted,
+        trusts_all: tls.trust_all_certs,
+        checks_name: tls.verify_hostname,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&versions(tls))
+        .map_err(nothing_left)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let Some(path) = tls.keystore.clone() else { return Ok(builder.with_no_client_auth()) };
+    let (chain, key) = identity(tls, path)?;
+    builder.with_client_auth_cert(chain, key).map_err(at("keystore"))
+}
+
+/// Adds the setting that would mend a failed handshake.
+pub(super) fn with_remedy(error: io::Error) -> io::Error {
+    use CertificateError::{NotValidForName, NotValidForNameContext, UnknownIssuer};
+    let remedy = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+            "`verify-hostname = false` skips this check alone, as Flume 1 does"
+        }
+        Some(Error::InvalidCertificate(UnknownIssuer)) => "add its issuer to the `truststore`",
+        _ => return error,
+    };
+    io::Error::other(format!("{error}; {remedy}"))
+}
+
+fn nothing_left(_: Error) -> Problem {
+    let message = "the settings leave no cipher suite of TLSv1.2 or TLSv1.3 that flumix has";
+    Problem("ssl", message.to_owned())
+}
+
+fn global(name: &str) -> Option<String> {
+    std::env::var(format!("FLUME_SSL_{name}")).ok()
+}
+
+fn password(given: Option<&Secret>, global_name: &str) -> String {
+    given.map(|secret| secret.0.clone()).or_else(|| global(global_name)).unwrap_or_default()
+}
+
+fn identity(tls: &Tls, path: PathBuf) -> Result<(Certificates, PrivateKeyDer<'static>), Problem> {
+    let password = password(tls.keystore_password.as_ref(), "KEYSTORE_PASSWORD");
+    let store = Store::read(&path, &password).map_err(at("keystore"))?;
+    let key = match &tls.keystore_key {
+        Some(path) => Store::read(path, &password).map_err(at("keystore-key"))?.key,
+        None => store.key,
+    };
+    let missing = "found no private key; one in PEM must not be encrypted, and may be in a file \
+                   of its own that `keystore-key` names";
+    Ok((store.chain, key.ok_or(missing).map_err(at("keystore"))?))
+}
+
+fn trusted(tls: &Tls) -> Result<Option<Certificates>, Problem> {
+    let path = tls.truststore.clone().or_else(|| global("TRUSTSTORE_PATH").map(PathBuf::from));
+    let Some(path) = path else { return Ok(None) };
+    let password = password(tls.truststore_password.as_ref(), "TRUSTSTORE_PASSWORD");
+    let Store { trusted, .. } = Store::read(&path, &password).map_err(at("truststore"))?;
+    if trusted.is_empty() {
+        return Err(Problem("truststore", format!("{} has no certificate", path.display())));
+    }
+    Ok(Some(trusted))
+}
+
+fn roots(trusted: &Certificates) -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted.iter().cloned());
+    roots
+}
+
+/// Whether lists of the component, or else Flume's global ones, allow `name`.
+fn allows(name: &str, include: &[String], exclude: &[String], global_name: &str) -> bool {
+    let listed = |own: &[String], list: &str| {
+        let names = Some(own.join(",")).filter(|names| !names.is_empty());
+        let names = names.or_else(|| global(&format!("{list}_{global_name}")))?;
+        Some(names.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(name)))
+    };
+    listed(include, "INCLUDE").unwrap_or(true) && !listed(exclude, "EXCLUDE").unwrap_or(false)
+}
+
+fn versions(tls: &Tls) -> Vec<&'static SupportedProtocolVersion> {
+    let all = [("TLSv1.3", &rustls::version::TLS13), ("TLSv1.2", &rustls::version::TLS12)];
+    let allowed = |name| allows(name, &tls.include_protocols, &tls.exclude_protocols, "PROTOCOLS");
+    all.into_iter().filter_map(|(name, version)| allowed(name).then_some(version)).collect()
+}
+
+fn provider(tls: &Tls) -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
+    let mut provider = crypto::ring::default_provider();
+    provider.cipher_suites.retain(|suite| {
+        let name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
+        allows(&name, &tls.include_cipher_suites, &tls.exclude_cipher_suites, "CIPHERSUITES")
+    });
+    Arc::new(provider)
+}
+
+/// Checks a server as rustls does, except that the name can be left out and that, as in Java, a
+/// certificate that is itself in the truststore needs no issuer.
+#[derive(Debug)]
+struct Verifier {
+    trusted: Certificates,
+    roots: RootCertStore,
+    trusts_all: bool,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if !self.trusts_all {
+            let parsed = ParsedCertificate::try_from(own)?;
+            if !self.trusted.iter().any(|trusted| trusted == own) {
+                let (roots, algorithms) = (&self.roots, self.algorithms.all);
+                verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms)?;
+            }
+            if self.checks_name {
+                verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

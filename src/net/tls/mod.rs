@@ -1,0 +1,180 @@
+//! TLS, by Flume's keys.
+
+#![cfg_attr(not(feature = "tls"), allow(dead_code, reason = "the settings are still read"))]
+
+#[cfg(feature = "tls")]
+mod config;
+#[cfg(feature = "tls")]
+mod stores;
+
+use std::io;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Secret, Stream};
+use crate::config::Review;
+
+/// How a source or a sink uses TLS. Stores are PEM, PKCS#12 or JKS files.
+///
+/// ```
+/// use flumix::net::Tls;
+///
+/// let server = Tls::new().keystore("collector.p12", "changeit");
+/// let client = Tls::new().truststore("ca.pem", "");
+/// ```
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct Tls {
+    /// Uses TLS.
+    #[serde(default, alias = "enableSSL")]
+    pub(crate) ssl: bool,
+    /// The file with this end's certificates and private key. A server needs it, and a client
+    /// shows it when asked. If unset, a server uses `$FLUME_SSL_KEYSTORE_PATH`.
+    keystore: Option<PathBuf>,
+    /// The password of the keystore and its key. If unset, `$FLUME_SSL_KEYSTORE_PASSWORD`.
+    #[serde(alias = "keystorePassword")]
+    keystore_password: Option<Secret>,
+    /// A PEM file with the private key, if a PEM keystore has only the certificates.
+    keystore_key: Option<PathBuf>,
+    /// No effect: the file shows its type.
+    #[serde(rename = "keystore-type")]
+    _keystore_type: Option<String>,
+    /// The file with the certificates to trust. If unset, `$FLUME_SSL_TRUSTSTORE_PATH`, and then
+    /// for a client those of the system.
+    truststore: Option<PathBuf>,
+    /// The password of the truststore. If unset, `$FLUME_SSL_TRUSTSTORE_PASSWORD`.
+    truststore_password: Option<Secret>,
+    /// No effect: the file shows its type.
+    #[serde(rename = "truststore-type")]
+    _truststore_type: Option<String>,
+    /// A server lets in only clients with a certificate that the truststore vouches for.
+    #[serde(default)]
+    client_auth: bool,
+    /// A client checks that the certificate names the host that it dialled.
+    #[serde(default = "yes")]
+    verify_hostname: bool,
+    /// A client accepts any certificate, so anyone on the path can read and change the events.
+    #[serde(default)]
+    trust_all_certs: bool,
+    /// The versions to allow, of `TLSv1.2` and `TLSv1.3`. If unset, both.
+    #[serde(default)]
+    include_protocols: Vec<String>,
+    /// The versions to forbid.
+    #[serde(default, alias = "excludeProtocols")]
+    exclude_protocols: Vec<String>,
+    /// The cipher suites to allow, by their Java names. If unset, all that flumix has.
+    #[serde(default)]
+    include_cipher_suites: Vec<String>,
+    /// The cipher suites to forbid.
+    #[serde(default)]
+    exclude_cipher_suites: Vec<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Tls {
+    /// TLS that trusts the system's certificates.
+    #[expect(clippy::new_without_default, reason = "a config's default is no TLS")]
+    pub fn new() -> Self {
+        crate::config::defaults(&[("ssl", "true")])
+    }
+
+    /// Sets the file with this end's certificates and key. PEM has no password.
+    #[must_use]
+    pub fn keystore(self, path: impl Into<PathBuf>, password: impl Into<String>) -> Self {
+        let keystore_password = Some(Secret(password.into()));
+        Self { keystore: Some(path.into()), keystore_password, ..self }
+    }
+
+    /// Sets the PEM file with the private key, if the keystore has only the certificates.
+    #[must_use]
+    pub fn key(self, path: impl Into<PathBuf>) -> Self {
+        Self { keystore_key: Some(path.into()), ..self }
+    }
+
+    /// Sets the file with the certificates to trust. PEM has no password.
+    #[must_use]
+    pub fn truststore(self, path: impl Into<PathBuf>, password: impl Into<String>) -> Self {
+        let truststore_password = Some(Secret(password.into()));
+        Self { truststore: Some(path.into()), truststore_password, ..self }
+    }
+
+    /// Sets whether a server demands a certificate that the truststore vouches for.
+    #[must_use]
+    pub fn client_auth(self, client_auth: bool) -> Self {
+        Self { client_auth, ..self }
+    }
+
+    /// Sets whether a client checks the name in the certificate. By default it does.
+    #[must_use]
+    pub fn verify_hostname(self, verify_hostname: bool) -> Self {
+        Self { verify_hostname, ..self }
+    }
+
+    pub(super) fn acceptor(&self, review: &mut Review<'_>) -> Acceptor {
+        self.review(review);
+        Acceptor {
+            #[cfg(feature = "tls")]
+            config: self.ssl.then(|| config::reviewed(config::server(self), review)).flatten(),
+        }
+    }
+
+    pub(super) fn connector(&self, review: &mut Review<'_>) -> Connector {
+        self.review(review);
+        Connector {
+            #[cfg(feature = "tls")]
+            config: self.ssl.then(|| config::reviewed(config::client(self), review)).flatten(),
+        }
+    }
+
+    fn review(&self, review: &mut Review<'_>) {
+        if self.ssl && cfg!(not(feature = "tls")) {
+            review.error("ssl", "this build lacks the `tls` feature");
+        } else if !self.ssl && self.client_auth {
+            review.error("client-auth", "this needs TLS").help("set `ssl = true`");
+        } else if !self.ssl && (self.keystore.is_some() || self.truststore.is_some()) {
+            let key = if self.keystore.is_some() { "keystore" } else { "truststore" };
+            review.warning(key, "TLS is off, so events travel in clear").help("set `ssl = true`");
+        }
+    }
+}
+
+/// A server's TLS, if it has any.
+#[derive(Clone)]
+pub(super) struct Acceptor {
+    #[cfg(feature = "tls")]
+    config: Option<std::sync::Arc<rustls::ServerConfig>>,
+}
+
+impl Acceptor {
+    pub(super) async fn accept(&self, stream: Stream) -> io::Result<Stream> {
+        #[cfg(feature = "tls")]
+        if let Some(config) = self.config.clone() {
+            return Ok(Box::new(tokio_rustls::TlsAcceptor::from(config).accept(stream).await?));
+        }
+        Ok(stream)
+    }
+}
+
+/// A client's TLS, if it has any.
+pub(super) struct Connector {
+    #[cfg(feature = "tls")]
+    config: Option<std::sync::Arc<rustls::ClientConfig>>,
+}
+
+impl Connector {
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub(super) async fn connect(&self, host: &str, stream: Stream) -> io::Result<Stream> {
+        #[cfg(feature = "tls")]
+        if let Some(config) = self.config.clone() {
+            let name = host.to_owned().try_into().map_err(io::Error::other)?;
+            let secured = tokio_rustls::TlsConnector::from(config).connect(name, stream).await;
+            return Ok(Box::new(secured.map_err(config::with_remedy)?));
+        }
+        Ok(stream)
+    }
+}

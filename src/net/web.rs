@@ -1,0 +1,51 @@
+//! Serves an actix-web application on a [`Listener`].
+//!
+//! `HttpServer` would bring threads, signal handlers and limits of its own. This way an
+//! application runs on the agent's thread, with the limits, TLS and stop of any other listener.
+
+use std::time::Duration;
+
+use actix_http::error::DispatchError;
+use actix_http::{HttpService, KeepAlive};
+use actix_service::{IntoServiceFactory, Service, ServiceFactory, map_config};
+use actix_web::App;
+use actix_web::dev::AppConfig;
+use actix_web::web::ServiceConfig;
+use tokio_util::sync::CancellationToken;
+
+use super::{Connection, Listener};
+use crate::event::BoxError;
+use crate::lifecycle::Monitor;
+
+/// How long a new client has for the head of its first request.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a refused client has to read why.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Serves the routes that `configure` adds, over HTTP/1, until `stopping`.
+pub(crate) async fn serve(
+    listener: &Listener,
+    monitor: &Monitor,
+    stopping: &CancellationToken,
+    configure: impl FnOnce(&mut ServiceConfig),
+) -> Result<(), BoxError> {
+    let app = App::new().configure(configure).into_factory();
+    let service = HttpService::build()
+        // The listener's `idleTimeout` closes connections.
+        .keep_alive(KeepAlive::Os)
+        .client_request_timeout(HEAD_TIMEOUT)
+        .client_disconnect_timeout(LINGER)
+        .h1(map_config(app, |()| AppConfig::default()))
+        .new_service(())
+        .await
+        .map_err(|()| "cannot start the HTTP service")?;
+    let converse = async move |client: Connection| match service
+        .call((client.stream, Some(client.peer)))
+        .await
+    {
+        Ok(()) => Ok(()),
+        Err(DispatchError::Io(error)) => Err(error.into()),
+        Err(error) => Err(error.to_string().into()),
+    };
+    listener.serve(monitor, stopping, converse).await
+}
