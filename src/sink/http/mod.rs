@@ -1,0 +1,254 @@
+//! The `http` sink: its settings, and what each status means.
+
+mod client;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroUsize;
+
+use bytes::Bytes;
+use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::{HeaderMap, StatusCode, Uri};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use self::client::Client;
+use super::{BoxSink, Pacing, Sink, SinkContext};
+use crate::codec::http::write_events;
+use crate::config::{self, Build, Millis, Review};
+use crate::event::{Batch, BoxError};
+use crate::net::{Dialer, Secret, Tls};
+
+/// What the body of a request holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum HttpFormat {
+    /// The event's body. With a `batchSize` over 1, each body and an LF.
+    #[default]
+    Body,
+    /// The array of headers and bodies that an `http` source reads. Bodies must be UTF-8.
+    Json,
+}
+
+/// Posts events to a URL.
+#[serde_inline_default]
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Http {
+    /// The URL, with `http` or `https`.
+    endpoint: String,
+    /// The most events in one request.
+    #[serde_inline_default(NonZeroUsize::MIN)]
+    batch_size: NonZeroUsize,
+    /// What the body of a request holds.
+    #[serde(default)]
+    format: HttpFormat,
+    /// The `Content-Type`. If unset, `text/plain`, or `application/json` for that format.
+    content_type_header: Option<String>,
+    /// The `Accept` header.
+    #[serde_inline_default("text/plain".to_owned())]
+    accept_header: String,
+    /// More headers, as in `headers.X-Source = web01`.
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    /// Sent as `Authorization: Bearer`.
+    bearer_token: Option<Secret>,
+    /// How long to wait for a connection.
+    #[serde_inline_default(Millis::new(5000))]
+    connect_timeout: Millis,
+    /// How long to wait for an answer.
+    #[serde_inline_default(Millis::new(20_000))]
+    request_timeout: Millis,
+    /// Whether a status or a group is tried again, as in `rollback.409` or `rollback.4XX`. If
+    /// not, the events become dead letters, unless the status is 2xx.
+    #[serde(default)]
+    rollback: BTreeMap<String, bool>,
+    /// The same for the other statuses but 2xx. If unset, all are tried again except those that
+    /// blame the events: 400, 409, 413, 415 and 422.
+    default_rollback: Option<bool>,
+    /// No effect: every failure backs off.
+    #[serde(default, rename = "backoff")]
+    _backoff: BTreeMap<String, bool>,
+    /// No effect: every failure backs off.
+    #[serde(rename = "defaultBackoff")]
+    _default_backoff: Option<bool>,
+    /// No effect: every event is counted.
+    #[serde(default, rename = "incrementMetrics")]
+    _increment: BTreeMap<String, bool>,
+    /// No effect: every event is counted.
+    #[serde(rename = "defaultIncrementMetrics")]
+    _default_increment: Option<bool>,
+    #[serde(rename = "*tls")]
+    tls: Tls,
+}
+
+impl Http {
+    /// Posts each event's body to `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { endpoint: url.into(), ..config::defaults(&[("endpoint", "-")]) }
+    }
+
+    /// Puts up to `events` events into one request.
+    #[must_use]
+    pub fn batched(self, events: NonZeroUsize, format: HttpFormat) -> Self {
+        Self { batch_size: events, format, ..self }
+    }
+
+    /// Adds a header to each request.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sends `Authorization: Bearer` and this token.
+    #[must_use]
+    pub fn bearer_token(self, token: impl Into<String>) -> Self {
+        Self { bearer_token: Some(Secret(token.into())), ..self }
+    }
+
+    /// Sets the stores for an `https` URL.
+    #[must_use]
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls, ..self }
+    }
+
+    fn request_headers(&self, url: &Uri, review: &mut Review<'_>) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        let mut add = |key: &str, name: &str, value: &str| match (
+            HeaderName::try_from(name),
+            HeaderValue::try_from(value.trim()),
+        ) {
+            (Ok(name), Ok(value)) => _ = headers.insert(name, value),
+            _ => _ = review.error(key, "this cannot stand in an HTTP header"),
+        };
+        let usual = if self.format == HttpFormat::Json { "application/json" } else { "text/plain" };
+        add("endpoint", "host", url.authority().map_or("", |authority| authority.as_str()));
+        add(
+            "contentTypeHeader",
+            "content-type",
+            self.content_type_header.as_deref().unwrap_or(usual),
+        );
+        add("acceptHeader", "accept", &self.accept_header);
+        if let Some(Secret(token)) = &self.bearer_token {
+            add("bearerToken", header::AUTHORIZATION.as_str(), &format!("Bearer {token}"));
+        }
+        for (name, value) in &self.headers {
+            add(&format!("headers.{name}"), name, value);
+        }
+        headers
+    }
+
+    fn is_retried(&self, status: StatusCode) -> bool {
+        let code = status.as_str();
+        let rule = self.rollback.get(code).or_else(|| {
+            let is_group = |key: &str| key[1..].eq_ignore_ascii_case("XX") && key[..1] == code[..1];
+            self.rollback.iter().find_map(|(key, rule)| is_group(key).then_some(rule))
+        });
+        let blames_events = matches!(status.as_u16(), 400 | 409 | 413 | 415 | 422);
+        let usual = !status.is_success() && self.default_rollback.unwrap_or(!blames_events);
+        rule.copied().unwrap_or(usual)
+    }
+
+    fn body(&self, batch: &Batch) -> Result<Bytes, BoxError> {
+        if self.format == HttpFormat::Json {
+            return Ok(write_events(batch)?.into());
+        }
+        let mut body = Vec::new();
+        for event in batch.iter() {
+            body.extend_from_slice(event.body());
+            body.extend((self.batch_size.get() > 1).then_some(b'\n'));
+        }
+        Ok(body.into())
+    }
+}
+
+/// Leaves out the URL and the headers, which may hold secrets.
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+impl Build<BoxSink> for Http {
+    fn build(mut self, review: &mut Review<'_>) -> BoxSink {
+        let url: Uri = self.endpoint.trim().parse().unwrap_or_default();
+        let is_secure = url.scheme_str() == Some("https");
+        if !is_secure && url.scheme_str() != Some("http") {
+            review.error("endpoint", "this is not an http or https URL");
+        } else if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+            (review.error("endpoint", "a URL cannot hold credentials"))
+                .help("use `bearerToken` or `headers.Authorization`");
+        } else if self.tls.ssl && !is_secure {
+            review.error("endpoint", "TLS needs an https URL");
+        }
+        for key in self.rollback.keys() {
+            if !matches!(
+                key.as_bytes(),
+                [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] | [b'1'..=b'5', b'X' | b'x', b'X' | b'x']
+            ) {
+                review.error(&format!("rollback.{key}"), "name a status such as 409, or 4XX");
+            }
+        }
+        self.tls.ssl = is_secure;
+        let port = url.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let peer = (url.host().unwrap_or_default(), port);
+        let dialer = Dialer::new(peer, self.connect_timeout.0, &self.tls, review);
+        let headers = self.request_headers(&url, review);
+        let client = Client::new(dialer, &url, headers, self.request_timeout.0);
+        BoxSink::new(Poster { settings: self, client, context: None })
+    }
+}
+
+struct Poster {
+    settings: Http,
+    client: Client,
+    context: Option<SinkContext>,
+}
+
+impl Sink for Poster {
+    async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
+        self.context = Some(context.clone());
+        self.client.dialer.jitter().await;
+        Ok(())
+    }
+
+    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        let context = self.context.as_ref().ok_or("the sink is not open")?;
+        // A batch that is refused for good is halved, until the events to blame stand alone.
+        let mut parts = vec![batch.clone()];
+        while let Some(mut part) = parts.pop() {
+            let is_writable = self.settings.format != HttpFormat::Json
+                || part.iter().all(|event| str::from_utf8(event.body()).is_ok());
+            let reason = if is_writable {
+                let status = self.client.post(self.settings.body(&part)?, &context.monitor).await?;
+                let answer = || format!("{} answered {status}", self.client.dialer);
+                match self.settings.is_retried(status) {
+                    true => return Err(answer().into()),
+                    false if status.is_success() => continue,
+                    false => answer(),
+                }
+            } else {
+                "the body is not UTF-8, so JSON cannot hold it".to_owned()
+            };
+            if part.len() > 1 {
+                let first = part.split_to(part.len() / 2);
+                parts.extend([part, first]);
+            } else {
+                context.set_aside(part, &reason).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pacing(&self) -> Pacing {
+        Pacing::new().batch_size(self.settings.batch_size.get())
+    }
+
+    async fn close(&mut self) -> Result<(), BoxError> {
+        self.client.disconnect();
+        Ok(())
+    }
+}

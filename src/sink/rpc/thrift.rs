@@ -1,0 +1,44 @@
+//! The `thrift` sink.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Peer, calls_a_peer};
+use crate::config::{Build, Review};
+use crate::net::ThriftProtocol;
+use crate::sink::BoxSink;
+
+/// The largest frame that Thrift's libraries take by default.
+const MAX_FRAME: usize = 16_384_000;
+
+/// Sends events to a `thrift` source of flumix or Flume.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Thrift {
+    #[serde(rename = "*peer")]
+    peer: Peer,
+    /// The encoding, which must be that of the source.
+    #[serde(default)]
+    protocol: ThriftProtocol,
+    /// Not supported: `true` is refused.
+    #[serde(default)]
+    kerberos: bool,
+}
+
+calls_a_peer!(Thrift);
+
+impl Thrift {
+    /// Sets the encoding. By default it is compact.
+    #[must_use]
+    pub fn protocol(self, protocol: ThriftProtocol) -> Self {
+        Self { protocol, ..self }
+    }
+}
+
+impl Build<BoxSink> for Thrift {
+    fn build(self, review: &mut Review<'_>) -> BoxSink {
+        if self.kerberos {
+            review.error("kerberos", "flumix has no Kerberos").help("use TLS with a `keystore`");
+        }
+        BoxSink::new(self.peer.into_sink(self.protocol, MAX_FRAME, review))
+    }
+}

@@ -1,0 +1,109 @@
+//! The sources that listen: each is its settings, and one conversation with a client.
+
+/// Adds the builder methods that every TCP source has.
+macro_rules! listens {
+    ($source:ty) => {
+        impl $source {
+            /// Tells where the source listens, once it does.
+            pub fn bound(&self) -> $crate::net::Bound {
+                self.listen.address.bound.clone()
+            }
+
+            /// Accepts only TLS.
+            #[must_use]
+            pub fn tls(mut self, tls: $crate::net::Tls) -> Self {
+                self.listen.tls = tls;
+                self
+            }
+
+            /// Sets what its clients may use.
+            #[must_use]
+            pub fn limits(mut self, limits: $crate::net::Limits) -> Self {
+                self.listen.limits = limits;
+                self
+            }
+        }
+    };
+}
+
+#[cfg(feature = "avro")]
+mod avro;
+mod datagrams;
+#[cfg(feature = "http")]
+mod http;
+mod netcat;
+mod rpc;
+mod syslog;
+mod thrift;
+
+use std::future::pending;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+#[cfg(feature = "avro")]
+pub use self::avro::Avro;
+#[cfg(feature = "http")]
+pub use self::http::{Http, HttpEndpoint, HttpHandler};
+pub use self::netcat::{Netcat, NetcatUdp};
+pub use self::syslog::{MultiportSyslogTcp, SyslogTcp, SyslogUdp};
+pub use self::thrift::Thrift;
+use super::{Call, EventDrivenSource, Source, SourceContext};
+use crate::codec::Charset;
+use crate::config::{self, Review};
+use crate::counters::DROPPED;
+use crate::event::{Batch, BoxError, DeliveryError, Token};
+use crate::net::{Connection, Listener};
+
+/// The default settings of a source at `address`.
+fn settings_at<T: DeserializeOwned>(address: impl Into<SocketAddr>) -> T {
+    let address = address.into();
+    config::defaults(&[("bind", &address.ip().to_string()), ("port", &address.port().to_string())])
+}
+
+/// What a TCP source does with each client.
+trait Protocol: Send + Sync + 'static {
+    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError>;
+}
+
+struct Server<P> {
+    listener: Listener,
+    protocol: Arc<P>,
+}
+
+fn serve(listener: Listener, protocol: impl Protocol) -> Source {
+    Source::event_driven(Server { listener, protocol: Arc::new(protocol) })
+}
+
+impl<P: Protocol> EventDrivenSource for Server<P> {
+    fn run(&mut self, context: SourceContext) -> Call<'_, ()> {
+        let (protocol, for_clients) = (self.protocol.clone(), context.clone());
+        let converse = async move |client| protocol.converse(client, &for_clients).await;
+        Box::pin(
+            async move { self.listener.serve(&context.monitor, &context.stopping, converse).await },
+        )
+    }
+}
+
+/// Puts events whose sender gets no answer. It waits for room but not for the commit.
+async fn put_unanswered(batch: Batch, context: &SourceContext) {
+    if batch.is_empty() {
+        return;
+    }
+    let (events, monitor) = (batch.len(), context.monitor.clone());
+    let admitted = context.sender.admit(batch, Token::default(), None, pending()).await;
+    let commit = async { admitted?.await.unwrap_or(Err(DeliveryError::Closed)) };
+    actix_rt::spawn(async move {
+        if let Err(cause) = commit.await {
+            monitor.report(DROPPED, events, cause);
+        }
+    });
+}
+
+/// Lines are found before they are decoded, so an LF must be one byte.
+fn require_ascii_lines(charset: &Charset, key: &str, review: &mut Review<'_>) {
+    if *charset.to_utf8(b"\n") != *b"\n" {
+        review.error(key, "this source cannot read UTF-16").help("have the clients send UTF-8");
+    }
+}

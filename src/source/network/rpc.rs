@@ -1,0 +1,111 @@
+//! The conversation of the `avro` and `thrift` sources.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use super::{Protocol, SourceContext};
+use crate::codec::rpc::{Call, Method, Responder};
+use crate::config::{ByteSize, Millis};
+use crate::counters::Counter;
+use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError, MAX_EVENT_BYTES};
+use crate::net::Connection;
+use crate::processor::EventSender;
+
+/// The limits on one request, for the sources that answer each.
+#[serde_inline_default]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Requests {
+    /// The largest request, also after decompression. At most 256 MiB.
+    #[serde_inline_default(ByteSize::new(32 << 20))]
+    pub(super) max_request_size: ByteSize,
+    /// How long a request waits for room in a full channel before it is refused.
+    #[serde_inline_default(Millis::new(3000))]
+    pub(super) put_timeout: Millis,
+}
+
+impl Requests {
+    pub(super) fn max_size(&self) -> usize {
+        self.max_request_size.0.min(MAX_EVENT_BYTES as u64) as usize
+    }
+
+    /// Resolves at the commit. After a refusal nothing is stored.
+    pub(super) async fn store(
+        &self,
+        batch: Batch,
+        sender: &EventSender,
+    ) -> Result<(), DeliveryError> {
+        if batch.is_empty() { Ok(()) } else { sender.send_timeout(batch, self.put_timeout.0).await }
+    }
+}
+
+pub(super) struct Rpc<R> {
+    /// As it is for a new connection.
+    pub(super) responder: R,
+    pub(super) requests: Requests,
+}
+
+impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
+    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
+        let (mut inbox, mut responder) = (client.into_inbox(), self.responder.clone());
+        let counters = Counters::new(context);
+        loop {
+            inbox.fill().await;
+            // The calls that a client has pipelined are stored together.
+            let (mut input, mut batch) = (inbox.bytes(), BatchBuilder::default());
+            let (mut calls, mut events) = (Vec::new(), 0);
+            let fault: Option<BoxError> = loop {
+                match responder.request(&mut input, &mut batch) {
+                    Ok(Some(call)) => calls.push(call),
+                    ended => break ended.err().map(Into::into),
+                }
+                events = batch.len();
+            };
+            inbox.keep(input.len());
+            let fault = fault.or(inbox.failure().map(Into::into));
+
+            let outcome =
+                self.requests.store(batch.finish().split_to(events), &context.sender).await;
+            let mut replies = Vec::new();
+            for call in &calls {
+                counters.count(call, outcome.is_ok());
+                responder.reply(call, outcome.is_ok(), &mut replies);
+            }
+            if let Some(fault) = &fault {
+                responder.refuse(&fault.to_string(), &mut replies);
+            }
+            // Calls that were sent behind a refused one will be sent again, so they must not run.
+            let has_sent_more =
+                outcome.is_err() && (inbox.read_ready() || !inbox.bytes().is_empty());
+            if fault.is_some() || has_sent_more || inbox.has_ended() {
+                inbox.close(&replies).await;
+                return fault.map_or(Ok(()), Err);
+            }
+            if !replies.is_empty() {
+                inbox.reply(&replies).await?;
+            }
+        }
+    }
+}
+
+/// Calls received and calls accepted, for each method.
+struct Counters([[Counter; 2]; 2]);
+
+impl Counters {
+    fn new(context: &SourceContext) -> Self {
+        let names = [
+            ["AppendReceivedCount", "AppendAcceptedCount"],
+            ["AppendBatchReceivedCount", "AppendBatchAcceptedCount"],
+        ];
+        Self(names.map(|pair| pair.map(|name| context.monitor.counter(name))))
+    }
+
+    fn count(&self, call: &Call, stored: bool) {
+        if let Some(method) = call.method {
+            let [received, accepted] = &self.0[usize::from(method == Method::AppendBatch)];
+            received.increment();
+            accepted.add(stored.into());
+        }
+    }
+}

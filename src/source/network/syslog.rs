@@ -1,0 +1,285 @@
+//! The three syslog sources.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use super::datagrams::{Datagram, DatagramFormat, Receiver};
+use super::{
+    Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
+};
+use crate::codec::Charset;
+use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Parser};
+use crate::config::{self, Build, ByteSize, Review};
+use crate::event::{BatchBuilder, BoxError};
+use crate::net::{Address, Bound, Connection, Listen, host_name};
+
+/// How messages become events.
+#[serde_inline_default]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Messages {
+    /// What stays in the body: `none` (the default), `all`, or some of `priority`, `version`,
+    /// `timestamp` and `hostname`.
+    #[serde(default)]
+    #[schemars(with = "Option<String>", !default)]
+    keep_fields: KeepFields,
+    /// The longest message over TCP. A longer one is delivered in pieces, which are marked.
+    #[serde_inline_default(ByteSize::new(1 << 20))]
+    event_size: ByteSize,
+    /// The zone of timestamps that name none, such as `Europe/Oslo`. If unset, the machine's.
+    time_zone: Option<String>,
+    /// The name of a header that holds the sender's address.
+    #[serde(rename = "clientIPHeader")]
+    client_ip_header: Option<String>,
+    /// The name of a header that holds the sender's host name.
+    client_hostname_header: Option<String>,
+    /// Not supported: Flume's `format.regex` and its kin are refused.
+    #[serde(default)]
+    format: BTreeMap<String, String>,
+}
+
+impl Messages {
+    fn into_reader(self, multiport: bool, review: &mut Review<'_>) -> Reader {
+        if let Some(key) = self.format.keys().next() {
+            (review.error(&format!("format.{key}"), "flumix has no custom syslog formats"))
+                .help("set `keepFields = all`, and use the `regex_extractor` interceptor");
+        }
+        let named = self.time_zone.as_deref().and_then(|name| {
+            TimeZone::get(name).map_err(|_| _ = review.error("timeZone", "unknown time zone")).ok()
+        });
+        let zone = named.unwrap_or_else(TimeZone::system);
+        let format = Format { keep: self.keep_fields, zone, multiport };
+        Reader { format, messages: self, port_header: None, charsets: Charsets::default() }
+    }
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+struct Charsets {
+    /// The character set of messages, which become UTF-8. By default bytes pass unchanged.
+    #[serde(default, rename = "charset.default")]
+    #[schemars(with = "String")]
+    usual: Charset,
+    /// The character set for one port, as in `charset.port.10514 = GBK`.
+    #[serde(default, rename = "charset.port")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    by_port: BTreeMap<String, Charset>,
+}
+
+struct Reader {
+    format: Format,
+    messages: Messages,
+    port_header: Option<String>,
+    charsets: Charsets,
+}
+
+fn report_marked(parser: &Parser<'_>, peer: SocketAddr, context: &SourceContext) {
+    if parser.marked > 0 {
+        let message = format_args!("{peer} sent what is not syslog or is over `eventSize`");
+        context.monitor.report("events.marked", parser.marked, message);
+    }
+}
+
+impl Reader {
+    async fn headers_of(&self, peer: IpAddr, port: u16) -> Vec<(&str, String)> {
+        let mut headers = Vec::new();
+        headers.extend(self.port_header.as_deref().map(|name| (name, port.to_string())));
+        headers
+            .extend(self.messages.client_ip_header.as_deref().map(|name| (name, peer.to_string())));
+        if let Some(name) = &self.messages.client_hostname_header {
+            headers.push((name, host_name(peer).await));
+        }
+        headers
+    }
+}
+
+impl Protocol for Reader {
+    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
+        let (peer, port, mut inbox) = (client.peer, client.port, client.into_inbox());
+        let headers = self.headers_of(peer.ip(), port).await;
+        let charset = self.charsets.by_port.get(&port.to_string()).unwrap_or(&self.charsets.usual);
+        let mut framer = Framer::new(self.messages.event_size.0 as usize);
+        loop {
+            inbox.fill().await;
+            let (ended, failure) = (inbox.has_ended(), inbox.failure());
+            let (mut input, mut parser) =
+                (inbox.bytes(), Parser::new(&self.format, Timestamp::now()));
+            let mut batch = BatchBuilder::default();
+            let mut push = |frame: Frame<'_>| {
+                parser.push(Frame { text: &charset.to_utf8(frame.text), ..frame }, &mut batch);
+            };
+            while let Some(frame) = framer.next(&mut input, false) {
+                push(frame);
+            }
+            // A last message without an LF is whole only if the client ended it.
+            let was_cut = failure.is_some() || context.is_stopping();
+            while ended && let Some(frame) = framer.next(&mut input, true) {
+                push(Frame { ends: frame.ends && !was_cut, ..frame });
+            }
+            report_marked(&parser, peer, context);
+            inbox.keep(input.len());
+            let mut batch = batch.finish();
+            headers.iter().for_each(|(name, value)| batch.set_header(name, value));
+            tokio::select! {
+                biased;
+                () = put_unanswered(batch, context) => {}
+                never = inbox.release_if_closed() => never,
+            }
+            if ended {
+                return Ok(failure.map_or(Ok(()), Err)?);
+            }
+        }
+    }
+}
+
+impl DatagramFormat for Reader {
+    fn push(&self, datagram: Datagram<'_>, batch: &mut BatchBuilder, context: &SourceContext) {
+        let mut parser = Parser::new(&self.format, datagram.arrived);
+        if let Some(mut headers) = parser.push(Frame::whole(datagram.bytes), batch) {
+            if let Some(name) = &self.messages.client_ip_header {
+                headers.set(name, &datagram.peer.ip().to_string());
+            }
+            if let Some(name) = &self.messages.client_hostname_header {
+                headers.set(name, datagram.peer_name);
+            }
+        }
+        report_marked(&parser, datagram.peer, context);
+    }
+
+    fn wants_names(&self) -> bool {
+        self.messages.client_hostname_header.is_some()
+    }
+}
+
+/// Receives syslog over TCP, framed by newlines or by counts.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct SyslogTcp {
+    /// The port to listen on.
+    port: u16,
+    #[serde(rename = "*listen")]
+    listen: Listen,
+    #[serde(rename = "*messages")]
+    messages: Messages,
+}
+
+listens!(SyslogTcp);
+
+impl SyslogTcp {
+    /// Listens on `address`.
+    pub fn new(address: impl Into<SocketAddr>) -> Self {
+        settings_at(address)
+    }
+
+    /// Sets whether the body is the whole message, and not only what follows the host.
+    #[must_use]
+    pub fn keep_fields(mut self, all: bool) -> Self {
+        self.messages.keep_fields = KeepFields::all(all);
+        self
+    }
+}
+
+impl Build<Source> for SyslogTcp {
+    fn build(self, review: &mut Review<'_>) -> Source {
+        self.listen.address.require("host", review);
+        serve(self.listen.listener(&[self.port], review), self.messages.into_reader(false, review))
+    }
+}
+
+/// Receives syslog over UDP, one message in each datagram.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct SyslogUdp {
+    /// The port to listen on.
+    port: u16,
+    #[serde(rename = "*address")]
+    address: Address,
+    #[serde(rename = "*messages")]
+    messages: Messages,
+}
+
+impl SyslogUdp {
+    /// Listens on `address`.
+    pub fn new(address: impl Into<SocketAddr>) -> Self {
+        settings_at(address)
+    }
+
+    /// Tells where the source listens, once it does.
+    pub fn bound(&self) -> Bound {
+        self.address.bound.clone()
+    }
+
+    /// Sets whether the body is the whole message, and not only what follows the host.
+    #[must_use]
+    pub fn keep_fields(mut self, all: bool) -> Self {
+        self.messages.keep_fields = KeepFields::all(all);
+        self
+    }
+}
+
+impl Build<Source> for SyslogUdp {
+    fn build(self, review: &mut Review<'_>) -> Source {
+        let format = self.messages.into_reader(false, review);
+        Source::event_driven(Receiver { address: self.address, port: self.port, format })
+    }
+}
+
+/// Receives syslog over TCP on several ports. It writes `Priority` and `Version` with capitals.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MultiportSyslogTcp {
+    /// The ports to listen on.
+    ports: Vec<u16>,
+    #[serde(rename = "*listen")]
+    listen: Listen,
+    #[serde(rename = "*messages")]
+    messages: Messages,
+    /// The name of a header that holds the port.
+    port_header: Option<String>,
+    #[serde(rename = "*charsets")]
+    charsets: Charsets,
+    /// No effect: a put is whatever one read brought.
+    #[serde(rename = "batchSize")]
+    _batch_size: Option<NonZeroUsize>,
+    /// No effect: one thread serves all clients.
+    #[serde(rename = "numProcessors")]
+    _processors: Option<u32>,
+    /// No effect: reads follow the load.
+    #[serde(rename = "readBufferBytes", alias = "readBufferSize")]
+    _read_buffer: Option<ByteSize>,
+}
+
+listens!(MultiportSyslogTcp);
+
+impl MultiportSyslogTcp {
+    /// Listens on each of `ports` at `address`.
+    pub fn new(address: impl Into<IpAddr>, ports: impl IntoIterator<Item = u16>) -> Self {
+        let source = config::defaults(&[("host", &address.into().to_string()), ("ports", "0")]);
+        Self { ports: ports.into_iter().collect(), ..source }
+    }
+
+    /// Puts the port into a header of each event.
+    #[must_use]
+    pub fn port_header(self, name: impl Into<String>) -> Self {
+        Self { port_header: Some(name.into()), ..self }
+    }
+}
+
+impl Build<Source> for MultiportSyslogTcp {
+    fn build(self, review: &mut Review<'_>) -> Source {
+        let Self { ports, listen, messages, port_header, charsets, .. } = self;
+        if ports.is_empty() {
+            review.error("ports", "name at least one port");
+        }
+        require_ascii_lines(&charsets.usual, "charset.default", review);
+        for (port, charset) in &charsets.by_port {
+            require_ascii_lines(charset, &format!("charset.port.{port}"), review);
+        }
+        let reader = Reader { port_header, charsets, ..messages.into_reader(true, review) };
+        serve(listen.listener(&ports, review), reader)
+    }
+}
