@@ -6,11 +6,14 @@
 mod frame;
 mod time;
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 pub(crate) use self::frame::{Frame, Framer};
+use self::time::Clock;
 use crate::event::{BatchBuilder, HeaderWriter};
 
 const STATUS: &str = "flume.syslog.status";
@@ -66,11 +69,7 @@ pub(crate) struct Format {
 /// Parses the messages that arrived at one moment.
 pub(crate) struct Parser<'a> {
     format: &'a Format,
-    now: Timestamp,
-    /// The latest timestamp, which the next message often repeats.
-    stamp: Vec<u8>,
-    /// Its header value, or nothing if it has none.
-    millis: String,
+    clock: Clock<'a>,
     /// How many messages were marked as invalid or incomplete.
     pub(crate) marked: usize,
 }
@@ -84,7 +83,13 @@ struct Message<'a> {
 
 impl<'a> Parser<'a> {
     pub(crate) fn new(format: &'a Format, now: Timestamp) -> Self {
-        Self { format, now, stamp: Vec::new(), millis: String::new(), marked: 0 }
+        Self { format, clock: Clock::new(&format.zone, now), marked: 0 }
+    }
+
+    /// A builder with room for `bytes` of messages, of which the `latest` have not been seen yet.
+    pub(crate) fn builder_for(bytes: usize, latest: &[u8]) -> BatchBuilder {
+        let events = memchr::memchr_iter(b'\n', latest).count().min(bytes / 32);
+        BatchBuilder::with_capacity(events, bytes).with_headers_each(6, 84)
     }
 
     /// Adds the frame's event to `batch`, and gives its headers. An empty frame has none.
@@ -106,44 +111,29 @@ impl<'a> Parser<'a> {
             }
             _ => batch.push(text),
         };
-        let mut digits = itoa::Buffer::new();
-        headers.append("Severity", digits.format(priority % 8));
-        headers.append("Facility", digits.format(priority / 8));
+        headers.append("Severity", decimal(priority % 8));
+        headers.append("Facility", decimal(priority / 8));
         if !ends || message.is_none() {
             self.marked += 1;
             headers.append(STATUS, if ends { "Invalid" } else { "Incomplete" });
         }
         if let Some(message) = message {
             let multiport = self.format.multiport;
-            headers
-                .append(if multiport { "Priority" } else { "priority" }, digits.format(priority));
+            headers.append(if multiport { "Priority" } else { "priority" }, decimal(priority));
             if let Some(version) = message.version {
                 let name = if multiport { "Version" } else { "version" };
-                headers.append(name, digits.format(version - b'0'));
+                headers.append(name, decimal((version - b'0').into()));
             }
             if message.host != "-" {
                 headers.append("host", message.host);
             }
-            if let Some(millis) = self.millis(message.stamp) {
-                headers.append("timestamp", millis);
+            let millis = self.clock.millis(message.stamp);
+            let now = || multiport.then(|| self.clock.now.as_millisecond());
+            if let Some(millis) = millis.or_else(now) {
+                headers.append("timestamp", itoa::Buffer::new().format(millis));
             }
         }
         Some(headers)
-    }
-
-    #[inline]
-    fn millis(&mut self, stamp: &[u8]) -> Option<&str> {
-        if stamp != self.stamp {
-            let Format { zone, multiport, .. } = self.format;
-            let millis = time::parse(stamp, zone, self.now)
-                .or_else(|| multiport.then(|| self.now.as_millisecond()));
-            stamp.clone_into(&mut self.stamp);
-            self.millis.clear();
-            if let Some(millis) = millis {
-                self.millis.push_str(itoa::Buffer::new().format(millis));
-            }
-        }
-        Some(self.millis.as_str()).filter(|millis| !millis.is_empty())
     }
 }
 
@@ -156,7 +146,8 @@ impl<'a> Message<'a> {
             [b' ', rest @ ..] | rest => (None, rest),
         };
         let (stamp, text) = text.split_at(time::length(text)?);
-        let in_host = |c: &&u8| c.is_ascii_alphanumeric() || b".-_@:".contains(c);
+        let in_host =
+            |c: &&u8| c.is_ascii_alphanumeric() || matches!(c, b'.' | b'-' | b'_' | b'@' | b':');
         let (host, text) = text[1..].split_at(text[1..].iter().take_while(in_host).count());
         // A word that ends in a colon is the tag of a message that names no host.
         let is_host = host.last().is_some_and(|last| *last != b':');
@@ -168,7 +159,7 @@ impl<'a> Message<'a> {
     fn write(&self, priority: u32, keep: KeepFields, out: &mut Vec<u8>) {
         if keep.priority {
             out.push(b'<');
-            out.extend_from_slice(itoa::Buffer::new().format(priority).as_bytes());
+            out.extend_from_slice(decimal(priority).as_bytes());
             out.push(b'>');
         }
         let mut word = |wanted: bool, word: &[u8]| {
@@ -197,4 +188,12 @@ fn priority(text: &[u8]) -> Option<(u32, &[u8])> {
 fn number(digits: &[u8]) -> Option<u32> {
     let add = |value: u32, digit: &u8| Some(value * 10 + char::from(*digit).to_digit(10)?);
     matches!(digits.len(), 1..=9).then(|| digits.iter().try_fold(0, add))?
+}
+
+/// The digits of a number below 1,000.
+#[inline]
+fn decimal(number: u32) -> &'static str {
+    static ALL: LazyLock<String> = LazyLock::new(|| (0..1000).map(|n| format!("{n:3}")).collect());
+    let blanks = usize::from(number < 100) + usize::from(number < 10);
+    &ALL[3 * number as usize..][blanks..3]
 }

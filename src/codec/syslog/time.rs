@@ -26,20 +26,60 @@ pub(super) fn length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Milliseconds since the epoch. A stamp that names no zone is in `zone`.
-pub(super) fn parse(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<i64> {
-    let instant = match stamp.first()? {
-        b'0'..=b'9' => iso(stamp, zone),
-        _ => without_year(stamp, zone, now),
-    };
-    instant.map(Timestamp::as_millisecond)
+/// Reads the timestamps of messages that arrived at one moment. They mostly differ only in their
+/// fractions, so it keeps the latest second.
+pub(super) struct Clock<'a> {
+    zone: &'a TimeZone,
+    pub(super) now: Timestamp,
+    /// The latest stamp, before and after its fraction.
+    stamp: (Vec<u8>, Vec<u8>),
+    /// That stamp in seconds since the epoch.
+    second: Option<i64>,
 }
 
-/// `2023-11-14T22:13:20.5+01:00`
-fn iso(stamp: &[u8], zone: &TimeZone) -> Option<Timestamp> {
-    let (date, [b'T' | b't', time @ ..]) = stamp.split_at_checked(10)? else { return None };
+impl<'a> Clock<'a> {
+    /// A stamp that names no zone is in `zone`.
+    pub(super) fn new(zone: &'a TimeZone, now: Timestamp) -> Self {
+        Self { zone, now, stamp: Default::default(), second: None }
+    }
+
+    /// Milliseconds since the epoch.
+    #[inline]
+    pub(super) fn millis(&mut self, stamp: &[u8]) -> Option<i64> {
+        let (local, millis, offset) = split(stamp)?;
+        if local != self.stamp.0 || !offset.iter().eq(&self.stamp.1) {
+            local.clone_into(&mut self.stamp.0);
+            offset.clone_into(&mut self.stamp.1);
+            let instant = match local[0] {
+                b'0'..=b'9' => iso(local, offset, self.zone),
+                _ => without_year(local, self.zone, self.now),
+            };
+            self.second = instant.map(Timestamp::as_second);
+        }
+        Some(self.second? * 1000 + i64::from(millis))
+    }
+}
+
+/// The date and time up to the second, the milliseconds, and the offset.
+#[inline]
+fn split(stamp: &[u8]) -> Option<(&[u8], u32, &[u8])> {
+    let length = match stamp {
+        [b'0'..=b'9', ..] => 19,
+        [_, _, _, _, b'1'..=b'9', b' ', ..] => 14,
+        _ => 15,
+    };
+    let (local, rest) = stamp.split_at_checked(length)?;
+    let [b'.', fraction @ ..] = rest else { return Some((local, 0, rest)) };
+    let digits = fraction.iter().take_while(|c| c.is_ascii_digit()).count();
+    let millis = number(&fraction[..digits.min(3)])? * [0, 100, 10, 1][digits.min(3)];
+    Some((local, millis, &fraction[digits..]))
+}
+
+/// `2023-11-14T22:13:20` and `+01:00`
+fn iso(local: &[u8], offset: &[u8], zone: &TimeZone) -> Option<Timestamp> {
+    let (date, [b'T' | b't', time @ ..]) = local.split_at_checked(10)? else { return None };
     let (year, month, day) = (number(&date[..4])?, number(&date[5..7])?, number(&date[8..])?);
-    let (local, offset) = at_time(year as i16, month as i8, day as i8, time)?;
+    let local = at_time(year as i16, month as i8, day as i8, time)?;
     let (sign, hours, minutes) = match *offset {
         [] => return zone.to_timestamp(local).ok(),
         [b'Z' | b'z'] => return Offset::UTC.to_timestamp(local).ok(),
@@ -60,24 +100,14 @@ fn without_year(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<Timesta
     let (day, time) = rest.split_at(memchr::memchr(b' ', rest)?);
     let (day, latest) = (number(day)? as i8, now.checked_add(MOST_AHEAD).ok()?);
     let year = zone.to_datetime(latest).year();
-    let in_year = |year| zone.to_timestamp(at_time(year, month, day, &time[1..])?.0).ok();
+    let in_year = |year| zone.to_timestamp(at_time(year, month, day, &time[1..])?).ok();
     [year, year - 1].into_iter().filter_map(in_year).find(|instant| *instant <= latest)
 }
 
-/// Reads `22:13:20` and any fraction, and gives what follows too.
-#[inline]
-fn at_time(year: i16, month: i8, day: i8, time: &[u8]) -> Option<(DateTime, &[u8])> {
-    let (&[h, hh, b':', m, mm, b':', s, ss], mut rest) = time.split_first_chunk()? else {
-        return None;
-    };
-    let mut millis = 0;
-    if let [b'.', fraction @ ..] = rest {
-        let digits = fraction.iter().take_while(|c| c.is_ascii_digit()).count();
-        millis = number(&fraction[..digits.min(3)])? * 10_u32.pow(3 - digits.min(3) as u32);
-        rest = &fraction[digits..];
-    }
+/// `22:13:20`
+fn at_time(year: i16, month: i8, day: i8, time: &[u8]) -> Option<DateTime> {
+    let [h, hh, b':', m, mm, b':', s, ss] = *time else { return None };
     let (hour, minute) = (number(&[h, hh])? as i8, number(&[m, mm])? as i8);
     let second = number(&[s, ss]).filter(|second| *second <= 60)?.min(59) as i8;
-    let nanos = millis as i32 * 1_000_000;
-    Some((DateTime::new(year, month, day, hour, minute, second, nanos).ok()?, rest))
+    DateTime::new(year, month, day, hour, minute, second, 0).ok()
 }

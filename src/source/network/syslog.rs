@@ -106,11 +106,12 @@ impl Protocol for Reader {
         let charset = self.charsets.by_port.get(&port.to_string()).unwrap_or(&self.charsets.usual);
         let mut framer = Framer::new(self.messages.event_size.0 as usize);
         loop {
+            let seen = inbox.bytes().len();
             inbox.fill().await;
             let (ended, failure) = (inbox.has_ended(), inbox.failure());
             let (mut input, mut parser) =
                 (inbox.bytes(), Parser::new(&self.format, Timestamp::now()));
-            let mut batch = BatchBuilder::default();
+            let mut batch = Parser::builder_for(input.len(), &input[seen..]);
             let mut push = |frame: Frame<'_>| {
                 parser.push(Frame { text: &charset.to_utf8(frame.text), ..frame }, &mut batch);
             };
