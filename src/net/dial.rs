@@ -21,7 +21,9 @@ pub(crate) struct Dialer {
     host: String,
     port: u16,
     timeout: Duration,
-    connector: Connector,
+    tls: Tls,
+    /// Kept until a failure, after which the stores are read again.
+    connector: Option<Connector>,
     pub(crate) deflate: Option<Deflate>,
     pub(crate) deflate_next_to_socket: bool,
     has_opened: bool,
@@ -34,11 +36,13 @@ impl Dialer {
         tls: &Tls,
         review: &mut Review<'_>,
     ) -> Self {
+        tls.review_client(review);
         Self {
             host: host.trim().trim_matches(['[', ']']).to_owned(),
             port,
             timeout,
-            connector: tls.connector(review),
+            tls: tls.clone(),
+            connector: None,
             deflate: None,
             deflate_next_to_socket: true,
             has_opened: false,
@@ -53,17 +57,19 @@ impl Dialer {
     }
 
     /// Resolves the name anew, and connects to the first of its addresses that answers.
-    pub(crate) async fn connect(&self, monitor: &Monitor) -> Result<Stream, BoxError> {
+    pub(crate) async fn connect(&mut self, monitor: &Monitor) -> Result<Stream, BoxError> {
+        let connector = self.connector.take().map_or_else(|| self.tls.connector(), Ok)?;
         let connect = async {
             let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
             socket::tune(&tcp)?;
-            let secure = async |stream| self.connector.connect(&self.host, stream).await;
+            let secure = async |stream| connector.connect(&self.host, stream).await;
             layers::stack(Box::new(tcp), self.deflate, self.deflate_next_to_socket, secure).await
         };
         let outcome = timeout(self.timeout, connect).await;
         let outcome = outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         let counter =
             if outcome.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        self.connector = outcome.is_ok().then_some(connector);
         monitor.counter(counter).increment();
         outcome.map_err(|error| format!("cannot connect to {self}: {error}").into())
     }

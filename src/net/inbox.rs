@@ -26,6 +26,8 @@ pub(crate) struct Inbox {
     /// Gone once it is closed.
     stream: Option<Stream>,
     buffer: Vec<u8>,
+    /// Whether bytes have been read since the last [`keep`](Self::keep).
+    fresh: bool,
     ended: bool,
     /// Why it ended, unless the client just closed it.
     failure: Option<io::Error>,
@@ -38,7 +40,16 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(super) fn new(stream: Stream, hold: Hold, token: Weak<()>) -> Self {
         let stream = Some(stream);
-        Self { stream, buffer: Vec::new(), ended: false, failure: None, hold, token, busy: None }
+        Self {
+            stream,
+            buffer: Vec::new(),
+            fresh: false,
+            ended: false,
+            failure: None,
+            hold,
+            token,
+            busy: None,
+        }
     }
 
     /// Waits for more bytes, or for the end.
@@ -48,7 +59,7 @@ impl Inbox {
         }
         // So that one fast client does not keep the thread.
         tokio::task::coop::consume_budget().await;
-        if self.ended || self.busy.is_some() && self.read_ready() {
+        if self.ended || self.fresh || self.busy.is_some() && self.read_ready() {
             return;
         }
         self.busy = None;
@@ -64,9 +75,8 @@ impl Inbox {
 
     /// Reads this connection's share of what has arrived. Says whether anything had, or the end.
     pub(crate) fn read_ready(&mut self) -> bool {
-        let before = self.buffer.len();
         let share = ROUND / self.token.strong_count().max(1);
-        let wanted = before + share.clamp(SMALLEST_SHARE, BatchBuilder::GOOD_SIZE);
+        let wanted = self.buffer.len() + share.clamp(SMALLEST_SHARE, BatchBuilder::GOOD_SIZE);
         // TLS gives one record at a time.
         while !self.ended && self.buffer.len() < wanted {
             let read = self.read(wanted - self.buffer.len());
@@ -74,14 +84,14 @@ impl Inbox {
                 break;
             }
         }
-        self.ended || self.buffer.len() > before
+        self.ended || self.fresh
     }
 
     /// Closes the socket as soon as a client that has little more to say has closed its own.
     /// It is for the time that a full channel takes, and never resolves.
     pub(crate) async fn release_if_closed<T>(&mut self) -> T {
-        self.buffer.shrink_to_fit();
         tokio::time::sleep(LINGER).await;
+        self.buffer.shrink_to_fit();
         let most = self.buffer.len() + SMALLEST_SHARE;
         while !self.ended && self.buffer.len() < most {
             self.read(FIRST_READ).await;
@@ -103,9 +113,16 @@ impl Inbox {
     /// Consumes all but the last `unread` bytes.
     pub(crate) fn keep(&mut self, unread: usize) {
         self.buffer.drain(..self.buffer.len() - unread);
+        self.buffer.shrink_to(2 * (unread + BatchBuilder::GOOD_SIZE));
+        self.fresh = false;
     }
 
-    /// Why the connection ended, if not by the client's choice or the source's stop.
+    /// Whether the connection has ended by the client's choice or the source's stop.
+    pub(crate) fn has_ended_well(&self) -> bool {
+        self.ended && self.failure.is_none()
+    }
+
+    /// Why the connection ended, if not well.
     pub(crate) fn failure(&mut self) -> Option<io::Error> {
         self.failure.take()
     }
@@ -133,7 +150,7 @@ impl Inbox {
         let Some(stream) = &mut self.stream else { return };
         self.buffer.reserve(most);
         match stream.take(most as u64).read_buf(&mut self.buffer).await {
-            Ok(1..) => {}
+            Ok(1..) => self.fresh = true,
             Ok(0) => self.end(None),
             // Many clients leave without ending their TLS or zlib stream.
             Err(error) => self.end(Some(error).filter(|error| !is_hang_up(error))),

@@ -35,6 +35,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TLS_HELLO: u8 = 0x16;
 
 /// Tells where a source listens, which is the way to learn the port that 0 became.
+///
+/// A source that came from a config has its first port in the counter `port`.
 #[derive(Clone, Debug, Default)]
 pub struct Bound(watch::Sender<Vec<SocketAddr>>);
 
@@ -92,6 +94,7 @@ impl Address {
         let listed = Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(" ");
         monitor.recover();
         monitor.inform("listening", format_args!("listening on {listed}"));
+        monitor.counter("port").set(addresses.first().map_or(0, |first| first.port().into()));
         self.bound.0.send_replace(addresses);
         Ok(sockets)
     }
@@ -110,19 +113,16 @@ pub(crate) struct Listen {
 
 impl Listen {
     pub(crate) fn listener(&self, ports: &[u16], review: &mut Review<'_>) -> Listener {
-        let entrance =
-            Entrance { acceptor: self.tls.acceptor(review), deflate: None, filter: None };
-        let (address, limits) = (self.address.clone(), self.limits.clone());
-        Listener { address, ports: ports.to_vec(), limits, entrance }
+        self.tls.review_server(review);
+        Listener { settings: self.clone(), ports: ports.to_vec(), deflate: None, filter: None }
     }
 }
 
 /// What a socket goes through before a protocol reads it.
-#[derive(Clone)]
-pub(crate) struct Entrance {
+struct Entrance {
     acceptor: Acceptor,
-    pub(crate) deflate: Option<Deflate>,
-    pub(crate) filter: Option<IpFilter>,
+    deflate: Option<Deflate>,
+    filter: Option<IpFilter>,
 }
 
 impl Entrance {
@@ -157,10 +157,10 @@ impl Connection {
 }
 
 pub(crate) struct Listener {
-    address: Address,
+    settings: Listen,
     ports: Vec<u16>,
-    limits: Limits,
-    pub(crate) entrance: Entrance,
+    pub(crate) deflate: Option<Deflate>,
+    pub(crate) filter: Option<IpFilter>,
 }
 
 impl Listener {
@@ -172,12 +172,18 @@ impl Listener {
         stopping: &CancellationToken,
         converse: impl AsyncFn(Connection) -> Result<(), BoxError> + 'static,
     ) -> Result<(), BoxError> {
-        let listeners = self.address.bind(&self.ports, monitor, listen).await?;
-        let shared = Rc::new((self.entrance.clone(), converse, monitor.clone()));
-        let (budget, token) = (self.limits.budget(), Rc::new(()));
+        let Listen { address, limits, tls } = &self.settings;
+        let entrance = Entrance {
+            acceptor: tls.acceptor()?,
+            deflate: self.deflate,
+            filter: self.filter.clone(),
+        };
+        let listeners = address.bind(&self.ports, monitor, listen).await?;
+        let shared = Rc::new((entrance, converse, monitor.clone()));
+        let (budget, token) = (limits.budget(), Rc::new(()));
         let welcome = |tcp: TcpStream, peer: SocketAddr, tasks: &mut JoinSet<()>| {
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-            if tasks.len() >= self.limits.max_connections {
+            if tasks.len() >= limits.max_connections {
                 let reason = format_args!("refused {peer}: `maxConnections` are open");
                 monitor.report(REFUSED, 1, reason);
                 return Ok(());
@@ -185,7 +191,7 @@ impl Listener {
             socket::tune(&tcp)?;
             let port = tcp.local_addr()?.port();
             // A token of its own, so that its reads contend for no lock.
-            let socket = Socket::new(tcp, stopping.child_token(), self.limits.idle_timeout.0);
+            let socket = Socket::new(tcp, stopping.child_token(), limits.idle_timeout.0);
             let (shared, budget, token) = (shared.clone(), budget.clone(), Rc::downgrade(&token));
             tasks.spawn_local(async move {
                 let (entrance, converse, monitor) = &*shared;

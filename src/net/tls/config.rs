@@ -20,6 +20,8 @@ use crate::config::Review;
 use crate::net::Secret;
 
 /// A key, and what is wrong with it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}: {1}")]
 pub(super) struct Problem(&'static str, String);
 
 type Certificates = Vec<CertificateDer<'static>>;
@@ -28,8 +30,15 @@ fn at<E: ToString>(key: &'static str) -> impl Fn(E) -> Problem {
     move |error| Problem(key, error.to_string())
 }
 
-pub(super) fn reviewed<T>(config: Result<T, Problem>, review: &mut Review<'_>) -> Option<Arc<T>> {
-    config.map(Arc::new).map_err(|Problem(key, message)| _ = review.error(key, message)).ok()
+/// Refuses stores that are wrong. One that is not there yet is a fault of the run.
+pub(super) fn review<T>(tls: &Tls, make: fn(&Tls) -> Result<T, Problem>, review: &mut Review<'_>) {
+    let mut files = [&tls.keystore, &tls.keystore_key, &tls.truststore].into_iter().flatten();
+    if tls.ssl
+        && files.all(|file| file.exists())
+        && let Err(Problem(key, message)) = make(tls)
+    {
+        review.error(key, message);
+    }
 }
 
 pub(super) fn server(tls: &Tls) -> Result<ServerConfig, Problem> {

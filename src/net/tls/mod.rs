@@ -15,6 +15,7 @@ use serde::Deserialize;
 
 use super::{Secret, Stream};
 use crate::config::Review;
+use crate::event::BoxError;
 
 /// How a source or a sink uses TLS. Stores are PEM, PKCS#12 or JKS files.
 ///
@@ -115,20 +116,32 @@ impl Tls {
         Self { verify_hostname, ..self }
     }
 
-    pub(super) fn acceptor(&self, review: &mut Review<'_>) -> Acceptor {
-        self.review(review);
-        Acceptor {
+    /// Reads the stores.
+    pub(super) fn acceptor(&self) -> Result<Acceptor, BoxError> {
+        Ok(Acceptor {
             #[cfg(feature = "tls")]
-            config: self.ssl.then(|| config::reviewed(config::server(self), review)).flatten(),
-        }
+            config: self.ssl.then(|| config::server(self)).transpose()?.map(Into::into),
+        })
     }
 
-    pub(super) fn connector(&self, review: &mut Review<'_>) -> Connector {
-        self.review(review);
-        Connector {
+    /// Reads the stores.
+    pub(super) fn connector(&self) -> Result<Connector, BoxError> {
+        Ok(Connector {
             #[cfg(feature = "tls")]
-            config: self.ssl.then(|| config::reviewed(config::client(self), review)).flatten(),
-        }
+            config: self.ssl.then(|| config::client(self)).transpose()?.map(Into::into),
+        })
+    }
+
+    pub(super) fn review_server(&self, review: &mut Review<'_>) {
+        self.review(review);
+        #[cfg(feature = "tls")]
+        config::review(self, config::server, review);
+    }
+
+    pub(super) fn review_client(&self, review: &mut Review<'_>) {
+        self.review(review);
+        #[cfg(feature = "tls")]
+        config::review(self, config::client, review);
     }
 
     fn review(&self, review: &mut Review<'_>) {
@@ -144,7 +157,6 @@ impl Tls {
 }
 
 /// A server's TLS, if it has any.
-#[derive(Clone)]
 pub(super) struct Acceptor {
     #[cfg(feature = "tls")]
     config: Option<std::sync::Arc<rustls::ServerConfig>>,

@@ -63,8 +63,8 @@ impl Build<Source> for Avro {
         }
         let mut listener = self.listen.listener(&[self.port], review);
         // Replies are a few bytes each.
-        listener.entrance.deflate = self.compression.at_level(1);
-        listener.entrance.filter = self.ip_filter_rules.filter(|_| self.ip_filter);
+        listener.deflate = self.compression.at_level(1);
+        listener.filter = self.ip_filter_rules.filter(|_| self.ip_filter);
         let responder = Server::new(self.requests.max_size());
         serve(listener, Rpc { responder, requests: self.requests })
     }

@@ -64,7 +64,7 @@ impl Netcat {
         };
         let ends = memchr::memchr_iter(b'\n', &bytes[searched..]).map(|end| searched + end);
         let is_open = bytes.last().is_some_and(|last| *last != b'\n');
-        for end in ends.chain((inbox.has_ended() && is_open).then_some(bytes.len())) {
+        for end in ends.chain((inbox.has_ended_well() && is_open).then_some(bytes.len())) {
             let line = self.encoding.to_utf8(&bytes[start..end]);
             if line.len() >= limit && String::from_utf8_lossy(&line).chars().count() >= limit {
                 return Err(too_long());
@@ -83,7 +83,6 @@ impl Netcat {
         while !inbox.has_ended() {
             let searched = inbox.bytes().len();
             inbox.fill().await;
-            inbox.failure().map_or(Ok(()), Err)?;
             let mut batch = BatchBuilder::with_capacity(0, inbox.bytes().len() - searched);
             let split = self.split(inbox, searched, &mut batch);
             if !self.ack_every_event {
@@ -95,7 +94,7 @@ impl Netcat {
             }
             split?;
         }
-        Ok(())
+        Ok(inbox.failure().map_or(Ok(()), Err)?)
     }
 }
 
