@@ -1,0 +1,31 @@
+//! The network decoders, compiled from their own files because flumix keeps them private.
+//!
+//! Run one with `cargo fuzz run syslog`, `avro`, `thrift` or `http`.
+
+#![allow(dead_code, unused_imports, reason = "only the decoders are called")]
+
+#[path = "../../src/event/mod.rs"]
+mod event;
+
+#[path = "../../src/codec"]
+mod codec {
+    pub(crate) mod avro {
+        pub(crate) mod datum;
+        pub(crate) mod rpc;
+    }
+    pub(crate) mod http;
+    pub(crate) mod invariants;
+    pub(crate) mod rpc;
+    pub(crate) mod syslog;
+    pub(crate) mod thrift;
+}
+
+macro_rules! targets {
+    ($($name:ident)*) => {$(
+        pub fn $name(bytes: &[u8]) {
+            codec::invariants::$name(bytes);
+        }
+    )*};
+}
+
+targets!(avro http syslog thrift);

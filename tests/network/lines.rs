@@ -1,0 +1,192 @@
+//! The netcat and syslog sources.
+
+use std::io::Write;
+use std::net::UdpSocket;
+
+use flumix::testkit::CollectingSink;
+use flumix::{Agent, Event, channel::Memory, source::MultiportSyslogTcp};
+use serde_json::Value;
+
+use crate::support::{golden, wait_until};
+use crate::{Collector, connect, exchange, exchange_text, numbers};
+
+fn send_datagram(port: u16, bytes: &[u8]) {
+    UdpSocket::bind("127.0.0.1:0").unwrap().send_to(bytes, ("127.0.0.1", port)).unwrap();
+}
+
+fn syslog_events(type_name: &str, row: &Value) -> Vec<Event> {
+    let zone = row["tz"].as_str().unwrap_or("UTC");
+    let settings = golden::properties(row, "");
+    let collector = Collector::new(&format!("type = {type_name}\ntimeZone = {zone}\n{settings}"));
+    let input = golden::bytes(row, "input").unwrap();
+    match type_name {
+        "syslogudp" => send_datagram(collector.port, &input),
+        _ => drop(exchange(collector.port, &input)),
+    }
+    collector.stop()
+}
+
+#[test]
+fn netcat_answers_as_flume_does() {
+    for row in golden::table("netcat") {
+        let collector = Collector::new(&format!("type = netcat\n{}", golden::properties(&row, "")));
+        let input = golden::bytes(&row, "input").unwrap();
+        let expected = match row["name"].as_str().unwrap() {
+            // Flume loses lines in these.
+            "no-final-newline" | "invalid-utf8" | "channel-full" => {
+                let lines =
+                    input.strip_suffix(b"\n").unwrap_or(&input).split(|byte| *byte == b'\n');
+                let events = Vec::from_iter(lines.map(|line| Event::new(line.to_vec())));
+                ("OK\n".repeat(events.len()), events)
+            }
+            _ => (row["reply"].as_str().unwrap().to_owned(), golden::events(&row["events"])),
+        };
+        assert_eq!((exchange_text(collector.port, input), collector.stop()), expected, "{row}");
+    }
+}
+
+/// What a table's row should give, which is what Flume gave unless that is an oddity.
+fn expected(type_name: &str, row: &Value) -> Option<Vec<Event>> {
+    let recorded = |type_name: &str| golden::events(&row["events"][type_name]);
+    let renamed = |event: Event| {
+        let rename = |name: &str| match (name, type_name) {
+            ("priority" | "Priority", "multiport_syslogtcp") => "Priority".to_owned(),
+            ("version" | "Version", "multiport_syslogtcp") => "Version".to_owned(),
+            ("Priority" | "Version", _) => name.to_lowercase(),
+            _ => name.to_owned(),
+        };
+        let bare = Event::new(event.body().to_vec());
+        event
+            .headers()
+            .iter()
+            .fold(bare, |event, (name, value)| event.with_header(rename(name), value))
+    };
+    let marked = |event: Event| event.with_header("flume.syslog.status", "Invalid");
+    let events = match row["name"].as_str().unwrap() {
+        // Only Flume's other parser gets these right.
+        "5424-millis-offset"
+        | "5424-micros-offset"
+        | "5424-one-digit-fraction"
+        | "5424-nanos"
+        | "5424-ipv6-host"
+        | "5424-millis-in-local-zone" => recorded("multiport_syslogtcp"),
+        "3164-no-host" | "priority-then-text" => {
+            recorded("syslogtcp").into_iter().map(marked).collect()
+        }
+        "no-final-newline" => recorded("syslogudp"),
+        "crlf" | "good-then-bad" | "octet-counted" | "invalid-utf8" | "over-event-size"
+        | "keep-nil-fields" => return None,
+        _ => recorded("syslogtcp"),
+    };
+    Some(events.into_iter().map(renamed).collect())
+}
+
+#[test]
+fn syslog_is_parsed_as_flume_does() {
+    // The year of a date that has none depends on the day that this runs.
+    let yearless = |mut event: Event| {
+        let time = event.header("timestamp").map(|millis| millis.parse().unwrap());
+        if let Some(time) = time.map(|millis| jiff::Timestamp::from_millisecond(millis).unwrap()) {
+            event.headers_mut().insert("timestamp", &time.to_string()[5..]);
+        }
+        event
+    };
+    for type_name in ["syslogtcp", "syslogudp", "multiport_syslogtcp"] {
+        for row in golden::table("syslog") {
+            let Some(expected) = expected(type_name, &row) else { continue };
+            let mut events = syslog_events(type_name, &row);
+            if type_name == "multiport_syslogtcp" && expected[0].header("timestamp").is_none() {
+                events[0].headers_mut().retain(|name| name != "timestamp");
+            }
+            let [events, expected] =
+                [events, expected].map(|all| Vec::from_iter(all.into_iter().map(yearless)));
+            assert_eq!(events, expected, "{type_name} {}", row["name"]);
+        }
+    }
+}
+
+#[test]
+fn syslog_keeps_what_flume_garbles() {
+    type BodyAndStatus<'a> = (&'a [u8], Option<&'a str>);
+    let expected: [(&str, &[BodyAndStatus<'_>]); _] = [
+        ("crlf", &[(b"app: m", None)]),
+        (
+            "good-then-bad",
+            &[
+                (b"app - - - m", None),
+                (b"garbage", Some("Invalid")),
+                (b"<30>loose", Some("Invalid")),
+            ],
+        ),
+        ("octet-counted", &[(b"app - - - body", None)]),
+        ("invalid-utf8", &[(b"caf\xe9", None)]),
+        (
+            "over-event-size",
+            &[
+                (b"012345678901234", Some("Incomplete")),
+                (b"5678901234567890123456789", Some("Invalid")),
+                (b"next", None),
+            ],
+        ),
+        ("keep-nil-fields", &[(b"- - app - - - m", None)]),
+    ];
+    for (name, expected) in expected {
+        let row = golden::table("syslog").into_iter().find(|row| row["name"] == name).unwrap();
+        let events = syslog_events("syslogtcp", &row);
+        let found = events.iter().map(|event| (event.body(), event.header("flume.syslog.status")));
+        assert_eq!(Vec::from_iter(found), expected, "{name}");
+    }
+}
+
+#[test]
+fn large_messages_and_datagrams_stay_whole() {
+    let body = format!("{}\nmore", "x".repeat(64_000));
+    let message = format!("<13>Jan  1 03:04:05 db02 {body}");
+    let [tcp, udp, netcat] = ["syslogtcp", "syslogudp", "netcatudp\nremoteAddress = from"]
+        .map(|settings| Collector::new(&format!("type = {settings}")));
+    exchange(tcp.port, format!("{} {message}", message.len()).as_bytes());
+    send_datagram(udp.port, message.as_bytes());
+    send_datagram(netcat.port, body.as_bytes());
+    assert_eq!([tcp.stop_for_bodies(), udp.stop_for_bodies()], [[body.clone()], [body.clone()]]);
+    let events = netcat.stop();
+    assert!(events.iter().map(Event::body).eq(body.lines().map(str::as_bytes)));
+    assert!(events[1].header("from").unwrap().starts_with("/127.0.0.1:"));
+}
+
+#[test]
+fn a_stop_delivers_what_waits_in_the_sockets() {
+    for type_name in ["syslogtcp", "netcat"] {
+        let collector = Collector::blocked(&format!("type = {type_name}"));
+        let mut client = connect(collector.port);
+        client.set_nodelay(true).unwrap();
+        numbers(2000)
+            .iter()
+            .for_each(|line| client.write_all(format!("{line}\n").as_bytes()).unwrap());
+        assert_eq!(collector.stop_for_bodies(), numbers(2000));
+    }
+}
+
+#[test]
+fn datagrams_past_the_backlog_are_counted() {
+    let collector = Collector::blocked("type = netcatudp");
+    wait_until("some are dropped", || {
+        (0..3).for_each(|_| send_datagram(collector.port, &[b'x'; 60_000]));
+        collector.counter("events.dropped") > 0
+    });
+    assert!(collector.stop().len() > 30);
+}
+
+#[actix::test]
+async fn a_typed_source_tells_its_ports() {
+    let source = MultiportSyslogTcp::new([127, 0, 0, 1], [0, 0]).port_header("port");
+    let (bound, sink) = (source.bound(), CollectingSink::new());
+    let builder = Agent::builder().source("r", source, "c").channel("c", Memory::new());
+    let agent = builder.sink("k", sink.clone(), "c").start().await.unwrap();
+    let ports = Vec::from_iter(bound.addresses().await.iter().map(|address| address.port()));
+    for (index, port) in ports.iter().enumerate() {
+        exchange(*port, b"<13>1 - web01 m\n");
+        sink.wait_for(index + 1).await;
+        assert_eq!(sink.events()[index].header("port"), Some(&*port.to_string()));
+    }
+    assert_eq!(agent.shutdown().await.delivered, 2);
+}

@@ -1,0 +1,149 @@
+//! Agents that send to agents, and `flumix avro-client`.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Write;
+use std::time::Duration;
+
+use flumix::testkit::CollectingSink;
+use flumix::{Agent, Batch, Event, channel::Memory, sink, source};
+
+use crate::support::{Site, wait_until};
+use crate::{Collector, LOCAL, connect, forwarder, numbers, port_of, sink_to};
+
+#[test]
+fn events_pass_in_order_and_once() {
+    for (type_name, both) in [
+        ("avro", ""),
+        ("avro", "compression-type = deflate"),
+        ("thrift", ""),
+        ("thrift", "protocol = binary"),
+    ] {
+        // A batch may be larger than the channel.
+        let collector = Collector::with_channel(
+            &format!("type = {type_name}\n{both}"),
+            "capacity = 50\ntransactionCapacity = 10",
+        );
+        forwarder("seq 30000", &(sink_to(type_name, collector.port) + both))
+            .run_to_end()
+            .succeeded();
+        assert!(collector.stop_for_bodies() == numbers(30_000), "{type_name} {both}");
+    }
+}
+
+#[test]
+fn a_refused_window_is_not_stored_twice() {
+    let collector = Collector::blocked("type = avro\nputTimeout = 100");
+    let site = forwarder("seq 30000", &sink_to("avro", collector.port));
+    let sender = site.start();
+    sender.wait_for_log("refused a batch");
+    collector.sink.hold(false);
+    wait_until("all have come", || collector.counter("EventAcceptedCount") >= 30_002);
+    sender.stop().succeeded();
+    assert!(collector.stop_for_bodies() == numbers(30_000));
+}
+
+#[test]
+fn a_collector_that_is_killed_gets_again_what_it_had_not_acknowledged() {
+    const EVENTS: usize = 300_000;
+    // What a memory channel holds dies with it, so the kill comes when this one is empty.
+    let site = Site::with_source(&format!("type = avro\n{LOCAL}"));
+    let first = site.start();
+    let port = port_of(&first);
+    let sending = forwarder("cat first pipe", &sink_to("avro", port));
+    let text = numbers(EVENTS).join("\n") + "\n";
+    let (before, after) = text.split_at(text.find("\n1001\n").unwrap() + 1);
+    sending.write("first", before);
+    rustix::fs::mkfifoat(rustix::fs::CWD, sending.path("pipe"), rustix::fs::Mode::RWXU).unwrap();
+    let sender = sending.start();
+    site.wait_for_lines(1000);
+    // Frozen, it has calls in its socket and a sender with a full window when it is killed.
+    first.signal(rustix::process::Signal::STOP);
+    sending.write("pipe", after);
+    first.kill();
+
+    let site = site.and(&format!("a.sources.r.port = {port}"));
+    let _second = site.start();
+    wait_until("all have come", || BTreeSet::from_iter(site.lines()).len() == EVENTS);
+    sender.stop().succeeded();
+    assert!(site.lines().len() <= EVENTS + 2 * 64 * 100);
+}
+
+#[test]
+fn senders_with_backlogs_are_served_in_turn() {
+    const SENDERS: usize = 200;
+    const LINES: usize = 600;
+    let collector = Collector::blocked("type = syslogtcp");
+    let backlog = |sender| {
+        let mut client = connect(collector.port);
+        let line = format!("<13>1 - host{sender} {}\n", "x".repeat(1000));
+        std::thread::spawn(move || client.write_all(line.repeat(LINES).as_bytes()).unwrap())
+    };
+    let senders = Vec::from_iter((0..SENDERS).map(backlog));
+    wait_until("all are connected", || collector.counter("OpenConnectionCount") == SENDERS as u64);
+    collector.sink.hold(false);
+    senders.into_iter().for_each(|sender| sender.join().unwrap());
+    futures::executor::block_on(collector.sink.wait_for(SENDERS * LINES + 2));
+
+    let (events, mut shares) = (collector.stop(), HashMap::new());
+    for event in &events[..events.len() / 2] {
+        *shares.entry(event.header("host")).or_insert(0) += 1;
+    }
+    assert_eq!(shares.len(), SENDERS);
+    assert!(shares.values().all(|share| (LINES / 4..LINES).contains(share)), "{shares:?}");
+}
+
+#[test]
+fn an_event_over_the_limit_is_set_aside() {
+    let collector = Collector::new("type = thrift\nmaxRequestSize = 2000");
+    let site =
+        forwarder("cat in", &(sink_to("thrift", collector.port) + "max-request-size = 2000"));
+    site.write("in", format!("1\n{}\n{}\n", "x".repeat(2000), numbers(900)[1..].join("\n")));
+    site.run_to_end().logged("set 1 event(s) aside");
+    assert_eq!(collector.stop_for_bodies(), numbers(900));
+}
+
+#[actix::test]
+async fn typed_tiers_keep_headers_and_large_bodies() {
+    let (source, collected) =
+        (source::Avro::new(([127, 0, 0, 1], 0)).deflate(), CollectingSink::new());
+    let tier =
+        || Agent::builder().channel("c", Memory::new()).stop_timeout(Duration::from_secs(60));
+    let bound = source.bound();
+    let _collector =
+        tier().source("r", source, "c").sink("k", collected.clone(), "c").start().await.unwrap();
+    let sink = sink::Avro::new("localhost", bound.address().await.port()).deflate(1);
+    let sender =
+        tier().source("r", source::Input::new(), "c").sink("k", sink, "c").start().await.unwrap();
+    let events = vec![
+        Event::new("").with_header("kéy", ""),
+        Event::new(vec![0xFF; 5 << 20]),
+        Event::new("z"),
+    ];
+    sender.sender("r").unwrap().send_safe(Batch::from(events.clone())).await.unwrap();
+    collected.wait_for(3).await;
+    assert!(collected.events() == events);
+}
+
+#[test]
+fn avro_client_sends_files_and_tells_the_truth() {
+    let (collector, site) = (Collector::new("type = avro"), Site::new(""));
+    let port = collector.port;
+    site.write("lines", "1\r\n2");
+    site.write("spool/more", "3\n");
+    site.write("headers", "\u{feff}# a comment\r\ndc = east\r\n");
+    site.write("rpc", format!("hosts = h1\nhosts.h1 = 127.0.0.1:{port}\nbatch-size = 1"));
+    site.run(&format!("avro-client -H 127.0.0.1 -p {port} -F lines -R headers"))
+        .succeeded()
+        .logged("2 events");
+    site.run("avro-client -P rpc --dirname spool --headerFile headers").succeeded();
+    assert_eq!(site.read("spool/more.COMPLETED"), "3\n");
+    site.run("avro-client -P rpc -F missing").with_status(1).logged("missing");
+    let expected = numbers(3).into_iter().map(|body| Event::new(body).with_header("dc", "east"));
+    assert_eq!(collector.stop(), Vec::from_iter(expected));
+
+    let full = Collector::blocked("type = avro\nputTimeout = 5");
+    site.write("spool/late", "4\n");
+    let command = format!("avro-client -H 127.0.0.1 -p {} --dirname spool", full.port);
+    site.run(&command).with_status(1).logged("refused").logged("0 events");
+    assert_eq!(site.read("spool/late"), "4\n");
+}
