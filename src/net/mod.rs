@@ -54,6 +54,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 /// A setting that `Debug` does not show.
 #[derive(Clone, Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
+#[cfg_attr(not(any(feature = "http", feature = "tls")), expect(dead_code))]
 pub(crate) struct Secret(pub(crate) String);
 
 impl std::fmt::Debug for Secret {
