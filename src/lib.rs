@@ -38,10 +38,12 @@ pub mod cli;
 mod codec;
 pub mod config;
 mod counters;
+mod dead_letter;
 mod event;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
+pub mod net;
 mod pattern;
 mod policy;
 pub mod process;

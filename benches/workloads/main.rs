@@ -7,6 +7,7 @@
 
 mod exec;
 mod input;
+mod network;
 mod process;
 mod race;
 
@@ -15,4 +16,5 @@ use race::Bench;
 fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
+    network::run(&bench);
 }

@@ -7,6 +7,8 @@
 //! ```
 
 mod agent;
+#[cfg(feature = "avro")]
+mod avro_client;
 mod check;
 mod flume_ng;
 mod logging;
@@ -33,6 +35,9 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Validate a config and draw its topology, without running anything
     Check(check::Args),
+    /// Send lines to an avro source
+    #[cfg(feature = "avro")]
+    AvroClient(avro_client::Args),
     /// Print the version
     Version,
 }
@@ -45,6 +50,8 @@ pub fn run(types: Types) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Agent(args) => args.run(types, ignored),
         Command::Check(args) => args.run(types),
+        #[cfg(feature = "avro")]
+        Command::AvroClient(args) => args.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

@@ -22,6 +22,16 @@ pub(super) enum Units {
 }
 
 impl Charset {
+    /// Text in this character set as UTF-8. What is meant to be UTF-8 passes unchanged.
+    pub(crate) fn to_utf8<'a>(&self, text: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
+        if self.encoding == encoding_rs::UTF_8 {
+            return text.into();
+        }
+        let encoding =
+            if self.units() == Units::ByMark { encoding_rs::UTF_16BE } else { self.encoding };
+        encoding.decode(text).0.into_owned().into_bytes().into()
+    }
+
     pub(super) fn units(&self) -> Units {
         match self.encoding {
             _ if self.name.eq_ignore_ascii_case("UTF-16") => Units::ByMark,

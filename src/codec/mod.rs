@@ -3,12 +3,20 @@
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
+#[cfg(feature = "http")]
+pub(crate) mod http;
+#[cfg(test)]
+mod invariants;
 mod lines;
+pub(crate) mod rpc;
 mod serializer;
+pub(crate) mod syslog;
 #[cfg(test)]
 mod tests;
 mod text;
+pub(crate) mod thrift;
 
+pub(crate) use self::charset::Charset;
 pub(crate) use self::lines::LineSettings;
 pub use self::serializer::Serializer;
 pub(crate) use self::text::{JavaMap, Printable};

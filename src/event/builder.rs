@@ -27,6 +27,12 @@ impl BatchBuilder {
         Self { buffer, spans, own: HeaderRows::default() }
     }
 
+    /// Gives a new builder room for `headers` on each event, whose text comes to `bytes`.
+    pub(crate) fn with_headers_each(self, headers: usize, bytes: usize) -> Self {
+        let events = self.spans.capacity();
+        Self { own: HeaderRows::with_capacity(events, events * headers, events * bytes), ..self }
+    }
+
     /// Adds an event, to which the result can give headers.
     #[inline]
     pub fn push(&mut self, body: &[u8]) -> HeaderWriter<'_> {

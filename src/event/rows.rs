@@ -21,6 +21,11 @@ struct Field {
 }
 
 impl HeaderRows {
+    pub(super) fn with_capacity(rows: usize, fields: usize, text: usize) -> Self {
+        let (fields, rows) = (Vec::with_capacity(fields), Vec::with_capacity(rows));
+        Self { text: String::with_capacity(text), fields, rows }
+    }
+
     /// Adds to the row of event `index`. Rows are written in order.
     pub(crate) fn writer(&mut self, index: usize) -> HeaderWriter<'_> {
         HeaderWriter { rows: self, index }
@@ -68,10 +73,12 @@ impl HeaderWriter<'_> {
     }
 
     /// Sets a header that the event is known not to have, which saves the search.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append(&mut self, name: &str, value: &str) -> &mut Self {
         let HeaderRows { text, fields, rows } = &mut *self.rows;
-        if rows.len() <= self.index {
+        if rows.len() == self.index {
+            rows.push(offset(fields.len()));
+        } else if rows.len() < self.index {
             rows.resize(self.index + 1, offset(fields.len()));
         }
         let start = offset(text.len());

@@ -10,9 +10,12 @@
 
 mod context;
 mod file_roll;
+#[cfg(feature = "http")]
+mod http;
 mod logger;
 mod null;
 mod recipient;
+mod rpc;
 mod stdout;
 mod stream;
 
@@ -24,8 +27,13 @@ use tokio::time::Instant;
 
 pub use self::context::SinkContext;
 pub use self::file_roll::FileRoll;
+#[cfg(feature = "http")]
+pub use self::http::{Http, HttpFormat};
 pub use self::logger::Logger;
 pub use self::null::Null;
+#[cfg(feature = "avro")]
+pub use self::rpc::Avro;
+pub use self::rpc::Thrift;
 pub use self::stdout::Stdout;
 pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
 pub use crate::codec::Serializer;

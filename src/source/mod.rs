@@ -16,6 +16,7 @@ mod actor;
 mod context;
 mod exec;
 mod input;
+mod network;
 mod progress;
 mod seq;
 mod stream;
@@ -26,6 +27,11 @@ use std::fmt;
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
 pub use self::input::Input;
+#[cfg(feature = "avro")]
+pub use self::network::Avro;
+#[cfg(feature = "http")]
+pub use self::network::{Http, HttpEndpoint, HttpHandler};
+pub use self::network::{MultiportSyslogTcp, Netcat, NetcatUdp, SyslogTcp, SyslogUdp, Thrift};
 pub use self::seq::Sequence;
 pub use self::stress::Stress;
 use crate::config::{Build, Review};

@@ -2,6 +2,7 @@
 
 mod channels;
 mod missing;
+mod network;
 mod processing;
 
 use super::Types;
@@ -28,5 +29,6 @@ pub(super) fn register(types: &mut Types) {
     sinks.add_documented::<sink::Stdout>("stdout");
 
     channels::register(types);
+    network::register(types);
     processing::register(types);
 }
