@@ -9,6 +9,7 @@ mod durable;
 mod exec;
 mod input;
 mod library;
+mod network;
 mod process;
 #[cfg(feature = "java-regex")]
 mod processing;
@@ -23,4 +24,5 @@ fn main() {
     durable::run(&bench);
     #[cfg(feature = "java-regex")]
     processing::run(&bench);
+    network::run(&bench);
 }

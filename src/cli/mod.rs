@@ -7,6 +7,8 @@
 //! ```
 
 mod agent;
+#[cfg(feature = "avro")]
+mod avro_client;
 mod channel;
 mod check;
 mod dead_letters;
@@ -55,6 +57,9 @@ enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Send lines to an avro source
+    #[cfg(feature = "avro")]
+    AvroClient(avro_client::Args),
     /// Print the version
     Version,
 }
@@ -74,6 +79,8 @@ pub fn run(types: Types) -> ExitCode {
         Command::Tool { .. } => {
             Err("a channel repairs itself; `channel verify DIR` checks one".into())
         }
+        #[cfg(feature = "avro")]
+        Command::AvroClient(args) => args.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

@@ -164,7 +164,7 @@ fn live_tries_the_host_and_changes_nothing() {
     let site = Site::with_source("type = exec\ncommand = touch ran")
         .and("a.channels.c.type = file\na.channels.c.dataDirs = data");
     let sample =
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/flume-file-channel/file-channel.tar.gz");
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/flume-file-channel/folders.tar.gz");
     site.spawn(site.program("tar").args(["xzf", sample])).wait().succeeded();
     let before = crate::support::files_in(&site.path(""));
     let found = site.run("check -f agent.conf --live").succeeded().stdout;
