@@ -116,15 +116,16 @@ impl Verdict {
             ))?;
         }
         let Some(agent) = self.agent.as_deref().map(str::escape_debug) else { return Ok(()) };
-        match (self.valid, self.probes.is_empty()) {
-            (true, true) => {
-                drop(print(format_args!("agent {agent} is valid\n\n{}\n", self.topology))?)
-            }
-            (true, false) => {
-                drop(print(format_args!("\nagent {agent} can run here\n\n{}\n", self.topology))?)
-            }
-            (false, true) => eprintln!("agent {agent} is not valid"),
-            (false, false) => eprintln!("\nagent {agent} cannot run here as it is"),
+        let verdict = match (self.valid, self.probes.is_empty()) {
+            (true, true) => "is valid",
+            (true, false) => "can run here",
+            (false, true) => "is not valid",
+            (false, false) => "cannot run here as it is",
+        };
+        if self.valid {
+            print(format_args!("agent {agent} {verdict}\n\n{}\n", self.topology))?;
+        } else {
+            eprintln!("agent {agent} {verdict}");
         }
         Ok(())
     }

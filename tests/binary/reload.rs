@@ -211,9 +211,9 @@ fn systemd_hears_of_readiness_reloads_and_life_though_the_sink_is_dead() {
         let mut message = [0; 256];
         while !systemd.recv(&mut message).map(|_| message.starts_with(state.as_bytes())).unwrap() {}
     };
-    ["READY=1", "WATCHDOG=1", "WATCHDOG=1", "WATCHDOG=1"].map(hear);
+    ["READY=1", "WATCHDOG=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hear);
     agent.signal(Signal::HUP);
-    ["RELOADING=1", "READY=1"].map(hear);
+    ["RELOADING=1", "READY=1"].into_iter().for_each(hear);
     agent.signal(Signal::TERM);
     hear("STOPPING=1");
     agent.wait().succeeded().logged("kept for the next start");
