@@ -59,7 +59,7 @@ fn takes_that_no_sink_committed_stay_in_the_topic() {
 
 #[test]
 fn puts_are_kept_through_an_outage() {
-    let (cluster, lines) = (Cluster::new(1), numbered(0..50_000));
+    let (cluster, lines) = (Cluster::for_outage(1), numbered(0..50_000));
     cluster.broker_down(1).unwrap();
     let site = putter(&cluster, &lines).and("a.channels.c.parseAsFlumeEvent = false");
     let agent = site.start();
@@ -72,7 +72,7 @@ fn puts_are_kept_through_an_outage() {
 
 #[test]
 fn a_stop_during_an_outage_sets_puts_aside() {
-    let cluster = Cluster::new(1);
+    let cluster = Cluster::for_outage(1);
     cluster.broker_down(1).unwrap();
     let site = putter(&cluster, &numbered(0..100));
     let agent = site.start();

@@ -1,8 +1,10 @@
 //! A mock cluster on loopback, and clients that look into it.
 
+use std::any::Any;
 use std::ops::Deref;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedMessage;
 use rdkafka::mocking::MockCluster;
@@ -11,11 +13,16 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A broker that goes down binds its port again at once, and aborts the program if a child of
+/// another test has the old socket between its fork and its exec. So tests with outages run alone.
+pub static SPAWNING: RwLock<()> = RwLock::new(());
+
 /// One broker with the topic `logs`. It keeps about 5 MiB of each partition.
 pub struct Cluster {
     mock: MockCluster<'static, DefaultProducerContext>,
     pub servers: String,
     partitions: i32,
+    _turn: Box<dyn Any>,
 }
 
 impl Deref for Cluster {
@@ -28,9 +35,17 @@ impl Deref for Cluster {
 
 impl Cluster {
     pub fn new(partitions: i32) -> Self {
+        Self::start(partitions, Box::new(SPAWNING.read()))
+    }
+
+    pub fn for_outage(partitions: i32) -> Self {
+        Self::start(partitions, Box::new(SPAWNING.write()))
+    }
+
+    fn start(partitions: i32, _turn: Box<dyn Any>) -> Self {
         let mock = MockCluster::new(1).unwrap();
         mock.create_topic("logs", partitions, 1).unwrap();
-        Self { servers: mock.bootstrap_servers(), mock, partitions }
+        Self { servers: mock.bootstrap_servers(), mock, partitions, _turn }
     }
 
     fn client<T: rdkafka::config::FromClientConfig>(&self, key: &str, value: &str) -> T {

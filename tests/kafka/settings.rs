@@ -1,14 +1,17 @@
 use std::net::TcpListener;
 
+use crate::cluster::SPAWNING;
 use crate::support::{Ended, Site, prefixed};
 use crate::{CAT, sink_site};
 
 fn check_producer(keys: &str) -> Ended {
+    let _turn = SPAWNING.read();
     sink_site("127.0.0.1:1", CAT, &prefixed("kafka.producer.", keys)).check()
 }
 
 #[test]
 fn old_keys_pass_and_no_broker_is_contacted() {
+    let _turn = SPAWNING.read();
     let broker = TcpListener::bind("127.0.0.1:0").unwrap();
     let at = broker.local_addr().unwrap();
     let sink = format!(
@@ -41,6 +44,7 @@ fn old_keys_pass_and_no_broker_is_contacted() {
 
 #[test]
 fn zookeeper_alone_is_told_what_to_write() {
+    let _turn = SPAWNING.read();
     let site = Site::with_source("type = kafka\nzookeeperConnect = 127.0.0.1:1\ntopic = logs");
     let ended = site.check().logged("kafka.bootstrap.servers = kafka1:9092");
     assert!(!ended.status.success());

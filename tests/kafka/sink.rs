@@ -59,7 +59,7 @@ fn kcat_reads_each_codec_after_broker_faults() {
 
 #[test]
 fn an_outage_in_mid_flow_loses_nothing() {
-    let (cluster, lines) = (Cluster::new(1), numbered(0..60_000));
+    let (cluster, lines) = (Cluster::for_outage(1), numbered(0..60_000));
     // So short that the outage also makes the sink roll back.
     let site = sink_site(&cluster.servers, CAT, "kafka.producer.delivery.timeout.ms = 1000");
     rustix::fs::mkfifoat(rustix::fs::CWD, site.path("in"), rustix::fs::Mode::RWXU).unwrap();

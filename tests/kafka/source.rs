@@ -128,7 +128,7 @@ fn offsets_stay_while_events_are_only_in_memory() {
 
 #[test]
 fn an_outage_and_broker_faults_lose_nothing() {
-    let (cluster, lines) = (Cluster::new(2), numbered(0..20_000));
+    let (cluster, lines) = (Cluster::for_outage(2), numbered(0..20_000));
     cluster.send_lines(&lines[..10_000]);
     cluster.request_errors(RDKafkaApiKey::Fetch, &[RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION; 2]);
     cluster.request_errors(RDKafkaApiKey::OffsetCommit, &[RD_KAFKA_RESP_ERR_NOT_COORDINATOR]);
