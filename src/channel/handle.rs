@@ -22,6 +22,16 @@ impl Doorbell {
     }
 }
 
+/// A committed put, which wakes the channel's sinks when it is dropped. Waking a thread takes long
+/// enough that senders are better answered first.
+pub(crate) struct Arrival(ChannelHandle);
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        self.0.0.doorbell.ring();
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct ChannelHandle(Arc<Shared>);
 
@@ -88,7 +98,10 @@ impl ChannelHandle {
         sinks.push(wakeup);
     }
 
-    pub(crate) fn put(&self, parcel: Parcel) -> impl Future<Output = Result<(), Failure>> + use<> {
+    pub(crate) fn put(
+        &self,
+        parcel: Parcel,
+    ) -> impl Future<Output = Result<Arrival, Failure>> + use<> {
         let (this, events, load) = (self.clone(), parcel.batch.len(), parcel.load);
         self.0.put_attempts.add(events);
         let commit = catch_panic(|| self.0.channel.put(parcel));
@@ -98,8 +111,7 @@ impl ChannelHandle {
         async move {
             this.await_commit(commit).await?;
             this.0.puts.add(events);
-            this.0.doorbell.ring();
-            Ok(())
+            Ok(Arrival(this))
         }
     }
 

@@ -18,8 +18,8 @@ use futures::future::BoxFuture;
 
 pub(crate) use self::file::Spillable;
 pub use self::file::{Backlog, Damage, File, Finding};
-pub(crate) use self::handle::ChannelHandle;
 use self::handle::Doorbell;
+pub(crate) use self::handle::{Arrival, ChannelHandle};
 pub use self::memory::Memory;
 pub(crate) use self::room::Reservation;
 pub use self::room::{Load, Room};

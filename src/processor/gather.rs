@@ -100,8 +100,13 @@ impl Senders {
     /// Says that the batch is about to be put, unless its sender has just given up.
     pub(super) fn admit(&mut self, intake: &Intake) -> bool {
         intake.release(std::mem::take(&mut self.held));
-        (self.admitted.take())
-            .is_none_or(|(reply, claim)| claim.take() && reply.send(Ok(())).is_ok())
+        let waits = (self.admitted.take())
+            .is_none_or(|(reply, claim)| claim.take() && reply.send(Ok(())).is_ok());
+        if !waits {
+            // It knows that nothing is stored, so this is no drop.
+            self.committed = None;
+        }
+        waits
     }
 
     /// Gives everyone the outcome for the `events` that are not settled yet. A failure that nobody

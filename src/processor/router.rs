@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
+use futures::{FutureExt, TryFutureExt};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -23,7 +23,7 @@ use super::queue::Queue;
 use super::request::Outcome;
 use super::selector::Share;
 use super::throttle::Throttle;
-use crate::channel::{ChannelHandle, Parcel, Reservation};
+use crate::channel::{Arrival, ChannelHandle, Parcel, Reservation};
 use crate::counters::{ACCEPTED, Counter, RECEIVED};
 use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, DeliveryError, Mark, Token};
@@ -62,6 +62,9 @@ struct Counters {
     write_failures: Counter,
 }
 
+/// The outcome of one put.
+type Committed = Result<Option<Arrival>, DeliveryError>;
+
 /// A shipment that is under way.
 struct Dispatch {
     senders: Senders,
@@ -70,7 +73,7 @@ struct Dispatch {
     /// The events that are neither set aside nor turned away.
     events: usize,
     filtered: usize,
-    commits: Vec<LocalBoxFuture<'static, Outcome>>,
+    commits: Vec<LocalBoxFuture<'static, Committed>>,
 }
 
 impl Router {
@@ -133,7 +136,9 @@ impl Router {
 
         let (intake, counters) = (self.intake.clone(), self.counters.clone());
         let mut answer = Box::pin(async move {
-            let outcome = stored.and(join_all(commits).await.into_iter().collect());
+            let arrivals = join_all(commits).await;
+            let failure = arrivals.iter().find_map(|arrival| arrival.as_ref().err().cloned());
+            let outcome = stored.and(failure.map_or(Ok(()), Err));
             if outcome.is_ok() {
                 counters.accepted.add(events);
                 counters.filtered.add(filtered);
@@ -143,6 +148,7 @@ impl Router {
                 counters.write_failures.increment();
             }
             senders.answer(outcome, events, &intake);
+            drop(arrivals);
         });
         if (&mut answer).now_or_never().is_none() {
             self.commits.spawn_local(answer);
@@ -187,7 +193,13 @@ impl Router {
             self.throttle.charge(pace / steps);
             for (share, room) in admitted {
                 let commit = self.put(share, room, &dispatch.token, dispatch.mark.as_ref());
-                dispatch.commits.push(commit.boxed_local());
+                dispatch.commits.push(if left == 1 {
+                    commit.boxed_local()
+                } else {
+                    // The sinks must hear of this step before the last one is put.
+                    let commit = self.commits.spawn_local(commit.map_ok(|_arrival| None));
+                    commit.unwrap_or_else(|_| Err(DeliveryError::Closed)).boxed_local()
+                });
             }
         }
         Ok(())
@@ -248,7 +260,7 @@ impl Router {
         room: Reservation<'_>,
         token: &Token,
         mark: Option<&Mark>,
-    ) -> impl Future<Output = Outcome> + use<> {
+    ) -> impl Future<Output = Committed> + use<> {
         let channel = &self.channels[channel];
         let commit = channel.put(Parcel {
             batch,
@@ -259,7 +271,7 @@ impl Router {
         });
         commit.map(move |outcome| match outcome {
             Err(failure) if required => Err(DeliveryError::failed(failure)),
-            _ => Ok(()),
+            outcome => Ok(outcome.ok()),
         })
     }
 }
