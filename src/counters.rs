@@ -14,6 +14,28 @@ pub(crate) const ACCEPTED: &str = "EventAcceptedCount";
 pub(crate) const DELIVERED: &str = "EventDrainSuccessCount";
 /// Events that are gone, and whose sender could not be told.
 pub(crate) const DROPPED: &str = "events.dropped";
+/// Events that a channel has committed.
+pub(crate) const PUT: &str = "EventPutSuccessCount";
+/// Events that a channel holds, and its limit.
+pub(crate) const BACKLOG: &str = "ChannelSize";
+pub(crate) const CAPACITY: &str = "ChannelCapacity";
+/// The bytes that those events take, and their limit.
+pub(crate) const BYTES_USED: &str = "bytes.used";
+pub(crate) const BYTE_CAPACITY: &str = "bytes.capacity";
+/// How long the oldest of them has waited.
+pub(crate) const OLDEST_AGE: &str = "oldestEventAge.ms";
+
+/// The counters that show a level. All others only rise.
+#[cfg(feature = "http")]
+pub(crate) const LEVELS: &[&str] = &[
+    BACKLOG,
+    CAPACITY,
+    BYTES_USED,
+    BYTE_CAPACITY,
+    OLDEST_AGE,
+    "OpenConnectionCount",
+    "runner.backoffs.consecutive",
+];
 
 /// One number. Clones share it, and changing it takes no lock.
 #[derive(Clone, Debug, Default)]

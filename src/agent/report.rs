@@ -1,21 +1,59 @@
 //! What an agent says about itself.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::Serialize;
 
+use super::components::Running;
 use crate::counters::{DELIVERED, DROPPED};
-use crate::lifecycle::{ComponentKind, ComponentStatus};
+use crate::lifecycle::{ComponentKind, ComponentStatus, Health, LifecycleState, now};
+
+/// Batches are admitted whole, so a full channel seldom reaches its limit exactly.
+const NEARLY_FULL: f64 = 0.9;
 
 /// Every component's state, health and counters at one moment.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct AgentStatus {
+    /// That moment, in milliseconds since 1970.
+    pub at: u64,
     /// The sources, then the channels, then the sinks, each in the order of their names.
     pub components: Vec<ComponentStatus>,
 }
 
 impl AgentStatus {
+    /// Adds what shows only beside a component's neighbours.
+    pub(super) fn new(mut components: Vec<ComponentStatus>) -> Self {
+        let channels_of = |kind, health| -> HashSet<String> {
+            let users = components.iter().filter(|it| it.kind == kind && it.health == health);
+            users.flat_map(|user| user.channels.clone()).collect()
+        };
+        let served = channels_of(ComponentKind::Sink, Health::Ok);
+        let awaited = channels_of(ComponentKind::Source, Health::Blocked);
+        for channel in components.iter_mut().filter(|it| it.backlog() > 0) {
+            let has_room = channel.fill() < NEARLY_FULL && !awaited.contains(&channel.name);
+            if channel.health == Health::Ok && !has_room && !served.contains(&channel.name) {
+                channel.health = Health::Full;
+            }
+        }
+        Self { at: now(), components }
+    }
+
+    /// The components that keep the agent from taking in events, so none while it is ready.
+    ///
+    /// These are sources and channels that are starting, paused or in trouble, and all the sources
+    /// once the last has ended. A sink is never among them.
+    pub fn unready(&self) -> impl Iterator<Item = &ComponentStatus> {
+        let mut sources = self.components.iter().filter(|it| it.kind == ComponentKind::Source);
+        let all_ended = sources.all(|source| source.state == LifecycleState::Stop);
+        self.components.iter().filter(move |it| match it.kind {
+            ComponentKind::Source if it.state == LifecycleState::Stop => all_ended,
+            ComponentKind::Source | ComponentKind::Channel => it.health != Health::Ok,
+            ComponentKind::Sink => false,
+        })
+    }
+
     /// The source called `name`.
     pub fn source(&self, name: &str) -> Option<&ComponentStatus> {
         self.find(ComponentKind::Source, name)
@@ -38,6 +76,13 @@ impl AgentStatus {
 
     fn find(&self, kind: ComponentKind, name: &str) -> Option<&ComponentStatus> {
         self.components.iter().find(|component| component.kind == kind && component.name == name)
+    }
+}
+
+impl<R> Running<R> {
+    pub(super) fn status(&self) -> ComponentStatus {
+        let channels = self.channels.iter().map(|channel| channel.monitor().name().to_string());
+        ComponentStatus { channels: channels.collect(), ..self.monitor.status() }
     }
 }
 

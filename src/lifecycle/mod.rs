@@ -1,8 +1,14 @@
 //! What state a component is in, how it says so, and how it is told what to do.
 
+mod arrivals;
 mod exit;
 mod failure;
+mod flow;
 mod monitor;
+mod status;
+mod tap;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,8 +22,10 @@ use tokio::time::Instant;
 
 pub use self::exit::Exit;
 pub(crate) use self::failure::{Call, Failure, call, catch_panic, guard};
-pub(crate) use self::monitor::Subscribers;
-pub use self::monitor::{ComponentStatus, Monitor};
+pub use self::monitor::Monitor;
+pub(crate) use self::monitor::{Subscribers, now};
+pub use self::status::{ComponentStatus, Health, LastError};
+pub use self::tap::{Sample, Tap};
 
 /// The three kinds of component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -1,53 +1,22 @@
 //! One component's state, health and counters, and the log lines that go with them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use actix::Recipient;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{Change, ComponentKind, Exit, Failure, LifecycleEvent, LifecycleState};
+use super::flow::Flow;
+use super::{Change, ComponentKind, ComponentStatus, Exit, Failure, Health, LastError, LifecycleEvent, LifecycleState};
 use crate::counters::{Counter, CounterGroup};
 
 /// A topic may be logged this often in each [`LOG_WINDOW`].
 const LOG_BURST: u32 = 5;
 const LOG_WINDOW: Duration = Duration::from_secs(60);
-
-/// A component as it was at one moment.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct ComponentStatus {
-    /// Source, channel or sink.
-    pub kind: ComponentKind,
-    /// Its name.
-    pub name: String,
-    /// Its type, such as `exec`.
-    pub type_name: String,
-    /// Where it is in its life.
-    pub state: LifecycleState,
-    /// Whether a source is paused.
-    pub paused: bool,
-    /// What is wrong, or `None` while it is healthy.
-    pub fault: Option<String>,
-    /// The number of its latest run.
-    pub run: u64,
-    /// How its command last exited.
-    pub last_exit: Option<Exit>,
-    /// Its counters, by name.
-    pub counters: BTreeMap<&'static str, u64>,
-}
-
-impl ComponentStatus {
-    /// One counter, or zero if the component has not used it.
-    pub fn counter(&self, name: &str) -> u64 {
-        self.counters.get(name).copied().unwrap_or(0)
-    }
-}
 
 /// Those who follow the lifecycle events of one agent.
 #[derive(Clone, Debug, Default)]
@@ -85,11 +54,12 @@ struct Shared {
     type_name: String,
     counters: CounterGroup,
     subscribers: Subscribers,
-    health: Mutex<Health>,
+    health: Mutex<Condition>,
+    flow: Flow,
 }
 
 #[derive(Debug, Default)]
-struct Health {
+struct Condition {
     state: LifecycleState,
     paused: bool,
     fault: Option<String>,
@@ -97,6 +67,9 @@ struct Health {
     fault_logged: bool,
     run: u64,
     last_exit: Option<Exit>,
+    last_error: Option<LastError>,
+    started_at: Option<u64>,
+    stopped_at: Option<u64>,
     /// For each topic, when its window began and how often it has come up since.
     topics: HashMap<&'static str, (Instant, u32)>,
 }
@@ -109,8 +82,8 @@ impl Monitor {
         subscribers: Subscribers,
     ) -> Self {
         let (name, type_name) = (name.into(), type_name.to_owned());
-        let (counters, health) = Default::default();
-        Self(Arc::new(Shared { kind, name, type_name, counters, subscribers, health }))
+        let (counters, health, flow) = Default::default();
+        Self(Arc::new(Shared { kind, name, type_name, counters, subscribers, health, flow }))
     }
 
     /// The component's name.
@@ -126,6 +99,7 @@ impl Monitor {
     /// Marks the component unhealthy. The same fault is logged once, not for each attempt.
     pub fn fault(&self, fault: impl Display) {
         let fault = fault.to_string();
+        self.remember(&fault);
         let previous = self.0.health.lock().fault.replace(fault.clone());
         if previous.as_ref() != Some(&fault) && self.may_log("fault") {
             self.0.health.lock().fault_logged = true;
@@ -148,6 +122,7 @@ impl Monitor {
         let total = self.counter(counter);
         total.add(amount);
         if self.may_log(counter) {
+            self.remember(&message);
             tracing::warn!("{self}: {message} ({counter} = {})", total.get());
         }
     }
@@ -175,6 +150,7 @@ impl Monitor {
     /// Puts the component into [`LifecycleState::Error`], which is always logged.
     pub(crate) fn give_up(&self, reason: &str) {
         tracing::error!("{self}: gave up: {reason}");
+        self.remember(reason);
         self.0.health.lock().fault = Some(reason.to_owned());
         self.announce(Change::GaveUp);
     }
@@ -186,6 +162,8 @@ impl Monitor {
         match change {
             Change::Started => {
                 health.state = LifecycleState::Start;
+                health.started_at.get_or_insert_with(now);
+                health.stopped_at = None;
                 health.run += 1;
                 self.counter("runner.restarts").set(health.run - 1);
             }
@@ -198,6 +176,9 @@ impl Monitor {
             }
             Change::Stopped => health.state = LifecycleState::Stop,
             Change::Drained(_) | Change::Restarting(_) => {}
+        }
+        if matches!(change, Change::GaveUp | Change::Stopped) {
+            health.stopped_at = Some(now());
         }
         let run = health.run;
         drop(health);
@@ -220,18 +201,44 @@ impl Monitor {
     }
 
     pub(crate) fn status(&self) -> ComponentStatus {
+        let held_up = self.0.flow.is_held_up();
+        let inflow = self.0.flow.arrivals.lock().by_source();
         let health = self.0.health.lock();
         ComponentStatus {
             kind: self.0.kind,
             name: self.0.name.to_string(),
             type_name: self.0.type_name.clone(),
+            channels: Vec::new(),
             state: health.state,
+            health: match health.state {
+                LifecycleState::Error => Health::GaveUp,
+                _ if health.fault.is_some() => Health::Failing,
+                LifecycleState::Idle => Health::Starting,
+                LifecycleState::Stop => Health::Ended,
+                _ if health.paused => Health::Paused,
+                _ if held_up && self.0.kind == ComponentKind::Source => Health::Blocked,
+                _ if held_up => Health::Stalled,
+                LifecycleState::Start => Health::Ok,
+            },
             paused: health.paused,
             fault: health.fault.clone(),
             run: health.run,
             last_exit: health.last_exit,
+            last_error: health.last_error.clone(),
+            started_at: health.started_at,
+            stopped_at: health.stopped_at,
+            inflow,
             counters: self.0.counters.snapshot(),
         }
+    }
+
+    pub(super) fn flow(&self) -> &Flow {
+        &self.0.flow
+    }
+
+    fn remember(&self, error: impl Display) {
+        let error = LastError { message: error.to_string(), at: now() };
+        self.0.health.lock().last_error = Some(error);
     }
 
     fn may_log(&self, topic: &'static str) -> bool {
@@ -244,6 +251,11 @@ impl Monitor {
         *count = count.saturating_add(1);
         *count <= LOG_BURST
     }
+}
+
+/// Milliseconds since 1970.
+pub(crate) fn now() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
 /// Shows the kind and the name, as in `source web`.

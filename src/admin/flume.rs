@@ -1,0 +1,103 @@
+//! The counters as Flume's `-Dflume.monitoring.type=http` serves them.
+
+use std::collections::BTreeMap;
+
+use actix_web::http::Method;
+use actix_web::http::header::ContentType;
+use actix_web::{HttpRequest, HttpResponse, Route, web};
+
+use crate::{Agent, ComponentKind, ComponentStatus, LifecycleState};
+
+const SOURCE: &[&str] = &[
+    "AppendAcceptedCount",
+    "AppendBatchAcceptedCount",
+    "AppendBatchReceivedCount",
+    "AppendReceivedCount",
+    "ChannelWriteFail",
+    "EventAcceptedCount",
+    "EventReadFail",
+    "EventReceivedCount",
+    "OpenConnectionCount",
+];
+
+const CHANNEL: &[&str] = &[
+    "ChannelCapacity",
+    "ChannelSize",
+    "EventPutAttemptCount",
+    "EventPutSuccessCount",
+    "EventTakeAttemptCount",
+    "EventTakeSuccessCount",
+];
+
+const FILE_CHANNEL: &[&str] = &[
+    "CheckpointBackupWriteErrorCount",
+    "CheckpointWriteErrorCount",
+    "EventPutErrorCount",
+    "EventTakeErrorCount",
+];
+
+const SINK: &[&str] = &[
+    "BatchCompleteCount",
+    "BatchEmptyCount",
+    "BatchUnderflowCount",
+    "ChannelReadFail",
+    "ConnectionClosedCount",
+    "ConnectionCreatedCount",
+    "ConnectionFailedCount",
+    "EventDrainAttemptCount",
+    "EventDrainSuccessCount",
+    "EventWriteFail",
+];
+
+/// Flume's metrics port, to pass to `App::default_service`: counters at `/metrics`, and nothing else.
+pub fn flume_metrics(agent: Agent) -> Route {
+    web::to(move |request: HttpRequest| std::future::ready(respond(&request, &agent)))
+}
+
+fn respond(request: &HttpRequest, agent: &Agent) -> HttpResponse {
+    if [Method::TRACE, Method::OPTIONS].contains(request.method()) {
+        HttpResponse::Forbidden().finish()
+    } else if request.path().eq_ignore_ascii_case("/metrics") {
+        let status = agent.status();
+        let groups: BTreeMap<_, _> = status.components.iter().map(group).collect();
+        HttpResponse::Ok().content_type("application/json;charset=utf-8").json(groups)
+    } else if request.path() == "/" {
+        let link = "<a href=\"./metrics\">metrics</a>\n";
+        HttpResponse::Ok().insert_header(ContentType::html()).body(link)
+    } else {
+        HttpResponse::NotFound().finish()
+    }
+}
+
+/// A component's key and attributes. Every value is a string.
+fn group(component: &ComponentStatus) -> (String, BTreeMap<&'static str, String>) {
+    let kind = component.kind.to_string().to_uppercase();
+    let is_file_channel = component.kind == ComponentKind::Channel && component.type_name == "file";
+    let always = match component.kind {
+        ComponentKind::Source => SOURCE,
+        ComponentKind::Channel => CHANNEL,
+        ComponentKind::Sink => SINK,
+    };
+    // Flume's names begin with a capital, and ours do not.
+    let used = component.counters.keys().filter(|name| name.starts_with(char::is_uppercase));
+    let names = always.iter().chain(FILE_CHANNEL.iter().filter(|_| is_file_channel)).chain(used);
+    let mut values: BTreeMap<_, _> =
+        names.map(|&name| (name, component.counter(name).to_string())).collect();
+    let mut set = |name, value: &dyn ToString| values.insert(name, value.to_string());
+    set("Type", &kind);
+    set("StartTime", &component.started_at.unwrap_or(0));
+    set("StopTime", &component.stopped_at.unwrap_or(0));
+    if component.kind == ComponentKind::Source {
+        set("GenericProcessingFail", &component.counter("runner.errors"));
+    } else if component.kind == ComponentKind::Channel {
+        // Rounded, so that it never has an exponent.
+        set("ChannelFillPercentage", &format!("{:?}", (component.fill() * 1e5).round() / 1e3));
+    }
+    if is_file_channel {
+        let open = component.state == LifecycleState::Start;
+        set("Open", &open);
+        set("Closed", &u8::from(!open));
+        set("Unhealthy", &u8::from(component.fault.is_some()));
+    }
+    (format!("{kind}.{}", component.name), values)
+}

@@ -1,0 +1,194 @@
+//! The agent's end of the socket.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::LocalBoxFuture;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::OwnedWriteHalf;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::{Reply, Request, socket, text};
+use crate::{Agent, BoxError, ComponentKind};
+
+const SECOND: Duration = Duration::from_secs(1);
+const LONGEST_REQUEST: u64 = 4096;
+
+/// Reloads the config, and gives the text for the one who asked.
+type Reload = dyn Fn() -> LocalBoxFuture<'static, Result<String, String>>;
+
+pub(in crate::cli) struct Server {
+    agent: Agent,
+    reload: Box<Reload>,
+    drain_wanted: CancellationToken,
+    /// Those who wait for the report of a drain.
+    drains: TaskTracker,
+}
+
+impl Server {
+    /// Serves for as long as the current system runs. A folder that cannot hold a socket is no
+    /// reason to stop the agent.
+    pub(in crate::cli) fn start(
+        agent: &Agent,
+        state_dir: &Path,
+        reload: impl Fn() -> LocalBoxFuture<'static, Result<String, String>> + 'static,
+    ) -> Rc<Self> {
+        let (agent, reload) = (agent.clone(), Box::new(reload));
+        let (drain_wanted, drains) = Default::default();
+        let server = Rc::new(Self { agent, reload, drain_wanted, drains });
+        match socket::listen(state_dir) {
+            Ok(listener) => drop(actix_rt::spawn(server.clone().accept(listener))),
+            Err(error) => tracing::warn!(
+                "cannot open a socket in {state_dir:?}, so `flumix status`, `tap`, `reload` and \
+                 `drain` will not work: {error}"
+            ),
+        }
+        server
+    }
+
+    /// Resolves when a drain has been asked for and is done, so that the agent is to stop.
+    pub(in crate::cli) async fn drained(&self) {
+        self.drain_wanted.cancelled().await;
+        tracing::info!("draining: the sources stop, and the agent exits once its channels are empty");
+        let _ = self.agent.drain().await;
+    }
+
+    /// Lets the last replies out, once the agent has stopped.
+    pub(in crate::cli) async fn finish(&self) {
+        self.drains.close();
+        let _ = timeout(SECOND, self.drains.wait()).await;
+    }
+
+    async fn accept(self: Rc<Self>, listener: UnixListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(actix_rt::spawn(self.clone().converse(stream))),
+                // Out of descriptors, most likely.
+                Err(_) => sleep(SECOND).await,
+            }
+        }
+    }
+
+    async fn converse(self: Rc<Self>, stream: UnixStream) -> Result<(), BoxError> {
+        let (reader, writer) = stream.into_split();
+        let (mut reader, mut client) = (BufReader::new(reader.take(LONGEST_REQUEST)), Client(writer));
+        let mut line = String::new();
+        reader.read_line(&mut line).await?;
+        let request = serde_json::from_str(&line);
+        let _draining = matches!(request, Ok(Request::Drain)).then(|| self.drains.token());
+        let outcome = match request {
+            Ok(Request::Status { watch, json }) => self.status(&mut client, watch, json).await,
+            Ok(Request::Tap { component, rate, count }) => tokio::select! {
+                outcome = self.tap(&mut client, &component, rate, count) => outcome,
+                // With no events to write, only this shows that the client has gone.
+                _ = reader.read_u8() => Ok(()),
+            },
+            Ok(Request::Reload) => self.reload(&mut client).await,
+            Ok(Request::Drain) => self.drain(&mut client).await,
+            Err(_) => Err("the agent does not know this request; is it of another version?".into()),
+        };
+        client.send(Reply::End(outcome.map_err(|error| error.to_string()))).await
+    }
+
+    async fn status(&self, client: &mut Client, watch: bool, json: bool) -> Result<(), BoxError> {
+        let mut before = None;
+        loop {
+            let status = self.agent.status();
+            let reply = match (json, watch) {
+                (true, _) => Reply::Print(serde_json::to_string(&status)?),
+                (false, true) => Reply::Screen(text::table(&status, before.as_ref())),
+                (false, false) => Reply::Print(text::table(&status, None)),
+            };
+            client.send(reply).await?;
+            if !watch {
+                return Ok(());
+            }
+            before = Some(status);
+            sleep(SECOND).await;
+        }
+    }
+
+    async fn tap(
+        &self,
+        client: &mut Client,
+        component: &str,
+        rate: u32,
+        count: Option<u64>,
+    ) -> Result<(), BoxError> {
+        let (kind, name) = self.find(component)?;
+        let open = || self.agent.tap(kind, &name).ok_or("the component has gone");
+        let mut tap = open()?;
+        client.send(Reply::Note(format!("tapping {kind} {}", name.escape_debug()))).await?;
+        let mut second_ends = Instant::now();
+        for shown in 0..count.unwrap_or(u64::MAX) {
+            if shown % u64::from(rate.max(1)) == 0 {
+                sleep_until(second_ends).await;
+                second_ends = Instant::now() + SECOND;
+            }
+            let sample = loop {
+                match tap.next().await {
+                    Some(sample) => break sample,
+                    // A reload may be replacing it.
+                    None => sleep(SECOND).await,
+                }
+                tap = open()?;
+            };
+            client.send(Reply::Print(text::sample(&sample))).await?;
+        }
+        Ok(())
+    }
+
+    fn find(&self, wanted: &str) -> Result<(ComponentKind, String), BoxError> {
+        let all = self.agent.status().components.into_iter().map(|it| (it.kind, it.name));
+        let in_full = |(kind, name): &(ComponentKind, String)| format!("{kind}.{name}");
+        let (mut found, others): (Vec<_>, Vec<_>) =
+            all.partition(|it| it.1 == wanted || in_full(it) == wanted);
+        let (problem, choices) = match found.len() {
+            1 => return Ok(found.remove(0)),
+            0 => ("there is no component", others),
+            _ => ("several components are", found),
+        };
+        let choices = Vec::from_iter(choices.iter().map(in_full)).join(", ");
+        Err(text::printable(format!("{problem} called `{wanted}`; name one of {choices}")).into())
+    }
+
+    async fn reload(&self, client: &mut Client) -> Result<(), BoxError> {
+        if self.drain_wanted.is_cancelled() {
+            return Err("the agent is draining, so it takes no new config".into());
+        }
+        client.send(Reply::Print((self.reload)().await?)).await
+    }
+
+    async fn drain(&self, client: &mut Client) -> Result<(), BoxError> {
+        self.drain_wanted.cancel();
+        let mut told = String::new();
+        let report = loop {
+            if let Ok(report) = timeout(SECOND, self.agent.stopped()).await {
+                break report;
+            }
+            let progress = text::progress(&self.agent.status());
+            if progress != told {
+                told.clone_from(&progress);
+                client.send(Reply::Note(progress)).await?;
+            }
+        };
+        if report.kept + report.undelivered > 0 {
+            return Err(format!("the agent has exited, but not empty: {report}").into());
+        }
+        client.send(Reply::Print(format!("drained: {report}"))).await
+    }
+}
+
+struct Client(OwnedWriteHalf);
+
+impl Client {
+    async fn send(&mut self, reply: Reply) -> Result<(), BoxError> {
+        let line = serde_json::to_string(&reply)? + "\n";
+        Ok(self.0.write_all(line.as_bytes()).await?)
+    }
+}
