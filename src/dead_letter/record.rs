@@ -1,0 +1,61 @@
+//! One dead letter as one line of JSON.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+
+use crate::codec::write_json_fields;
+use crate::event::{Batch, BatchBuilder};
+
+const VERSION: u64 = 1;
+/// Every line repeats the reason, so it is cut to this many characters.
+const MAX_REASON: usize = 1000;
+
+#[derive(Deserialize)]
+struct Record {
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    body: Option<String>,
+    body_base64: Option<String>,
+}
+
+pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Result<()> {
+    let reason = serde_json::to_string(&format!("{reason:.MAX_REASON$}"))?;
+    let time = jiff::Timestamp::now();
+    let start = format!(r#"{{"version":{VERSION},"time":"{time:.3}","reason":{reason},"#);
+    let mut line = start.clone().into_bytes();
+    batch.iter().try_for_each(|event| {
+        line.truncate(start.len());
+        write_json_fields(&mut line, event)?;
+        line.extend_from_slice(b"}\n");
+        out.write_all(&line)
+    })
+}
+
+/// Adds the line's event to `batch`, if the line is a letter.
+pub(super) fn read(line: &[u8], batch: &mut BatchBuilder) -> Option<()> {
+    let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
+    let Record { headers, body, body_base64 } = serde_json::from_slice(line).ok()?;
+    let body =
+        body.map(String::into_bytes).or_else(|| BASE64_STANDARD.decode(body_base64?).ok())?;
+    let mut event = batch.push(&body);
+    for (name, value) in &headers {
+        event.set(name, value);
+    }
+    Some(())
+}
+
+/// Refuses a line, or the start of one, that a later release wrote.
+pub(super) fn check_version(line: &[u8]) -> io::Result<()> {
+    let number = line.strip_prefix(br#"{"version":"#).unwrap_or_default();
+    let digits = number.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match String::from_utf8_lossy(&number[..digits]).parse::<u64>() {
+        Ok(version) if version > VERSION => Err(io::Error::other(format!(
+            "it has version {version}, and this flumix knows up to {VERSION}; upgrade flumix"
+        ))),
+        _ => Ok(()),
+    }
+}
