@@ -34,6 +34,7 @@ pub(crate) const LEVELS: &[&str] = &[
     BYTE_CAPACITY,
     OLDEST_AGE,
     "OpenConnectionCount",
+    "bytes.stored",
     "runner.backoffs.consecutive",
 ];
 

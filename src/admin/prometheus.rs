@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use crate::counters::{DROPPED, LEVELS};
+use crate::dead_letter::SET_ASIDE;
 use crate::{AgentStatus, ComponentKind, ComponentStatus};
 
 /// Counters that are shown from zero, since `increase()` misses the rise with which a series begins.
@@ -11,6 +12,9 @@ const ALERTED_ON: &[(ComponentKind, &str)] = &[
     (ComponentKind::Source, DROPPED),
     (ComponentKind::Source, "events.optionalDropped"),
     (ComponentKind::Source, "lines.split"),
+    (ComponentKind::Source, SET_ASIDE),
+    (ComponentKind::Channel, DROPPED),
+    (ComponentKind::Sink, SET_ASIDE),
 ];
 
 /// Each metric's values by their labels.

@@ -27,7 +27,7 @@ impl Address {
         }
         match &*names {
             [name] => self.target.default_state_dir(name),
-            _ => Err(format!("the config has the agents {names:?}; name one with -n").into()),
+            _ => Err(format!("the config has the agents {names:?}; name one with --name").into()),
         }
     }
 }

@@ -74,7 +74,9 @@ impl Ports {
         if let Some(listener) = self.flume {
             tracing::info!("Flume's metrics are at http://{}/metrics", listener.local_addr()?);
             let agent = agent.clone();
-            spawn_server(listener, move |app| _ = app.default_service(flume_metrics(agent.clone())))?;
+            spawn_server(listener, move |app| {
+                _ = app.default_service(flume_metrics(agent.clone()))
+            })?;
         }
         Ok(())
     }

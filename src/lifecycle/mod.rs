@@ -22,6 +22,7 @@ use tokio::time::Instant;
 
 pub use self::exit::Exit;
 pub(crate) use self::failure::{Call, Failure, call, catch_panic, guard};
+pub(crate) use self::flow::Waiting;
 pub use self::monitor::Monitor;
 pub(crate) use self::monitor::{Subscribers, now};
 pub use self::status::{ComponentStatus, Health, LastError};

@@ -11,7 +11,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::flow::Flow;
-use super::{Change, ComponentKind, ComponentStatus, Exit, Failure, Health, LastError, LifecycleEvent, LifecycleState};
+use super::{
+    Change, ComponentKind, ComponentStatus, Exit, Failure, Health, LastError, LifecycleEvent,
+    LifecycleState,
+};
 use crate::counters::{Counter, CounterGroup};
 
 /// A topic may be logged this often in each [`LOG_WINDOW`].

@@ -72,11 +72,12 @@ impl Command {
                 Reply::End(outcome) => return Ok(outcome.map(|()| ExitCode::SUCCESS)?),
             };
             match printed {
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(ExitCode::SUCCESS),
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                    return Ok(ExitCode::SUCCESS);
+                }
                 other => other?,
             }
         }
         Err("the agent has gone".into())
     }
 }
-

@@ -54,7 +54,9 @@ impl Server {
     /// Resolves when a drain has been asked for and is done, so that the agent is to stop.
     pub(in crate::cli) async fn drained(&self) {
         self.drain_wanted.cancelled().await;
-        tracing::info!("draining: the sources stop, and the agent exits once its channels are empty");
+        tracing::info!(
+            "draining: the sources stop, and the agent exits once its channels are empty"
+        );
         let _ = self.agent.drain().await;
     }
 
@@ -76,7 +78,8 @@ impl Server {
 
     async fn converse(self: Rc<Self>, stream: UnixStream) -> Result<(), BoxError> {
         let (reader, writer) = stream.into_split();
-        let (mut reader, mut client) = (BufReader::new(reader.take(LONGEST_REQUEST)), Client(writer));
+        let (mut reader, mut client) =
+            (BufReader::new(reader.take(LONGEST_REQUEST)), Client(writer));
         let mut line = String::new();
         reader.read_line(&mut line).await?;
         let request = serde_json::from_str(&line);

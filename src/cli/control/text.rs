@@ -12,7 +12,8 @@ const FIRST_NUMBER: usize = 4;
 
 /// A row for each component, and then what is wrong. Rates need a status from `before`.
 pub(super) fn table(status: &AgentStatus, before: Option<&AgentStatus>) -> String {
-    let seconds = before.map_or(0, |before| status.at.saturating_sub(before.at)).max(1) as f64 / 1e3;
+    let seconds =
+        before.map_or(0, |before| status.at.saturating_sub(before.at)).max(1) as f64 / 1e3;
     let earlier = before.iter().flat_map(|before| &before.components);
     let earlier: HashMap<_, _> = earlier.map(|it| ((it.kind, &it.name), it.events())).collect();
     let mut rows = vec![HEADINGS.map(str::to_owned)];

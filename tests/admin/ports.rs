@@ -1,0 +1,110 @@
+//! `--admin`, Flume's metrics port, and the routes in a host's application.
+
+use actix_web::{App, test as web};
+use flumix::admin::Admin;
+use flumix::{Agent, channel::Memory, sink::Null, source::Input};
+use serde_json::Value;
+
+use crate::support::Site;
+use crate::{FOLLOW, Watched, assert_has, request};
+
+const DELIVERED_4: &str = r#"flumix_sink_event_drain_success_total{name="k",type="file_roll"} 4"#;
+
+#[test]
+fn flumes_port_has_the_recorded_attributes_and_nothing_else() {
+    let agent = Watched::following("1\n2\n3\n4\n", "a.channels.c.capacity = 100");
+    agent.wait_for_metric(DELIVERED_4);
+    let ask = |line| request(&agent.flume, line, "anywhere.example");
+    let ours: Value = serde_json::from_str(&ask("GET /Metrics").1).unwrap();
+    let flume: Value = serde_json::from_str(include_str!("../data/samples/metrics.json")).unwrap();
+    for (our, their) in
+        [("SOURCE.r", "SOURCE.tail"), ("CHANNEL.c", "CHANNEL.mem"), ("SINK.k", "SINK.roll")]
+    {
+        let [ours, theirs] = [&ours[our], &flume[their]].map(|it| it.as_object().unwrap());
+        assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()));
+        assert!(ours["StartTime"].as_str().unwrap().parse::<u64>().unwrap() > 1 << 40);
+        // These depend on timing.
+        let varies =
+            |name: &str| ["Start", "Batch", "TakeAttempt"].iter().any(|it| name.contains(it));
+        for (name, value) in theirs.iter().filter(|(name, _)| !varies(name)) {
+            assert_eq!(&ours[name], value, "{our} {name}");
+        }
+    }
+    let others = ["GET /", "GET /status", "GET /healthz", "TRACE /metrics", "OPTIONS /"];
+    assert_eq!(others.map(|line| ask(line).0), [200, 404, 404, 403, 403]);
+}
+
+#[test]
+fn metrics_tell_levels_from_counters_and_escape_names() {
+    let odd = "a.channels = c q\"\\\\\na.channels.q\"\\\\.type = memory";
+    let agent = Watched::following("1\n2\n3\n4\n", odd);
+    agent.wait_for_metric(DELIVERED_4);
+    let metrics = agent.get("/metrics").1;
+    for part in [
+        "# TYPE flumix_channel_size gauge\n",
+        "# TYPE flumix_channel_oldest_event_age_seconds gauge\n",
+        "# TYPE flumix_sink_runner_backoffs_consecutive gauge\n",
+        "# TYPE flumix_source_runner_restarts_total counter\n",
+        "flumix_source_events_dropped_total{name=\"r\",type=\"exec\"} 0\n",
+        r#"flumix_channel_fill_ratio{name="q\"\\",type="memory"} 0"#,
+        "flumix_ready 1\n",
+    ] {
+        assert_has(&metrics, part);
+    }
+}
+
+#[test]
+fn a_command_that_gave_up_shows_its_exit_and_no_secret() {
+    let agent = Watched::start(Site::with_source(
+        "type = exec\nshell = sh -c\ncommand = echo BODY; exit 3; password=hunter2\n\
+         restart = true\nrestartThrottle = 1\nrestartLimit = 2",
+    ));
+    agent
+        .wait_for_metric(r#"flumix_health{kind="source",name="r",type="exec",health="gave-up"} 1"#);
+    agent.wait_for_metric(r#"flumix_source_last_exit_status{name="r",type="exec"} 3"#);
+    agent.wait_for_metric(r#"flumix_source_runner_restarts_total{name="r",type="exec"} 2"#);
+    assert_eq!(agent.get("/readyz"), (503, "source r: gave-up\n".to_owned()));
+    assert_eq!(agent.get("/healthz").0, 200);
+    for (status, page) in ["/", "/status", "/history", "/metrics"].map(|path| agent.get(path)) {
+        assert!(status == 200 && !page.contains("BODY") && !page.contains("hunter2"), "{page}");
+    }
+}
+
+#[test]
+fn the_dashboard_is_read_only_and_checks_the_host() {
+    let agent = Watched::following("", "");
+    assert!(agent.admin.starts_with("127.0.0.1:"));
+    let status = |line, host| request(&agent.admin, line, host).0;
+    for line in ["GET /", "GET /status", "GET /history"] {
+        let allowed = ["localhost:80", "[::1]:80", "LOGS.example"].map(|host| status(line, host));
+        let refused = ["other.example", "127.0.0.1.example"].map(|host| status(line, host));
+        assert_eq!((allowed, refused), ([200; 3], [403; 2]));
+    }
+    assert_eq!(status("GET /metrics", "other.example"), 200);
+    assert_eq!(status("POST /status", "localhost"), 405);
+}
+
+#[test]
+fn a_port_that_is_taken_stops_the_start() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let arguments = format!("agent -f agent.conf --admin {}", taken.local_addr().unwrap());
+    Site::with_source(FOLLOW).run(&arguments).with_status(1).logged("for --admin: Address");
+}
+
+#[actix::test]
+async fn a_host_mounts_the_routes_below_a_path() {
+    let builder = Agent::builder().source("r", Input::new(), "c").channel("c", Memory::new());
+    let agent = builder.sink("k", Null::default(), "c").start().await.unwrap();
+    let admin = Admin::new(agent.clone()).unwrap();
+    let app = web::init_service(App::new().service(admin.scope("/ops/flumix"))).await;
+    let status = async |path: &str| {
+        let request = web::TestRequest::with_uri(&format!("/ops/flumix{path}"));
+        let request = request.insert_header(("Host", "localhost")).to_request();
+        web::call_service(&app, request).await.status().as_u16()
+    };
+    for path in ["", "/", "/status", "/metrics", "/healthz"] {
+        assert_eq!(status(path).await, 200, "{path}");
+    }
+    agent.shutdown().await;
+    assert_eq!((status("/healthz").await, status("/readyz").await), (503, 503));
+}
