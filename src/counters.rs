@@ -35,6 +35,10 @@ pub(crate) const LEVELS: &[&str] = &[
     OLDEST_AGE,
     "OpenConnectionCount",
     "bytes.stored",
+    "deleted.bytes",
+    "files.followed",
+    "files.open",
+    "lag.bytes",
     "runner.backoffs.consecutive",
 ];
 

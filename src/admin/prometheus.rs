@@ -11,6 +11,7 @@ use crate::{AgentStatus, ComponentKind, ComponentStatus};
 const ALERTED_ON: &[(ComponentKind, &str)] = &[
     (ComponentKind::Source, DROPPED),
     (ComponentKind::Source, "events.optionalDropped"),
+    (ComponentKind::Source, "bytes.lost"),
     (ComponentKind::Source, "lines.split"),
     (ComponentKind::Source, SET_ASIDE),
     (ComponentKind::Channel, DROPPED),

@@ -17,6 +17,8 @@
 /** @typedef {[time: number, value: number]} Point */
 
 const HISTORY_MS = 300_000;
+/** Sinks count at each sync, so a shorter window would flicker. */
+const RATE_MS = 5000;
 const KINDS = ["source", "channel", "sink"];
 
 /** The unhealthy states, each with its words and a cause to show when there is no fault. Causes come before their effects. */
@@ -33,6 +35,7 @@ const DETOURS = [
   ["events.dropped", "dropped"],
   ["events.optionalDropped", "missed an optional channel"],
   ["events.setAside", "set aside"],
+  ["bytes.lost", "bytes lost"],
   ["events.filtered", "filtered"],
   ["lines.split", "lines cut"],
   ["records.split", "records cut"],
@@ -75,7 +78,7 @@ class Series {
     this.points = new Map(values.map(([key, value]) => [key, [...recent(key), [at, value]]]));
   }
 
-  /** Events a second, over a few seconds since sinks count at each sync. @type {(key: string) => number} */
+  /** Events a second. @type {(key: string) => number} */
   rate(key) {
     const points = this.points.get(key) ?? [];
     return points.length ? Series.rateAt(points, points.length - 1) : 0;
@@ -84,7 +87,7 @@ class Series {
   /** @type {(points: Point[], index: number) => number} */
   static rateAt(points, index) {
     let from = index;
-    while (from > 0 && points[index][0] - points[from][0] < 1900) from--;
+    while (from > 0 && points[index][0] - points[from][0] < RATE_MS) from--;
     return slope(points[from], points[index]);
   }
 
@@ -122,6 +125,9 @@ const troubled = (components) => [...TROUBLES.keys()].flatMap((health) => compon
 
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3, maximumFractionDigits: 1, roundingPriority: "lessPrecision" }).format;
 
+/** Spells out characters that are unseen or reorder text. @type {(text: string) => string} */
+const printable = (text) => text.replace(/[\p{Cc}\p{Cf}]/gu, (letter) => `\\u{${letter.codePointAt(0).toString(16)}}`);
+
 /** @type {(milliseconds: number) => string} */
 function span(milliseconds) {
   const [size, unit] = [[864e5, "d"], [36e5, "h"], [6e4, "min"]].find(([size]) => milliseconds >= 2 * size) ?? [1000, "s"];
@@ -130,7 +136,7 @@ function span(milliseconds) {
 
 /** The line of figures under a component's name. @type {(it: Component) => string} */
 function figuresOf(it) {
-  const [restarts, lag, exit] = [count(it, "runner.restarts"), count(it, "bytes.lag"), it.last_exit];
+  const [restarts, lag, exit] = [count(it, "runner.restarts"), count(it, "lag.bytes"), it.last_exit];
   const first = it.kind === "channel"
     ? [`${short(valueOf(it))} queued`, `${Math.round(fillOf(it) * 100)}% full`, valueOf(it) && `oldest ${span(count(it, "oldestEventAge.ms"))}`]
     : [`${short(valueOf(it))} ${it.kind === "source" ? "accepted" : "delivered"}`];

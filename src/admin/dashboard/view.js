@@ -27,7 +27,7 @@ function svg(tag, attributes, ...content) {
 
 /** Leaves unchanged text alone, so that it can be selected. @type {(element: Element, text: string) => void} */
 function write(element, text) {
-  if (element.textContent !== text) element.textContent = element.title = text;
+  if (element.textContent !== printable(text)) element.textContent = element.title = printable(text);
 }
 
 /** @type {(it: Component) => string} */
@@ -113,7 +113,7 @@ function edgesOf(flow, series) {
 function announce(tone, text) {
   byId("verdict").className = tone;
   write(byId("verdict"), text);
-  document.title = `${text} · flumix`;
+  document.title = `${printable(text)} · flumix`;
 }
 
 /** @type {(components: Component[], series: Series) => void} */
@@ -127,12 +127,18 @@ function summarize(components, series) {
 
   const troubles = troubled(components);
   const [worst] = troubles;
-  if (worst) announce(toneOf(worst), `${worst.kind.replace(/./, (letter) => letter.toUpperCase())} ${worst.name} ${TROUBLES.get(worst.health)[0]}`);
-  else announce("good", incoming + outgoing > 0 ? "Events are flowing" : "Healthy, and quiet");
+  if (worst) {
+    const [kind, name] = [worst.kind.replace(/./, (letter) => letter.toUpperCase()), worst.name.replace(/(?<=^.{24}).+/su, "…")];
+    announce(toneOf(worst), `${kind} ${name} ${TROUBLES.get(worst.health)[0]}`);
+  } else if (components.some((it) => it.kind === "source" && it.health === "ok") || outgoing > 0) {
+    announce("good", incoming + outgoing > 0 ? "Events are flowing" : "Healthy, and quiet");
+  } else {
+    announce("idle", "No source is running");
+  }
 
   const lines = troubles.slice(0, LISTED_TROUBLES).map((it) => {
-    const link = Object.assign(html("a", "", `${it.kind} ${it.name}`), { href: `#${encodeURIComponent(keyOf(it))}` });
-    return html("li", toneOf(it), html("span", "health", it.health.replace("-", " ")), link, html("span", "cause", causeOf(it)));
+    const link = Object.assign(html("a", "", printable(`${it.kind} ${it.name}`)), { href: `#${encodeURIComponent(keyOf(it))}` });
+    return html("li", toneOf(it), html("span", "health", it.health.replace("-", " ")), link, html("span", "cause", printable(causeOf(it))));
   });
   if (troubles.length > lines.length) lines.push(html("li", "idle", `and ${troubles.length - lines.length} more`));
   if (lines.map((line) => line.textContent).join("") !== byId("troubles").textContent) byId("troubles").replaceChildren(...lines);
