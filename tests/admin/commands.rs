@@ -96,10 +96,15 @@ fn drain_stops_an_endless_source_without_a_gap() {
 }
 
 #[test]
-fn a_drain_that_is_cut_short_fails() {
+fn a_drain_that_is_cut_short_fails_and_the_next_one_delivers_the_rest() {
     let agent = with_a_dead_sink();
     let drain = agent.site.spawn(&mut agent.site.command("drain -f agent.conf"));
     drain.wait_for_log("holds 3 events");
     agent.process.stop();
-    drain.wait().with_status(1).logged("not empty: 0 events delivered, 3 ");
+    drain.wait().with_status(1).logged("not empty: 0 events delivered, 3 kept");
+
+    agent.site.write("in", "");
+    let agent = Watched::start(agent.site.and("a.sinks.k.sink.directory = out"));
+    agent.site.run("drain -f agent.conf").succeeded();
+    assert_eq!(agent.site.lines(), ["1", "2", "3"]);
 }

@@ -12,14 +12,23 @@ const DELIVERED_4: &str = r#"flumix_sink_event_drain_success_total{name="k",type
 
 #[test]
 fn flumes_port_has_the_recorded_attributes_and_nothing_else() {
-    let agent = Watched::following("1\n2\n3\n4\n", "a.channels.c.capacity = 100");
+    let config = "a.channels.c.capacity = 100\na.channels = c d\na.sources.r.channels = c d\n\
+                  a.channels.d.type = file\na.channels.d.dataDirs = data\n\
+                  a.channels.d.checkpointDir = checkpoint\n\
+                  a.sinks = k n\na.sinks.n.type = null\na.sinks.n.channel = d";
+    let agent = Watched::following("1\n2\n3\n4\n", config);
+    agent.wait_for_metric(r#"flumix_sink_event_drain_success_total{name="n",type="null"} 4"#);
+    agent.wait_for_metric(r#"flumix_source_event_accepted_total{name="r",type="exec"} 4"#);
     agent.wait_for_metric(DELIVERED_4);
     let ask = |line| request(&agent.flume, line, "anywhere.example");
     let ours: Value = serde_json::from_str(&ask("GET /Metrics").1).unwrap();
     let flume: Value = serde_json::from_str(include_str!("../data/samples/metrics.json")).unwrap();
-    for (our, their) in
-        [("SOURCE.r", "SOURCE.tail"), ("CHANNEL.c", "CHANNEL.mem"), ("SINK.k", "SINK.roll")]
-    {
+    for (our, their) in [
+        ("SOURCE.r", "SOURCE.tail"),
+        ("CHANNEL.c", "CHANNEL.mem"),
+        ("CHANNEL.d", "CHANNEL.disk"),
+        ("SINK.k", "SINK.roll"),
+    ] {
         let [ours, theirs] = [&ours[our], &flume[their]].map(|it| it.as_object().unwrap());
         assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()));
         assert!(ours["StartTime"].as_str().unwrap().parse::<u64>().unwrap() > 1 << 40);
