@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use actix::prelude::*;
-use futures::future::join_all;
 
 use super::stop::Schedule;
 use super::{Agent, AgentError, Director};
@@ -27,19 +26,20 @@ impl Handler<Drain> for Director {
     type Result = ResponseFuture<Result<(), AgentError>>;
 
     fn handle(&mut self, _: Drain, _: &mut Context<Self>) -> Self::Result {
-        let (board, timeout) = (self.0.board.clone(), self.0.stop_timeout);
+        let stage = self.stage.clone();
         Box::pin(async move {
-            while board.report.borrow().is_none() {
-                // Each time anew, since a reload may have started more.
-                let sources = Vec::from_iter(board.components.read().sources.values().cloned());
-                let stops = sources.into_iter().map(async |source| {
-                    source.stop(Schedule::from_now(timeout)).await;
+            while stage.board.report.borrow().is_none() {
+                // Each time anew, since a reload may have started more sources.
+                let turn = stage.changing.lock().await;
+                let running = stage.board.components.read().clone();
+                running.stop_sources(Schedule::from_now(stage.stop_timeout)).await;
+                for source in running.sources.values() {
                     source.monitor.announce(Change::Stopped);
-                });
-                join_all(stops).await;
-                if board.components.read().are_drained() {
+                }
+                if running.are_drained() && !stage.retirements.are_under_way() {
                     return Ok(());
                 }
+                drop((turn, running));
                 tokio::time::sleep(CHECK_INTERVAL).await;
             }
             Err(AgentError::Stopped)

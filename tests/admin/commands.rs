@@ -108,3 +108,19 @@ fn a_drain_that_is_cut_short_fails_and_the_next_one_delivers_the_rest() {
     agent.site.run("drain -f agent.conf").succeeded();
     assert_eq!(agent.site.lines(), ["1", "2", "3"]);
 }
+
+#[test]
+fn reload_prints_its_outcome_and_a_tap_follows_the_replaced_sink() {
+    let Watched { site, process: _process, .. } = Watched::following("", "");
+    let tap = site.spawn(&mut site.command("tap k -f agent.conf --count 1"));
+    tap.wait_for_log("tapping sink k");
+    let site = site.and("a.sinks.k.sink.directory = elsewhere");
+    assert_has(&site.run("reload -f agent.conf").succeeded().stdout, "reloaded");
+    let mut input = fs::File::options().append(true).open(site.path("in")).unwrap();
+    wait_until("the tap sees an event", || {
+        writeln!(input, "after").unwrap();
+        tap.printed() == "after\n"
+    });
+    let site = site.and("a.sinks.k.type = nonsense");
+    site.run("reload -f agent.conf").with_status(1).logged("not reloaded").logged("nonsense");
+}

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::LocalBoxFuture;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
@@ -14,17 +13,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Reply, Request, socket, text};
+use crate::cli::reload::Reloader;
 use crate::{Agent, BoxError, ComponentKind};
 
 const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_REQUEST: u64 = 4096;
 
-/// Reloads the config, and gives the text for the one who asked.
-type Reload = dyn Fn() -> LocalBoxFuture<'static, Result<String, String>>;
-
 pub(in crate::cli) struct Server {
     agent: Agent,
-    reload: Box<Reload>,
+    reloader: Reloader,
     drain_wanted: CancellationToken,
     /// Those who wait for the report of a drain.
     drains: TaskTracker,
@@ -33,14 +30,10 @@ pub(in crate::cli) struct Server {
 impl Server {
     /// Serves for as long as the current system runs. A folder that cannot hold a socket is no
     /// reason to stop the agent.
-    pub(in crate::cli) fn start(
-        agent: &Agent,
-        state_dir: &Path,
-        reload: impl Fn() -> LocalBoxFuture<'static, Result<String, String>> + 'static,
-    ) -> Rc<Self> {
-        let (agent, reload) = (agent.clone(), Box::new(reload));
+    pub(in crate::cli) fn start(reloader: Reloader, state_dir: &Path) -> Rc<Self> {
+        let agent = reloader.agent.clone();
         let (drain_wanted, drains) = Default::default();
-        let server = Rc::new(Self { agent, reload, drain_wanted, drains });
+        let server = Rc::new(Self { agent, reloader, drain_wanted, drains });
         match socket::listen(state_dir) {
             Ok(listener) => drop(actix_rt::spawn(server.clone().accept(listener))),
             Err(error) => tracing::warn!(
@@ -164,7 +157,7 @@ impl Server {
         if self.drain_wanted.is_cancelled() {
             return Err("the agent is draining, so it takes no new config".into());
         }
-        client.send(Reply::Print((self.reload)().await?)).await
+        client.send(Reply::Print(self.reloader.reload().await?)).await
     }
 
     async fn drain(&self, client: &mut Client) -> Result<(), BoxError> {
