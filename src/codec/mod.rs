@@ -3,13 +3,19 @@
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
+#[cfg(feature = "http")]
+pub(crate) mod http;
+#[cfg(test)]
+mod invariants;
 mod lines;
+pub(crate) mod rpc;
 mod serializer;
+pub(crate) mod syslog;
 #[cfg(test)]
 mod tests;
 mod text;
+pub(crate) mod thrift;
 
-#[cfg(feature = "java-regex")]
 pub(crate) use self::charset::Charset;
 pub(crate) use self::lines::LineSettings;
 pub use self::serializer::Serializer;
