@@ -31,6 +31,8 @@
 //! | watch and steer | [`Agent`], [`Director`], [`LifecycleEvent`] |
 //! | test | [`testkit`] |
 
+#[cfg(feature = "http")]
+pub mod admin;
 mod agent;
 pub mod channel;
 #[cfg(feature = "cli")]
@@ -68,8 +70,8 @@ pub use self::event::{
     MAX_EVENT_BYTES, Mark, Receipt, Token,
 };
 pub use self::lifecycle::{
-    Change, ComponentKind, ComponentStatus, Control, Exit, LifecycleEvent, LifecycleState, Monitor,
-    Wakeup,
+    Change, ComponentKind, ComponentStatus, Control, Exit, Health, LastError, LifecycleEvent,
+    LifecycleState, Monitor, Sample, Tap, Wakeup,
 };
 #[cfg(feature = "tracing-layer")]
 pub use self::log_pipe::LogPipe;

@@ -5,6 +5,8 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+#[cfg(feature = "http")]
+mod admin;
 mod durable;
 mod exec;
 mod input;
@@ -19,6 +21,8 @@ use race::Bench;
 
 fn main() {
     let bench = Bench::from_arguments();
+    #[cfg(feature = "http")]
+    admin::run(&bench);
     exec::run(&bench);
     library::run(&bench);
     durable::run(&bench);

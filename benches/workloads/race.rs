@@ -74,6 +74,12 @@ impl<'a> Entrant<'a> {
         Self { config: config.to_owned(), needs: Some(program), ..tool }
     }
 
+    /// Replaces its command.
+    #[allow(dead_code, reason = "used by workloads behind features")]
+    pub fn run_by(self, command: &str) -> Self {
+        Self { command: command.to_owned(), ..self }
+    }
+
     /// Has `feed` send the input once the entrant is started. It returns when it began to.
     #[allow(dead_code, reason = "used by workloads behind features")]
     pub fn fed_by(self, feed: impl Fn(&Path) -> Instant + 'a) -> Self {

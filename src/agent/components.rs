@@ -46,10 +46,10 @@ pub(super) struct Components {
 
 impl Components {
     pub(super) fn status(&self) -> AgentStatus {
-        let sources = self.sources.values().map(|source| source.monitor.status());
+        let sources = self.sources.values().map(Running::status);
         let channels = self.channels.values().map(|(channel, _)| channel.status());
-        let sinks = self.sinks.values().map(|sink| sink.monitor.status());
-        AgentStatus { components: sources.chain(channels).chain(sinks).collect() }
+        let sinks = self.sinks.values().map(Running::status);
+        AgentStatus::new(sources.chain(channels).chain(sinks).collect())
     }
 
     pub(super) fn sources_have_ended(&self) -> bool {

@@ -48,6 +48,10 @@ impl Agent {
         Self(Arc::new(Handle { director, board }))
     }
 
+    pub(super) fn board(&self) -> &Board {
+        &self.0.board
+    }
+
     /// The way to send events into the channels of a source, usually an
     /// [`Input`](crate::source::Input).
     pub fn sender(&self, source: &str) -> Result<EventSender, AgentError> {

@@ -10,6 +10,7 @@ mod builtin;
 mod components;
 mod difference;
 mod director;
+mod drain;
 mod dry_run;
 mod error;
 mod groups;
@@ -22,6 +23,7 @@ mod report;
 mod route;
 mod stage;
 mod stop;
+mod tap;
 mod threads;
 mod types;
 

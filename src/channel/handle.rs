@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
-use crate::counters::Counter;
+use crate::counters::{BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT};
 use crate::event::Cursor;
 use crate::lifecycle::{
     Change, ComponentStatus, Failure, Monitor, Wakeup, call, catch_panic, guard,
@@ -48,7 +48,7 @@ impl ChannelHandle {
         monitor.announce(Change::Started);
         Ok(Self(Arc::new(Shared {
             put_attempts: monitor.counter("EventPutAttemptCount"),
-            puts: monitor.counter("EventPutSuccessCount"),
+            puts: monitor.counter(PUT),
             take_attempts: monitor.counter("EventTakeAttemptCount"),
             takes: monitor.counter("EventTakeSuccessCount"),
             channel,
@@ -91,6 +91,7 @@ impl ChannelHandle {
     pub(crate) fn put(&self, parcel: Parcel) -> impl Future<Output = Result<(), Failure>> + use<> {
         let (this, events, load) = (self.clone(), parcel.batch.len(), parcel.load);
         self.0.put_attempts.add(events);
+        self.0.monitor.arrived(&parcel.source, &parcel.batch);
         let commit = catch_panic(|| self.0.channel.put(parcel));
         if commit.is_err() {
             self.room().free(load);
@@ -145,10 +146,11 @@ impl ChannelHandle {
         let mut status = self.0.monitor.status();
         let (limit, used) = (self.room().limit(), self.room().used());
         status.counters.extend([
-            ("ChannelSize", self.backlog()),
-            ("ChannelCapacity", limit.events),
-            ("bytes.used", used.bytes),
-            ("bytes.capacity", limit.bytes),
+            (BACKLOG, self.backlog()),
+            (OLDEST_AGE, self.0.monitor.oldest_age(self.backlog())),
+            (CAPACITY, limit.events),
+            (BYTES_USED, used.bytes),
+            (BYTE_CAPACITY, limit.bytes),
         ]);
         status
     }

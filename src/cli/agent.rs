@@ -1,7 +1,7 @@
 //! `flumix agent`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -13,10 +13,9 @@ use super::logging::Logging;
 use super::reload::{Reloader, Versions};
 use super::service;
 use super::target::{StateDir, Target};
+use super::{admin, control};
 use crate::config::Seconds;
-use crate::{
-    AgentBuilder, AgentError, BoxError, GetStatus, LifecycleState, ShutdownReport, Types, process,
-};
+use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -36,6 +35,8 @@ pub(super) struct Args {
     /// How often the config's file is looked at
     #[arg(short = 'i', long, value_name = "TIME", default_value = "1s", value_parser = seconds)]
     poll_interval: Seconds,
+    #[command(flatten)]
+    admin: admin::Flags,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
@@ -108,16 +109,18 @@ impl Args {
         let config = self.target.config()?;
         let name = self.target.name(&config);
         let mut builder = self.target.builder(config, types).stop_timeout(self.stop_timeout.0);
+        let mut state_dir = PathBuf::new();
         // Without a name the start fails, and says what the choices are.
         if let Some(name) = &name {
-            let state_dir = self.state_dir.of(&self.target, name)?;
+            state_dir = self.state_dir.of(&self.target, name)?;
             tracing::info!("agent {name} starts, with its state in {state_dir:?}");
             if self.state_dir.state_dir.is_none() {
                 super::siblings::report(&state_dir);
             }
-            builder = builder.name(name).state_dir(state_dir);
+            builder = builder.name(name).state_dir(&state_dir);
         }
-        let report = actix::System::new().block_on(self.run_agent(builder, versions))?;
+        let report =
+            actix::System::new().block_on(self.run_agent(builder, versions, &state_dir))?;
         tracing::info!("agent {} stopped: {report}", name.unwrap_or_default());
         Ok(self.exit_code(&report).into())
     }
@@ -126,33 +129,38 @@ impl Args {
         &self,
         builder: AgentBuilder,
         versions: Versions,
+        state_dir: &Path,
     ) -> Result<ShutdownReport, BoxError> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let hangup = signal(SignalKind::hangup())?;
+        let ports = self.admin.bind(&self.target)?;
         let agent = builder.start().await.map_err(|error| match error {
             AgentError::Io(error) => format!("{error} (--state-dir sets the state folder)").into(),
             other => BoxError::from(other),
         })?;
+        ports.serve(&agent)?;
         let busy = Arc::<Mutex<()>>::default();
         actix_rt::spawn(reap_orphans(busy.clone()));
         let reloader = Reloader { agent: agent.clone(), target: self.target.clone(), busy };
         actix_rt::spawn(reloader.clone().on_signal(hangup));
+        let control = control::Server::start(reloader.clone(), state_dir);
         if !self.no_reload_conf {
             actix_rt::spawn(reloader.on_change(versions, self.poll_interval.0));
         }
-        let director = agent.director().clone();
-        actix_rt::spawn(service::feed_watchdog(async move || {
-            director.send(GetStatus).await.is_ok()
-        }));
+        let watched = agent.clone();
+        actix_rt::spawn(service::feed_watchdog(async move || watched.is_alive().await));
         service::ready();
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
             () = agent.until_done(), if self.exit_when_done => {}
+            () = control.drained() => {}
         }
         service::stopping();
-        Ok(agent.shutdown().await)
+        let report = agent.shutdown().await;
+        control.finish().await;
+        Ok(report)
     }
 
     fn exit_code(&self, report: &ShutdownReport) -> u8 {

@@ -1,23 +1,18 @@
 //! `flumix dead-letters`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::address::Address;
 use super::print;
-use super::target::Target;
 use crate::{BoxError, DeadLetterFile};
 
 #[derive(clap::Args)]
-#[command(mut_arg("files", |files| files.required_unless_present("state_dir")))]
 pub(super) struct Args {
     /// What to do with them
     #[arg(value_enum, default_value = "list")]
     action: Action,
     #[command(flatten)]
-    target: Target,
-    /// The agent's state folder, if it was started with one; no config is needed then
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    agent: Address,
     /// Only those of this source or sink
     #[arg(long, value_name = "NAME")]
     only: Option<String>,
@@ -33,7 +28,7 @@ enum Action {
 
 impl Args {
     pub(super) fn run(self) -> Result<ExitCode, BoxError> {
-        let state_dir = self.state_dir()?;
+        let state_dir = self.agent.state_dir()?;
         let mut files = DeadLetterFile::find(&state_dir)?;
         if let Some(name) = &self.only {
             files.retain(|file| std::path::Path::new(file.component()).ends_with(name));
@@ -54,13 +49,5 @@ impl Args {
             print(format_args!("{letters} {fate}\n"))?;
         }
         Ok(ExitCode::SUCCESS)
-    }
-
-    fn state_dir(&self) -> Result<PathBuf, BoxError> {
-        if let Some(folder) = &self.state_dir {
-            return Ok(folder.clone());
-        }
-        let name = self.target.name(&self.target.config()?);
-        self.target.default_state_dir(&name.ok_or("name one of the config's agents with --name")?)
     }
 }

@@ -1,6 +1,8 @@
 //! The agent's log on stderr.
 
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 #[derive(clap::Args)]
 pub(super) struct Logging {
@@ -26,9 +28,12 @@ impl Logging {
             .with_max_level(self.log_level)
             .with_target(false)
             .log_internal_errors(false);
+        // It announces each of its workers.
+        let quiet = Targets::new().with_target("actix_server", LevelFilter::WARN);
+        let quiet = quiet.with_default(self.log_level);
         let _ = match self.log_format {
-            Format::Text => log.try_init(),
-            Format::Json => log.json().flatten_event(true).try_init(),
+            Format::Text => log.finish().with(quiet).try_init(),
+            Format::Json => log.json().flatten_event(true).finish().with(quiet).try_init(),
         };
     }
 }

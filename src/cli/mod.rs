@@ -6,11 +6,14 @@
 //! }
 //! ```
 
+mod address;
+mod admin;
 mod agent;
 #[cfg(feature = "avro")]
 mod avro_client;
 mod channel;
 mod check;
+mod control;
 mod dead_letters;
 mod flume_ng;
 mod generate;
@@ -60,6 +63,8 @@ enum Command {
     /// Send lines to an avro source
     #[cfg(feature = "avro")]
     AvroClient(avro_client::Args),
+    #[command(flatten)]
+    Control(control::Command),
     /// Print the version
     Version,
 }
@@ -81,6 +86,7 @@ pub fn run(types: Types) -> ExitCode {
         }
         #[cfg(feature = "avro")]
         Command::AvroClient(args) => args.run(),
+        Command::Control(command) => command.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

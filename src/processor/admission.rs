@@ -78,6 +78,7 @@ impl Admission {
         if let Some(reservation) = room.try_reserve(load).filter(|_| gate != Gate::Closed) {
             return Ok(reservation);
         }
+        let _waiting = self.intake.monitor.waiting();
         let may_overdraw = self.overdraft > 0;
         let opened = self.gate.wait_for(|gate| match gate {
             Gate::Open | Gate::Paused => false,

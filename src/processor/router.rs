@@ -122,6 +122,7 @@ impl Router {
     async fn ship(&mut self, Shipment { batch, token, mark, senders }: Shipment) {
         let events = batch.len();
         self.counters.received.add(events);
+        self.intake.monitor.passed(&batch);
         self.counters.batches_received.increment();
         let mut dispatch =
             Dispatch { senders, token, mark, events, filtered: 0, commits: Vec::new() };

@@ -13,7 +13,7 @@ use crate::channel::Transaction;
 use crate::counters::{Counter, DELIVERED};
 use crate::dead_letter::Resend;
 use crate::event::{Batch, BoxError};
-use crate::lifecycle::{Change, Failure, Wakeup, catch_panic, guard, sleep_until};
+use crate::lifecycle::{Change, Failure, Waiting, Wakeup, catch_panic, guard, sleep_until};
 use crate::sink::{BoxSink, DynSink, Pacing, SinkContext};
 use crate::source::Status;
 
@@ -108,7 +108,7 @@ impl Lane {
             self.context.monitor.announce(Change::Started);
         }
         if !self.is_open {
-            within(self.timeout, self.sink.open(&self.context)).await?;
+            within(self.begin_call(), self.sink.open(&self.context)).await?;
             self.is_open = true;
         }
         self.do_chores().await?;
@@ -123,6 +123,11 @@ impl Lane {
             self.resend.confirm().await;
         }
         Ok(Status::Ready)
+    }
+
+    /// The time limit of a call into the sink, and what shows it as stalled if it takes long.
+    fn begin_call(&self) -> (Option<Duration>, Waiting) {
+        (self.timeout, self.context.monitor.waiting())
     }
 
     fn limit(&self) -> usize {
@@ -156,8 +161,9 @@ impl Lane {
     ) -> Result<bool, Failure> {
         self.counters.attempted.add(batch.len());
         let undeducted = self.context.undeducted.load(Relaxed);
-        let Err(failure) = within(self.timeout, self.sink.write(batch)).await else {
+        let Err(failure) = within(self.begin_call(), self.sink.write(batch)).await else {
             self.poison.written(batch.len());
+            self.context.monitor.passed(batch);
             accept(self);
             self.schedule_sync();
             return Ok(true);
@@ -197,7 +203,7 @@ impl Lane {
         let now = Instant::now();
         if self.roll_due().is_some_and(|due| due <= now) {
             self.settle().await?;
-            within(self.timeout, self.sink.roll()).await
+            within(self.begin_call(), self.sink.roll()).await
         } else if self.syncing.is_none() && self.sync_due.is_some_and(|due| due <= now) {
             self.begin_sync()
         } else {
@@ -213,7 +219,7 @@ impl Lane {
         self.sync_due = None;
         let transaction = self.transaction.split_off();
         let events = transaction.events() + std::mem::take(&mut self.resent);
-        let sync = within(self.timeout, catch_panic(|| self.sink.sync())?);
+        let sync = within(self.begin_call(), catch_panic(|| self.sink.sync())?);
         let undeducted = self.context.undeducted.clone();
         let (monitor, delivered) = (self.context.monitor.clone(), self.counters.delivered.clone());
         let mut commit = Box::pin(async move {
@@ -261,7 +267,7 @@ impl Lane {
         // What is left belongs to takes that rolled back.
         self.context.undeducted.store(0, Relaxed);
         if std::mem::take(&mut self.is_open) {
-            return settled.and(within(self.timeout, self.sink.close()).await);
+            return settled.and(within(self.begin_call(), self.sink.close()).await);
         }
         settled
     }
@@ -288,7 +294,7 @@ impl Lane {
 
 /// Like [`guard`], and a call that takes too long has failed.
 async fn within<T>(
-    timeout: Option<Duration>,
+    (timeout, _waiting): (Option<Duration>, Waiting),
     call: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, Failure> {
     let Some(timeout) = timeout else { return guard(call).await };

@@ -1,9 +1,11 @@
 //! A source together with its processor.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use actix::{Actor, ArbiterHandle};
 use futures::FutureExt;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -29,6 +31,7 @@ pub(crate) struct SourceRunner {
     runner: Runner,
     sender: EventSender,
     stopping: CancellationToken,
+    stopped: Arc<OnceCell<()>>,
 }
 
 impl SourceRunner {
@@ -61,7 +64,7 @@ impl SourceRunner {
                 }))
             }
         };
-        Self { runner, sender, stopping }
+        Self { runner, sender, stopping, stopped: Arc::default() }
     }
 
     pub(crate) fn sender(&self) -> &EventSender {
@@ -78,7 +81,12 @@ impl SourceRunner {
         self.sender.processor().send(reroute).map(drop)
     }
 
+    /// Does its work once, since the agent's stop follows a drain's.
     pub(crate) async fn stop(&self, deadline: Instant) {
+        self.stopped.get_or_init(|| self.flush_and_stop(deadline)).await;
+    }
+
+    async fn flush_and_stop(&self, deadline: Instant) {
         self.sender.processor().do_send(Flush);
         self.stopping.cancel();
         self.runner.stop(deadline).await;
