@@ -52,8 +52,10 @@ pub struct Entrant<'a> {
     config: String,
     /// The program that must be installed.
     needs: Option<&'static str>,
-    feed: Option<Box<dyn Fn(&Path) -> Instant + 'a>>,
+    feed: Option<Box<Feed<'a>>>,
 }
+
+type Feed<'a> = dyn Fn(&Path) -> Instant + 'a;
 
 impl<'a> Entrant<'a> {
     /// A shell command.
