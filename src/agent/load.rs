@@ -81,6 +81,10 @@ impl Draft {
         if members.is_empty() && !list.child_names().is_empty() {
             self.report.error(list, format!("no {kind} is listed, so none would run"));
         }
+        if members.iter().any(|at| at.is_empty() && at.name().contains(['"', '\'', ','])) {
+            (self.report.error(list, "quotes and commas are read as part of a name"))
+                .help("list bare names, separated by blanks");
+        }
         members.iter().for_each(|at| self.declare(kind, at.name(), at));
         members
     }

@@ -61,6 +61,7 @@ fn names_the_usual_wiring_mistakes() {
     let seq = || Site::with_source("type = seq");
     let cases = [
         (seq().and("a.sources.r.channels = c,d"), "blanks, not commas"),
+        (seq().and("a.sources = \"r\""), "quotes and commas"),
         (seq().and("a.sources ="), "no source is listed"),
         (seq().and("a.sources = r ghost"), "a.sources.ghost.type"),
         (
