@@ -43,6 +43,8 @@ mod counters;
 mod dead_letter;
 mod event;
 mod host;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;

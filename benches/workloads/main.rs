@@ -10,6 +10,8 @@ mod admin;
 mod durable;
 mod exec;
 mod input;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod library;
 mod network;
 mod process;
@@ -24,6 +26,8 @@ fn main() {
     #[cfg(feature = "http")]
     admin::run(&bench);
     exec::run(&bench);
+    #[cfg(feature = "kafka")]
+    kafka::run(&bench);
     library::run(&bench);
     durable::run(&bench);
     #[cfg(feature = "java-regex")]

@@ -7,6 +7,8 @@
 mod file;
 mod handle;
 mod handover;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod memory;
 mod room;
 mod transaction;
@@ -20,6 +22,8 @@ pub(crate) use self::file::Spillable;
 pub use self::file::{Backlog, Damage, File, Finding};
 use self::handle::Doorbell;
 pub(crate) use self::handle::{Arrival, ChannelHandle};
+#[cfg(feature = "kafka")]
+pub use self::kafka::Kafka;
 pub use self::memory::Memory;
 pub(crate) use self::room::Reservation;
 pub use self::room::{Load, Room};

@@ -20,7 +20,7 @@ impl DeadLetterFile {
         let state_dir = state_dir.as_ref();
         fs::metadata(state_dir).cannot("read the state folder", state_dir)?;
         let mut files = Vec::new();
-        for kind in ["sources", "sinks"].map(|kind| state_dir.join(kind)) {
+        for kind in ["sources", "channels", "sinks"].map(|kind| state_dir.join(kind)) {
             if !kind.try_exists().cannot("read", &kind)? {
                 continue;
             }

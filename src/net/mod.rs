@@ -42,6 +42,8 @@ pub(crate) use self::layers::Compression;
 pub use self::listen::Bound;
 pub(crate) use self::listen::{Address, Connection, Listen, Listener};
 pub use self::tls::Tls;
+#[cfg(feature = "kafka")]
+pub(crate) use self::tls::stores::Store;
 pub use crate::codec::thrift::ThriftProtocol;
 
 /// A connection with whatever encrypts or compresses it.

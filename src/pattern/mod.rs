@@ -45,12 +45,16 @@ macro_rules! setting_from_text {
 }
 
 mod date;
+#[cfg(feature = "kafka")]
+mod escapes;
 #[cfg(feature = "java-regex")]
 mod regex;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use date::DatePattern;
+#[cfg(feature = "kafka")]
+pub(crate) use escapes::Template;
 #[cfg(all(test, feature = "java-regex"))]
 pub(crate) use regex::GaveUp;
 #[cfg(feature = "java-regex")]

@@ -14,6 +14,8 @@ mod file_roll;
 mod group;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod logger;
 mod null;
 mod recipient;
@@ -34,6 +36,8 @@ pub(crate) use self::group::{Alone, Rule};
 pub use self::group::{Failover, LoadBalance, SinkProcessor};
 #[cfg(feature = "http")]
 pub use self::http::{Http, HttpFormat};
+#[cfg(feature = "kafka")]
+pub use self::kafka::Kafka;
 pub use self::logger::Logger;
 pub use self::null::Null;
 #[cfg(feature = "avro")]

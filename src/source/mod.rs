@@ -16,6 +16,8 @@ mod actor;
 mod context;
 mod exec;
 mod input;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod network;
 mod progress;
 mod seq;
@@ -27,6 +29,8 @@ use std::fmt;
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
 pub use self::input::Input;
+#[cfg(feature = "kafka")]
+pub use self::kafka::Kafka;
 #[cfg(feature = "avro")]
 pub use self::network::Avro;
 #[cfg(feature = "http")]

@@ -2,6 +2,7 @@
 
 mod channels;
 mod delivery;
+mod kafka;
 mod missing;
 mod network;
 mod processing;
@@ -32,5 +33,6 @@ pub(super) fn register(types: &mut Types) {
     channels::register(types);
     delivery::register(types);
     network::register(types);
+    kafka::register(types);
     processing::register(types);
 }

@@ -5,7 +5,7 @@
 #[cfg(feature = "tls")]
 mod config;
 #[cfg(feature = "tls")]
-mod stores;
+pub(super) mod stores;
 
 use std::io;
 use std::path::PathBuf;

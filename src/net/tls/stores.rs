@@ -9,17 +9,17 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use crate::event::BoxError;
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(crate) struct Store {
     /// The first private key.
-    pub(super) key: Option<PrivateKeyDer<'static>>,
+    pub(crate) key: Option<PrivateKeyDer<'static>>,
     /// The certificates of that key, its own first.
-    pub(super) chain: Vec<CertificateDer<'static>>,
+    pub(crate) chain: Vec<CertificateDer<'static>>,
     /// What the store vouches for as a truststore.
-    pub(super) trusted: Vec<CertificateDer<'static>>,
+    pub(crate) trusted: Vec<CertificateDer<'static>>,
 }
 
 impl Store {
-    pub(super) fn read(path: &Path, password: &str) -> Result<Self, String> {
+    pub(crate) fn read(path: &Path, password: &str) -> Result<Self, String> {
         let shown = path.display();
         let bytes = std::fs::read(path).map_err(|error| format!("cannot read {shown}: {error}"))?;
         let store = match *bytes {
