@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use schemars::JsonSchema;
@@ -182,7 +184,17 @@ impl ClientSettings {
             Role::Consumer => conflicts.extend(this.settle_consumer()),
         }
         conflicts.into_iter().for_each(|(key, objection)| object(key, objection));
+        let tried = this.clone();
+        review.probe(prefix, move || tried.probe());
         this
+    }
+
+    /// Logs in and asks for the list of brokers. It joins no group, and names no topic.
+    fn probe(&self) -> Result<String, BoxError> {
+        let mut config = self.config()?;
+        let client: BaseConsumer = config.remove("group.id").create()?;
+        let brokers = client.fetch_metadata(None, Duration::from_secs(5))?.brokers().len();
+        Ok(format!("the cluster answers, and has {brokers} brokers"))
     }
 
     /// The settings for a new client. Stores are read now, so that it gets renewed certificates.

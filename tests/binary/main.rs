@@ -8,6 +8,7 @@ mod command_line;
 mod docs;
 mod examples;
 mod exec;
+mod habits;
 mod processes;
 mod reload;
 mod sinks;

@@ -158,3 +158,11 @@ fn events_do_not_loop_back_to_their_topic() {
     agent.stop().succeeded();
     assert_eq!((cluster.values("copy"), cluster.values("logs")), (lines.clone(), lines));
 }
+
+#[test]
+fn a_live_check_reaches_the_brokers_and_sends_nothing() {
+    let cluster = Cluster::new(1);
+    let live = |servers: &str| sink_site(servers, CAT, "").run("check -f agent.conf --live");
+    assert!(live(&cluster.servers).succeeded().stdout.contains("the cluster answers"));
+    assert!(cluster.values("logs").is_empty());
+}
