@@ -7,9 +7,12 @@
 //! ```
 
 mod agent;
+mod channel;
 mod check;
+mod dead_letters;
 mod flume_ng;
 mod logging;
+mod siblings;
 mod target;
 
 use std::process::ExitCode;
@@ -33,6 +36,10 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Validate a config and draw its topology, without running anything
     Check(check::Args),
+    /// List the events that were set aside, or send them again
+    DeadLetters(dead_letters::Args),
+    /// Inspect, verify or dump a stopped file channel or a spill
+    Channel(channel::Args),
     /// Print the version
     Version,
 }
@@ -45,6 +52,8 @@ pub fn run(types: Types) -> ExitCode {
     let outcome = match Cli::parse_from(arguments).command {
         Command::Agent(args) => args.run(types, ignored),
         Command::Check(args) => args.run(types),
+        Command::DeadLetters(args) => args.run(),
+        Command::Channel(args) => args.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {
