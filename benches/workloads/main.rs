@@ -10,6 +10,8 @@ mod exec;
 mod input;
 mod library;
 mod process;
+#[cfg(feature = "java-regex")]
+mod processing;
 mod race;
 
 use race::Bench;
@@ -19,4 +21,6 @@ fn main() {
     exec::run(&bench);
     library::run(&bench);
     durable::run(&bench);
+    #[cfg(feature = "java-regex")]
+    processing::run(&bench);
 }
