@@ -12,6 +12,7 @@ use jiff::Timestamp;
 pub(crate) use self::calendar::{Calendar, RoundUnit, Zone};
 use super::PatternError;
 use crate::event::EventRef;
+use crate::host;
 
 /// The header that holds an event's time, in milliseconds since the epoch.
 const TIMESTAMP: &str = "timestamp";
@@ -118,9 +119,10 @@ impl Template {
             || self.window.contains(&self.time_of(event).unwrap_or(now_ms)))
     }
 
-    /// Whether the template wants a time from `event` that it does not have.
-    pub(crate) fn misses_time(&self, event: EventRef<'_>) -> bool {
-        self.resolution.is_some() && !self.calendar.ignore_header && self.time_of(event).is_none()
+    /// How many of `events` lack a time that the template wants from them.
+    pub(crate) fn missing_times<'a>(&self, events: impl Iterator<Item = EventRef<'a>>) -> usize {
+        let wanted = self.resolution.is_some() && !self.calendar.ignore_header;
+        if wanted { events.filter(|&event| timestamp(event).is_none()).count() } else { 0 }
     }
 
     fn time_of(&self, event: EventRef<'_>) -> Option<i64> {
@@ -162,7 +164,7 @@ impl Part {
             return Ok((Self::Header(name.into()), rest));
         }
         if let Some((name, rest)) = enclosed("%[", ']', "") {
-            return Ok((Self::Text(host(name)?), rest));
+            return Ok((Self::Text(about_host(name)?), rest));
         }
         let mut chars = text.chars();
         Ok(match (chars.next(), chars.next()) {
@@ -177,9 +179,12 @@ impl Part {
     }
 }
 
-fn host(name: &str) -> Result<String, String> {
+fn about_host(name: &str) -> Result<String, String> {
     match name.to_ascii_lowercase().as_str() {
-        "localhost" => Ok(rustix::system::uname().nodename().to_string_lossy().into()),
-        _ => Err(format!("`%[{name}]` is not `%[localhost]`")),
+        "localhost" => Ok(host::name().into()),
+        "fqdn" => Ok(host::full_name().into()),
+        "ip" => (host::address().map(|address| address.to_string()))
+            .ok_or_else(|| format!("this host's name, {:?}, has no address", host::name())),
+        _ => Err(format!("`%[{name}]` is none of `%[localhost]`, `%[IP]` and `%[FQDN]`")),
     }
 }

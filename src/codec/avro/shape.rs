@@ -1,0 +1,118 @@
+//! Tells whether bytes are one Avro datum of a schema, without building the value.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::datum::Reader;
+
+/// Bounds the stack that a recursive schema can take.
+const MAX_DEPTH: usize = 128;
+/// Bounds the time, since a value such as `null` takes no bytes.
+const STEPS_PER_BYTE: usize = 64;
+
+/// A schema, reduced to how its values lie in bytes.
+#[derive(Debug)]
+pub(crate) struct Shape {
+    nodes: Vec<Node>,
+    root: usize,
+}
+
+/// Its children are indexes of other nodes.
+#[derive(Debug)]
+enum Node {
+    Fixed(usize),
+    Boolean,
+    /// A number from the first to the second.
+    Number(i64, i64),
+    Bytes,
+    Array(usize),
+    Map(usize),
+    Record(Vec<usize>),
+    Union(Vec<usize>),
+}
+
+impl Shape {
+    pub(crate) fn new(schema: &str) -> Result<Self, String> {
+        let parsed = apache_avro::Schema::parse_str(schema).map_err(|error| error.to_string())?;
+        // That form has full names, and no logical types.
+        let json = serde_json::from_str(&parsed.canonical_form()).unwrap_or_default();
+        let mut shape = Self { nodes: Vec::new(), root: 0 };
+        shape.root = shape.add(&json, &mut HashMap::new()).ok_or("it has an unknown type")?;
+        Ok(shape)
+    }
+
+    pub(crate) fn fits(&self, datum: &[u8]) -> bool {
+        let mut steps = (datum.len() + self.nodes.len()) * STEPS_PER_BYTE;
+        let mut reader = Reader(datum);
+        self.skip(self.root, &mut reader, 0, &mut steps).is_some() && reader.0.is_empty()
+    }
+
+    fn add<'a>(&mut self, json: &'a Value, names: &mut HashMap<&'a str, usize>) -> Option<usize> {
+        if let Some(named) = json.as_str().and_then(|name| names.get(name)) {
+            return Some(*named);
+        }
+        let index = self.nodes.len();
+        self.nodes.push(Node::Fixed(0));
+        names.extend(json["name"].as_str().map(|name| (name, index)));
+        let mut add = |json| self.add(json, names);
+        let node = match json.as_str().or(json["type"].as_str()) {
+            None => Node::Union(json.as_array()?.iter().map(add).collect::<Option<_>>()?),
+            Some("null") => Node::Fixed(0),
+            Some("boolean") => Node::Boolean,
+            Some("int") => Node::Number(i32::MIN.into(), i32::MAX.into()),
+            Some("long") => Node::Number(i64::MIN, i64::MAX),
+            Some("float") => Node::Fixed(4),
+            Some("double") => Node::Fixed(8),
+            Some("bytes" | "string") => Node::Bytes,
+            Some("fixed") => Node::Fixed(json["size"].as_u64()?.try_into().ok()?),
+            Some("enum") => Node::Number(0, json["symbols"].as_array()?.len() as i64 - 1),
+            Some("array") => Node::Array(add(&json["items"])?),
+            Some("map") => Node::Map(add(&json["values"])?),
+            Some(_) => {
+                let fields = json["fields"].as_array()?.iter();
+                Node::Record(fields.map(|field| add(&field["type"])).collect::<Option<_>>()?)
+            }
+        };
+        self.nodes[index] = node;
+        Some(index)
+    }
+
+    fn skip(
+        &self,
+        at: usize,
+        from: &mut Reader<'_>,
+        depth: usize,
+        steps: &mut usize,
+    ) -> Option<()> {
+        *steps = steps.checked_sub(1).filter(|_| depth < MAX_DEPTH)?;
+        let mut skip = |at: &usize, from: &mut Reader<'_>| self.skip(*at, from, depth + 1, steps);
+        let bytes = |from: &mut Reader<'_>| {
+            let length = from.long().ok()?.try_into().ok()?;
+            from.fixed(length).ok().map(drop)
+        };
+        match &self.nodes[at] {
+            Node::Fixed(length) => from.fixed(*length).ok().map(drop),
+            Node::Boolean => matches!(from.fixed(1), Ok([0 | 1])).then_some(()),
+            Node::Number(low, high) => (*low..=*high).contains(&from.long().ok()?).then_some(()),
+            Node::Bytes => bytes(from),
+            Node::Record(fields) => fields.iter().try_for_each(|field| skip(field, from)),
+            Node::Union(arms) => skip(arms.get(usize::try_from(from.long().ok()?).ok()?)?, from),
+            node @ (Node::Array(item) | Node::Map(item)) => loop {
+                let count = from.long().ok()?;
+                if count == 0 {
+                    break Some(());
+                } else if count < 0 {
+                    // The block's size in bytes.
+                    from.long().ok()?;
+                }
+                for _ in 0..count.unsigned_abs() {
+                    if let Node::Map(_) = node {
+                        bytes(from)?;
+                    }
+                    skip(item, from)?;
+                }
+            },
+        }
+    }
+}

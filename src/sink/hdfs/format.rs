@@ -1,0 +1,57 @@
+//! Events to the bytes of one file.
+
+use std::io;
+
+use super::settings::{FileType, Hdfs};
+use crate::codec::{Codec, Encoder, SequenceFile};
+use crate::event::Batch;
+use crate::pattern;
+
+/// The state of one file, which is valid up to the end of any batch.
+#[derive(Clone)]
+pub(super) enum Format {
+    Stream(Encoder, Option<Codec>),
+    Sequence(SequenceFile),
+}
+
+impl Format {
+    /// Begins a file. `schema` is that of its bodies, for the serializer that needs one.
+    pub(super) fn new(settings: &Hdfs, schema: Option<&str>) -> Self {
+        match settings.file_type {
+            FileType::SequenceFile => {
+                Self::Sequence(SequenceFile::new(settings.write_format, settings.codec))
+            }
+            _ => Self::Stream(settings.serializer.encoder_for(schema), settings.codec),
+        }
+    }
+
+    /// The state for all batches after the first. It holds no buffer, so many files cost little.
+    pub(super) fn past_header(&self) -> io::Result<Self> {
+        let mut next = self.clone();
+        match &mut next {
+            Self::Stream(encoder, _) => drop(encoder.encode(&Batch::default())?),
+            Self::Sequence(file) => file.write_header(&mut Vec::new()),
+        }
+        Ok(next)
+    }
+
+    /// The bytes for `batch`: its own where they already have that form, else those of `scratch`.
+    pub(super) fn encode<'a>(
+        &'a mut self,
+        batch: &'a Batch,
+        now_ms: i64,
+        scratch: &'a mut Vec<u8>,
+    ) -> io::Result<&'a [u8]> {
+        match self {
+            Self::Stream(encoder, None) => return encoder.encode(batch),
+            Self::Stream(encoder, Some(codec)) => {
+                codec.compress(encoder.encode(batch)?, scratch)?
+            }
+            Self::Sequence(file) => {
+                let time = |event| pattern::timestamp(event).unwrap_or(now_ms);
+                file.append(scratch, batch.iter().map(|event| (time(event), event.body())))?;
+            }
+        }
+        Ok(scratch)
+    }
+}

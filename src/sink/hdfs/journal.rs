@@ -1,0 +1,219 @@
+//! What the sink remembers across a crash: which in-use files are its own, and how much of each
+//! is committed.
+//!
+//! These are two records, so that files can be claimed in the middle of a write while a sync is
+//! committing lengths. A durable channel keeps both as cursors. Behind any other channel they are
+//! files in the sink's state folder or, if there is none, last only as long as the process.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::names;
+use crate::channel::Transaction;
+use crate::event::{BoxError, Cursor};
+use crate::sink::SinkContext;
+use crate::storage::{self, PathContext};
+
+/// The first byte of each record. JSON follows.
+const VERSION: u8 = b'1';
+const CLAIMS: &str = "in-use";
+const LENGTHS: &str = "lengths";
+const LAST_WRITE: &str = "last-write";
+
+/// The length of each file, by its number.
+pub(super) type Lengths = BTreeMap<u64, u64>;
+
+/// A file that the sink has created, or is about to.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Claim {
+    pub(super) number: u64,
+    /// Its path while it is in use.
+    pub(super) path: String,
+    /// Its path once it is finished.
+    pub(super) target: String,
+    /// This much of it stays, whatever the committed lengths say.
+    pub(super) kept: u64,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Claims {
+    store: String,
+    files: Vec<Claim>,
+}
+
+#[derive(Clone)]
+pub(super) struct Journal {
+    context: SinkContext,
+    /// Names the file system that the paths are in.
+    store: String,
+    /// Whether a volatile channel keeps events until their sync.
+    acknowledged: bool,
+    synced: Arc<Mutex<Lengths>>,
+    last_write: Arc<OnceLock<File>>,
+}
+
+impl Journal {
+    pub(super) fn new(context: SinkContext, store: String, acknowledged: bool) -> Self {
+        Self { context, store, acknowledged, synced: Arc::default(), last_write: Arc::default() }
+    }
+
+    /// The files that an earlier run left, each with the length that it is to keep.
+    pub(super) fn recover(&self) -> Result<Vec<Claim>, BoxError> {
+        let mut files = self.in_this_store(decode(self.read(CLAIMS)?)?);
+        let synced: Lengths = decode(self.read(LENGTHS)?)?;
+        let last_write = self.read(LAST_WRITE)?.unwrap_or_default();
+        let last_write = last_write.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let last_write = Vec::from_iter(last_write);
+        for file in &mut files {
+            file.kept = match self.acknowledged {
+                true => file.kept.max(synced.get(&file.number).copied().unwrap_or(0)),
+                false => whole_length(file, &last_write)?,
+            };
+        }
+        let in_channel = self.context.channel.ledger().and_then(|it| it.cursor(&self.claims_key()));
+        let committed = self.in_channel()?;
+        for mut file in self.in_this_store(decode(in_channel.map(|it| it.target))?) {
+            file.kept = file.kept.max(committed.get(&file.number).copied().unwrap_or(0));
+            files.push(file);
+        }
+        // An old length must never be taken for that of a new file.
+        let numbers =
+            files.iter().map(|it| &it.number).chain(committed.keys()).chain(synced.keys());
+        numbers.copied().for_each(names::skip_numbers_to);
+        Ok(files)
+    }
+
+    /// Durably replaces the list of the sink's own files.
+    pub(super) async fn save_claims(&self, files: Vec<Claim>) -> Result<(), BoxError> {
+        let record = encode(&Claims { store: self.store.clone(), files })?;
+        if !self.is_durable() {
+            return Ok(self.write(CLAIMS, &record)?);
+        }
+        let transaction =
+            Transaction::begin(self.context.channel.clone(), self.claims_key().into());
+        transaction.commit(Some(Cursor::new(record, 0))).await?;
+        // The channel now holds the claims of a time before it was a durable one.
+        match self.path(CLAIMS).filter(|path| path.exists()) {
+            Some(path) => Ok(fs::remove_file(&path).cannot("remove", &path)?),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes note of a sync that has ended, and gives the cursor to commit with it.
+    pub(super) fn synced(&self, lengths: Lengths) -> Result<Option<Cursor>, BoxError> {
+        if self.is_durable() {
+            return Ok(Some(Cursor::new(encode(&lengths)?, 0)));
+        } else if self.acknowledged {
+            self.write(LENGTHS, &encode(&lengths)?)?;
+            *self.synced.lock() = lengths;
+        }
+        Ok(None)
+    }
+
+    /// The lengths past which the channel delivers again, unless it frees events at their write.
+    pub(super) fn committed(&self) -> Result<Option<Lengths>, BoxError> {
+        match self.is_durable() {
+            true => self.in_channel().map(Some),
+            false => Ok(self.acknowledged.then(|| self.synced.lock().clone())),
+        }
+    }
+
+    /// Says where a write begins and ends, so that one which a kill cuts short can be removed.
+    /// This needs no sync: a file that ends inside any write is better off without that write.
+    pub(super) fn writing(&self, number: u64, start: u64, end: u64) -> io::Result<()> {
+        let needed = !self.is_durable() && !self.acknowledged;
+        let Some(path) = self.path(LAST_WRITE).filter(|_| needed) else { return Ok(()) };
+        let file = match self.last_write.get() {
+            Some(file) => file,
+            None => {
+                let file = File::create(&path).cannot("create", &path)?;
+                self.last_write.get_or_init(|| file)
+            }
+        };
+        let words = [VERSION.into(), number, start, end].map(u64::to_le_bytes);
+        file.write_all_at(words.as_flattened(), 0).cannot("write to", &path)
+    }
+
+    fn is_durable(&self) -> bool {
+        self.context.channel.ledger().is_some()
+    }
+
+    /// No sink has this name, since a list of sinks is split at blanks.
+    fn claims_key(&self) -> String {
+        format!("{} {CLAIMS}", self.context.monitor.name())
+    }
+
+    fn in_channel(&self) -> Result<Lengths, BoxError> {
+        // Any other cursor is that of a sink of another type that had this name.
+        let is_ours = |target: &bytes::Bytes| target.first().is_some_and(u8::is_ascii_digit);
+        decode(self.context.cursor().map(|cursor| cursor.target).filter(is_ours))
+    }
+
+    fn in_this_store(&self, Claims { store, files }: Claims) -> Vec<Claim> {
+        let Some(first) = files.first().filter(|_| store != self.store) else { return files };
+        let message = format_args!(
+            "`hdfs.path` has moved from {store}, where in-use files such as {:?} stay as they are",
+            first.path
+        );
+        self.context.monitor.report("FileAbandonedCount", files.len(), message);
+        Vec::new()
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.context.state_dir()?.join(name))
+    }
+
+    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        let path = self.path(name).filter(|path| path.exists());
+        path.map(|path| fs::read(&path).cannot("read", &path)).transpose()
+    }
+
+    fn write(&self, name: &str, record: &[u8]) -> io::Result<()> {
+        let Some(path) = self.path(name) else { return Ok(()) };
+        replace(&path, record)
+    }
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let (folder, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
+    storage::create_dir(folder)?;
+    (File::create(&draft))
+        .and_then(|mut file| file.write_all(content).and_then(|()| file.sync_data()))
+        .and_then(|()| fs::rename(&draft, path))
+        .cannot("write", path)?;
+    storage::sync_dir(folder)
+}
+
+/// The length of a local file, less a write that it holds only a part of.
+fn whole_length(file: &Claim, last_write: &[u64]) -> io::Result<u64> {
+    let length = match fs::metadata(&file.path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+        metadata => metadata.cannot("inspect", file.path.as_ref())?.len(),
+    };
+    Ok(match *last_write {
+        [_, number, start, end] if number == file.number && (start..end).contains(&length) => start,
+        _ => length,
+    })
+}
+
+fn encode(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
+    let mut bytes = vec![VERSION];
+    serde_json::to_writer(&mut bytes, record).map(|()| bytes)
+}
+
+fn decode<T: DeserializeOwned + Default>(bytes: Option<impl AsRef<[u8]>>) -> Result<T, BoxError> {
+    match bytes.as_ref().map(AsRef::as_ref) {
+        None => Ok(T::default()),
+        Some([VERSION, json @ ..]) => serde_json::from_slice(json)
+            .map_err(|error| format!("the record of in-use files is damaged: {error}").into()),
+        Some(_) => Err("the record of in-use files is from a newer release of flumix".into()),
+    }
+}

@@ -1,0 +1,102 @@
+//! The `hdfs` sink: one bucketing writer over the local disk, HDFS and S3.
+//!
+//! A write sorts its events into [`buckets`] by their expanded paths, and cuts them into a piece
+//! for each file. Four rules make a crash or a failure harmless:
+//!
+//! 1. A file is claimed in the [`journal`] before it is created, with one record for a whole write.
+//!    Only claimed files are ever cut, renamed or removed.
+//! 2. A sync commits the lengths of all in-use files at once.
+//! 3. A file gets its final name only when all that it holds is committed, so one that fills in the
+//!    middle of a write waits for the next roll, along with the others that do.
+//! 4. After a failure or a crash, each file loses exactly what the channel delivers again.
+//!
+//! For S3 the files are staged on the local disk, and uploaded once they are finished.
+
+mod buckets;
+mod files;
+mod format;
+mod journal;
+mod location;
+mod names;
+#[cfg(feature = "avro")]
+mod schemas;
+mod settings;
+mod sort;
+mod store;
+mod writer;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use self::location::StoreKind;
+pub use self::settings::Hdfs;
+use self::writer::Writer;
+use super::{Pacing, Sink, SinkContext, Syncing};
+use crate::event::{Batch, BoxError};
+use crate::pattern::Template;
+
+/// Syncing a disk without a pause costs a third of the throughput.
+const LOCAL_SYNC_DELAY: Duration = Duration::from_millis(900);
+
+struct HdfsSink {
+    settings: Hdfs,
+    template: Template,
+    /// Outlives a close, since it knows the files that could not be finished.
+    writer: Option<Writer>,
+}
+
+impl HdfsSink {
+    fn new(settings: Hdfs, template: Template) -> Self {
+        Self { settings, template, writer: None }
+    }
+
+    /// Whether a write may be lost until its sync, so that even a memory channel has to keep it.
+    fn is_acknowledged(&self) -> bool {
+        matches!(self.settings.location().store(), Ok(StoreKind::Hdfs | StoreKind::Default))
+    }
+
+    fn writer(&mut self) -> Result<&mut Writer, BoxError> {
+        Ok(self.writer.as_mut().ok_or("the sink is not open")?)
+    }
+}
+
+impl Sink for HdfsSink {
+    async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
+        if self.writer.is_none() {
+            let (settings, template) = (self.settings.clone(), self.template.clone());
+            self.writer =
+                Some(Writer::new(settings, template, context, self.is_acknowledged()).await?);
+        }
+        self.writer()?.open().await
+    }
+
+    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        self.writer()?.write(batch).await
+    }
+
+    fn sync(&mut self) -> Syncing {
+        self.writer().map_or_else(|error| Box::pin(async { Err(error) }) as Syncing, Writer::sync)
+    }
+
+    fn pacing(&self) -> Pacing {
+        let pacing = Pacing::new().limited_to(self.settings.batch_size);
+        if self.is_acknowledged() {
+            pacing.acknowledged()
+        } else {
+            pacing.sync_delay(LOCAL_SYNC_DELAY)
+        }
+    }
+
+    fn roll_due(&self) -> Option<Instant> {
+        self.writer.as_ref()?.roll_due()
+    }
+
+    async fn roll(&mut self) -> Result<(), BoxError> {
+        self.writer()?.roll().await
+    }
+
+    async fn close(&mut self) -> Result<(), BoxError> {
+        self.writer()?.close().await
+    }
+}

@@ -1,0 +1,267 @@
+//! The sink's settings, and what is wrong with them.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_inline_default::serde_inline_default;
+
+use super::HdfsSink;
+use super::location::Location;
+use crate::codec::{Codec, Serializer, ValueClass};
+use crate::config::{self, Build, ByteSize, Millis, Review, Seconds};
+use crate::pattern::{Calendar, RoundUnit, Template, Zone};
+use crate::sink::BoxSink;
+
+/// Writes events to files whose paths follow from their time and headers: on the local disk, in
+/// HDFS or in S3.
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct Hdfs {
+    /// The folder, with `%` escapes. It starts with `file://`, `hdfs://`, `s3://` or `s3a://`. With
+    /// no scheme, it is in the `fs.defaultFS` of the Hadoop configuration.
+    #[serde(rename = "hdfs.path")]
+    #[schemars(with = "String")]
+    path: Location,
+    /// The start of each name, with `%` escapes.
+    #[serde(rename = "hdfs.filePrefix")]
+    #[serde_inline_default("FlumeData".into())]
+    file_prefix: String,
+    /// The end of each name. If unset, the codec's extension.
+    #[serde(rename = "hdfs.fileSuffix")]
+    file_suffix: Option<String>,
+    /// Text before the name of a file that is being written.
+    #[serde(rename = "hdfs.inUsePrefix", default)]
+    pub(super) in_use_prefix: String,
+    /// Text after the name of a file that is being written.
+    #[serde(rename = "hdfs.inUseSuffix")]
+    #[serde_inline_default(".tmp".into())]
+    in_use_suffix: String,
+    /// Whether `inUseSuffix` is left out.
+    #[serde(rename = "hdfs.emptyInUseSuffix", default)]
+    empty_in_use_suffix: bool,
+    /// How long a file stays open after its first event. If 0, no limit.
+    #[serde(rename = "hdfs.rollInterval")]
+    #[serde_inline_default(Seconds::new(30))]
+    pub(super) roll_interval: Seconds,
+    /// The bytes of bodies, before compression, that fill a file. If 0, no limit.
+    #[serde(rename = "hdfs.rollSize")]
+    #[serde_inline_default(ByteSize::new(1024))]
+    pub(super) roll_size: ByteSize,
+    /// The events that fill a file. If 0, no limit.
+    #[serde(rename = "hdfs.rollCount")]
+    #[serde_inline_default(10)]
+    pub(super) roll_count: u64,
+    /// How long a file stays open after its last event. If 0, no limit.
+    #[serde(rename = "hdfs.idleTimeout", default)]
+    pub(super) idle_timeout: Seconds,
+    /// The most events in one write. If unset, a write is whatever one put brought.
+    #[serde(rename = "hdfs.batchSize")]
+    pub(super) batch_size: Option<NonZeroUsize>,
+    /// The most files open at once. Past it, the one that has waited longest for an event is closed.
+    #[serde(rename = "hdfs.maxOpenFiles")]
+    #[serde_inline_default(NonZeroUsize::MIN.saturating_add(4999))]
+    pub(super) max_open_files: NonZeroUsize,
+    /// The kind of file.
+    #[serde(rename = "hdfs.fileType", default)]
+    pub(super) file_type: FileType,
+    /// The compression of a `CompressedStream`, or of a `SequenceFile`'s blocks.
+    #[serde(rename = "hdfs.codeC")]
+    pub(super) codec: Option<Codec>,
+    /// The class of a `SequenceFile`'s values.
+    #[serde(rename = "hdfs.writeFormat", default)]
+    pub(super) write_format: ValueClass,
+    /// The form of the events in a `DataStream` or a `CompressedStream`.
+    #[serde(default)]
+    pub(super) serializer: Serializer,
+    /// Whether times in paths are rounded down.
+    #[serde(rename = "hdfs.round", default)]
+    round: bool,
+    /// The field of the time that is rounded.
+    #[serde(rename = "hdfs.roundUnit", default)]
+    round_unit: RoundUnit,
+    /// That field is lowered to a multiple of this.
+    #[serde(rename = "hdfs.roundValue")]
+    #[serde_inline_default(1)]
+    round_value: i64,
+    /// The zone of times in paths, such as `Europe/Berlin` or `GMT+8`. If unset, the system's.
+    #[serde(rename = "hdfs.timeZone")]
+    time_zone: Option<Zone>,
+    /// Whether paths take the time of writing, even from an event with a `timestamp` header.
+    #[serde(rename = "hdfs.useLocalTimeStamp", default)]
+    use_local_time: bool,
+    /// How long one call to HDFS or S3 may take. If 0, no limit.
+    #[serde(rename = "hdfs.callTimeout")]
+    #[serde_inline_default(Millis::new(30_000))]
+    call_timeout: Millis,
+    /// The longest pause between attempts to finish a file.
+    #[serde(rename = "hdfs.retryInterval")]
+    #[serde_inline_default(Seconds::new(180))]
+    pub(super) retry_interval: Seconds,
+    /// The folder with `core-site.xml` and `hdfs-site.xml`. If unset, `$HADOOP_CONF_DIR`, or else
+    /// `$HADOOP_HOME/etc/hadoop`.
+    #[serde(rename = "hdfs.confDir")]
+    #[cfg_attr(not(any(feature = "hdfs", feature = "s3")), expect(dead_code))]
+    pub(super) conf_dir: Option<PathBuf>,
+    /// For S3: when the staged files reach this size together, all are closed and uploaded.
+    #[serde(rename = "hdfs.stagingLimit")]
+    #[serde_inline_default(ByteSize::new(1 << 30))]
+    pub(super) staging_limit: ByteSize,
+    #[serde(rename = "hdfs.kerberosPrincipal")]
+    #[schemars(skip)]
+    kerberos_principal: Option<String>,
+    #[serde(rename = "hdfs.kerberosKeytab")]
+    #[schemars(skip)]
+    kerberos_keytab: Option<String>,
+    #[serde(rename = "hdfs.proxyUser")]
+    #[schemars(skip)]
+    proxy_user: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub(super) enum FileType {
+    /// Hadoop's file of records, with each event's time as the key and its body as the value.
+    #[default]
+    SequenceFile,
+    /// What the serializer writes.
+    DataStream,
+    /// What the serializer writes, compressed with `hdfs.codeC`.
+    CompressedStream,
+}
+
+impl Hdfs {
+    /// Writes SequenceFiles below `path`, a URL with `%` escapes. As in Flume, a file is full after
+    /// 10 events, 1,024 bytes or 30 seconds.
+    pub fn new(path: impl Into<String>) -> Self {
+        Self { path: Location::new(&path.into()), ..config::defaults(&[("hdfs.path", "/")]) }
+    }
+
+    /// Sets the start of each name, with `%` escapes.
+    #[must_use]
+    pub fn file_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { file_prefix: prefix.into(), ..self }
+    }
+
+    /// Sets the end of each name.
+    #[must_use]
+    pub fn file_suffix(self, suffix: impl Into<String>) -> Self {
+        Self { file_suffix: Some(suffix.into()), ..self }
+    }
+
+    /// Sets how long a file stays open after its first event. If zero, no limit.
+    #[must_use]
+    pub fn roll_interval(self, interval: Duration) -> Self {
+        Self { roll_interval: Seconds(interval), ..self }
+    }
+
+    /// Sets the bytes of bodies that fill a file. If zero, no limit.
+    #[must_use]
+    pub fn roll_size(self, bytes: u64) -> Self {
+        Self { roll_size: ByteSize(bytes), ..self }
+    }
+
+    /// Sets the events that fill a file. If zero, no limit.
+    #[must_use]
+    pub fn roll_count(self, roll_count: u64) -> Self {
+        Self { roll_count, ..self }
+    }
+
+    /// Writes what `serializer` gives in place of SequenceFiles, compressed if there is a `codec`.
+    #[must_use]
+    pub fn stream(self, serializer: Serializer, codec: Option<Codec>) -> Self {
+        let file_type = codec.map_or(FileType::DataStream, |_| FileType::CompressedStream);
+        Self { file_type, serializer, codec, ..self }
+    }
+
+    pub(super) fn location(&self) -> &Location {
+        &self.path
+    }
+
+    pub(super) fn suffix(&self) -> &str {
+        self.file_suffix.as_deref().or(self.codec.map(Codec::extension)).unwrap_or_default()
+    }
+
+    pub(super) fn in_use_suffix(&self) -> &str {
+        if self.empty_in_use_suffix { "" } else { &self.in_use_suffix }
+    }
+
+    #[cfg_attr(not(any(feature = "hdfs", feature = "s3")), expect(dead_code))]
+    pub(super) fn call_timeout(&self) -> Duration {
+        const NEVER: Duration = Duration::from_secs(365 * 86_400);
+        if self.call_timeout.0.is_zero() { NEVER } else { self.call_timeout.0 }
+    }
+
+    /// The folder and the start of the name, as one template.
+    fn template(&self, review: &mut Review<'_>) -> Option<Template> {
+        let most = if self.round_unit == RoundUnit::Hour { 24 } else { 60 };
+        if self.round && !(1..=most).contains(&self.round_value) {
+            review.error("hdfs.roundValue", format!("this is from 1 to {most} for that unit"));
+        }
+        let calendar = Calendar {
+            zone: self.time_zone.clone(),
+            rounding: self.round.then_some((self.round_unit, self.round_value as i8)),
+            ignore_header: self.use_local_time,
+        };
+        let (folder, prefix) = (&self.path.path, &self.file_prefix);
+        for (key, text) in [("hdfs.path", folder), ("hdfs.filePrefix", prefix)] {
+            if let Err(error) = Template::new(text) {
+                review.error(key, error.to_string());
+            }
+        }
+        let separator = if folder.is_empty() { "" } else { "/" };
+        Some(Template::new(&format!("{folder}{separator}{prefix}")).ok()?.with_calendar(calendar))
+    }
+
+    fn review_format(&self, review: &mut Review<'_>) {
+        match (self.file_type, self.codec) {
+            (FileType::DataStream, Some(_)) => {
+                (review.error("hdfs.codeC", "a `DataStream` is not compressed"))
+                    .help("set `hdfs.fileType = CompressedStream`");
+            }
+            (FileType::CompressedStream, None) => {
+                (review.error("hdfs.fileType", "a `CompressedStream` needs a codec"))
+                    .help("set one, such as `hdfs.codeC = gzip`");
+            }
+            (_, Some(_)) if !cfg!(feature = "compression") => {
+                let message = "this needs flumix to be built with the `compression` feature";
+                review.error("hdfs.codeC", message);
+            }
+            _ => {}
+        }
+        for (key, text) in [
+            ("hdfs.fileSuffix", self.suffix()),
+            ("hdfs.inUsePrefix", &self.in_use_prefix),
+            ("hdfs.inUseSuffix", &self.in_use_suffix),
+        ] {
+            if text.contains(|c: char| c == '/' || c.is_control()) {
+                review.error(key, "this is part of a file's name, so it cannot hold a slash");
+            }
+        }
+    }
+}
+
+impl Build<BoxSink> for Hdfs {
+    fn build(self, review: &mut Review<'_>) -> BoxSink {
+        for (key, value) in [
+            ("hdfs.kerberosPrincipal", &self.kerberos_principal),
+            ("hdfs.kerberosKeytab", &self.kerberos_keytab),
+            ("hdfs.proxyUser", &self.proxy_user),
+        ] {
+            if value.as_ref().is_some_and(|value| !value.is_empty()) {
+                (review.error(key, "flumix does not support Kerberos or proxy users"))
+                    .help("on a cluster with simple authentication, set `HADOOP_USER_NAME`");
+            }
+        }
+        if let Err(problem) = self.path.store() {
+            review.error("hdfs.path", problem);
+        }
+        self.review_format(review);
+        match self.template(review) {
+            Some(template) => BoxSink::new(HdfsSink::new(self, template)),
+            // The config is refused, so this never runs.
+            None => config::defaults::<crate::sink::Null>(&[]).build(review),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Sorts the events of a batch by the files that they go to.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::event::Batch;
+use crate::pattern::Template;
+
+/// Each text that `template` gives for `batch`, with its events in their order.
+pub(super) fn by_text(template: &mut Template, batch: &Batch, now_ms: i64) -> Vec<(String, Batch)> {
+    let mut runs: HashMap<String, Vec<Range<usize>>> = HashMap::new();
+    let (mut text, mut start) = (String::new(), 0);
+    let all_alike = template.is_constant() || batch.shares_headers();
+    while let Some(first) = batch.get(start) {
+        text.clear();
+        template.expand(first, now_ms, &mut text);
+        let differs = |index: &usize| {
+            batch.get(*index).is_some_and(|event| !template.repeats(first, event, now_ms))
+        };
+        let end = if all_alike { None } else { (start + 1..batch.len()).find(differs) };
+        let run = start..end.unwrap_or(batch.len());
+        start = run.end;
+        match runs.get_mut(&text) {
+            Some(earlier) => earlier.push(run),
+            None => drop(runs.insert(text.clone(), vec![run])),
+        }
+    }
+    let mut runs = Vec::from_iter(runs);
+    runs.sort_unstable_by_key(|(_, runs)| runs[0].start);
+    let gather = |runs: Vec<Range<usize>>| match &runs[..] {
+        [run] => {
+            let mut events = batch.clone().split_to(run.end);
+            drop(events.split_to(run.start));
+            events
+        }
+        _ => batch.select(&Vec::from_iter(runs.into_iter().flatten())),
+    };
+    runs.into_iter().map(|(text, runs)| (text, gather(runs))).collect()
+}

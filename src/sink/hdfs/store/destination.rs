@@ -1,0 +1,105 @@
+//! Where `hdfs.path` leads, and so what a file is called while it is written and afterwards.
+
+use std::path::Path;
+
+use super::Store;
+use crate::event::BoxError;
+use crate::sink::SinkContext;
+use crate::sink::hdfs::Hdfs;
+use crate::sink::hdfs::journal::Claim;
+use crate::sink::hdfs::location::StoreKind;
+use crate::storage::PathContext;
+
+pub(in crate::sink::hdfs) enum Destination {
+    /// Files are written where they stay: below this folder, which ends in a slash.
+    Folder(String),
+    #[cfg(feature = "s3")]
+    S3(super::s3::Staging),
+}
+
+impl Destination {
+    /// `root` is the part of the path that no event changes.
+    pub(in crate::sink::hdfs) fn connect(
+        settings: &Hdfs,
+        root: &str,
+        context: &SinkContext,
+    ) -> Result<(Self, Store), BoxError> {
+        let location = settings.location();
+        #[cfg(feature = "hdfs")]
+        let location = &super::hadoop::resolve(location, settings)?;
+        let announce =
+            |url: &str| context.monitor.inform("path", format_args!("writing below {url}"));
+        match location.store()? {
+            #[cfg(feature = "hdfs")]
+            StoreKind::Hdfs => {
+                let cluster = super::cluster::Cluster::connect(location, settings)?;
+                let root = super::cluster::absolute(root)?;
+                announce(&format!("{}{root}", cluster.url()));
+                Ok((Self::Folder(root), Store::Cluster(cluster.into())))
+            }
+            #[cfg(feature = "s3")]
+            StoreKind::S3 => {
+                let folder = (context.state_dir())
+                    .ok_or("S3 needs a state folder for the agent, in which files are staged")?;
+                let folder = folder_text(&folder.join("staged"))?;
+                announce(&format!("s3://{}{root}, staging in {folder}", location.authority));
+                let staging = super::s3::Staging::connect(location, root, folder, settings)?;
+                Ok((Self::S3(staging), Store::Local))
+            }
+            StoreKind::Local => {
+                let root = folder_text(&Path::new(".").join(root))?;
+                announce(&format!("file://{root}"));
+                Ok((Self::Folder(root), Store::Local))
+            }
+            _ => Err("`fs.defaultFS` names no host".into()),
+        }
+    }
+
+    pub(in crate::sink::hdfs) fn is_staged(&self) -> bool {
+        !matches!(self, Self::Folder(_))
+    }
+
+    /// The folder, with a slash at its end, that all in-use files are below.
+    pub(in crate::sink::hdfs) fn working_folder(&self) -> &str {
+        match self {
+            Self::Folder(root) => root,
+            #[cfg(feature = "s3")]
+            Self::S3(staging) => staging.folder(),
+        }
+    }
+
+    /// The paths of a new file, and the text that it starts with.
+    pub(in crate::sink::hdfs) fn claim(
+        &self,
+        number: u64,
+        folders: &str,
+        name: &str,
+        settings: &Hdfs,
+    ) -> (Claim, String) {
+        match self {
+            Self::Folder(root) => {
+                let (before, after) = (&settings.in_use_prefix, settings.in_use_suffix());
+                let path = format!("{root}{folders}{before}{name}{after}");
+                let target = format!("{root}{folders}{name}");
+                (Claim { number, path, target, kept: 0 }, String::new())
+            }
+            #[cfg(feature = "s3")]
+            Self::S3(staging) => staging.claim(number, &format!("{folders}{name}")),
+        }
+    }
+
+    /// Sends on the finished files that are not yet where they belong.
+    pub(in crate::sink::hdfs) async fn deliver(&self) -> Result<(), BoxError> {
+        match self {
+            Self::Folder(_) => Ok(()),
+            #[cfg(feature = "s3")]
+            Self::S3(staging) => staging.upload_all().await,
+        }
+    }
+}
+
+/// An absolute path with a slash at its end.
+fn folder_text(path: &Path) -> Result<String, BoxError> {
+    let path = std::path::absolute(path).cannot("find", path)?.join("");
+    Ok(path.to_str().ok_or_else(|| format!("the path {path:?} is not UTF-8"))?.into())
+}

@@ -1,0 +1,85 @@
+//! Files on the local disk.
+//!
+//! A file is opened for each write, so thousands of buckets take no descriptors, and one that has
+//! been deleted is noticed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::AT_ONCE;
+use crate::storage::{self, PathContext};
+
+pub(super) fn make_folder(path: &str) -> io::Result<()> {
+    storage::create_dir(path.as_ref()).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => io::Error::new(ErrorKind::NotADirectory, error),
+        _ => error,
+    })
+}
+
+pub(super) fn exists(path: &str) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+pub(super) fn create(path: &str) -> io::Result<()> {
+    File::create_new(path).map(drop).cannot("create", path.as_ref())
+}
+
+pub(super) fn append(path: &str, bytes: &[u8]) -> io::Result<()> {
+    let file = File::options().append(true).open(path);
+    file.and_then(|mut file| file.write_all(bytes)).cannot("write to", path.as_ref())
+}
+
+pub(super) async fn sync(path: &str) -> io::Result<()> {
+    aside(path, |path| File::open(path).and_then(|file| file.sync_data()).cannot("sync", path))
+        .await
+}
+
+/// Syncs the folders of `files`, each once.
+pub(super) async fn sync_folders(files: impl Iterator<Item = &str>) -> io::Result<()> {
+    let folders = BTreeSet::from_iter(files.filter_map(|file| Path::new(file).parent()));
+    // A folder that has been moved away since is no reason to fail.
+    let folders = stream::iter(folders.into_iter().filter(|folder| folder.exists()));
+    folders.map(Ok).try_for_each_concurrent(AT_ONCE, |it| aside(it, storage::sync_dir)).await
+}
+
+/// Removes what the file holds past `length`, and syncs the rest.
+pub(super) async fn cut(path: &str, length: u64) -> io::Result<()> {
+    let cut = move |path: &Path| {
+        let file = File::options().write(true).open(path)?;
+        file.set_len(length.min(file.metadata()?.len()))?;
+        file.sync_data()
+    };
+    aside(path, cut).await.cannot("cut back", path.as_ref())
+}
+
+pub(super) fn remove(path: &str) -> io::Result<()> {
+    fs::remove_file(path).cannot("remove", path.as_ref())
+}
+
+/// Fails with [`ErrorKind::AlreadyExists`] rather than replace a file.
+pub(super) fn rename(from: &str, to: &str) -> io::Result<()> {
+    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // NFS, for one, has no such flag.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => match exists(to) {
+            true => Err(ErrorKind::AlreadyExists.into()),
+            false => fs::rename(from, to),
+        },
+        renamed => renamed.map_err(io::Error::from),
+    }
+    .cannot("rename", from.as_ref())
+}
+
+/// Waits for the disk on another thread.
+async fn aside(
+    path: impl Into<PathBuf>,
+    work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
+) -> io::Result<()> {
+    let path = path.into();
+    tokio::task::spawn_blocking(move || work(&path)).await?
+}

@@ -1,0 +1,130 @@
+//! The places that files are written to.
+
+#[cfg(feature = "hdfs")]
+mod cluster;
+mod destination;
+#[cfg(any(feature = "hdfs", feature = "s3"))]
+mod hadoop;
+mod local;
+#[cfg(feature = "s3")]
+mod s3;
+
+use std::io::{self, ErrorKind};
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+pub(super) use self::destination::Destination;
+use super::journal::Claim;
+use super::names;
+
+/// The most files that are worked on at once. A disk joins the syncs that wait together.
+pub(super) const AT_ONCE: usize = 32;
+
+/// A file system in which files can be appended to and renamed. Clones share their open files.
+#[derive(Clone)]
+pub(super) enum Store {
+    Local,
+    #[cfg(feature = "hdfs")]
+    Cluster(std::sync::Arc<cluster::Cluster>),
+}
+
+/// Evaluates `$local` or, with the cluster as `$name`, `$remote`.
+macro_rules! either {
+    ($store:expr, $local:expr, $name:pat => $remote:expr) => {
+        match $store {
+            Store::Local => $local,
+            #[cfg(feature = "hdfs")]
+            Store::Cluster($name) => $remote,
+        }
+    };
+}
+
+impl Store {
+    pub(super) fn name(&self) -> &str {
+        either!(self, "file://", cluster => cluster.url())
+    }
+
+    pub(super) fn takes_colons(&self) -> bool {
+        matches!(self, Self::Local)
+    }
+
+    /// Fails with [`ErrorKind::NotADirectory`] if a file is in the way.
+    pub(super) async fn make_folder(&self, path: &str) -> io::Result<()> {
+        either!(self, local::make_folder(path), cluster => cluster.make_folder(path).await)
+    }
+
+    pub(super) async fn exists(&self, path: &str) -> io::Result<bool> {
+        either!(self, Ok(local::exists(path)), cluster => cluster.exists(path).await)
+    }
+
+    /// Creates a file that must not exist yet.
+    pub(super) async fn create(&self, path: &str) -> io::Result<()> {
+        either!(self, local::create(path), cluster => cluster.create(path).await)
+    }
+
+    #[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]
+    pub(super) async fn append(&self, path: &str, bytes: &[u8], is_last: bool) -> io::Result<()> {
+        either!(self, local::append(path, bytes), it => it.append(path, bytes, is_last).await)
+    }
+
+    /// Makes files durable, and the names of those that are marked as new.
+    pub(super) async fn sync(&self, files: Vec<(String, bool)>) -> io::Result<()> {
+        let sync = async |(path, _): &(String, bool)| either!(self, local::sync(path).await, cluster => cluster.sync(path).await);
+        stream::iter(&files).map(Ok).try_for_each_concurrent(AT_ONCE, sync).await?;
+        self.sync_names(files.iter().filter(|file| file.1).map(|file| file.0.as_str())).await
+    }
+
+    pub(super) async fn sync_names(&self, paths: impl Iterator<Item = &str>) -> io::Result<()> {
+        // A NameNode has logged a change by the time that it answers.
+        either!(self, local::sync_folders(paths).await, _ => Ok(()))
+    }
+
+    /// Cuts a file back to `length` and gives it a final name that no other file has, or removes it
+    /// if `length` is 0. A file that is gone has been finished before.
+    pub(super) async fn finish(&self, claim: &Claim, length: u64) -> io::Result<()> {
+        match self.cut_and_rename(claim, length).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn cut_and_rename(&self, claim: &Claim, length: u64) -> io::Result<()> {
+        let Claim { path, target, number, kept } = claim;
+        if length == 0 {
+            return either!(self, local::remove(path), cluster => cluster.remove(path).await);
+        }
+        // Only a failure or a crash sets `kept`. Any other file is whole and synced.
+        let in_doubt = *kept > 0;
+        either!(self, if in_doubt { local::cut(path, length).await? }, it => it.close(path, length).await?);
+        if path == target {
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        for name in names::variants(target, *number) {
+            outcome = either!(self, local::rename(path, &name), it => it.rename(path, &name).await);
+            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+                break;
+            }
+        }
+        outcome
+    }
+}
+
+/// Reads a text file that the config names, from the local disk or from HDFS.
+#[cfg(feature = "avro")]
+#[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]
+pub(super) async fn read_url(url: &str, settings: &super::Hdfs) -> Result<String, crate::BoxError> {
+    use crate::storage::PathContext;
+
+    let location = super::location::Location::new(url);
+    let path = &location.path;
+    match location.scheme.as_str() {
+        "" | "file" => Ok(std::fs::read_to_string(path).cannot("read", path.as_ref())?),
+        #[cfg(feature = "hdfs")]
+        "hdfs" => {
+            let location = hadoop::resolve(&location, settings)?;
+            Ok(cluster::Cluster::connect(&location, settings)?.read_text(path).await?)
+        }
+        scheme => Err(format!("`schemaURL` cannot be read over `{scheme}:`").into()),
+    }
+}
