@@ -84,24 +84,21 @@ pub(super) fn resolution(letter: char) -> i64 {
 
 /// Appends the escape `letter`. One that Flume does not know gives nothing.
 pub(super) fn format(letter: char, time: &Zoned, out: &mut String) {
-    let own = [b'%', letter as u8];
-    let format: &[u8] = match letter {
-        'a' | 'A' | 'b' | 'B' | 'd' | 'H' | 'I' | 'j' | 'm' | 'M' | 'p' | 'S' | 'Y' | 'z' => &own,
-        'c' => b"%a %b %-d %H:%M:%S %Y",
-        'e' => b"%-d",
-        'k' => b"%-H",
-        'l' => b"%-I",
-        'n' => b"%-m",
-        's' => return drop(write!(out, "{}", time.timestamp().as_second())),
-        'y' => return drop(write!(out, "{:02}", time.year().rem_euclid(100))),
-        'D' => {
-            format('m', time, out);
-            let _ = write!(out, "/{:02}/", time.day());
-            return format('y', time, out);
+    let (month, day, short_year) = (time.month(), time.day(), time.year().rem_euclid(100));
+    let _ = match letter {
+        'a' | 'A' | 'b' | 'B' | 'd' | 'H' | 'I' | 'j' | 'm' | 'M' | 'p' | 'S' | 'Y' | 'z' => {
+            write!(out, "{}", time.strftime(&[b'%', letter as u8]))
         }
-        _ => return,
+        'c' => write!(out, "{}", time.strftime("%a %b %-d %H:%M:%S %Y")),
+        'D' => write!(out, "{month:02}/{day:02}/{short_year:02}"),
+        'e' => write!(out, "{day}"),
+        'k' => write!(out, "{}", time.hour()),
+        'l' => write!(out, "{}", time.strftime("%-I")),
+        'n' => write!(out, "{month}"),
+        's' => write!(out, "{}", time.timestamp().as_second()),
+        'y' => write!(out, "{short_year:02}"),
+        _ => Ok(()),
     };
-    let _ = write!(out, "{}", time.strftime(format));
 }
 
 /// A time zone as Java names it: `Europe/Berlin`, `GMT+8`, `GMT-03:30` or `PST`.

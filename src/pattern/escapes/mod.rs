@@ -21,7 +21,7 @@ const TIMESTAMP: &str = "timestamp";
 ///
 /// An event with no usable `timestamp` header takes the time of its expansion. Header values are
 /// inserted as they are, so whoever makes a path of the result has to confine it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Template {
     text: String,
     parts: Vec<Part>,
@@ -101,7 +101,7 @@ impl Template {
                 Part::Header(name) => out.push_str(event.header(name).unwrap_or_default()),
                 Part::Millis => match self.time_of(event).and(event.header(TIMESTAMP)) {
                     Some(text) => out.push_str(text),
-                    None => drop(write!(out, "{now_ms}")),
+                    None => _ = write!(out, "{now_ms}"),
                 },
             }
         }

@@ -46,6 +46,8 @@ pub(super) struct Claim {
 #[derive(Default, Deserialize, Serialize)]
 struct Claims {
     store: String,
+    /// Whether a volatile channel kept the events of these files until their sync.
+    acknowledged: bool,
     files: Vec<Claim>,
 }
 
@@ -67,13 +69,14 @@ impl Journal {
 
     /// The files that an earlier run left, each with the length that it is to keep.
     pub(super) fn recover(&self) -> Result<Vec<Claim>, BoxError> {
-        let mut files = self.in_this_store(decode(self.read(CLAIMS)?)?);
+        let claims: Claims = decode(self.read(CLAIMS)?)?;
+        let (acknowledged, mut files) = (claims.acknowledged, self.in_this_store(claims));
         let synced: Lengths = decode(self.read(LENGTHS)?)?;
         let last_write = self.read(LAST_WRITE)?.unwrap_or_default();
         let last_write = last_write.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let last_write = Vec::from_iter(last_write);
         for file in &mut files {
-            file.kept = match self.acknowledged {
+            file.kept = match acknowledged {
                 true => file.kept.max(synced.get(&file.number).copied().unwrap_or(0)),
                 false => whole_length(file, &last_write)?,
             };
@@ -93,7 +96,8 @@ impl Journal {
 
     /// Durably replaces the list of the sink's own files.
     pub(super) async fn save_claims(&self, files: Vec<Claim>) -> Result<(), BoxError> {
-        let record = encode(&Claims { store: self.store.clone(), files })?;
+        let (store, acknowledged) = (self.store.clone(), self.acknowledged);
+        let record = encode(&Claims { store, acknowledged, files })?;
         if !self.is_durable() {
             return Ok(self.write(CLAIMS, &record)?);
         }
@@ -157,7 +161,7 @@ impl Journal {
         decode(self.context.cursor().map(|cursor| cursor.target).filter(is_ours))
     }
 
-    fn in_this_store(&self, Claims { store, files }: Claims) -> Vec<Claim> {
+    fn in_this_store(&self, Claims { store, files, .. }: Claims) -> Vec<Claim> {
         let Some(first) = files.first().filter(|_| store != self.store) else { return files };
         let message = format_args!(
             "`hdfs.path` has moved from {store}, where in-use files such as {:?} stay as they are",

@@ -258,10 +258,8 @@ impl Build<BoxSink> for Hdfs {
             review.error("hdfs.path", problem);
         }
         self.review_format(review);
-        match self.template(review) {
-            Some(template) => BoxSink::new(HdfsSink::new(self, template)),
-            // The config is refused, so this never runs.
-            None => config::defaults::<crate::sink::Null>(&[]).build(review),
-        }
+        // Without a template the config is refused, so the sink never runs.
+        let template = self.template(review).unwrap_or_default();
+        BoxSink::new(HdfsSink::new(self, template))
     }
 }

@@ -68,6 +68,7 @@ impl Staging {
         settings: &Hdfs,
     ) -> Result<Self, BoxError> {
         // It fails only if the program has chosen a provider already.
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let (config, bucket) = (hadoop::load(settings)?, location.authority.clone());
         let hadoop = |name: &str| {
