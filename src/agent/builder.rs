@@ -7,18 +7,20 @@ use std::time::Duration;
 use actix::{Arbiter, Recipient, System};
 use tokio::sync::oneshot;
 
-use super::components::Launcher;
 use super::director::Director;
+use super::launcher::Launcher;
+use super::load::Reader;
 use super::plan::Draft;
+use super::stage::Stage;
 use super::threads::{self, Threads};
 use super::{Agent, AgentError, Outline, Route, Types};
 use crate::channel::Channel;
-use crate::config::{Build, Config, ConfigError, Mode, Section};
+use crate::config::{Build, Config, ConfigError, Mode, Probe, Section};
 use crate::lifecycle::{LifecycleEvent, Subscribers};
 use crate::process::Watcher;
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
-use crate::storage::StateDir;
+use crate::storage::{StateDir, probe_folder};
 
 /// Describes an agent in code, in a [`Config`], or partly in each. From [`Agent::builder`].
 ///
@@ -28,8 +30,7 @@ use crate::storage::StateDir;
 pub struct AgentBuilder {
     draft: Draft,
     config: Option<Config>,
-    name: Option<String>,
-    types: Option<Types>,
+    reader: Reader,
     state_dir: Option<PathBuf>,
     stop_timeout: Duration,
     subscribers: Subscribers,
@@ -40,8 +41,7 @@ impl AgentBuilder {
         Self {
             draft: Draft::default(),
             config: None,
-            name: None,
-            types: None,
+            reader: Reader::default(),
             state_dir: None,
             stop_timeout: Duration::from_secs(10),
             subscribers: Subscribers::default(),
@@ -96,13 +96,15 @@ impl AgentBuilder {
     }
 
     /// Picks the agent, in a config that has several.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.reader.name = Some(name.into());
+        self
     }
 
     /// Sets the types that the config can name.
-    pub fn types(self, types: Types) -> Self {
-        Self { types: Some(types), ..self }
+    pub fn types(mut self, types: Types) -> Self {
+        self.reader.types = types.into();
+        self
     }
 
     /// Gives the agent a folder for its state, which no other agent may use. Without one it writes
@@ -126,6 +128,19 @@ impl AgentBuilder {
     pub fn check(mut self) -> Result<Outline, ConfigError> {
         let (plan, warnings) = self.take_draft(Mode::Check).finish()?;
         Ok(Outline::new(&plan, warnings))
+    }
+
+    /// Like [`check`](Self::check), and also tries the paths, ports and peers that the agent would
+    /// use, without sending an event. It runs config filters, and blocks for some seconds.
+    pub fn check_live(mut self) -> Result<Outline, ConfigError> {
+        let mut draft = self.take_draft(Mode::Run);
+        let mut probes = std::mem::take(&mut draft.report.probes);
+        let state = |folder: PathBuf| Probe::new("state folder", move || probe_folder(&folder));
+        probes.extend(self.state_dir.map(state));
+        let (plan, warnings) = draft.finish()?;
+        let mut outline = Outline::new(&plan, warnings);
+        outline.probes = Probe::run_all(probes);
+        Ok(outline)
     }
 
     /// Starts the agent on threads of its own. This works under any executor.
@@ -162,18 +177,18 @@ impl AgentBuilder {
     async fn launch(mut self, threads: Threads) -> Result<Agent, AgentError> {
         let plan = self.take_draft(Mode::Run).finish_and_warn()?;
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
+        state_dir.iter().for_each(|folder| plan.report_orphans(folder));
         let (subscribers, watcher) = (self.subscribers, Watcher::default());
         let launcher = Launcher { threads, subscribers, state_dir, watcher };
-        let (director, board) = Director::start(plan, launcher, self.stop_timeout).await?;
+        let (director, board) =
+            Director::start(plan, Stage::new(launcher, self.stop_timeout), self.reader).await?;
         Ok(Agent::new(director, board))
     }
 
     pub(super) fn take_draft(&mut self, mode: Mode) -> Draft {
         let mut draft = std::mem::take(&mut self.draft);
-        if let Some(config) = &self.config
-            && let Some(agent) = config.agent(self.name.as_deref(), mode, &mut draft.report)
-        {
-            draft.load(&agent, self.types.get_or_insert_default());
+        if let Some(config) = &self.config {
+            draft = self.reader.read(config, mode, draft);
         }
         draft.require_components();
         draft

@@ -3,6 +3,7 @@
 mod channels;
 mod delivery;
 mod missing;
+mod network;
 mod processing;
 
 use super::Types;
@@ -30,5 +31,6 @@ pub(super) fn register(types: &mut Types) {
 
     channels::register(types);
     delivery::register(types);
+    network::register(types);
     processing::register(types);
 }
