@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::pattern::Template;
+
 /// Leaves room for the number and the suffixes in a name of 255 bytes.
 const MAX_SEGMENT: usize = 200;
 /// Leaves room for the root in an S3 key of 1,024 bytes.
@@ -20,6 +22,11 @@ pub(super) fn next_number(now_ms: i64) -> u64 {
 
 pub(super) fn skip_numbers_to(used: u64) {
     LAST_NUMBER.fetch_max(used, Relaxed);
+}
+
+/// The folders that every expansion starts with, and the slash after them.
+pub(super) fn root(template: &Template) -> &str {
+    template.fixed_start().trim_end_matches(|c| c != '/')
 }
 
 /// Splits `text` into folders, each followed by a slash, and the start of a file's name.

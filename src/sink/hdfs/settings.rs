@@ -1,19 +1,20 @@
 //! The sink's settings, and what is wrong with them.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::HdfsSink;
-use super::location::Location;
+use super::location::{Location, StoreKind};
+use super::{HdfsSink, names};
 use crate::codec::{Codec, Serializer, ValueClass};
 use crate::config::{self, Build, ByteSize, Millis, Review, Seconds};
 use crate::pattern::{Calendar, RoundUnit, Template, Zone};
 use crate::sink::BoxSink;
+use crate::storage;
 
 /// Writes events to files whose paths follow from their time and headers: on the local disk, in
 /// HDFS or in S3.
@@ -260,6 +261,10 @@ impl Build<BoxSink> for Hdfs {
         self.review_format(review);
         // Without a template the config is refused, so the sink never runs.
         let template = self.template(review).unwrap_or_default();
+        if self.path.store() == Ok(StoreKind::Local) {
+            let root = Path::new(".").join(names::root(&template));
+            review.probe("hdfs.path", move || storage::probe_folder(&root));
+        }
         BoxSink::new(HdfsSink::new(self, template))
     }
 }

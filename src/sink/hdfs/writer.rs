@@ -46,9 +46,9 @@ impl Writer {
         context: &SinkContext,
         acknowledged: bool,
     ) -> Result<Self, BoxError> {
-        let fixed = template.fixed_start().rfind('/').map_or(0, |slash| slash + 1);
-        let (destination, store) =
-            Destination::connect(&settings, &template.fixed_start()[..fixed], context)?;
+        let root = names::root(&template);
+        let (destination, store) = Destination::connect(&settings, root, context)?;
+        let fixed = root.len();
         let journal = Journal::new(context.clone(), store.name().into(), acknowledged);
         Ok(Self {
             #[cfg(feature = "avro")]
