@@ -64,14 +64,14 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
     };
     let stream = |codec| format!("hdfs.fileType = CompressedStream\nhdfs.codeC = {codec}");
     let sequence = |more| format!("hdfs.fileType = SequenceFile\n{more}");
-    let kinds: [(String, &dyn Fn(&str) -> String); _] = [
-        (String::new(), &plain),
-        (stream("gzip"), &plain),
-        (stream("deflate"), &plain),
-        (sequence(""), &hex),
-        (sequence("hdfs.writeFormat = Text"), &text),
-        (sequence("hdfs.codeC = deflate"), &hex),
-        (sequence("hdfs.writeFormat = Text\nhdfs.codeC = bzip2"), &text),
+    let kinds = [
+        (String::new(), plain as fn(&str) -> String),
+        (stream("gzip"), plain),
+        (stream("deflate"), plain),
+        (sequence(""), hex),
+        (sequence("hdfs.writeFormat = Text"), text),
+        (sequence("hdfs.codeC = deflate"), hex),
+        (sequence("hdfs.writeFormat = Text\nhdfs.codeC = bzip2"), text),
     ];
     for (settings, shown) in kinds {
         let (site, folder) = cluster_site(&settings);

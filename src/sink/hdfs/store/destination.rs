@@ -14,7 +14,7 @@ pub(in crate::sink::hdfs) enum Destination {
     /// Files are written where they stay: below this folder, which ends in a slash.
     Folder(String),
     #[cfg(feature = "s3")]
-    S3(super::s3::Staging),
+    S3(Box<super::s3::Staging>),
 }
 
 impl Destination {
@@ -44,7 +44,7 @@ impl Destination {
                 let folder = folder_text(&folder.join("staged"))?;
                 announce(&format!("s3://{}{root}, staging in {folder}", location.authority));
                 let staging = super::s3::Staging::connect(location, root, folder, settings)?;
-                Ok((Self::S3(staging), Store::Local))
+                Ok((Self::S3(staging.into()), Store::Local))
             }
             StoreKind::Local => {
                 let root = folder_text(&Path::new(".").join(root))?;
