@@ -64,8 +64,9 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
     };
     let stream = |codec| format!("hdfs.fileType = CompressedStream\nhdfs.codeC = {codec}");
     let sequence = |more| format!("hdfs.fileType = SequenceFile\n{more}");
-    let kinds = [
-        (String::new(), plain as fn(&str) -> String),
+    type Show = fn(&str) -> String;
+    let kinds: [(String, Show); _] = [
+        (String::new(), plain),
         (stream("gzip"), plain),
         (stream("deflate"), plain),
         (sequence(""), hex),
