@@ -14,6 +14,7 @@ mod process;
 #[cfg(feature = "java-regex")]
 mod processing;
 mod race;
+mod stores;
 
 use race::Bench;
 
@@ -21,6 +22,7 @@ fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
     library::run(&bench);
+    stores::run(&bench);
     durable::run(&bench);
     #[cfg(feature = "java-regex")]
     processing::run(&bench);

@@ -3,12 +3,14 @@
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
+mod compress;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(test)]
 mod invariants;
 mod lines;
 pub(crate) mod rpc;
+mod sequence_file;
 mod serializer;
 pub(crate) mod syslog;
 #[cfg(test)]
@@ -17,7 +19,9 @@ mod text;
 pub(crate) mod thrift;
 
 pub(crate) use self::charset::Charset;
+pub use self::compress::Codec;
 pub(crate) use self::lines::LineSettings;
+pub(crate) use self::sequence_file::{SequenceFile, ValueClass};
 pub use self::serializer::Serializer;
 pub(crate) use self::serializer::{Encoder, write_json_fields};
 pub(crate) use self::text::{JavaMap, Printable};

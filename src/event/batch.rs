@@ -116,6 +116,11 @@ impl Batch {
         self.lines.then(|| &self.buffer[first.start as usize..=last.end as usize])
     }
 
+    /// Whether all events are sure to have the same headers.
+    pub(crate) fn shares_headers(&self) -> bool {
+        self.own.is_none()
+    }
+
     /// This batch's share of the memory that it keeps allocated, in bytes.
     pub fn weight(&self) -> usize {
         let whole = self.allocated

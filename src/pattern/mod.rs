@@ -1,7 +1,6 @@
 //! Patterns as Flume's users wrote them: Java regular expressions and Joda-Time dates.
 
 /// Makes a type with `new` and `as_str` a setting that is written, shown and compared as its text.
-#[cfg(feature = "java-regex")]
 macro_rules! setting_from_text {
     ($type:ident, $description:literal) => {
         impl<'de> serde::Deserialize<'de> for $type {
@@ -45,12 +44,14 @@ macro_rules! setting_from_text {
 }
 
 mod date;
+mod escapes;
 #[cfg(feature = "java-regex")]
 mod regex;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use date::DatePattern;
+pub(crate) use escapes::{Calendar, RoundUnit, Template, Zone, timestamp};
 #[cfg(all(test, feature = "java-regex"))]
 pub(crate) use regex::GaveUp;
 #[cfg(feature = "java-regex")]

@@ -12,6 +12,7 @@ mod context;
 mod exec;
 mod file_roll;
 mod group;
+mod hdfs;
 #[cfg(feature = "http")]
 mod http;
 mod logger;
@@ -32,6 +33,7 @@ pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
 pub(crate) use self::group::{Alone, Rule};
 pub use self::group::{Failover, LoadBalance, SinkProcessor};
+pub use self::hdfs::Hdfs;
 #[cfg(feature = "http")]
 pub use self::http::{Http, HttpFormat};
 pub use self::logger::Logger;
@@ -41,9 +43,9 @@ pub use self::rpc::Avro;
 pub use self::rpc::Thrift;
 pub use self::stdout::Stdout;
 pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
-pub use crate::codec::Serializer;
 #[cfg(feature = "avro")]
 pub use crate::codec::avro::container::AvroCodec;
+pub use crate::codec::{Codec, Serializer};
 use crate::config::{Build, Review};
 use crate::event::{Batch, BoxError, Cursor};
 use crate::lifecycle::Call;

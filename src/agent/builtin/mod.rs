@@ -5,6 +5,7 @@ mod delivery;
 mod missing;
 mod network;
 mod processing;
+mod stores;
 
 use super::Types;
 use crate::{sink, source};
@@ -33,4 +34,5 @@ pub(super) fn register(types: &mut Types) {
     delivery::register(types);
     network::register(types);
     processing::register(types);
+    stores::register(types);
 }

@@ -48,6 +48,29 @@ pub(crate) struct ContainerSettings {
     compression_codec: AvroCodec,
 }
 
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct BodySettings {
+    /// The size, before compression, at which a block ends. One also ends with each batch.
+    #[serde_inline_default(SYNC_INTERVAL)]
+    sync_interval_bytes: ByteSize,
+    /// How blocks are compressed.
+    #[serde(default)]
+    compression_codec: AvroCodec,
+    /// A local or `hdfs://` file with the schema of events that have no
+    /// `flume.avro.schema.literal` header.
+    #[serde(rename = "schemaURL")]
+    pub(crate) schema_url: Option<String>,
+}
+
+impl BodySettings {
+    pub(crate) fn container(&self, schema: &str) -> Container {
+        let Self { sync_interval_bytes, compression_codec, .. } = *self;
+        Container::new(schema, ContainerSettings { sync_interval_bytes, compression_codec })
+    }
+}
+
 impl ContainerSettings {
     pub(crate) fn new(compression_codec: AvroCodec) -> Self {
         Self { sync_interval_bytes: SYNC_INTERVAL, compression_codec }

@@ -11,7 +11,7 @@ use serde_inline_default::serde_inline_default;
 pub(crate) use self::json::write_json_fields;
 use super::JavaMap;
 #[cfg(feature = "avro")]
-use super::avro::container::{AvroCodec, Container, ContainerSettings, EVENT_SCHEMA};
+use super::avro::container::{AvroCodec, BodySettings, Container, ContainerSettings, EVENT_SCHEMA};
 use crate::event::{Batch, EventRef};
 
 /// How a sink writes events.
@@ -34,6 +34,9 @@ enum Format {
     /// An Avro container of records with `headers` and `body`.
     #[serde(alias = "org.apache.flume.serialization.FlumeEventAvroEventSerializer$Builder")]
     AvroEvent(ContainerSettings),
+    /// For the `hdfs` sink alone: an Avro container of bodies that are Avro records already.
+    #[serde(alias = "org.apache.flume.sink.hdfs.AvroEventSerializer$Builder")]
+    AvroBody(BodySettings),
 }
 
 #[serde_inline_default]
@@ -49,6 +52,9 @@ struct Text {
 #[cfg(not(feature = "avro"))]
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 enum ContainerSettings {}
+
+#[cfg(not(feature = "avro"))]
+type BodySettings = ContainerSettings;
 
 #[cfg(not(feature = "avro"))]
 impl<'de> Deserialize<'de> for ContainerSettings {
@@ -81,14 +87,27 @@ impl Serializer {
 
     /// Begins one file or stream.
     pub(crate) fn encoder(&self) -> Encoder {
+        self.encoder_for(None)
+    }
+
+    /// Its settings, if this is the serializer that needs a schema for each file.
+    pub(crate) fn avro_bodies(&self) -> Option<&BodySettings> {
+        if let Format::AvroBody(settings) = &self.0 { Some(settings) } else { None }
+    }
+
+    /// Begins one file, whose bodies are known to fit `schema` if there is one.
+    #[cfg_attr(not(feature = "avro"), expect(unused_variables))]
+    pub(crate) fn encoder_for(&self, schema: Option<&str>) -> Encoder {
         let layout = match self.0 {
             Format::Text(text) => Layout::Lines(Line::Text(text)),
             Format::HeaderAndText(text) => Layout::Lines(Line::HeaderAndText(text)),
             Format::Json => Layout::Lines(Line::Json),
             #[cfg(feature = "avro")]
             Format::AvroEvent(settings) => Layout::Avro(Container::new(EVENT_SCHEMA, settings)),
+            #[cfg(feature = "avro")]
+            Format::AvroBody(ref bodies) => Layout::Bodies(schema.map(|it| bodies.container(it))),
             #[cfg(not(feature = "avro"))]
-            Format::AvroEvent(ref settings) => match *settings {},
+            Format::AvroEvent(ref settings) | Format::AvroBody(ref settings) => match *settings {},
         };
         Encoder { layout, scratch: Vec::new() }
     }
@@ -115,6 +134,8 @@ enum Layout {
     Lines(Line),
     #[cfg(feature = "avro")]
     Avro(Container),
+    #[cfg(feature = "avro")]
+    Bodies(Option<Container>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -140,6 +161,10 @@ impl Encoder {
             Layout::Avro(file) => {
                 file.append(out, batch.iter(), super::avro::datum::write_event)?
             }
+            #[cfg(feature = "avro")]
+            Layout::Bodies(file) => (file.as_mut())
+                .ok_or_else(|| io::Error::other("only the `hdfs` sink takes `avro_body`"))?
+                .append(out, batch.iter(), |out, event| out.extend_from_slice(event.body()))?,
         }
         Ok(out)
     }
@@ -153,7 +178,7 @@ impl Encoder {
                 .take_while(|&event| line.write(out, event).is_ok() && out.len() <= bytes)
                 .count(),
             #[cfg(feature = "avro")]
-            Layout::Avro(_) => 0,
+            Layout::Avro(_) | Layout::Bodies(_) => 0,
         }
     }
 }

@@ -94,6 +94,9 @@ impl Build<BoxSink> for FileRoll {
         }
         let folder = self.directory.clone();
         review.probe("sink.directory", move || storage::probe_folder(&folder));
+        if self.serializer.avro_bodies().is_some() {
+            review.error("sink.serializer", "only the `hdfs` sink takes this serializer");
+        }
         BoxSink::new(FileRollSink {
             names: Names::new(self.path_manager, &self.prefix, &self.extension),
             encoder: self.serializer.encoder(),
