@@ -1,7 +1,6 @@
 //! Patterns as Flume's users wrote them: Java regular expressions and Joda-Time dates.
 
 /// Makes a type with `new` and `as_str` a setting that is written, shown and compared as its text.
-#[cfg(feature = "java-regex")]
 macro_rules! setting_from_text {
     ($type:ident, $description:literal) => {
         impl<'de> serde::Deserialize<'de> for $type {
@@ -45,7 +44,6 @@ macro_rules! setting_from_text {
 }
 
 mod date;
-#[cfg(feature = "kafka")]
 mod escapes;
 #[cfg(feature = "java-regex")]
 mod regex;
@@ -53,8 +51,7 @@ mod regex;
 mod tests;
 
 pub(crate) use date::DatePattern;
-#[cfg(feature = "kafka")]
-pub(crate) use escapes::Template;
+pub(crate) use escapes::{Calendar, RoundUnit, Template, Zone, timestamp};
 #[cfg(all(test, feature = "java-regex"))]
 pub(crate) use regex::GaveUp;
 #[cfg(feature = "java-regex")]

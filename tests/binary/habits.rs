@@ -58,13 +58,22 @@ fn channels() {
         "type = FILE",
         "type = file;checkpointDir = ./checkpoint;dataDirs = ./data;maxFileSize = 2146435071;keep-alive = 6",
         "type = org.apache.flume.channel.MemoryChannel;byteCapacity = 800000;byteCapacityBufferPercentage = 20",
-        &format!("{KAFKA_CHANNEL};kafka.bootstrap.servers = k1:9092;kafka.topic = logs;parseAsFlumeEvent = false"),
-        &format!("{KAFKA_CHANNEL};brokerList = k1:9092;zookeeperConnect = z1:2181;topic = logs;capacity = 10000"),
+        &format!(
+            "{KAFKA_CHANNEL};kafka.bootstrap.servers = k1:9092;kafka.topic = logs;parseAsFlumeEvent = false"
+        ),
+        &format!(
+            "{KAFKA_CHANNEL};brokerList = k1:9092;zookeeperConnect = z1:2181;topic = logs;capacity = 10000"
+        ),
     ];
     channels.iter().for_each(|channel| drop(check(TAIL, channel, LOGGER).succeeded()));
 
-    let no_sink = Site::new("a.sources = r\na.channels = c\na.sources.r.type = seq\na.sources.r.channels = c")
-        .and(&prefixed("a.channels.c.", &format!("{KAFKA_CHANNEL}\nkafka.bootstrap.servers = k1:9092")));
+    let no_sink = Site::new(
+        "a.sources = r\na.channels = c\na.sources.r.type = seq\na.sources.r.channels = c",
+    )
+    .and(&prefixed(
+        "a.channels.c.",
+        &format!("{KAFKA_CHANNEL}\nkafka.bootstrap.servers = k1:9092"),
+    ));
     assert_eq!(no_sink.check().succeeded().log, "");
 }
 
@@ -80,16 +89,22 @@ fn sinks() {
         "type = file_roll;sink.directory = ./out ",
         "type = null",
         &format!("{KAFKA_SINK};brokerList = k1:9092;topic = logs;batchSize = 20;requiredAcks = 1"),
-        &format!("{KAFKA_SINK};kafka.bootstrap.servers = k1:9092;kafka.topic = logs;kafka.flumeBatchSize = 20;kafka.producer.linger.ms = 1"),
+        &format!(
+            "{KAFKA_SINK};kafka.bootstrap.servers = k1:9092;kafka.topic = logs;kafka.flumeBatchSize = 20;kafka.producer.linger.ms = 1"
+        ),
     ];
-    sinks.iter().for_each(|sink| drop(check(TAIL, MEMORY, sink).succeeded().never_logged("SECRET")));
+    sinks
+        .iter()
+        .for_each(|sink| drop(check(TAIL, MEMORY, sink).succeeded().never_logged("SECRET")));
 }
 
 #[test]
 fn what_cannot_run_is_named() {
     let from_zookeeper = format!("{KAFKA_SOURCE};zookeeperConnect = z1:2181;topic = logs");
     check(&from_zookeeper, MEMORY, LOGGER).with_status(1).logged("kafka.bootstrap.servers");
-    check(TAIL, MEMORY, "type = hdfs;hdfs.path = glusterfs://volume/flume").with_status(1).logged("glusterfs");
+    check(TAIL, MEMORY, "type = hdfs;hdfs.path = glusterfs://volume/flume")
+        .with_status(1)
+        .logged("glusterfs");
     let kerberos = "type = hdfs;hdfs.path = /flume;hdfs.kerberosPrincipal = flume/_HOST";
     check(TAIL, MEMORY, kerberos).with_status(1).logged("Kerberos");
 }

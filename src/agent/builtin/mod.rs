@@ -6,6 +6,7 @@ mod kafka;
 mod missing;
 mod network;
 mod processing;
+mod stores;
 
 use super::Types;
 use crate::{sink, source};
@@ -35,4 +36,5 @@ pub(super) fn register(types: &mut Types) {
     network::register(types);
     kafka::register(types);
     processing::register(types);
+    stores::register(types);
 }
