@@ -11,8 +11,9 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::charset::{Charset, Units};
+use super::multiline::Grouper;
 use crate::config::{ByteSize, Review};
-use crate::event::{Batch, BatchBuilder, HeaderRows, MAX_EVENT_BYTES, Span};
+use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
 
 /// On each piece of a line that was too long: its number, from 1.
@@ -23,6 +24,22 @@ const CONTINUES_HEADER: &str = "flumix.continues";
 const SMALLEST_READ: usize = 2 << 10;
 const LARGEST_READ: usize = BatchBuilder::GOOD_SIZE;
 
+/// Marks an event as one piece of something that was too long.
+pub(crate) fn set_piece(mut headers: HeaderWriter<'_>, number: u64, continues: bool) {
+    headers.append(PIECE_HEADER, &number.to_string());
+    if continues {
+        headers.append(CONTINUES_HEADER, "true");
+    }
+}
+
+/// How many pieces of an unfinished line have been sent, once `batch` has.
+#[cfg(feature = "tail")]
+pub(crate) fn pieces_sent(batch: &Batch) -> u64 {
+    let last = batch.len().checked_sub(1).and_then(|last| batch.get(last));
+    let piece = last.filter(|event| event.header(CONTINUES_HEADER).is_some());
+    piece.and_then(|event| event.header(PIECE_HEADER)?.parse().ok()).unwrap_or(0)
+}
+
 /// How a source cuts its input into events.
 #[serde_inline_default]
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -32,10 +49,11 @@ pub(crate) struct LineSettings {
     /// `flumix.piece`; all but the last also have `flumix.continues=true`.
     #[serde_inline_default(ByteSize::new(4 << 20))]
     pub(crate) max_line_length: ByteSize,
-    /// The character set of the input. It says what a line end looks like; the bytes pass unchanged.
+    /// The character set of the input. It says what a line end looks like, and by itself changes no
+    /// byte.
     #[serde(default)]
     #[schemars(with = "String")]
-    charset: Charset,
+    pub(crate) charset: Charset,
 }
 
 impl LineSettings {
@@ -60,16 +78,35 @@ impl LineSettings {
     }
 }
 
+/// What a split takes out beside the events that are known to be complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flush {
+    Nothing,
+    /// The multi-line record that waits for its next line.
+    Record,
+    /// Everything, because an earlier run ended a batch here, perhaps after a piece of a long line.
+    #[cfg_attr(not(feature = "tail"), allow(dead_code, reason = "only files are read again"))]
+    Cut,
+    /// Everything, because the stream has ended.
+    All,
+}
+
 /// Splits at LF or CRLF. A line longer than the limit becomes several marked events.
 #[derive(Debug)]
 pub(crate) struct LineSplitter {
-    /// The unfinished line, followed by what was read since the last split.
+    /// The open record and the unfinished line, followed by what was read since the last split.
     buffer: Vec<u8>,
+    /// Where the unfinished line starts.
+    line_start: usize,
     /// How much of the buffer is known to hold no line end.
     scanned: usize,
     read_size: usize,
     max_line: usize,
+    charset: Charset,
     units: Units,
+    /// Whether a CR before the LF stays in the body.
+    pub(super) keeps_cr: bool,
+    pub(super) records: Option<Grouper>,
     /// The pieces of the unfinished line that have been sent.
     pieces: u64,
     long_lines: usize,
@@ -86,10 +123,14 @@ impl LineSplitter {
     pub(super) fn new(max_line: usize, charset: &Charset) -> Self {
         Self {
             buffer: Vec::new(),
+            line_start: 0,
             scanned: 0,
             read_size: SMALLEST_READ,
             max_line,
+            charset: charset.clone(),
             units: charset.units(),
+            keeps_cr: false,
+            records: None,
             pieces: 0,
             long_lines: 0,
         }
@@ -104,21 +145,50 @@ impl LineSplitter {
     }
 
     /// Takes out the lines that are complete.
+    #[allow(dead_code, reason = "used by sources behind features")]
     pub(crate) fn split(&mut self) -> Batch {
-        self.adapt_read_size();
-        let mut found = Found::default();
-        let end = self.find_lines(&mut found);
-        self.hand_over(found, end)
+        self.take(Flush::Nothing, |_, _| {})
     }
 
     /// Takes out all that is left at the end of the stream, an unterminated line too.
+    #[allow(dead_code, reason = "used by sources behind features")]
     pub(crate) fn finish(&mut self) -> Batch {
+        self.take(Flush::All, |_, _| {})
+    }
+
+    /// Takes events out, after showing `observe` where they lie and how many bytes they use up.
+    pub(super) fn take(&mut self, flush: Flush, observe: impl FnOnce(&[Span], usize)) -> Batch {
+        self.adapt_read_size();
         let mut found = Found::default();
-        let (start, end) = (self.find_lines(&mut found), self.buffer.len());
-        if start < end {
-            self.push_line(&mut found, start..end);
-        }
+        let line_start = self.find_lines(&mut found, flush);
+        let end = self.records.as_mut().and_then(Grouper::move_to_front).unwrap_or(line_start);
+        self.line_start = line_start - end;
+        observe(&found.spans, end);
         self.hand_over(found, end)
+    }
+
+    /// Drops what it holds, to go on at the start of an event after `pieces` of its line.
+    /// `head` is the stream's first bytes, unless those are still to come.
+    #[cfg(feature = "tail")]
+    pub(super) fn resume(&mut self, head: Option<&[u8]>, pieces: u64, expected_bytes: u64) {
+        self.buffer.clear();
+        self.records.as_mut().and_then(Grouper::close);
+        (self.line_start, self.scanned, self.pieces) = (0, 0, pieces);
+        self.read_size = expected_bytes.clamp(SMALLEST_READ as u64, LARGEST_READ as u64) as usize;
+        self.units = match (self.charset.units(), head) {
+            (Units::ByMark, Some(head)) => Units::by_mark(head).0,
+            (units, _) => units,
+        };
+    }
+
+    /// The bytes that have been read and not taken out.
+    #[cfg(feature = "tail")]
+    pub(super) fn held(&self) -> usize {
+        self.buffer.len()
+    }
+
+    pub(super) fn units(&self) -> Units {
+        self.units
     }
 
     /// How many lines have been found too long since the last call.
@@ -135,89 +205,98 @@ impl LineSplitter {
     }
 
     /// Returns where the unfinished line starts.
-    fn find_lines(&mut self, found: &mut Found) -> usize {
+    fn find_lines(&mut self, found: &mut Found, flush: Flush) -> usize {
         let buffer = std::mem::take(&mut self.buffer);
         let mut start = match self.units {
             Units::Bytes => self.find_narrow_lines(&buffer, found),
             _ => self.find_wide_lines(&buffer, found),
         };
+        let takes_all = matches!(flush, Flush::Cut | Flush::All);
         // The slack is for a CR that may yet turn out to end a line of exactly the limit.
-        while buffer.len() - start > self.max_line + 3 {
-            start = self.push_piece(&buffer, found, start);
+        let slack = if takes_all { 0 } else { 3 };
+        while buffer.len() - start > self.max_line + slack {
+            start = self.cut_piece(&buffer, found, start);
+        }
+        if takes_all && start < buffer.len() {
+            let rest = start..buffer.len();
+            // A piece falls short of the limit by less than one character.
+            match flush == Flush::Cut && rest.len() + 3 >= self.max_line {
+                true => self.push_piece(found, rest),
+                false => self.push_line(&buffer, found, rest),
+            }
+            start = buffer.len();
+        }
+        if flush != Flush::Nothing {
+            self.close_record(found);
         }
         self.buffer = buffer;
         start
     }
 
     fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut Found) -> usize {
-        let (mut start, scanned) = (0, self.scanned);
+        let (mut start, scanned, drops_cr) = (self.line_start, self.scanned, !self.keeps_cr);
         let fresh = &buffer[scanned..];
         found.spans.reserve_exact(memchr::memchr_iter(b'\n', fresh).count());
         for lf in memchr::memchr_iter(b'\n', fresh).map(|at| at + scanned) {
-            let end = lf - usize::from(lf > start && buffer[lf - 1] == b'\r');
-            self.push_line_of(buffer, found, start..end);
+            let end = lf - usize::from(lf > start && buffer[lf - 1] == b'\r' && drops_cr);
+            self.push_line(buffer, found, start..end);
             start = lf + 1;
         }
         start
     }
 
     fn find_wide_lines(&mut self, buffer: &[u8], found: &mut Found) -> usize {
-        let mut start = 0;
+        let mut start = self.line_start;
         if self.units == Units::ByMark {
-            (self.units, start) = match buffer {
-                [] | [_] => return 0,
-                [0xFF, 0xFE, ..] => (Units::LittleEndian, 2),
-                [0xFE, 0xFF, ..] => (Units::BigEndian, 2),
-                _ => (Units::BigEndian, 0),
-            };
+            if buffer.len() < 2 {
+                return 0;
+            }
+            (self.units, start) = Units::by_mark(buffer);
         }
         let unit = if self.units == Units::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
         let (lf, cr) = (unit(0x0A), unit(0x0D));
         for at in (self.scanned & !1..buffer.len() & !1).step_by(2) {
             if buffer[at..at + 2] == lf {
-                let end = if buffer[start..at].ends_with(&cr) { at - 2 } else { at };
-                self.push_line_of(buffer, found, start..end);
+                let drops_cr = !self.keeps_cr && buffer[start..at].ends_with(&cr);
+                self.push_line(buffer, found, start..if drops_cr { at - 2 } else { at });
                 start = at + 2;
             }
         }
         start
     }
 
-    fn push_line(&mut self, found: &mut Found, line: Range<usize>) {
-        let buffer = std::mem::take(&mut self.buffer);
-        self.push_line_of(&buffer, found, line);
-        self.buffer = buffer;
-    }
-
-    #[inline]
-    fn push_line_of(&mut self, buffer: &[u8], found: &mut Found, mut line: Range<usize>) {
+    #[inline(always)]
+    fn push_line(&mut self, buffer: &[u8], found: &mut Found, mut line: Range<usize>) {
         while line.len() > self.max_line {
-            line.start = self.push_piece(buffer, found, line.start);
+            line.start = self.cut_piece(buffer, found, line.start);
         }
         if self.pieces > 0 {
             let number = std::mem::take(&mut self.pieces) + 1;
-            found.headers.writer(found.spans.len()).append(PIECE_HEADER, &number.to_string());
+            set_piece(found.headers.writer(found.spans.len()), number, false);
+        } else if let Some(records) = &mut self.records {
+            return found.spans.extend(records.add(buffer, line, self.units).map(Span::new));
         }
         found.spans.push(Span::new(line));
     }
 
+    fn close_record(&mut self, found: &mut Found) {
+        found.spans.extend(self.records.as_mut().and_then(Grouper::close).map(Span::new));
+    }
+
     /// Cuts one piece off the long line at `start`, and returns where the rest begins.
     #[cold]
-    fn push_piece(&mut self, buffer: &[u8], found: &mut Found, start: usize) -> usize {
-        let limit = start + self.max_line;
-        let end = match self.units {
-            // Between UTF-8 characters, if that is what the bytes are.
-            Units::Bytes => (limit - 3..=limit).rfind(|&at| buffer[at] & 0xC0 != 0x80),
-            _ => Some(limit & !1),
-        };
-        let end = end.unwrap_or(limit);
+    fn cut_piece(&mut self, buffer: &[u8], found: &mut Found, start: usize) -> usize {
+        let end = start + self.charset.boundary(&buffer[start..], self.max_line, self.units);
+        self.push_piece(found, start..end);
+        end
+    }
+
+    fn push_piece(&mut self, found: &mut Found, piece: Range<usize>) {
+        self.close_record(found);
         self.long_lines += usize::from(self.pieces == 0);
         self.pieces += 1;
-        (found.headers.writer(found.spans.len()))
-            .append(PIECE_HEADER, &self.pieces.to_string())
-            .append(CONTINUES_HEADER, "true");
-        found.spans.push(Span::new(start..end));
-        end
+        set_piece(found.headers.writer(found.spans.len()), self.pieces, true);
+        found.spans.push(Span::new(piece));
     }
 
     /// Makes a batch of the buffer up to `end`, and keeps the rest.

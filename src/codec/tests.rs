@@ -27,6 +27,13 @@ fn rejoin(events: &[Event]) -> Vec<Vec<u8>> {
     lines.map(|pieces| pieces.iter().flat_map(Event::body).copied().collect()).collect()
 }
 
+#[cfg(feature = "tail")]
+fn framer() -> super::Framer {
+    let lines = crate::config::defaults(&[("maxLineLength", "8")]);
+    let multiline = Some(super::Multiline::continued_by("^ ").max_length(12));
+    super::Framing { lines, keeps_cr: false, output: None, multiline }.framer()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -44,6 +51,40 @@ proptest! {
         }
         let whole = events.iter().filter(|event| event.headers().is_empty()).count();
         prop_assert_eq!(whole, text.lines().filter(|line| line.len() <= max_line).count());
+    }
+
+    #[test]
+    #[cfg(feature = "tail")]
+    fn reading_again_up_to_any_event_gives_the_same_events(
+        text in "[ a\r\né]{0,120}",
+        read_size in 1..40_usize,
+        cut in any::<prop::sample::Index>(),
+    ) {
+        let read = |buffer: &mut Vec<u8>, at: u64, limit: usize| {
+            let rest = &text.as_bytes()[at as usize..];
+            let bytes = &rest[..rest.len().min(limit).min(read_size)];
+            buffer.extend_from_slice(bytes);
+            Ok(bytes.len())
+        };
+        // Each batch is read afresh, as in a file's turn.
+        let read_all = |cut: Option<u64>| {
+            let (mut framer, mut events, mut starts, mut at, mut pieces) = (framer(), vec![], vec![], 0, 0);
+            while at < text.len() as u64 {
+                framer.resume(b"", at, pieces, 0);
+                let frames = framer.pull(read, cut.filter(|&cut| cut > at), |_| super::Flush::All).unwrap();
+                assert!(cut.is_none_or(|cut| at >= cut || frames.end <= cut));
+                (at, pieces) = (frames.end, super::pieces_sent(&frames.batch));
+                events.extend(frames.batch.to_events());
+                starts.extend(frames.starts);
+            }
+            (events, starts)
+        };
+        let (events, starts) = read_all(None);
+        for (event, &start) in events.iter().zip(&starts) {
+            prop_assert!(text.as_bytes()[start as usize..].starts_with(event.body()));
+        }
+        let cut = (!starts.is_empty()).then(|| *cut.get(&starts));
+        prop_assert_eq!(read_all(cut), (events, starts));
     }
 
     #[test]

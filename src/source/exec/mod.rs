@@ -19,7 +19,7 @@ use serde_inline_default::serde_inline_default;
 
 use self::run::Job;
 use super::Source;
-use crate::codec::LineSettings;
+use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
 use crate::config::{self, Build, Millis, Review, TextOrList};
 use crate::policy::RestartPolicy;
 use crate::process::{CommandSettings, RestartSettings, Signal};
@@ -35,6 +35,14 @@ pub struct Exec {
     restart: RestartSettings,
     #[serde(rename = "*lines")]
     lines: LineSettings,
+    /// Converts each event from `charset` to this character set. If unset, the bytes pass unchanged.
+    #[schemars(with = "Option<String>")]
+    output_charset: Option<Charset>,
+    /// What a conversion does with bytes that are not valid in `charset`.
+    #[serde(default)]
+    decode_error_policy: DecodeErrorPolicy,
+    /// Joins lines into records, such as a stack trace.
+    multiline: Option<Multiline>,
     /// The most events in one put. If unset, a put is whatever one read brought.
     batch_size: Option<NonZeroUsize>,
     /// No effect: a line is sent as soon as it is read, so this deadline is always met.
@@ -154,6 +162,21 @@ impl Exec {
         self.lines.max_line_length.0 = bytes;
         self
     }
+
+    /// Joins lines into records, such as a stack trace.
+    #[must_use]
+    pub fn multiline(self, multiline: Multiline) -> Self {
+        Self { multiline: Some(multiline), ..self }
+    }
+
+    fn framing(&self) -> Framing {
+        Framing {
+            lines: self.lines.clone(),
+            keeps_cr: false,
+            output: self.output_charset.clone().map(|charset| (charset, self.decode_error_policy)),
+            multiline: self.multiline.clone(),
+        }
+    }
 }
 
 /// Leaves out the arguments and the environment, which may hold secrets.
@@ -165,7 +188,7 @@ impl fmt::Debug for Exec {
 
 impl Build<Source> for Exec {
     fn build(mut self, review: &mut Review<'_>) -> Source {
-        self.lines.review(review);
+        self.framing().review(review);
         let positive = |duration: &Millis| !duration.0.is_zero();
         self.restart_after_silence = self.restart_after_silence.filter(positive);
         let mut policy = self.restart.policy(review);

@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Exec;
-use crate::codec::Printable;
+use crate::codec::{Flush, Printable};
 use crate::counters::DROPPED;
 use crate::event::{Batch, Token};
+use crate::lifecycle::sleep_until;
 use crate::process::Output;
 use crate::source::SourceContext;
 
@@ -34,26 +35,34 @@ pub(super) struct Pump<'a> {
 impl Pump<'_> {
     /// Reads to the end. Nothing is read while a put waits, so a full channel pauses the command.
     pub(super) async fn run(&self, mut output: Output, stream: Stream) {
-        let mut splitter = self.settings.lines.splitter();
+        let (mut framer, monitor) = (self.settings.framing().framer(), &self.context.monitor);
         let mut gone = false;
         loop {
-            let read = tokio::select! {
+            let record_due = framer.record_timeout().map(|timeout| Instant::now() + timeout);
+            let flush = tokio::select! {
                 biased;
                 () = self.gone.cancelled(), if !gone => {
                     output.close_after_buffered();
                     gone = true;
                     continue;
                 }
-                read = output.read(splitter.buffer()) => read,
+                read = output.read(framer.buffer()) => match read {
+                    Ok(1..) => Flush::Nothing,
+                    Ok(0) => Flush::All,
+                    Err(error) => {
+                        let message = format_args!("cannot read the command's output: {error}");
+                        monitor.report("EventReadFail", 1, message);
+                        Flush::All
+                    }
+                },
+                () = sleep_until(record_due) => Flush::Record,
             };
-            let ended = !matches!(read, Ok(1..));
-            if let Err(error) = read {
-                let message = format_args!("cannot read the command's output: {error}");
-                self.context.monitor.report("EventReadFail", 1, message);
+            let lines = framer.split(flush).batch;
+            if stream == Stream::Stdout || self.settings.stderr_events {
+                framer.report(monitor);
             }
-            let lines = if ended { splitter.finish() } else { splitter.split() };
-            self.deliver(lines, splitter.take_long_lines(), stream).await;
-            if ended {
+            self.deliver(lines, stream).await;
+            if flush == Flush::All {
                 break;
             }
         }
@@ -62,7 +71,7 @@ impl Pump<'_> {
         }
     }
 
-    async fn deliver(&self, mut lines: Batch, long_lines: usize, stream: Stream) {
+    async fn deliver(&self, mut lines: Batch, stream: Stream) {
         let SourceContext { monitor, sender, .. } = self.context;
         if stream == Stream::Stderr {
             for line in lines.iter().filter(|_| self.settings.log_std_err) {
@@ -74,7 +83,6 @@ impl Pump<'_> {
             }
             lines.set_header("stream", "stderr");
         }
-        self.settings.lines.report_long(long_lines, monitor);
         if let Some(name) = &self.settings.run_header {
             lines.set_header(name, &self.run.to_string());
         }

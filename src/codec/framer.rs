@@ -1,0 +1,138 @@
+//! Bytes to events for commands and files: lines, then records, then the character set.
+//!
+//! Conversion comes last, so every offset counts the stream's own bytes.
+
+use std::time::Duration;
+
+use super::charset::Charset;
+use super::convert::{Converter, DecodeErrorPolicy};
+use super::lines::{Flush, LineSettings, LineSplitter};
+use super::multiline::Multiline;
+use crate::config::Review;
+use crate::event::{Batch, MAX_EVENT_BYTES};
+use crate::lifecycle::Monitor;
+
+/// All that decides where a stream's events begin and what their bodies are.
+#[derive(Clone, Debug)]
+pub(crate) struct Framing {
+    pub(crate) lines: LineSettings,
+    /// Whether a CR before the LF stays in the body.
+    pub(crate) keeps_cr: bool,
+    pub(crate) output: Option<(Charset, DecodeErrorPolicy)>,
+    pub(crate) multiline: Option<Multiline>,
+}
+
+impl Framing {
+    pub(crate) fn review(&self, review: &mut Review<'_>) {
+        self.lines.review(review);
+        if let Some(multiline) = &self.multiline {
+            multiline.review(review);
+        }
+    }
+
+    pub(crate) fn framer(&self) -> Framer {
+        let (mut lines, charset) = (self.lines.clone(), &self.lines.charset);
+        let converter =
+            self.output.as_ref().and_then(|(to, policy)| Converter::new(charset, to, *policy));
+        if converter.is_some() {
+            // One byte may become four.
+            lines.max_line_length.0 = lines.max_line_length.0.min(MAX_EVENT_BYTES as u64 / 4);
+        }
+        let mut splitter = lines.splitter();
+        splitter.keeps_cr = self.keeps_cr;
+        splitter.records = self.multiline.as_ref().and_then(|records| records.grouper(charset));
+        Framer { lines, splitter, converter, offset: 0 }
+    }
+}
+
+/// Events, and where they lie in their stream.
+#[derive(Debug, Default)]
+#[cfg_attr(not(feature = "tail"), allow(dead_code, reason = "only files have positions"))]
+pub(crate) struct Frames {
+    pub(crate) batch: Batch,
+    /// The offset of each event.
+    pub(crate) starts: Vec<u64>,
+    /// The offset of the event that will follow.
+    pub(crate) end: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Framer {
+    lines: LineSettings,
+    splitter: LineSplitter,
+    converter: Option<Converter>,
+    /// Where the splitter's buffer starts in the stream.
+    offset: u64,
+}
+
+impl Framer {
+    /// The buffer to append to, with spare capacity for the next read.
+    pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
+        self.splitter.buffer()
+    }
+
+    pub(crate) fn split(&mut self, flush: Flush) -> Frames {
+        let mut starts = Vec::new();
+        let mut batch = self.splitter.take(flush, |spans, length| {
+            starts.extend(spans.iter().map(|span| self.offset + span.range().start as u64));
+            self.offset += length as u64;
+        });
+        if let Some(converter) = &mut self.converter {
+            batch = converter.convert(&batch, self.splitter.units());
+        }
+        Frames { batch, starts, end: self.offset }
+    }
+
+    /// How long the open record may wait for its next line, if there is one.
+    pub(crate) fn record_timeout(&self) -> Option<Duration> {
+        let records = self.splitter.records.as_ref();
+        records.filter(|records| records.is_open()).map(|records| records.timeout)
+    }
+
+    /// Counts and reports what was too long or did not convert.
+    pub(crate) fn report(&mut self, monitor: &Monitor) {
+        self.lines.report_long(self.splitter.take_long_lines(), monitor);
+        if let Some(records) = &mut self.splitter.records {
+            records.report(monitor);
+        }
+        if let Some(converter) = &mut self.converter {
+            converter.report(monitor);
+        }
+    }
+}
+
+#[cfg(feature = "tail")]
+impl Framer {
+    /// Turns to the event at `offset` of a stream that begins with `head`, after `pieces` of its
+    /// line, and prepares to read about `expected_bytes`.
+    pub(crate) fn resume(&mut self, head: &[u8], offset: u64, pieces: u64, expected_bytes: u64) {
+        self.offset = offset;
+        self.splitter.resume((offset > 0).then_some(head), pieces, expected_bytes);
+    }
+
+    /// Reads until there are events, or gives none at the end of the input. They end at `cut` at
+    /// the latest. `read` appends the bytes at an offset, up to a limit, and counts them.
+    pub(crate) fn pull(
+        &mut self,
+        mut read: impl FnMut(&mut Vec<u8>, u64, usize) -> std::io::Result<usize>,
+        cut: Option<u64>,
+        mut at_end: impl FnMut(&Self) -> Flush,
+    ) -> std::io::Result<Frames> {
+        loop {
+            let at = self.offset + self.splitter.held() as u64;
+            let buffer = self.splitter.buffer();
+            let room = (buffer.capacity() - buffer.len()) as u64;
+            let limit = cut.map_or(room, |cut| room.min(cut - at));
+            let count = read(buffer, at, limit as usize)?;
+            let flush = match count {
+                _ if cut == Some(at + count as u64) => Flush::Cut,
+                0 => at_end(self),
+                _ => Flush::Nothing,
+            };
+            let frames = self.split(flush);
+            if count == 0 || !frames.batch.is_empty() {
+                return Ok(frames);
+            }
+        }
+    }
+}
