@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
@@ -76,6 +77,8 @@ pub struct ResumePoint {
     /// Every required channel has the events before this offset. Resume here, or at the source's
     /// own saved position if that is later.
     pub offset: u64,
+    /// The note of the mark at `offset`. It is empty if there is no such mark.
+    pub note: Bytes,
     /// The offsets, ascending, that some channel has reached. A batch must end at each of them, so
     /// that the channel can be skipped up to there.
     pub cuts: Vec<u64>,
@@ -90,9 +93,23 @@ impl PollContext {
     /// runner later calls [`advance`](super::PollableSource::advance) with the mark, or
     /// [`rewind`](super::PollableSource::rewind), which it also does if this fails.
     pub async fn put_marked(&mut self, batch: Batch, mark: Mark) -> Result<(), DeliveryError> {
+        self.put_parts(vec![(batch, mark)]).await
+    }
+
+    /// Puts successive batches of one stream, and follows them as one, so that small batches cost
+    /// no memory while they wait to become safe.
+    pub(crate) async fn put_parts(
+        &mut self,
+        parts: Vec<(Batch, Mark)>,
+    ) -> Result<(), DeliveryError> {
+        let Some((_, last)) = parts.last() else { return Ok(()) };
         let (token, safety) = Token::new(false);
-        self.progress.follow(mark.clone(), safety);
-        self.source.sender.admit(batch, token, Some(mark), pending()).await.map(drop)
+        self.progress.follow(last.clone(), safety);
+        for (batch, mark) in parts {
+            self.source.sender.admit(batch, token.share(), Some(mark), pending()).await?;
+        }
+        token.release();
+        Ok(())
     }
 
     /// One point for each stream of which a durable channel has a mark.
@@ -106,11 +123,13 @@ impl PollContext {
             marks.sort_by_key(|mark| mark.offset);
             marks.dedup_by_key(|mark| mark.offset);
             let cuts = marks.iter().map(|mark| mark.offset).collect();
-            let mark = marks.pop()?;
+            let mark = marks.last()?.clone();
             let stored = |channel: &ChannelHandle| channel.ledger()?.offset(source, &mark.stream);
             let required = self.channels.iter().filter(|(_, required)| *required);
             let offset = required.map(|(channel, _)| stored(channel).unwrap_or(0)).min();
-            Some(ResumePoint { offset: offset.unwrap_or(0), mark, cuts })
+            let offset = offset.unwrap_or(0);
+            let note = marks.into_iter().find(|mark| mark.offset == offset).map(|mark| mark.note);
+            Some(ResumePoint { mark, offset, note: note.unwrap_or_default(), cuts })
         };
         streams.into_values().filter_map(resume_point).collect()
     }

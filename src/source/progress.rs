@@ -17,7 +17,7 @@ pub(crate) struct Progress {
     streams: HashMap<Arc<str>, BTreeMap<u64, Step>>,
     next_number: u64,
     /// The ends of safe prefixes that the source has not been told of.
-    reached: Vec<Mark>,
+    reached: HashMap<Arc<str>, Mark>,
     broken: bool,
 }
 
@@ -47,7 +47,7 @@ impl Progress {
     /// The marks to advance to, from all that has been settled by now.
     pub(crate) fn take_reached(&mut self) -> Vec<Mark> {
         while tokio::task::unconstrained(self.settle_one()).now_or_never() == Some(true) {}
-        std::mem::take(&mut self.reached)
+        std::mem::take(&mut self.reached).into_values().collect()
     }
 
     /// Whether a batch has failed, so that the source must rewind.
@@ -71,7 +71,8 @@ impl Progress {
         if let Some((_, Step { safe: true, .. })) = steps.range(number + 1..).next() {
             steps.remove(&number);
         }
-        self.reached.push(steps.first_entry().filter(|first| first.get().safe)?.remove().mark);
+        let mark = steps.first_entry().filter(|first| first.get().safe)?.remove().mark;
+        self.reached.insert(mark.stream.clone(), mark);
         if steps.is_empty() {
             self.streams.remove(stream);
         }

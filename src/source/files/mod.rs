@@ -1,0 +1,17 @@
+//! What TAILDIR and spooldir share.
+//!
+//! A file's content is a *stream*, whose offsets only rise. Its [`Record`] says how to recognise
+//! the file and how far its events are safe. Records are saved now and then, and each mark carries
+//! one as its note, so that a durable channel can stand in for a position file that is behind.
+
+mod identity;
+mod settings;
+mod store;
+mod stream;
+mod troubles;
+
+pub(super) use self::identity::{Fingerprint, Identity, Stamp, open, read_at};
+pub(super) use self::settings::ReadSettings;
+pub(super) use self::store::{Loaded, Store, set_aside};
+pub(super) use self::stream::{Record, Stream, StreamId, Streams};
+pub(super) use self::troubles::Troubles;

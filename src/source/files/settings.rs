@@ -1,0 +1,69 @@
+//! The settings that both file sources have.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_inline_default::serde_inline_default;
+
+use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
+use crate::config::{ByteSize, Review};
+use crate::event::{Batch, MAX_EVENT_BYTES};
+
+#[serde_inline_default]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ReadSettings {
+    /// The longest line that is one event. A longer one is split into pieces, numbered in the header
+    /// `flumix.piece`; all but the last also have `flumix.continues=true`.
+    #[serde(alias = "deserializer.maxLineLength")]
+    #[serde_inline_default(ByteSize::new(4 << 20))]
+    pub(crate) max_line_length: ByteSize,
+    /// The character set of the files.
+    #[serde(default, alias = "charset")]
+    #[schemars(with = "String")]
+    pub(crate) input_charset: Charset,
+    /// The character set of the events. If it is that of the files, the bytes pass unchanged.
+    #[serde(default, alias = "deserializer.outputCharset")]
+    #[schemars(with = "String")]
+    output_charset: Charset,
+    /// What is done with bytes that are not valid in `inputCharset`.
+    #[serde(default)]
+    decode_error_policy: DecodeErrorPolicy,
+    /// Joins lines into records, such as a stack trace.
+    pub(crate) multiline: Option<Multiline>,
+    /// The most events in one put. If unset, a put is whatever one read brought.
+    pub(crate) batch_size: Option<NonZeroUsize>,
+    /// Puts the file's absolute path into a header.
+    #[serde(default)]
+    file_header: bool,
+    /// The name of that header.
+    #[serde_inline_default("file".to_owned())]
+    file_header_key: String,
+}
+
+impl ReadSettings {
+    pub(crate) fn set_file_header(&mut self, name: String) {
+        (self.file_header, self.file_header_key) = (true, name);
+    }
+
+    pub(crate) fn add_file_header(&self, batch: &mut Batch, path: &Path) {
+        if self.file_header {
+            batch.set_header(&self.file_header_key, &path.to_string_lossy());
+        }
+    }
+
+    pub(crate) fn framing(&self, keeps_cr: bool, review: &mut Review<'_>) -> Framing {
+        // Flume's users write a huge number for "no limit".
+        let max_line_length = self.max_line_length.min(ByteSize(MAX_EVENT_BYTES as u64 / 2));
+        let framing = Framing {
+            lines: LineSettings { max_line_length, charset: self.input_charset.clone() },
+            keeps_cr,
+            output: Some((self.output_charset.clone(), self.decode_error_policy)),
+            multiline: self.multiline.clone(),
+        };
+        framing.review(review);
+        framing
+    }
+}

@@ -1,0 +1,185 @@
+//! How far a file is read, how far that is safe, and the marks that say so.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{Fingerprint, Identity};
+use crate::codec::{Frames, pieces_sent};
+use crate::event::{Batch, Mark};
+use crate::source::{PollContext, ResumePoint};
+
+/// The nanosecond at which a stream was found, so a later stream has a higher one.
+pub(crate) type StreamId = u64;
+
+/// What is saved of a stream.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Record {
+    pub(crate) id: StreamId,
+    /// The last name under which the file matched.
+    #[serde(serialize_with = "lossy")]
+    pub(crate) path: PathBuf,
+    /// Where the file really is, if `path` is a link or no longer its name.
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "lossy_option")]
+    pub(crate) location: Option<PathBuf>,
+    pub(crate) identity: Identity,
+    /// How often it has been renamed or has moved to a copy.
+    pub(crate) rotations: u32,
+    pub(crate) print: Fingerprint,
+    pub(crate) offset: u64,
+    /// The pieces of a long line that lie before `offset`.
+    pub(crate) pieces: u64,
+}
+
+/// A name that is not UTF-8 is found again by its inode.
+fn lossy<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(&path.to_string_lossy())
+}
+
+fn lossy_option<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(to)
+}
+
+impl Record {
+    pub(crate) fn location(&self) -> &Path {
+        self.location.as_deref().unwrap_or(&self.path)
+    }
+
+    fn from_note(note: &[u8]) -> Option<Self> {
+        serde_json::from_slice(note).ok()
+    }
+}
+
+pub(crate) struct Stream {
+    /// The file, and how far its events are safe.
+    pub(crate) safe: Record,
+    /// How far its events have been put.
+    pub(crate) offset: u64,
+    pub(crate) pieces: u64,
+    /// Covers all that has been put.
+    pub(crate) print: Fingerprint,
+    /// The offsets, ascending, at which a batch must end.
+    cuts: Vec<u64>,
+    /// The last mark that was put, until it is safe.
+    awaited: Option<u64>,
+}
+
+impl From<Record> for Stream {
+    fn from(safe: Record) -> Self {
+        let Record { offset, pieces, print, .. } = safe;
+        Self { safe, offset, pieces, print, cuts: Vec::new(), awaited: None }
+    }
+}
+
+impl Stream {
+    pub(crate) fn next_cut(&self) -> Option<u64> {
+        self.cuts.iter().copied().find(|&cut| cut > self.offset)
+    }
+
+    /// Whether everything that was put is safe.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.awaited.is_none()
+    }
+
+    /// Whether nothing of it was ever put.
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.offset == 0 && self.cuts.is_empty() && self.is_settled()
+    }
+
+    /// Moves past `frames`, and gives them as the batches to put.
+    pub(crate) fn mark(
+        &mut self,
+        frames: Frames,
+        size: Option<NonZeroUsize>,
+    ) -> Vec<(Batch, Mark)> {
+        let name: Arc<str> = self.safe.id.to_string().into();
+        let mut record = Record { print: self.print, offset: 0, ..self.safe.clone() };
+        let (mut note, mut events) = (Bytes::new(), 0);
+        let batches = frames.batch.chunks(size.map_or(usize::MAX, NonZeroUsize::get));
+        Vec::from_iter(batches.map(|batch| {
+            events += batch.len();
+            self.pieces = pieces_sent(&batch);
+            if note.is_empty() || record.pieces != self.pieces {
+                record.pieces = self.pieces;
+                note = serde_json::to_vec(&record).unwrap_or_default().into();
+            }
+            self.offset = frames.starts.get(events).copied().unwrap_or(frames.end);
+            self.awaited = Some(self.offset);
+            (batch, Mark::new(name.clone(), self.offset).with_note(note.clone()))
+        }))
+    }
+
+    pub(crate) fn advance(&mut self, mark: &Mark) {
+        self.awaited = self.awaited.filter(|&awaited| awaited > mark.offset);
+        if let Some(noted) = Record::from_note(&mark.note) {
+            (self.safe.offset, self.safe.pieces) = (mark.offset, noted.pieces);
+            if noted.identity.inode == self.safe.identity.inode {
+                self.safe.print = noted.print;
+            }
+        }
+    }
+
+    /// Goes on from what the durable channels hold. `noted` is the note of their furthest mark.
+    fn resume(&mut self, point: ResumePoint, noted: Record) {
+        if point.mark.offset > self.safe.offset && noted.rotations >= self.safe.rotations {
+            let Record { offset, pieces, print, .. } = self.safe;
+            self.print = noted.print;
+            self.safe = Record { offset, pieces, print, ..noted };
+        }
+        if point.offset > self.safe.offset {
+            self.advance(&Mark::new(point.mark.stream, point.offset).with_note(point.note));
+        }
+        (self.offset, self.pieces, self.cuts) = (self.safe.offset, self.safe.pieces, point.cuts);
+    }
+}
+
+/// Names a source's streams, and remembers those that the channels are yet to forget.
+#[derive(Default)]
+pub(crate) struct Streams {
+    last: StreamId,
+    ended: Vec<StreamId>,
+}
+
+impl Streams {
+    /// The saved streams and those that only the durable channels know, each where it is to resume.
+    pub(crate) fn recover(
+        &mut self,
+        saved: Vec<Record>,
+        context: &PollContext,
+    ) -> BTreeMap<StreamId, Stream> {
+        let mut streams: BTreeMap<_, Stream> =
+            saved.into_iter().map(|record| (record.id, record.into())).collect();
+        for point in context.resume_points() {
+            let Some(noted) = Record::from_note(&point.mark.note) else { continue };
+            if !self.ended.contains(&noted.id) {
+                let unsaved = || Record { offset: 0, pieces: 0, ..noted.clone() }.into();
+                streams.entry(noted.id).or_insert_with(unsaved).resume(point, noted);
+            }
+        }
+        self.last = streams.keys().copied().fold(self.last, u64::max);
+        streams
+    }
+
+    /// A new stream, at the start of the file at `path`.
+    pub(crate) fn begin(&mut self, path: &Path, metadata: &Metadata, print: Fingerprint) -> Record {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        self.last = (self.last + 1).max(now.as_nanos() as u64);
+        let (id, path, identity) = (self.last, path.to_owned(), Identity::of(metadata));
+        Record { id, path, location: None, identity, rotations: 0, print, offset: 0, pieces: 0 }
+    }
+
+    pub(crate) fn end(&mut self, id: StreamId) {
+        self.ended.push(id);
+    }
+
+    /// Lets the channels drop the marks of ended streams. Call it once no crash can bring them back.
+    pub(crate) fn forget_ended(&mut self, context: &PollContext) {
+        self.ended.drain(..).for_each(|id| context.forget(&id.to_string()));
+    }
+}

@@ -1,0 +1,49 @@
+//! The paths that a source cannot use at present. Each is reported once, and shows in its health.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use crate::lifecycle::Monitor;
+
+pub(crate) struct Troubles {
+    monitor: Monitor,
+    paths: BTreeMap<PathBuf, String>,
+}
+
+impl Troubles {
+    pub(crate) fn new(monitor: &Monitor) -> Self {
+        Self { monitor: monitor.clone(), paths: BTreeMap::new() }
+    }
+
+    /// Gives what was done with `path` if it worked, and notes the trouble if not.
+    pub(crate) fn check<T>(&mut self, path: &Path, outcome: Result<T, impl Display>) -> Option<T> {
+        match &outcome {
+            Ok(_) if self.paths.remove(path).is_some() => self.show(),
+            Ok(_) => {}
+            Err(error) => {
+                if self.paths.insert(path.to_owned(), error.to_string()).is_none() {
+                    self.monitor.counter("EventReadFail").increment();
+                    self.monitor.fault(error);
+                }
+            }
+        }
+        outcome.ok()
+    }
+
+    /// Drops the troubles of paths that no longer exist.
+    pub(crate) fn prune(&mut self) {
+        let before = self.paths.len();
+        self.paths.retain(|path, _| path.try_exists().unwrap_or(true));
+        if self.paths.len() < before {
+            self.show();
+        }
+    }
+
+    fn show(&self) {
+        match self.paths.values().next() {
+            Some(trouble) => self.monitor.fault(trouble),
+            None => self.monitor.recover(),
+        }
+    }
+}

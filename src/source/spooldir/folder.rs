@@ -1,0 +1,123 @@
+//! Lists the spool, and marks its files complete.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{ConsumeOrder, DeletePolicy, SpoolDir, TrackingPolicy};
+use crate::pattern::Pattern;
+use crate::source::files::{Record, Troubles};
+use crate::storage::{self, PathContext, atomic};
+
+/// What a tracker says of the file that now has its name.
+pub(super) enum Tracked {
+    Nothing,
+    Complete,
+    /// A file of this name was complete at this point. It may have grown or been replaced.
+    UpTo(Record),
+}
+
+impl SpoolDir {
+    /// The files to read, in order, and whether every folder could be listed.
+    pub(super) fn list(&mut self, troubles: &mut Troubles) -> (Vec<(PathBuf, Metadata)>, bool) {
+        let (mut files, mut folders) = (Vec::new(), vec![self.spool_dir.clone()]);
+        let (mut visited, mut complete) = (HashSet::new(), true);
+        while let Some(folder) = folders.pop() {
+            let listed =
+                fs::metadata(&folder).and_then(|it| match visited.insert((it.dev(), it.ino())) {
+                    true => self.list_one(&folder, &mut files, &mut folders),
+                    false => Ok(()),
+                });
+            complete &= troubles.check(&folder, listed.cannot("list", &folder)).is_some();
+        }
+        let age = |(path, metadata): &(PathBuf, Metadata)| (metadata.modified().ok(), path.clone());
+        match self.consume_order {
+            ConsumeOrder::Oldest => files.sort_by_cached_key(age),
+            ConsumeOrder::Youngest => files.sort_by_cached_key(|file| {
+                let (modified, path) = age(file);
+                (Reverse(modified), path)
+            }),
+            ConsumeOrder::Random => {}
+        }
+        (files, complete)
+    }
+
+    fn list_one(
+        &mut self,
+        folder: &Path,
+        files: &mut Vec<(PathBuf, Metadata)>,
+        folders: &mut Vec<PathBuf>,
+    ) -> io::Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let name = entry?.file_name();
+            let matches =
+                |pattern: &mut Pattern| pattern.matches_whole(name.as_bytes()) == Ok(true);
+            if name.as_bytes().starts_with(b".")
+                || name.as_bytes().ends_with(self.file_suffix.as_bytes())
+                || self.ignore_pattern.as_mut().is_some_and(matches)
+            {
+                continue;
+            }
+            let path = folder.join(&name);
+            let Ok(metadata) = fs::metadata(&path) else { continue };
+            if metadata.is_dir() && self.recursive_directory_search && path != self.tracker_dir {
+                folders.push(path);
+            } else if metadata.is_file() && self.include_pattern.as_mut().is_none_or(matches) {
+                files.push((path, metadata));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn uses_trackers(&self) -> bool {
+        self.tracking_policy == TrackingPolicy::TrackerDir
+            && self.delete_policy == DeletePolicy::Never
+    }
+
+    pub(super) fn tracked(&self, path: &Path, metadata: &Metadata) -> Tracked {
+        let tracker = self.tracker_of(path);
+        let Some(Ok(content)) = self.uses_trackers().then(|| fs::read(&tracker)) else {
+            return Tracked::Nothing;
+        };
+        if let Ok(record) = serde_json::from_slice(&content) {
+            return Tracked::UpTo(record);
+        }
+        // Flume's trackers are empty, so only the times can tell a reused name.
+        let tracked = fs::metadata(&tracker).and_then(|tracker| tracker.modified()).ok();
+        match tracked >= metadata.modified().ok().max(metadata.created().ok()) {
+            true => Tracked::Complete,
+            false => Tracked::Nothing,
+        }
+    }
+
+    /// Deletes, renames or tracks a file. A rename or a deletion is durable once its folder is synced.
+    pub(super) fn complete(&self, record: &Record) -> io::Result<()> {
+        let path = &record.path;
+        if self.delete_policy == DeletePolicy::Immediate {
+            return fs::remove_file(path).cannot("delete", path);
+        }
+        if self.uses_trackers() {
+            let tracker = self.tracker_of(path);
+            tracker.parent().map_or(Ok(()), storage::create_dir)?;
+            return atomic::write(&tracker, &serde_json::to_vec(record)?);
+        }
+        let mut completed = self.with_suffix(path.clone());
+        if fs::symlink_metadata(&completed).is_ok() {
+            completed = self.with_suffix(path.with_added_extension(record.id.to_string()));
+        }
+        fs::rename(path, completed).cannot("rename", path)
+    }
+
+    fn tracker_of(&self, path: &Path) -> PathBuf {
+        self.with_suffix(self.tracker_dir.join(path.strip_prefix(&self.spool_dir).unwrap_or(path)))
+    }
+
+    fn with_suffix(&self, mut path: PathBuf) -> PathBuf {
+        path.as_mut_os_string().push(&self.file_suffix);
+        path
+    }
+}

@@ -1,0 +1,110 @@
+//! Hears of changes in folders, on systems that tell of them.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::lifecycle::Wakeup;
+
+#[derive(Default)]
+pub(super) struct Changes {
+    pub(super) paths: BTreeSet<PathBuf>,
+    /// Whether a name has gone away.
+    pub(super) removed: bool,
+    /// Whether some changes went untold.
+    pub(super) incomplete: bool,
+}
+
+#[cfg(target_os = "linux")]
+pub(super) use self::inotify::Notices;
+
+#[cfg(target_os = "linux")]
+mod inotify {
+    use std::collections::HashMap;
+    use std::ffi::OsStr;
+    use std::mem::MaybeUninit;
+    use std::os::fd::OwnedFd;
+    use std::os::unix::ffi::OsStrExt;
+    use std::sync::Arc;
+
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+    use tokio::io::Interest;
+    use tokio::io::unix::AsyncFd;
+    use tokio_util::task::AbortOnDropHandle;
+
+    use super::{Changes, Path, PathBuf, Wakeup, io};
+
+    /// The most notices read at once, so that a fast writer cannot keep the source from reading.
+    const MAX_NOTICES: usize = 16_384;
+
+    pub(crate) struct Notices {
+        queue: Arc<OwnedFd>,
+        folders: HashMap<i32, PathBuf>,
+        _waker: AbortOnDropHandle<()>,
+    }
+
+    impl Notices {
+        pub(crate) fn new(wakeup: Wakeup) -> io::Result<Self> {
+            let queue = Arc::new(inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?);
+            // SAFETY: the `Arc` keeps one and the same descriptor open for as long as it is
+            // registered. tokio has no safe call for this.
+            let readiness =
+                unsafe { AsyncFd::register_with_interest(queue.clone(), Interest::READABLE) }?;
+            let waker = tokio::spawn(async move {
+                while let Ok(mut ready) = readiness.readable().await {
+                    ready.clear_ready();
+                    wakeup.wake();
+                }
+            });
+            Ok(Self { queue, folders: HashMap::new(), _waker: AbortOnDropHandle::new(waker) })
+        }
+
+        pub(crate) fn watch(&mut self, folder: &Path) -> io::Result<()> {
+            let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+            let watch = inotify::add_watch(&self.queue, folder, names | WatchFlags::MODIFY)?;
+            self.folders.insert(watch, folder.to_owned());
+            Ok(())
+        }
+
+        pub(crate) fn take(&mut self) -> Changes {
+            let (mut changes, mut buffer) = (Changes::default(), [MaybeUninit::uninit(); 8192]);
+            let mut reader = inotify::Reader::new(&self.queue, &mut buffer);
+            for count in 0.. {
+                if count >= MAX_NOTICES && reader.is_buffer_empty() {
+                    break;
+                }
+                let Ok(notice) = reader.next() else { break };
+                let kind = notice.events();
+                changes.removed |= kind.intersects(ReadFlags::DELETE | ReadFlags::MOVE_SELF)
+                    || kind.intersects(ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO);
+                changes.incomplete |= kind.contains(ReadFlags::QUEUE_OVERFLOW);
+                if kind.contains(ReadFlags::IGNORED) {
+                    self.folders.remove(&notice.wd());
+                }
+                if let Some((folder, name)) = self.folders.get(&notice.wd()).zip(notice.file_name())
+                {
+                    changes.paths.insert(folder.join(OsStr::from_bytes(name.to_bytes())));
+                }
+            }
+            changes
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) struct Notices;
+
+#[cfg(not(target_os = "linux"))]
+impl Notices {
+    pub(super) fn new(_: Wakeup) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub(super) fn watch(&mut self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(super) fn take(&mut self) -> Changes {
+        Changes::default()
+    }
+}

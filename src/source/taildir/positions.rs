@@ -1,0 +1,118 @@
+//! The position file in Flume's format, and the fuller one beside it.
+//!
+//! The fuller file holds checksums of what flumix has put into Flume's. Any other content there was
+//! written by Flume or by an operator, and is honoured.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::PollContext;
+use crate::source::files::{Loaded, Record, Store, set_aside};
+use crate::storage::{PathContext, atomic};
+
+const DEFAULT_NAME: &str = "taildir_position.json";
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct FlumeEntry {
+    pub(super) inode: u64,
+    pub(super) pos: u64,
+    pub(super) file: String,
+}
+
+#[derive(Deserialize, Serialize)]
+struct State<R> {
+    /// Of Flume's file after this save and before it, since a crash may come between the two.
+    checksums: [Option<u32>; 2],
+    streams: Vec<R>,
+}
+
+/// What earlier runs have left.
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) records: Vec<Record>,
+    /// Positions that another program has saved since, and when.
+    pub(super) foreign: Option<(Vec<FlumeEntry>, SystemTime)>,
+    /// When positions were last saved, if ever. It is the epoch if they were damaged.
+    pub(super) saved: Option<SystemTime>,
+}
+
+pub(super) struct Positions {
+    pub(super) path: PathBuf,
+    store: Store,
+    checksum: Option<u32>,
+}
+
+impl Positions {
+    pub(super) fn open(set: Option<&Path>, context: &PollContext) -> io::Result<(Self, History)> {
+        let default = || Some(context.state_dir()?.join(DEFAULT_NAME));
+        let path = set.map(Path::to_owned).or_else(default).ok_or_else(|| {
+            io::Error::other(
+                "has nowhere to keep its positions; set `positionFile`, or give the agent a state \
+                 folder",
+            )
+        })?;
+        let (monitor, mut history) = (context.monitor(), History::default());
+        let store = Store::open(path.with_added_extension("flumix"))?;
+        let own = store.load::<State<Record>>(monitor)?;
+        let mut flume = read(&path)?;
+        let checksum = flume.as_ref().map(|(bytes, _)| crc32fast::hash(bytes));
+        let mut is_ours = false;
+        match own {
+            // Deleting the position file is how Flume's users start over.
+            Loaded::Good(state) if checksum.is_none() && !state.checksums.contains(&None) => {}
+            Loaded::Good(state) => {
+                is_ours = state.checksums.contains(&checksum);
+                history.records = state.streams;
+                history.saved = fs::metadata(store.path())?.modified().ok();
+            }
+            Loaded::Damaged => history.saved = Some(SystemTime::UNIX_EPOCH),
+            Loaded::Missing if set.is_none() && flume.is_none() => {
+                let shared =
+                    std::env::home_dir().map(|home| home.join(".flume").join(DEFAULT_NAME));
+                flume = shared.and_then(|shared| read(&shared).ok()?);
+            }
+            Loaded::Missing => {}
+        }
+        let mut positions = Self { path, store, checksum };
+        match flume.filter(|_| !is_ours).map(|(bytes, at)| (serde_json::from_slice(&bytes), at)) {
+            Some((Ok(entries), written)) => {
+                (history.foreign, history.saved) = (Some((entries, written)), Some(written));
+            }
+            Some((Err(_), _)) if positions.checksum.take().is_some() => {
+                set_aside(&positions.path, monitor)?;
+                history.saved.get_or_insert(SystemTime::UNIX_EPOCH);
+            }
+            _ => {}
+        }
+        Ok((positions, history))
+    }
+
+    pub(super) fn save(&mut self, streams: Vec<&Record>) -> io::Result<()> {
+        let entries = Vec::from_iter(streams.iter().map(|record| FlumeEntry {
+            inode: record.identity.inode,
+            pos: record.offset.min(record.print.length),
+            file: record.path.to_string_lossy().into_owned(),
+        }));
+        let mut text = serde_json::to_string(&entries)?;
+        for character in ['<', '>', '&', '=', '\''] {
+            if text.contains(character) {
+                text = text.replace(character, &format!("\\u{:04x}", u32::from(character)));
+            }
+        }
+        let checksum = Some(crc32fast::hash(text.as_bytes()));
+        self.store.save(State { checksums: [checksum, self.checksum], streams })?;
+        atomic::write(&self.path, text.as_bytes())?;
+        self.checksum = checksum;
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> io::Result<Option<(Vec<u8>, SystemTime)>> {
+    match fs::read(path).and_then(|bytes| Ok((bytes, fs::metadata(path)?.modified()?))) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.cannot("read", path).map(Some),
+    }
+}

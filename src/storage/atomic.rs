@@ -1,0 +1,20 @@
+//! Replaces a file so that a crash leaves either the old content or the new.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::{PathContext, sync_dir};
+
+/// Writes `content` durably, by way of `PATH.tmp`, which a failure does not leave behind.
+pub(crate) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+    let scratch = path.with_added_extension("tmp");
+    let written = File::create(&scratch)
+        .and_then(|mut file| file.write_all(content).and_then(|()| file.sync_all()))
+        .and_then(|()| fs::rename(&scratch, path));
+    if written.is_err() {
+        let _ = fs::remove_file(&scratch);
+    }
+    written.cannot("write", path)?;
+    std::path::absolute(path)?.parent().map_or(Ok(()), sync_dir)
+}

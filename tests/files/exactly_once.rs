@@ -1,0 +1,130 @@
+//! The sources against durable channels that crash at different points, with no position file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use flumix::channel::{Channel, Commit, Ledger, Load, Parcel, Room, Take, TakeId, committed};
+use flumix::{Agent, BoxError, Config, Cursor, Event, Mark};
+use parking_lot::Mutex;
+
+use crate::support::{Site, prefixed, until};
+use crate::{append, rename};
+
+/// Every put that a channel has stored. It outlives the agent.
+type Disk = Arc<Mutex<Vec<(Vec<Event>, Mark)>>>;
+
+/// With `syncs` off it never calls events safe, so that the source completes nothing.
+struct Durable(Disk, Room, bool);
+
+impl Channel for Durable {
+    fn room(&self) -> &Room {
+        &self.1
+    }
+
+    fn put(&self, parcel: Parcel) -> Commit {
+        self.0.lock().push((parcel.batch.to_events(), parcel.mark.unwrap()));
+        if self.2 {
+            parcel.token.release()
+        } else {
+            std::mem::forget(parcel.token)
+        }
+        committed()
+    }
+
+    fn take(&self, _: usize) -> Result<Option<Take>, BoxError> {
+        Ok(None)
+    }
+
+    fn commit(&self, _: &str, _: Vec<TakeId>, _: Option<Cursor>) -> Commit {
+        committed()
+    }
+
+    fn roll_back(&self, _: Vec<TakeId>) {}
+
+    fn backlog(&self) -> u64 {
+        0
+    }
+
+    fn ledger(&self) -> Option<&dyn Ledger> {
+        Some(self)
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+}
+
+impl Ledger for Durable {
+    fn marks(&self, _: &str) -> Vec<Mark> {
+        let puts = self.0.lock();
+        let latest = BTreeMap::from_iter(puts.iter().map(|(_, it)| (&it.stream, it.clone())));
+        latest.into_values().collect()
+    }
+
+    fn offset(&self, source: &str, stream: &str) -> Option<u64> {
+        self.marks(source).iter().find(|mark| *mark.stream == *stream).map(|mark| mark.offset)
+    }
+
+    fn forget(&self, _: &str, _: &str) {}
+
+    fn cursor(&self, _: &str) -> Option<Cursor> {
+        None
+    }
+}
+
+fn events(disk: &Disk) -> Vec<Event> {
+    disk.lock().iter().flat_map(|(events, _)| events.clone()).collect()
+}
+
+/// Runs until each channel has `count` events, and then loses the saved positions.
+async fn run(site: &Site, settings: &str, disks: &[Disk; 2], syncs: bool, count: usize) {
+    let settings = settings.replace('@', site.path("").to_str().unwrap());
+    let config = format!(
+        "a.sources = r\na.sources.r.channels = x y\n{}",
+        prefixed("a.sources.r.", &settings)
+    );
+    let room = || Room::new(Load { events: u64::MAX, bytes: u64::MAX });
+    let agent = (Agent::builder().config(Config::from_properties(&config).unwrap()))
+        .channel("x", Durable(disks[0].clone(), room(), syncs))
+        .channel("y", Durable(disks[1].clone(), room(), syncs));
+    let agent = agent.start().await.unwrap();
+    until("all is stored", || disks.iter().all(|disk| events(disk).len() >= count)).await;
+    agent.shutdown().await;
+    std::fs::remove_dir_all(site.path("saved")).unwrap();
+}
+
+const TAILDIR: &str =
+    "type = taildir\nfilegroups = g\nfilegroups.g = @in/.*\npositionFile = @saved/positions";
+const SPOOLDIR: &str = "type = spooldir\nspoolDir = @in\ntrackerDir = @saved\nsettleTime = 0";
+
+#[actix::test]
+async fn channels_that_crashed_at_different_points_each_get_every_event_once() {
+    for source in [TAILDIR, SPOOLDIR] {
+        let settings = format!(
+            "{source}\nmaxLineLength = 10\nmultiline.continuePattern = ^-\nmultiline.timeout = 1"
+        );
+        let (site, first) = (Site::new(""), <[Disk; 2]>::default());
+        site.write("in/a", format!("one\n-a\n-b\n{}\ntwo\n-c\nthree\n", "x".repeat(35)));
+        run(&site, &format!("{settings}\nbatchSize = 1"), &first, false, 7).await;
+        for kept in [[0, 3], [2, 4], [6, 1], [3, 3], [5, 7]] {
+            let disks = kept.map(|puts| Disk::new(first[0].lock()[..puts].to_vec().into()));
+            run(&site, &settings, &disks, false, 7).await;
+            assert_eq!(disks.each_ref().map(events), first.each_ref().map(events), "{kept:?}");
+        }
+    }
+}
+
+#[actix::test]
+async fn marks_alone_find_renamed_and_truncated_files() {
+    let (site, disks) = (Site::new(""), <[Disk; 2]>::default());
+    site.write("in/a", "1\n");
+    run(&site, TAILDIR, &disks, true, 1).await;
+    rename(&site, "in/a", "in/b");
+    append(&site, "in/b", "2\n");
+    run(&site, TAILDIR, &disks, true, 2).await;
+    site.write("in/b", "3 after a truncation\n");
+    run(&site, TAILDIR, &disks, true, 3).await;
+    append(&site, "in/b", "4\n");
+    run(&site, TAILDIR, &disks, true, 4).await;
+    assert_eq!(events(&disks[0]), ["1", "2", "3 after a truncation", "4"].map(Event::new));
+}
