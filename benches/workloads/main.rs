@@ -6,6 +6,8 @@
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
 mod exec;
+#[cfg(feature = "tail")]
+mod files;
 mod input;
 mod process;
 mod race;
@@ -15,4 +17,6 @@ use race::Bench;
 fn main() {
     let bench = Bench::from_arguments();
     exec::run(&bench);
+    #[cfg(feature = "tail")]
+    files::run(&bench);
 }

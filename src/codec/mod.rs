@@ -3,12 +3,23 @@
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
+mod convert;
+mod framer;
 mod lines;
+mod multiline;
 mod serializer;
 #[cfg(test)]
 mod tests;
 mod text;
 
-pub(crate) use self::lines::LineSettings;
+pub(crate) use self::charset::Charset;
+pub(crate) use self::convert::DecodeErrorPolicy;
+pub(crate) use self::framer::Framing;
+#[cfg(feature = "tail")]
+pub(crate) use self::framer::{Framer, Frames};
+pub(crate) use self::lines::{Flush, LineSettings};
+#[cfg(feature = "tail")]
+pub(crate) use self::lines::{pieces_sent, set_piece};
+pub use self::multiline::Multiline;
 pub use self::serializer::Serializer;
 pub(crate) use self::text::{JavaMap, Printable};

@@ -15,11 +15,17 @@
 mod actor;
 mod context;
 mod exec;
+#[cfg(feature = "tail")]
+mod files;
 mod input;
 mod progress;
 mod seq;
+#[cfg(feature = "tail")]
+mod spooldir;
 mod stream;
 mod stress;
+#[cfg(feature = "tail")]
+mod taildir;
 
 use std::fmt;
 
@@ -27,7 +33,12 @@ pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
 pub use self::input::Input;
 pub use self::seq::Sequence;
+#[cfg(feature = "tail")]
+pub use self::spooldir::SpoolDir;
 pub use self::stress::Stress;
+#[cfg(feature = "tail")]
+pub use self::taildir::TailDir;
+pub use crate::codec::Multiline;
 use crate::config::{Build, Review};
 use crate::event::{BoxError, Mark};
 use crate::lifecycle::Call;

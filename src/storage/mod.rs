@@ -1,5 +1,7 @@
 //! Files that must survive a crash.
 
+#[cfg(feature = "tail")]
+pub(crate) mod atomic;
 mod state_dir;
 
 use std::fs::File;

@@ -1,6 +1,7 @@
 //! The built-in types, with the Java classes that Flume configs name them by.
 
 mod channels;
+mod files;
 mod missing;
 mod processing;
 
@@ -28,5 +29,6 @@ pub(super) fn register(types: &mut Types) {
     sinks.add_documented::<sink::Stdout>("stdout");
 
     channels::register(types);
+    files::register(types);
     processing::register(types);
 }
