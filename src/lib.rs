@@ -38,7 +38,9 @@ pub mod cli;
 mod codec;
 pub mod config;
 mod counters;
+mod dead_letter;
 mod event;
+mod host;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
@@ -53,11 +55,13 @@ mod storage;
 pub mod testkit;
 
 pub use self::agent::{
-    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, ControlSource, Director, GetStatus,
-    Outline, RemoveSource, Route, ShutdownReport, Subscribe, Types,
+    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource, Director,
+    DryRun, Fate, GetStatus, Outline, Reload, RemoveSource, Route, ShutdownReport, Subscribe,
+    Types,
 };
 pub use self::config::{Config, ConfigError};
 pub use self::counters::Counter;
+pub use self::dead_letter::DeadLetterFile;
 pub use self::event::{
     Batch, BatchBuilder, BoxError, Cursor, DeliveryError, Event, EventRef, HeaderWriter, Headers,
     MAX_EVENT_BYTES, Mark, Receipt, Token,
@@ -69,6 +73,13 @@ pub use self::lifecycle::{
 #[cfg(feature = "tracing-layer")]
 pub use self::log_pipe::LogPipe;
 pub use self::policy::{Backoff, Restart, RestartPolicy};
-pub use self::processor::{ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError};
+pub use self::processor::selector::Multiplexing;
+pub use self::processor::{
+    ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError, interceptor,
+};
 pub use self::sink::Sink;
 pub use self::source::{PollableSource, Source};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingGuide;

@@ -5,11 +5,15 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod durable;
 mod exec;
 #[cfg(feature = "tail")]
 mod files;
 mod input;
+mod library;
 mod process;
+#[cfg(feature = "java-regex")]
+mod processing;
 mod race;
 
 use race::Bench;
@@ -19,4 +23,8 @@ fn main() {
     exec::run(&bench);
     #[cfg(feature = "tail")]
     files::run(&bench);
+    library::run(&bench);
+    durable::run(&bench);
+    #[cfg(feature = "java-regex")]
+    processing::run(&bench);
 }

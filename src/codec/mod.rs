@@ -22,4 +22,5 @@ pub(crate) use self::lines::{Flush, LineSettings};
 pub(crate) use self::lines::{pieces_sent, set_piece};
 pub use self::multiline::Multiline;
 pub use self::serializer::Serializer;
+pub(crate) use self::serializer::{Encoder, write_json_fields};
 pub(crate) use self::text::{JavaMap, Printable};

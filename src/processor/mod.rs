@@ -5,29 +5,36 @@
 //! selector, reserves room in every required channel, and only then puts. While it waits for room
 //! the mailbox stays open, so the processor can still be paused or stopped.
 
+mod admission;
+mod chain;
+mod gate;
 mod gather;
 mod intake;
-pub(crate) mod interceptor;
+pub mod interceptor;
 mod queue;
 mod request;
 mod router;
 pub(crate) mod selector;
 mod sender;
+mod throttle;
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::dev::{MessageResponse, OneshotSender};
 use actix::prelude::*;
-use tokio::sync::watch;
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::chain::{Chain, Passage};
+use self::gate::{Gatekeeper, Order};
 use self::intake::Intake;
 pub use self::interceptor::Interceptor;
 use self::queue::Queue;
 use self::request::{Outcome, Payload, Request};
+use self::router::Router;
 pub(crate) use self::router::Routing;
-use self::router::{Gate, Router};
 pub use self::sender::{EventSender, EventSink, TrySendError};
 use crate::event::{Batch, Event};
 use crate::lifecycle::{Control, Monitor, Stop};
@@ -41,7 +48,7 @@ use crate::lifecycle::{Control, Monitor, Stop};
 /// Get one from [`EventSender::processor`].
 pub struct ChannelProcessor {
     queue: Rc<Queue>,
-    gate: watch::Sender<Gate>,
+    gatekeeper: Rc<Gatekeeper>,
     intake: Arc<Intake>,
     /// The router, and the commits that it has started.
     work: TaskTracker,
@@ -51,6 +58,7 @@ impl ChannelProcessor {
     pub(crate) fn start(
         routing: Routing,
         monitor: Monitor,
+        state_dir: Option<PathBuf>,
         arbiter: &ArbiterHandle,
     ) -> EventSender {
         let intake = Arc::new(Intake::new(monitor));
@@ -59,20 +67,13 @@ impl ChannelProcessor {
             // Senders are slowed by the reply. A full mailbox would only cost each a wake-up more.
             ctx.set_mailbox_capacity(0);
             let queue = Rc::new(Queue::new(intake.clone()));
-            let (gate, work) = (watch::Sender::new(Gate::Open), TaskTracker::new());
-            let router = Router::new(routing, gate.subscribe(), intake.clone(), work.clone());
+            let (gatekeeper, work) = (Rc::new(Gatekeeper::default()), TaskTracker::new());
+            let router =
+                Router::new(routing, state_dir, gatekeeper.gate(), intake.clone(), work.clone());
             work.spawn_local(router.run(queue.clone()));
-            Self { queue, gate, intake, work }
+            Self { queue, gatekeeper, intake, work }
         });
         EventSender::new(processor, shared)
-    }
-
-    fn set_gate(&self, from: &[Gate], to: Gate) {
-        let gate = *self.gate.borrow();
-        if from.contains(&gate) {
-            self.gate.send_replace(to);
-            self.intake.monitor.set_paused(to == Gate::Paused);
-        }
     }
 }
 
@@ -119,10 +120,9 @@ impl Handler<Control> for ChannelProcessor {
     type Result = ();
 
     fn handle(&mut self, control: Control, _: &mut Context<Self>) {
-        match control {
-            Control::Pause => self.set_gate(&[Gate::Open], Gate::Paused),
-            Control::Resume => self.set_gate(&[Gate::Paused], Gate::Open),
-            Control::Wake | Control::Restart => {}
+        if matches!(control, Control::Pause | Control::Resume) {
+            self.gatekeeper.set(Order::Paused, control == Control::Pause);
+            self.intake.monitor.set_paused(control == Control::Pause);
         }
     }
 }
@@ -136,7 +136,39 @@ impl Handler<Flush> for ChannelProcessor {
     type Result = ();
 
     fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
-        self.set_gate(&[Gate::Open, Gate::Paused], Gate::Flushing);
+        self.gatekeeper.set(Order::Stopping, true);
+    }
+}
+
+/// Gives the processor other interceptors and channels, from its next batch on.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct Reroute {
+    pub(crate) routing: Routing,
+    /// One of the old channels is about to close. The batch in hand is then hurried, and the reply
+    /// waits until it has been put.
+    pub(crate) urgent: bool,
+}
+
+impl Handler<Reroute> for ChannelProcessor {
+    type Result = ResponseFuture<()>;
+
+    fn handle(
+        &mut self,
+        Reroute { routing, urgent }: Reroute,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
+        let ((switched, has_switched), gatekeeper) = (oneshot::channel(), self.gatekeeper.clone());
+        gatekeeper.set(Order::Rerouting, urgent);
+        self.queue.reroute(routing, move || {
+            gatekeeper.set(Order::Rerouting, false);
+            let _ = switched.send(());
+        });
+        Box::pin(async move {
+            if urgent {
+                let _ = has_switched.await;
+            }
+        })
     }
 }
 
@@ -146,13 +178,18 @@ impl Handler<Stop> for ChannelProcessor {
     fn handle(&mut self, Stop { deadline }: Stop, _: &mut Context<Self>) -> Self::Result {
         self.queue.close();
         self.work.close();
-        let (work, gate) = (self.work.clone(), self.gate.clone());
+        let (work, gatekeeper) = (self.work.clone(), self.gatekeeper.clone());
         Box::pin(async move {
             if tokio::time::timeout_at(deadline, work.wait()).await.is_err() {
-                gate.send_replace(Gate::Closed);
+                gatekeeper.set(Order::Expired, true);
                 // One turn for the router to refuse and count what is left.
                 tokio::task::yield_now().await;
             }
         })
     }
+}
+
+/// A number that is spread evenly over its range, and is the same in every process and release.
+fn scatter(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes).wrapping_mul(0x9E37_79B1)
 }

@@ -2,6 +2,7 @@
 
 mod channels;
 mod files;
+mod delivery;
 mod missing;
 mod processing;
 
@@ -30,5 +31,6 @@ pub(super) fn register(types: &mut Types) {
 
     channels::register(types);
     files::register(types);
+    delivery::register(types);
     processing::register(types);
 }
