@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+#[cfg(feature = "tail")]
 mod durable;
 mod exec;
 #[cfg(feature = "tail")]
@@ -12,7 +13,7 @@ mod files;
 mod input;
 mod library;
 mod process;
-#[cfg(feature = "java-regex")]
+#[cfg(feature = "tail")]
 mod processing;
 mod race;
 
@@ -24,7 +25,8 @@ fn main() {
     #[cfg(feature = "tail")]
     files::run(&bench);
     library::run(&bench);
+    #[cfg(feature = "tail")]
     durable::run(&bench);
-    #[cfg(feature = "java-regex")]
+    #[cfg(feature = "tail")]
     processing::run(&bench);
 }

@@ -11,6 +11,9 @@ use flumix::{Agent, BoxError, Event, Mark, Source};
 use crate::support::{Running, Site, files_in, prefixed, read_all, wait_until};
 use crate::{drain, file_site, line, lines};
 
+#[cfg(feature = "tail")]
+mod files;
+
 const LINES: usize = 150_000;
 
 /// Kills each run a random moment after it has changed the output.
@@ -29,25 +32,30 @@ fn is_complete(site: &Site) -> bool {
     site.output().ends_with(line(LINES - 1).as_bytes())
 }
 
-/// Runs the binary with a source whose `settings` make it read `spool/in`, and gives the output.
-/// `finish` makes the last run, which is not killed.
-fn output_after_kills(settings: &str, finish: impl Fn(&Site)) -> String {
-    let site = file_site("maxFileSize = 1MB\ncapacity = 5000")
-        .and(&prefixed("a.sources.r.", settings))
-        .and("a.sinks.k.sink.rollInterval = 40ms");
+/// A source whose `settings` make it read `spool/in`, and a small file channel.
+fn site_reading(settings: &str) -> Site {
+    let site = file_site("maxFileSize = 1MB\ncapacity = 5000");
+    site.write("agent.conf", site.read("agent.conf").replace("a.sources.r.command = cat in", ""));
     site.write("spool/in", lines(0..LINES));
-    let start = || site.spawn(&mut site.command("agent -f agent.conf --state-dir kept"));
-    kill_repeatedly(&site, start);
-    finish(&site);
+    site.and(&prefixed("a.sources.r.", settings)).and("a.sinks.k.sink.rollInterval = 40ms")
+}
+
+fn start(site: &Site) -> Running {
+    site.spawn(&mut site.command("agent -f agent.conf --state-dir kept"))
+}
+
+/// Kills the binary again and again, and gives the output. `finish` makes the last run.
+fn output_after_kills(site: &Site, finish: impl Fn(&Site)) -> String {
+    kill_repeatedly(site, || start(site));
+    finish(site);
     String::from_utf8(site.output()).unwrap()
 }
 
 /// A command starts again from the top, so each run must give a clean beginning of the input.
 #[test]
 fn exec_gives_no_torn_or_repeated_line_within_a_run() {
-    let output = output_after_kills("type = exec\ncommand = cat spool/in", |site| {
-        drop(drain(site).succeeded())
-    });
+    let site = site_reading("type = exec\ncommand = cat spool/in");
+    let output = output_after_kills(&site, |site| drop(drain(site).succeeded()));
     let mut next = 0;
     for written in output.split_inclusive('\n') {
         next = if written == line(0) { 0 } else { next };

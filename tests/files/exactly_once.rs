@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flumix::channel::{Channel, Commit, Ledger, Load, Parcel, Room, Take, TakeId, committed};
-use flumix::{Agent, BoxError, Config, Cursor, Event, Mark};
+use flumix::{Agent, BoxError, Cursor, Event, Mark};
 use parking_lot::Mutex;
 
-use crate::support::{Site, prefixed, until};
-use crate::{append, rename};
+use crate::support::{Site, until};
+use crate::{SPOOLDIR, TAILDIR, append, gzip, rename, source_config};
 
 /// Every put that a channel has stored. It outlives the agent.
 type Disk = Arc<Mutex<Vec<(Vec<Event>, Mark)>>>;
@@ -78,13 +78,9 @@ fn events(disk: &Disk) -> Vec<Event> {
 
 /// Runs until each channel has `count` events, and then loses the saved positions.
 async fn run(site: &Site, settings: &str, disks: &[Disk; 2], syncs: bool, count: usize) {
-    let settings = settings.replace('@', site.path("").to_str().unwrap());
-    let config = format!(
-        "a.sources = r\na.sources.r.channels = x y\n{}",
-        prefixed("a.sources.r.", &settings)
-    );
+    let config = source_config(site, &format!("{settings}\nchannels = x y"));
     let room = || Room::new(Load { events: u64::MAX, bytes: u64::MAX });
-    let agent = (Agent::builder().config(Config::from_properties(&config).unwrap()))
+    let agent = (Agent::builder().config(config))
         .channel("x", Durable(disks[0].clone(), room(), syncs))
         .channel("y", Durable(disks[1].clone(), room(), syncs));
     let agent = agent.start().await.unwrap();
@@ -93,9 +89,18 @@ async fn run(site: &Site, settings: &str, disks: &[Disk; 2], syncs: bool, count:
     std::fs::remove_dir_all(site.path("saved")).unwrap();
 }
 
-const TAILDIR: &str =
-    "type = taildir\nfilegroups = g\nfilegroups.g = @in/.*\npositionFile = @saved/positions";
-const SPOOLDIR: &str = "type = spooldir\nspoolDir = @in\ntrackerDir = @saved\nsettleTime = 0";
+/// Reads seven events, and then again with each channel cut back to some of them. Gives the events.
+async fn resume_everywhere(settings: &str, name: &str, content: impl AsRef<[u8]>) -> Vec<Event> {
+    let (site, first) = (Site::new(""), <[Disk; 2]>::default());
+    site.write(name, content);
+    run(&site, &format!("{settings}\nbatchSize = 1"), &first, false, 7).await;
+    for kept in [[0, 3], [2, 4], [6, 1], [3, 3], [5, 7]] {
+        let disks = kept.map(|puts| Disk::new(first[0].lock()[..puts].to_vec().into()));
+        run(&site, settings, &disks, false, 7).await;
+        assert_eq!(disks.each_ref().map(events), first.each_ref().map(events), "{kept:?}");
+    }
+    events(&first[0])
+}
 
 #[actix::test]
 async fn channels_that_crashed_at_different_points_each_get_every_event_once() {
@@ -103,14 +108,40 @@ async fn channels_that_crashed_at_different_points_each_get_every_event_once() {
         let settings = format!(
             "{source}\nmaxLineLength = 10\nmultiline.continuePattern = ^-\nmultiline.timeout = 1"
         );
-        let (site, first) = (Site::new(""), <[Disk; 2]>::default());
-        site.write("in/a", format!("one\n-a\n-b\n{}\ntwo\n-c\nthree\n", "x".repeat(35)));
-        run(&site, &format!("{settings}\nbatchSize = 1"), &first, false, 7).await;
-        for kept in [[0, 3], [2, 4], [6, 1], [3, 3], [5, 7]] {
-            let disks = kept.map(|puts| Disk::new(first[0].lock()[..puts].to_vec().into()));
-            run(&site, &settings, &disks, false, 7).await;
-            assert_eq!(disks.each_ref().map(events), first.each_ref().map(events), "{kept:?}");
-        }
+        let content = format!("one\n-a\n-b\n{}\ntwo\n-c\nthree\n", "x".repeat(35));
+        resume_everywhere(&settings, "in/a", content).await;
+    }
+}
+
+#[actix::test]
+async fn spooldir_resumes_inside_gzip() {
+    let settings = format!("{SPOOLDIR}\nbasenameHeader = true");
+    let members = [gzip("1\n2\n3\n"), gzip("4\n5\n6\n7")].concat();
+    let expected = (1..8).map(|it| Event::new(it.to_string()).with_header("basename", "a.gz"));
+    assert_eq!(resume_everywhere(&settings, "in/a.gz", members).await, Vec::from_iter(expected));
+}
+
+#[actix::test]
+#[cfg(feature = "avro")]
+async fn spooldir_resumes_inside_avro_and_names_its_schema() {
+    let content = crate::container(&[("avro.schema", "\"int\"")], &[&[1, 2, 3], &[4, 5, 6, 7]]);
+    for (kind, value) in [("hash", "8f5c393f1ad57572"), ("literal", "\"int\"")] {
+        let settings = format!("{SPOOLDIR}\ndeserializer = AVRO\ndeserializer.schemaType = {kind}");
+        let header = format!("flume.avro.schema.{kind}");
+        let expected = (1..8).map(|it: u8| Event::new(vec![it * 2]).with_header(&header, value));
+        assert_eq!(resume_everywhere(&settings, "in/a", &content).await, Vec::from_iter(expected));
+    }
+}
+
+#[actix::test]
+async fn a_note_of_version_1_is_resumed_from() {
+    for source in [TAILDIR, SPOOLDIR] {
+        let site = Site::new("");
+        site.write("in/a", "old\nnew\n");
+        let mark = Mark::new("1", 4).with_note(crate::formats::fixture(&site, "record"));
+        let disks = [(); 2].map(|()| Disk::new(vec![(Vec::new(), mark.clone())].into()));
+        run(&site, source, &disks, false, 1).await;
+        assert_eq!(events(&disks[0]), [Event::new("new")]);
     }
 }
 

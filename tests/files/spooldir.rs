@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use crate::support::{Site, wait_until};
-use crate::{append, run_until};
+use crate::{append, gzip, run_until};
 
 fn spooling(settings: &str) -> Site {
     Site::with_source(&format!(
@@ -19,9 +19,7 @@ fn bad_bytes_and_bad_files_stop_nothing() {
     let site = spooling("");
     site.write("spool/a", b"bad \xFF\r\n");
     site.write("spool/b.gz", "not gzip");
-    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packer.write_all(b"packed\n").unwrap();
-    site.write("spool/c.gz", packer.finish().unwrap());
+    site.write("spool/c.gz", gzip("packed\n"));
     let agent = site.start();
     wait_for_file(&site, "spool/c.gz.COMPLETED");
     agent.stop().logged("b.gz");
@@ -116,4 +114,20 @@ fn avro_records_keep_their_bytes() {
         rest = &rest[1..];
     }
     assert!(rest.is_empty());
+}
+
+#[test]
+#[cfg(feature = "avro")]
+fn flumes_place_in_a_file_is_taken_over_once() {
+    const SCHEMA: &str = r#"{"type": "record", "name": "TransferStateFileMeta",
+        "fields": [{"name": "offset", "type": "long"}]}"#;
+    let site = spooling("trackingPolicy = tracker_dir");
+    site.write("spool/a", "1\n2\n3\n");
+    let path = site.path("spool/a");
+    let metadata = [("avro.schema", SCHEMA), ("file", path.to_str().unwrap())];
+    site.write("spool/.flumespool/.flumespool-main.meta", crate::container(&metadata, &[&[2, 4]]));
+    run_until(&site, 1);
+    site.write("spool/b", "4\n");
+    run_until(&site, 2);
+    assert_eq!(site.lines(), ["3", "4"]);
 }

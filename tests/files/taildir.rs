@@ -310,3 +310,42 @@ fn events_get_their_headers_and_an_empty_group_a_warning() {
         wait_until(text, || (agent.log() + &agent.printed()).contains(text));
     }
 }
+
+#[test]
+fn an_unreadable_match_is_reported_and_read_once_it_can_be() {
+    use std::os::unix::fs::PermissionsExt;
+    use std::os::unix::process::CommandExt;
+
+    let site = tailing("logs/.*", "");
+    let allow = |name, mode| fs::set_permissions(site.path(name), fs::Permissions::from_mode(mode));
+    site.write("logs/closed", "2\n");
+    site.write("logs/open", "1\n");
+    allow("logs/closed", 0).and(allow("", 0o777)).unwrap();
+    // Root may read anything, and another user may not reach the build folder.
+    let copy = [env!("CARGO_BIN_EXE_flumix"), "."];
+    site.spawn(site.program("cp").args(copy)).wait().succeeded();
+    let mut command = site.program(site.path("flumix"));
+    if rustix::process::geteuid().is_root() {
+        command.uid(65534);
+    }
+    let agent = site.spawn(command.args(["agent", "-f", "agent.conf"]));
+    agent.wait_for_log("logs/closed");
+    site.wait_for_lines(1);
+    allow("logs/closed", 0o644).unwrap();
+    site.wait_for_lines(2);
+    assert_eq!(site.lines(), ["1", "2"]);
+}
+
+#[test]
+fn a_file_rotated_after_an_early_kill_is_not_lost() {
+    let site = tailing("logs/app.log", "writePosInterval = 1h");
+    site.write("out", "in the sink's way");
+    site.write("logs/app.log", "1\n");
+    let agent = site.start();
+    wait_until("the file is known", || site.read("pos.json").contains("\"pos\":0"));
+    agent.kill();
+    rename(&site, "logs/app.log", "logs/app.log.1");
+    fs::remove_file(site.path("out")).unwrap();
+    run_until(&site, 1);
+    assert_eq!(site.lines(), ["1"]);
+}

@@ -1,8 +1,8 @@
 //! The built-in types, with the Java classes that Flume configs name them by.
 
 mod channels;
-mod files;
 mod delivery;
+mod files;
 mod missing;
 mod processing;
 

@@ -12,6 +12,6 @@ mod troubles;
 
 pub(super) use self::identity::{Fingerprint, Identity, Stamp, open, read_at};
 pub(super) use self::settings::ReadSettings;
-pub(super) use self::store::{Loaded, Store, set_aside};
+pub(super) use self::store::{Loaded, Store, decode, encode, set_aside};
 pub(super) use self::stream::{Record, Stream, StreamId, Streams};
 pub(super) use self::troubles::Troubles;

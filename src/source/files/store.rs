@@ -30,8 +30,28 @@ struct Versioned<T> {
     state: T,
 }
 
+/// The stored form of positions, trackers and notes.
+pub(crate) fn encode(state: impl Serialize) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { version: VERSION, state })?)
+}
+
+/// `None` if the bytes are damaged or another program's. A newer version is an error.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Version {
+        version: u32,
+    }
+    match serde_json::from_slice(bytes) {
+        Ok(Version { version }) if version > VERSION => Err(io::Error::other(format!(
+            "a newer flumix wrote it, in format {version}; run that one"
+        ))),
+        _ => Ok(serde_json::from_slice(bytes).ok().map(|Versioned { state, .. }| state)),
+    }
+}
+
 impl Store {
     pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
+        let path = std::path::absolute(&path).cannot("create", &path)?;
         path.parent().map_or(Ok(()), storage::create_dir)?;
         let lock_path = path.with_added_extension("lock");
         let lock = File::create(&lock_path).cannot("create", &lock_path)?;
@@ -49,26 +69,18 @@ impl Store {
     }
 
     pub(crate) fn load<T: DeserializeOwned>(&self, monitor: &Monitor) -> io::Result<Loaded<T>> {
-        #[derive(Deserialize)]
-        struct Version {
-            version: u32,
-        }
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Loaded::Missing),
             other => other.cannot("read", &self.path)?,
         };
-        if serde_json::from_slice(&bytes).is_ok_and(|Version { version }| version > VERSION) {
-            let message = format!("{:?} is from a newer flumix; run that one", self.path);
-            return Err(io::Error::other(message));
-        }
-        match serde_json::from_slice(&bytes) {
-            Ok(Versioned { state, .. }) => Ok(Loaded::Good(state)),
-            Err(_) => set_aside(&self.path, monitor).map(|()| Loaded::Damaged),
+        match decode(&bytes).cannot("read", &self.path)? {
+            Some(state) => Ok(Loaded::Good(state)),
+            None => set_aside(&self.path, monitor).map(|()| Loaded::Damaged),
         }
     }
 
     pub(crate) fn save(&self, state: impl Serialize) -> io::Result<()> {
-        atomic::write(&self.path, &serde_json::to_vec(&Versioned { version: VERSION, state })?)
+        atomic::write(&self.path, &encode(state)?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
+use std::io;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Fingerprint, Identity};
+use super::{Fingerprint, Identity, decode, encode};
 use crate::codec::{Frames, pieces_sent};
 use crate::event::{Batch, Mark};
 use crate::source::{PollContext, ResumePoint};
@@ -49,10 +50,6 @@ fn lossy_option<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S
 impl Record {
     pub(crate) fn location(&self) -> &Path {
         self.location.as_deref().unwrap_or(&self.path)
-    }
-
-    fn from_note(note: &[u8]) -> Option<Self> {
-        serde_json::from_slice(note).ok()
     }
 }
 
@@ -107,7 +104,7 @@ impl Stream {
             self.pieces = pieces_sent(&batch);
             if note.is_empty() || record.pieces != self.pieces {
                 record.pieces = self.pieces;
-                note = serde_json::to_vec(&record).unwrap_or_default().into();
+                note = encode(&record).unwrap_or_default().into();
             }
             self.offset = frames.starts.get(events).copied().unwrap_or(frames.end);
             self.awaited = Some(self.offset);
@@ -117,7 +114,7 @@ impl Stream {
 
     pub(crate) fn advance(&mut self, mark: &Mark) {
         self.awaited = self.awaited.filter(|&awaited| awaited > mark.offset);
-        if let Some(noted) = Record::from_note(&mark.note) {
+        if let Ok(Some(noted)) = decode::<Record>(&mark.note) {
             (self.safe.offset, self.safe.pieces) = (mark.offset, noted.pieces);
             if noted.identity.inode == self.safe.identity.inode {
                 self.safe.print = noted.print;
@@ -152,18 +149,21 @@ impl Streams {
         &mut self,
         saved: Vec<Record>,
         context: &PollContext,
-    ) -> BTreeMap<StreamId, Stream> {
+    ) -> io::Result<BTreeMap<StreamId, Stream>> {
         let mut streams: BTreeMap<_, Stream> =
             saved.into_iter().map(|record| (record.id, record.into())).collect();
         for point in context.resume_points() {
-            let Some(noted) = Record::from_note(&point.mark.note) else { continue };
+            let noted = decode::<Record>(&point.mark.note).map_err(|error| {
+                io::Error::other(format!("cannot read its position in a channel: {error}"))
+            })?;
+            let Some(noted) = noted else { continue };
             if !self.ended.contains(&noted.id) {
                 let unsaved = || Record { offset: 0, pieces: 0, ..noted.clone() }.into();
                 streams.entry(noted.id).or_insert_with(unsaved).resume(point, noted);
             }
         }
         self.last = streams.keys().copied().fold(self.last, u64::max);
-        streams
+        Ok(streams)
     }
 
     /// A new stream, at the start of the file at `path`.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::{ConsumeOrder, DeletePolicy, SpoolDir, TrackingPolicy};
 use crate::pattern::Pattern;
-use crate::source::files::{Record, Troubles};
+use crate::source::files::{Record, Troubles, decode, encode};
 use crate::storage::{self, PathContext, atomic};
 
 /// What a tracker says of the file that now has its name.
@@ -78,19 +78,19 @@ impl SpoolDir {
             && self.delete_policy == DeletePolicy::Never
     }
 
-    pub(super) fn tracked(&self, path: &Path, metadata: &Metadata) -> Tracked {
+    pub(super) fn tracked(&self, path: &Path, metadata: &Metadata) -> io::Result<Tracked> {
         let tracker = self.tracker_of(path);
         let Some(Ok(content)) = self.uses_trackers().then(|| fs::read(&tracker)) else {
-            return Tracked::Nothing;
+            return Ok(Tracked::Nothing);
         };
-        if let Ok(record) = serde_json::from_slice(&content) {
-            return Tracked::UpTo(record);
+        if let Some(record) = decode(&content).cannot("read", &tracker)? {
+            return Ok(Tracked::UpTo(record));
         }
         // Flume's trackers are empty, so only the times can tell a reused name.
         let tracked = fs::metadata(&tracker).and_then(|tracker| tracker.modified()).ok();
         match tracked >= metadata.modified().ok().max(metadata.created().ok()) {
-            true => Tracked::Complete,
-            false => Tracked::Nothing,
+            true => Ok(Tracked::Complete),
+            false => Ok(Tracked::Nothing),
         }
     }
 
@@ -103,7 +103,7 @@ impl SpoolDir {
         if self.uses_trackers() {
             let tracker = self.tracker_of(path);
             tracker.parent().map_or(Ok(()), storage::create_dir)?;
-            return atomic::write(&tracker, &serde_json::to_vec(record)?);
+            return atomic::write(&tracker, &encode(record)?);
         }
         let mut completed = self.with_suffix(path.clone());
         if fs::symlink_metadata(&completed).is_ok() {

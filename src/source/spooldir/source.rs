@@ -150,7 +150,7 @@ impl Run {
             }
             self.remove(id);
         }
-        let record = match settings.tracked(path, metadata) {
+        let record = match settings.tracked(path, metadata)? {
             Tracked::Complete => return Ok(None),
             Tracked::UpTo(record)
                 if record.identity.matches(metadata) && record.print.fits(handle)? =>
@@ -158,6 +158,8 @@ impl Run {
                 if record.print.length == metadata.len() {
                     return Ok(None);
                 }
+                // Marks alone cannot say where a channel that has none is to begin.
+                (self.dirty, self.next_save) = (true, Instant::now());
                 let begun = self.streams.begin(path, metadata, record.print);
                 Record { offset: record.offset, ..begun }
             }
@@ -255,6 +257,14 @@ impl Run {
         Ok(())
     }
 
+    fn save_if_due(&mut self, context: &PollContext) {
+        if self.dirty && Instant::now() >= self.next_save {
+            let saved = self.save(context);
+            self.troubles.check(self.store.path(), saved);
+            self.next_save = Instant::now() + SAVE_INTERVAL;
+        }
+    }
+
     /// Resumes inside the file that Flume was reading.
     #[cfg(feature = "avro")]
     fn take_over(&mut self, settings: &SpoolDir) -> Option<()> {
@@ -262,9 +272,12 @@ impl Run {
         let (path, metadata, offset) = super::avro::flume_progress(&tracker)?;
         let path = Path::new(&path);
         let counts_bytes = !matches!(settings.deserializer, Deserializer::Avro { .. });
-        if counts_bytes && !is_compressed(path) && !self.by_path.contains_key(path) {
+        let is_new = !self.by_path.contains_key(path)
+            && matches!(settings.tracked(path, &metadata), Ok(Tracked::Nothing));
+        if counts_bytes && is_new && !is_compressed(path) {
             let mut record = self.streams.begin(path, &metadata, Fingerprint::default());
             record.offset = offset;
+            (self.dirty, self.next_save) = (true, Instant::now());
             self.add(record.into());
         }
         Some(())
@@ -297,7 +310,7 @@ impl PollableSource for SpoolDirSource {
             next_listing: Instant::now(),
             next_save: Instant::now() + SAVE_INTERVAL,
         });
-        for stream in run.streams.recover(saved, context).into_values() {
+        for stream in run.streams.recover(saved, context)?.into_values() {
             // Of two streams with one name, the later has replaced the earlier.
             let earlier = run.by_path.get(&stream.safe.path).copied();
             let inode = |id: &StreamId| run.files[id].stream.safe.identity.inode;
@@ -315,15 +328,11 @@ impl PollableSource for SpoolDirSource {
         let run = self.run.as_mut().ok_or("the source has not started")?;
         if std::mem::take(&mut run.must_rewind) {
             let saved = run.files.values().map(|file| file.stream.safe.clone()).collect();
-            let streams = run.streams.recover(saved, context);
+            let streams = run.streams.recover(saved, context)?;
             run.files = streams.into_iter().map(|(id, stream)| (id, stream.into())).collect();
             (run.current, run.next_listing) = (None, Instant::now());
         }
-        if run.dirty && Instant::now() >= run.next_save {
-            let saved = run.save(context);
-            run.troubles.check(run.store.path(), saved);
-            run.next_save = Instant::now() + SAVE_INTERVAL;
-        }
+        run.save_if_due(context);
         if run.current.is_none() {
             if run.queue.is_empty() && Instant::now() >= run.next_listing {
                 run.list(&mut self.settings);
@@ -331,6 +340,7 @@ impl PollableSource for SpoolDirSource {
             let Some(path) = run.queue.pop_front() else { return Ok(Status::Backoff) };
             let visited = run.visit(&path, &self.settings, &mut self.framer);
             run.troubles.check(&path, visited);
+            run.save_if_due(context);
         }
         if let Some((id, frames)) = run.read(&self.settings, &mut self.framer)
             && let Some(file) = run.files.get_mut(&id)

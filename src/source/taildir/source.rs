@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,6 +27,7 @@ pub(super) struct TailDirSource {
 struct Run {
     tracker: Tracker,
     positions: Positions,
+    save_interval: Duration,
     next_save: Instant,
     must_rewind: bool,
     /// Ends a backoff that would outlast the next thing to do.
@@ -40,15 +41,24 @@ impl TailDirSource {
 }
 
 impl Run {
-    fn save(&mut self, context: &PollContext) -> io::Result<()> {
+    fn save(&mut self) -> io::Result<()> {
         self.tracker.urgent = false;
         self.positions.save(self.tracker.records())?;
         self.tracker.dirty = false;
-        self.tracker.streams.forget_ended(context);
         Ok(())
     }
 
-    /// While a channel is full, files are still found and opened, lest they be deleted unseen.
+    /// Catches up with the disk, and saves the positions if that is due.
+    fn look(&mut self) {
+        self.tracker.look();
+        if self.tracker.urgent || self.tracker.dirty && Instant::now() >= self.next_save {
+            let saved = self.save();
+            self.tracker.troubles.check(&self.positions.path, saved);
+            self.next_save = Instant::now() + self.save_interval;
+        }
+    }
+
+    /// While a channel is full, files are still found, opened and saved, lest they go unseen.
     async fn put(
         &mut self,
         parts: Vec<(Batch, Mark)>,
@@ -63,7 +73,7 @@ impl Run {
                 () = wakeup.woken() => {}
                 () = tokio::time::sleep_until(self.tracker.next_look().into()) => {}
             }
-            self.tracker.look();
+            self.look();
         }
     }
 }
@@ -74,12 +84,14 @@ impl PollableSource for TailDirSource {
         let (positions, history) =
             Positions::open(self.settings.position_file.as_deref(), context)?;
         let mut tracker = Tracker::new(self.settings.clone(), self.groups.clone(), context);
-        tracker.restore(history, context);
-        let next_save = Instant::now() + self.settings.write_pos_interval.0;
-        let mut run = Run { tracker, positions, next_save, must_rewind: false, alarm: None };
+        tracker.restore(history, context)?;
+        // The first save comes at once, so that a file rotated after an early crash is found again.
+        let (save_interval, next_save) = (self.settings.write_pos_interval.0, Instant::now());
+        let mut run =
+            Run { tracker, positions, save_interval, next_save, must_rewind: false, alarm: None };
         // With nothing saved, the start after a crash would skip again.
         if run.tracker.urgent || self.settings.skip_to_end {
-            run.save(context)?;
+            run.save()?;
         }
         self.run = Some(run);
         Ok(())
@@ -88,14 +100,12 @@ impl PollableSource for TailDirSource {
     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
         let run = self.run.as_mut().ok_or("the source has not started")?;
         if std::mem::take(&mut run.must_rewind) {
-            run.tracker.rewind(context);
+            run.tracker.rewind(context)?;
         }
         for _ in 0..TURNS {
-            run.tracker.look();
-            if run.tracker.urgent || run.tracker.dirty && Instant::now() >= run.next_save {
-                let saved = run.save(context);
-                run.tracker.troubles.check(&run.positions.path, saved);
-                run.next_save = Instant::now() + self.settings.write_pos_interval.0;
+            run.look();
+            if !run.tracker.dirty {
+                run.tracker.streams.forget_ended(context);
             }
             let Some(parts) = run.tracker.take_turn(&mut self.framer) else {
                 let (wakeup, due) = (context.wakeup().clone(), run.tracker.next_look());
@@ -131,6 +141,10 @@ impl PollableSource for TailDirSource {
     }
 
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
-        Ok(self.run.take().map_or(Ok(()), |mut run| run.save(context))?)
+        if let Some(mut run) = self.run.take() {
+            run.save()?;
+            run.tracker.streams.forget_ended(context);
+        }
+        Ok(())
     }
 }

@@ -41,13 +41,13 @@ fn stem(path: &Path) -> &[u8] {
 impl Tracker {
     /// Lets the new files that have content be read, unless they look like copies.
     pub(super) fn admit_newcomers(&mut self) {
+        self.candidates.retain(|id| self.newcomers.contains(id) && self.files[id].stamp.size > 0);
         let is_due = |id: &StreamId| {
             let file = &self.files[id];
             let unchanged = |twin: Twin| twin.print.length == file.stamp.size;
-            file.stamp.size > 0
-                && !file.twin.is_some_and(|twin| unchanged(twin) && Instant::now() < twin.until)
+            !file.twin.is_some_and(|twin| unchanged(twin) && Instant::now() < twin.until)
         };
-        let due = Vec::from_iter(self.newcomers.iter().copied().filter(is_due));
+        let due = Vec::from_iter(self.candidates.iter().copied().filter(is_due));
         if due.is_empty() {
             return;
         }

@@ -10,6 +10,7 @@ mod turn;
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque};
 use std::fs::{self, File, Metadata};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -110,6 +111,8 @@ pub(super) struct Tracker {
     timers: HashMap<StreamId, Instant>,
     /// Files that are not read yet, since each may be a copy of another.
     newcomers: BTreeSet<StreamId>,
+    /// Those of them that have content. Empty ones cost nothing until they do.
+    candidates: BTreeSet<StreamId>,
     truncated: Vec<StreamId>,
     notices: Option<Notices>,
     /// The groups that have been reported as empty.
@@ -147,6 +150,7 @@ impl Tracker {
             ready: VecDeque::new(),
             timers: HashMap::new(),
             newcomers: BTreeSet::new(),
+            candidates: BTreeSet::new(),
             truncated: Vec::new(),
             notices: notices.ok(),
             empty_groups: BTreeSet::new(),
@@ -169,14 +173,15 @@ impl Tracker {
     }
 
     /// Takes every file back to where its events are safe.
-    pub(super) fn rewind(&mut self, context: &PollContext) {
+    pub(super) fn rewind(&mut self, context: &PollContext) -> io::Result<()> {
         let saved = self.records().into_iter().cloned().collect();
-        for (id, stream) in self.streams.recover(saved, context) {
+        for (id, stream) in self.streams.recover(saved, context)? {
             if let Some(file) = self.files.get_mut(&id) {
                 (file.stream, file.drained) = (stream, false);
                 self.enqueue(id);
             }
         }
+        Ok(())
     }
 
     /// Catches up with what has happened on disk.
@@ -226,6 +231,8 @@ impl Tracker {
         file.missing_since = None;
         if file.stamp.size < file.stream.print.length {
             self.truncated.push(id);
+        } else if self.newcomers.contains(&id) {
+            self.candidates.extend((file.stamp.size > 0).then_some(id));
         } else if !file.drained {
             self.enqueue(id);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -32,8 +33,8 @@ fn before(handle: &File, offset: u64, limit: u64) -> Option<Vec<u8>> {
 }
 
 impl Tracker {
-    pub(crate) fn restore(&mut self, history: History, context: &PollContext) {
-        for (id, stream) in self.streams.recover(history.records, context) {
+    pub(crate) fn restore(&mut self, history: History, context: &PollContext) -> io::Result<()> {
+        for (id, stream) in self.streams.recover(history.records, context)? {
             self.unbound.entry(stream.safe.identity.inode).or_default().push(id);
             let group = self.groups.find(&stream.safe.path);
             self.files.insert(id, Tailed::new(stream, group));
@@ -55,9 +56,11 @@ impl Tracker {
                 self.skip_unless_new(id, saved);
             }
         }
+        self.admit_newcomers();
         self.ready
             .make_contiguous()
             .sort_by_key(|id| self.files.get(id).map(|it| it.stamp.modified));
+        Ok(())
     }
 
     /// Gives files the positions that Flume saved for them, and tells which.
@@ -89,6 +92,7 @@ impl Tracker {
                 place(&mut file.stream.safe, &handle, entry.pos)?;
                 file.stream = Stream::from(file.stream.safe.clone());
                 self.newcomers.remove(&id);
+                self.enqueue(id);
             }
             Some(id)
         };
@@ -105,6 +109,7 @@ impl Tracker {
             self.skip(&mut record, &handle, metadata.len());
             self.files.get_mut(&id)?.stream = record.into();
             self.newcomers.remove(&id);
+            self.enqueue(id);
         }
         Some(())
     }
