@@ -11,7 +11,8 @@ use crate::process::{Process, wait_until};
 use crate::race::{Bench, Course, Entrant, RUN_AGENT, TO_FILE, files_in};
 
 /// The source that reads `../in`.
-const SOURCE: &str = "a.sources.r.type = TAILDIR\na.sources.r.filegroups.g = ../in\n";
+const SOURCE: &str =
+    "a.sources.r.type = TAILDIR\na.sources.r.filegroups = g\na.sources.r.filegroups.g = ../in\n";
 const CHANNEL: &str = "a.channels.c.type = file\na.channels.c.dataDirs = data\n";
 const SMALL: &str = "a.channels.c.capacity = 1000\na.channels.c.transactionCapacity = 100\n";
 

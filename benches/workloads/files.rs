@@ -10,7 +10,9 @@ use crate::process::{Process, wait_until};
 use crate::race::{Bench, Course, Entrant, RUN_AGENT, TO_FILE, TUTORIAL, read_all};
 
 fn taildir(folder: &str) -> String {
-    format!("a.sources.r.type = TAILDIR\na.sources.r.filegroups.g = ../{folder}/.*\n")
+    format!(
+        "a.sources.r.type = TAILDIR\na.sources.r.filegroups = g\na.sources.r.filegroups.g = ../{folder}/.*\n"
+    )
 }
 
 fn rsyslog<'a>(folder: &str) -> Entrant<'a> {

@@ -6,7 +6,8 @@ use crate::input::{FULL_SIZE, USUAL, log_lines};
 use crate::race::{Bench, Course, Entrant};
 
 /// The source, which reads `../in`.
-const SOURCE: &str = "a.sources.r.type = TAILDIR\na.sources.r.filegroups.g = ../in\n";
+const SOURCE: &str =
+    "a.sources.r.type = TAILDIR\na.sources.r.filegroups = g\na.sources.r.filegroups.g = ../in\n";
 
 const CONSTANT: &str = "= t h s;.t.type = timestamp;.h.type = host;.s.type = static";
 const REGEX: &str = r"= i;.i.type = regex_extractor;.i.regex = ^\\S+ (\\w+) (\\S+);.i.serializers = a b;.i.serializers.a.name = level;.i.serializers.b.name = module";

@@ -40,3 +40,25 @@ fn positions_count_the_files_own_bytes() {
     assert_eq!(site.lines(), ["日", "志"]);
     assert!(site.read("p").contains("\"pos\":12"));
 }
+
+#[actix::test]
+async fn the_typed_sources_read_records() {
+    use flumix::source::{Multiline, SpoolDir, TailDir};
+    use flumix::{Agent, channel, sink};
+
+    let site = Site::new("");
+    site.write("logs/deep/a.log", "1\n 2\n");
+    site.write("spool/a", "3\n");
+    let logs = TailDir::new([site.path("logs/**/*.log").to_str().unwrap()])
+        .multiline(Multiline::continued_by("^ ").timeout(std::time::Duration::ZERO));
+    let agent = Agent::builder()
+        .state_dir(site.path("state"))
+        .source("logs", logs, "c")
+        .source("spool", SpoolDir::new(site.path("spool")), "c")
+        .channel("c", channel::Memory::new())
+        .sink("k", sink::FileRoll::new(site.path("out")), "c");
+    let agent = agent.start().await.unwrap();
+    crate::support::until("all is written", || site.lines().len() == 3).await;
+    assert_eq!(agent.shutdown().await.delivered, 2);
+    assert_eq!(crate::sorted(site.lines()), [" 2", "1", "3"]);
+}

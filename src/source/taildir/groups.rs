@@ -67,7 +67,6 @@ impl Groups {
     pub(super) fn new(settings: &TailDir, review: &mut Review<'_>) -> Self {
         let patterns = &settings.patterns.filegroups;
         let names = settings.filegroups.clone();
-        let names = names.unwrap_or_else(|| patterns.keys().cloned().collect());
         if names.is_empty() {
             review.error("filegroups", "name at least one group");
         }

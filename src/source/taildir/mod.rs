@@ -29,8 +29,8 @@ use crate::config::{self, Build, ByteSize, Millis, Review};
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TailDir {
-    /// The names of the groups to follow. If unset, all of them.
-    filegroups: Option<Vec<String>>,
+    /// The names of the groups to follow.
+    filegroups: Vec<String>,
     #[serde(rename = "*patterns")]
     patterns: Patterns,
     /// `GROUP.NAME` is a header for the events of that group.
@@ -91,7 +91,9 @@ impl TailDir {
         let groups = globs.into_iter().enumerate();
         let groups = groups.map(|(at, glob)| (at.to_string(), format!("{GLOB}{}", glob.as_ref())));
         let patterns = Patterns { filegroups: groups.collect() };
-        Self { filegroups: None, patterns, ..config::defaults(&[("filegroups.it", "it")]) }
+        let filegroups = patterns.filegroups.keys().cloned().collect();
+        let required = [("filegroups", "it"), ("filegroups.it", "it")];
+        Self { filegroups, patterns, ..config::defaults(&required) }
     }
 
     /// Leaves out the files that match a glob. One with no `/` is matched against the file's name.

@@ -8,7 +8,8 @@ use super::{LINES, is_complete, kill_repeatedly, output_after_kills, site_readin
 use crate::support::{Site, read_all, wait_until};
 use crate::{assert_output, line, lines};
 
-const TAILDIR: &str = "type = TAILDIR\nfilegroups.g = spool/in\nwritePosInterval = 30";
+const TAILDIR: &str =
+    "type = TAILDIR\nfilegroups = g\nfilegroups.g = spool/in\nwritePosInterval = 30";
 const SPOOLDIR: &str = "type = spooldir\nspoolDir = spool\nsettleTime = 0";
 
 const SECOND_CHANNEL: &str = "
