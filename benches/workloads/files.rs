@@ -35,7 +35,7 @@ pub fn run(bench: &Bench) {
         let course = Course::copy_of(&lines);
         bench.provide("one/in", &lines);
         let dd = || Entrant::tool("dd", "exec dd if=../one/in of=out/copy bs=128k");
-        let with = |name, settings| Entrant::flumix(name, &format!("{}{settings}", taildir("one")));
+        let with = |name: &str, settings: &str| Entrant::flumix(name, &format!("{}{settings}", taildir("one")));
         if bench.wants(one) {
             let small = format!("{TUTORIAL}a.sources.r.batchSize = 100");
             let entrants = vec![

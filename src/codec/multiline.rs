@@ -70,7 +70,7 @@ impl Multiline {
     }
 
     pub(super) fn review(&self, review: &mut Review<'_>) {
-        if let Err((key, message)) = self.pattern() {
+        if let Some((key, message)) = self.pattern().err() {
             review.error(key, message);
         }
         if !(1..=MAX_EVENT_BYTES as u64 / 4).contains(&self.max_length.0) {
