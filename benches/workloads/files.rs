@@ -9,6 +9,8 @@ use crate::input::{FULL_SIZE, USUAL, log_lines};
 use crate::process::{Process, wait_until};
 use crate::race::{Bench, Course, Entrant, RUN_AGENT, TO_FILE, TUTORIAL, read_all};
 
+const TRACES: &str = "tail, stack traces";
+
 fn taildir(folder: &str) -> String {
     format!(
         "a.sources.r.type = TAILDIR\na.sources.r.filegroups = g\na.sources.r.filegroups.g = ../{folder}/.*\n"
@@ -35,7 +37,9 @@ pub fn run(bench: &Bench) {
         let course = Course::copy_of(&lines);
         bench.provide("one/in", &lines);
         let dd = || Entrant::tool("dd", "exec dd if=../one/in of=out/copy bs=128k");
-        let with = |name: &str, settings: &str| Entrant::flumix(name, &format!("{}{settings}", taildir("one")));
+        let with = |name: &str, settings: &str| {
+            Entrant::flumix(name, &format!("{}{settings}", taildir("one")))
+        };
         if bench.wants(one) {
             let small = format!("{TUTORIAL}a.sources.r.batchSize = 100");
             let entrants = vec![
@@ -66,9 +70,33 @@ pub fn run(bench: &Bench) {
             bench.race(many, &Course { any_order: true, ..course }, entrants);
         }
     }
+    if bench.wants(TRACES) {
+        stack_traces(bench);
+    }
     if bench.wants("tail, idle files") {
         latency_and_idling(bench);
     }
+}
+
+/// Each error has twenty frames, and the pattern is the usual one for a date.
+fn stack_traces(bench: &Bench) {
+    let frames = "\tat com.example.billing.Worker.process(Worker.java:214)\n".repeat(20);
+    let mut text = Vec::new();
+    for line in log_lines(USUAL, FULL_SIZE).split_inclusive(|&byte| byte == b'\n') {
+        text.extend(line);
+        if memchr::memmem::find(line, b" ERROR ").is_some() {
+            text.extend(frames.as_bytes());
+        }
+    }
+    bench.provide("traces/in", &text);
+    let source = taildir("traces");
+    let records =
+        "a.sources.r.multiline.startPattern = ^[0-9]{4}-\na.sources.r.multiline.timeout = 1";
+    let entrants = vec![
+        Entrant::flumix("flumix, lines", &source),
+        Entrant::flumix("flumix, records", &format!("{source}{records}")),
+    ];
+    bench.race(TRACES, &Course::copy_of(&text), entrants);
 }
 
 fn latency_and_idling(bench: &Bench) {
