@@ -44,6 +44,7 @@ mod host;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
+pub mod net;
 mod pattern;
 mod policy;
 pub mod process;

@@ -12,6 +12,7 @@ mod exec;
 mod files;
 mod input;
 mod library;
+mod network;
 mod process;
 #[cfg(feature = "tail")]
 mod processing;
@@ -29,4 +30,5 @@ fn main() {
     durable::run(&bench);
     #[cfg(feature = "tail")]
     processing::run(&bench);
+    network::run(&bench);
 }

@@ -7,10 +7,13 @@
 //! ```
 
 mod agent;
+#[cfg(feature = "avro")]
+mod avro_client;
 mod channel;
 mod check;
 mod dead_letters;
 mod flume_ng;
+mod generate;
 mod logging;
 mod reload;
 mod service;
@@ -20,7 +23,7 @@ mod test;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{AgentError, BoxError, ConfigError, Types};
 
@@ -45,6 +48,18 @@ enum Command {
     Channel(channel::Args),
     /// Show what a source's interceptors and selector make of sample lines, delivering nothing
     Test(test::Args),
+    /// Write man pages or shell completions
+    #[command(subcommand)]
+    Generate(generate::Args),
+    /// Flume's check of a file channel
+    #[command(hide = true)]
+    Tool {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Send lines to an avro source
+    #[cfg(feature = "avro")]
+    AvroClient(avro_client::Args),
     /// Print the version
     Version,
 }
@@ -60,6 +75,12 @@ pub fn run(types: Types) -> ExitCode {
         Command::DeadLetters(args) => args.run(),
         Command::Channel(args) => args.run(),
         Command::Test(args) => args.run(types),
+        Command::Generate(args) => args.run(Cli::command()),
+        Command::Tool { .. } => {
+            Err("a channel repairs itself; `channel verify DIR` checks one".into())
+        }
+        #[cfg(feature = "avro")]
+        Command::AvroClient(args) => args.run(),
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {

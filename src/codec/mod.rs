@@ -5,12 +5,19 @@ pub(crate) mod avro;
 mod charset;
 mod convert;
 mod framer;
+#[cfg(feature = "http")]
+pub(crate) mod http;
+#[cfg(test)]
+mod invariants;
 mod lines;
 mod multiline;
+pub(crate) mod rpc;
 mod serializer;
+pub(crate) mod syslog;
 #[cfg(test)]
 mod tests;
 mod text;
+pub(crate) mod thrift;
 
 pub(crate) use self::charset::Charset;
 pub(crate) use self::convert::DecodeErrorPolicy;

@@ -12,9 +12,12 @@ mod context;
 mod exec;
 mod file_roll;
 mod group;
+#[cfg(feature = "http")]
+mod http;
 mod logger;
 mod null;
 mod recipient;
+mod rpc;
 mod stdout;
 mod stream;
 
@@ -29,8 +32,13 @@ pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
 pub(crate) use self::group::{Alone, Rule};
 pub use self::group::{Failover, LoadBalance, SinkProcessor};
+#[cfg(feature = "http")]
+pub use self::http::{Http, HttpFormat};
 pub use self::logger::Logger;
 pub use self::null::Null;
+#[cfg(feature = "avro")]
+pub use self::rpc::Avro;
+pub use self::rpc::Thrift;
 pub use self::stdout::Stdout;
 pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
 pub use crate::codec::Serializer;

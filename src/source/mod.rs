@@ -18,6 +18,7 @@ mod exec;
 #[cfg(feature = "tail")]
 mod files;
 mod input;
+mod network;
 mod progress;
 mod seq;
 #[cfg(feature = "tail")]
@@ -32,6 +33,11 @@ use std::fmt;
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
 pub use self::input::Input;
+#[cfg(feature = "avro")]
+pub use self::network::Avro;
+#[cfg(feature = "http")]
+pub use self::network::{Http, HttpEndpoint, HttpHandler};
+pub use self::network::{MultiportSyslogTcp, Netcat, NetcatUdp, SyslogTcp, SyslogUdp, Thrift};
 pub use self::seq::Sequence;
 #[cfg(feature = "tail")]
 pub use self::spooldir::SpoolDir;

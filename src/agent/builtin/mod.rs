@@ -4,6 +4,7 @@ mod channels;
 mod delivery;
 mod files;
 mod missing;
+mod network;
 mod processing;
 
 use super::Types;
@@ -32,5 +33,6 @@ pub(super) fn register(types: &mut Types) {
     channels::register(types);
     files::register(types);
     delivery::register(types);
+    network::register(types);
     processing::register(types);
 }
