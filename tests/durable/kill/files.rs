@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::{LINES, is_complete, kill_repeatedly, output_after_kills, site_reading, start};
-use crate::support::{Site, read_all, wait_until};
+use crate::support::{Running, Site, read_all, wait_until};
 use crate::{assert_output, line, lines};
 
 const TAILDIR: &str =
@@ -29,6 +29,11 @@ fn finish(site: &Site) {
     let agent = start(site);
     wait_until("the last line is out", || is_complete(site));
     agent.stop().succeeded();
+}
+
+fn bytes_read(agent: &Running) -> u64 {
+    let counts = fs::read_to_string(format!("/proc/{}/io", agent.id())).unwrap();
+    counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
 }
 
 /// Puts a memory channel in the file channel's place.
@@ -106,7 +111,7 @@ fn a_stop_with_a_dead_sink_repeats_nothing() {
         site.write("out", "in the sink's way");
         for _ in 0..2 {
             let agent = start(&site);
-            agent.wait_for_log("cannot create");
+            wait_until("it has read events", || bytes_read(&agent) > 200_000);
             agent.stop().succeeded();
         }
         assert!(!read_all(&site.path("kept/channels/c")).is_empty());
