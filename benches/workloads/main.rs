@@ -5,12 +5,16 @@
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+#[cfg(feature = "http")]
+mod admin;
 #[cfg(feature = "tail")]
 mod durable;
 mod exec;
 #[cfg(feature = "tail")]
 mod files;
 mod input;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod library;
 mod network;
 mod process;
@@ -22,9 +26,13 @@ use race::Bench;
 
 fn main() {
     let bench = Bench::from_arguments();
+    #[cfg(feature = "http")]
+    admin::run(&bench);
     exec::run(&bench);
     #[cfg(feature = "tail")]
     files::run(&bench);
+    #[cfg(feature = "kafka")]
+    kafka::run(&bench);
     library::run(&bench);
     #[cfg(feature = "tail")]
     durable::run(&bench);

@@ -18,6 +18,8 @@ mod exec;
 #[cfg(feature = "tail")]
 mod files;
 mod input;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod network;
 mod progress;
 mod seq;
@@ -33,6 +35,8 @@ use std::fmt;
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
 pub use self::input::Input;
+#[cfg(feature = "kafka")]
+pub use self::kafka::Kafka;
 #[cfg(feature = "avro")]
 pub use self::network::Avro;
 #[cfg(feature = "http")]

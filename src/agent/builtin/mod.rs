@@ -3,6 +3,7 @@
 mod channels;
 mod delivery;
 mod files;
+mod kafka;
 mod missing;
 mod network;
 mod processing;
@@ -34,5 +35,6 @@ pub(super) fn register(types: &mut Types) {
     files::register(types);
     delivery::register(types);
     network::register(types);
+    kafka::register(types);
     processing::register(types);
 }
