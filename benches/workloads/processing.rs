@@ -6,8 +6,10 @@ use crate::input::{FULL_SIZE, USUAL, log_lines};
 use crate::race::{Bench, Course, Entrant};
 
 /// The source, which reads `../in`.
-const SOURCE: &str = "a.sources.r.type = exec\na.sources.r.command = cat ../in\n";
+const SOURCE: &str =
+    "a.sources.r.type = TAILDIR\na.sources.r.filegroups = g\na.sources.r.filegroups.g = ../in\n";
 
+const FILTER: &str = "(WARN|ERROR) .*(retry|replica)";
 const CONSTANT: &str = "= t h s;.t.type = timestamp;.h.type = host;.s.type = static";
 const REGEX: &str = r"= i;.i.type = regex_extractor;.i.regex = ^\\S+ (\\w+) (\\S+);.i.serializers = a b;.i.serializers.a.name = level;.i.serializers.b.name = module";
 const JSON: &str = "= i f;.i.type = json_extractor;.i.fields = level user.id";
@@ -41,11 +43,17 @@ pub fn run(bench: &Bench) {
     let plain = || Entrant::flumix("flumix, no interceptor", SOURCE);
     bench.provide("in", &text);
     if bench.wants(filter) {
-        let kept: String =
-            lines().filter(|line| line.contains("ERROR") || line.contains("WARN")).collect();
+        let is_kept = |line: &&str| {
+            let rest = line.split_once("WARN ").or(line.split_once("ERROR "));
+            rest.is_some_and(|(_, rest)| rest.contains("retry") || rest.contains("replica"))
+        };
+        let kept: String = lines().filter(is_kept).collect();
         let entrants = vec![
-            Entrant::tool("grep -E", "grep -E 'ERROR|WARN' ../in > out/kept"),
-            intercepting("regex_filter", "= i;.i.type = regex_filter;.i.regex = ERROR|WARN"),
+            Entrant::tool("grep -E", &format!("grep -E '{FILTER}' ../in > out/kept")),
+            intercepting(
+                "regex_filter",
+                &format!("= i;.i.type = regex_filter;.i.regex = {FILTER}"),
+            ),
         ];
         bench.race(
             filter,

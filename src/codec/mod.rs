@@ -4,11 +4,14 @@
 pub(crate) mod avro;
 mod charset;
 mod compress;
+mod convert;
+mod framer;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(test)]
 mod invariants;
 mod lines;
+mod multiline;
 pub(crate) mod rpc;
 mod sequence_file;
 mod serializer;
@@ -20,7 +23,14 @@ pub(crate) mod thrift;
 
 pub(crate) use self::charset::Charset;
 pub use self::compress::Codec;
-pub(crate) use self::lines::LineSettings;
+pub(crate) use self::convert::DecodeErrorPolicy;
+pub(crate) use self::framer::Framing;
+#[cfg(feature = "tail")]
+pub(crate) use self::framer::{Framer, Frames};
+pub(crate) use self::lines::{Flush, LineSettings};
+#[cfg(feature = "tail")]
+pub(crate) use self::lines::{pieces_sent, set_piece};
+pub use self::multiline::Multiline;
 pub(crate) use self::sequence_file::{SequenceFile, ValueClass};
 pub use self::serializer::Serializer;
 pub(crate) use self::serializer::{Encoder, write_json_fields};

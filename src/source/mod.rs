@@ -15,14 +15,20 @@
 mod actor;
 mod context;
 mod exec;
+#[cfg(feature = "tail")]
+mod files;
 mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod network;
 mod progress;
 mod seq;
+#[cfg(feature = "tail")]
+mod spooldir;
 mod stream;
 mod stress;
+#[cfg(feature = "tail")]
+mod taildir;
 
 use std::fmt;
 
@@ -37,7 +43,12 @@ pub use self::network::Avro;
 pub use self::network::{Http, HttpEndpoint, HttpHandler};
 pub use self::network::{MultiportSyslogTcp, Netcat, NetcatUdp, SyslogTcp, SyslogUdp, Thrift};
 pub use self::seq::Sequence;
+#[cfg(feature = "tail")]
+pub use self::spooldir::SpoolDir;
 pub use self::stress::Stress;
+#[cfg(feature = "tail")]
+pub use self::taildir::TailDir;
+pub use crate::codec::Multiline;
 use crate::config::{Build, Review};
 use crate::event::{BoxError, Mark};
 use crate::lifecycle::Call;

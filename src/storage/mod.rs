@@ -1,5 +1,6 @@
 //! Files that must survive a crash.
 
+pub(crate) mod atomic;
 mod disk;
 mod state_dir;
 

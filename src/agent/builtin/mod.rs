@@ -2,6 +2,7 @@
 
 mod channels;
 mod delivery;
+mod files;
 mod kafka;
 mod missing;
 mod network;
@@ -32,6 +33,7 @@ pub(super) fn register(types: &mut Types) {
     sinks.add_documented::<sink::Stdout>("stdout");
 
     channels::register(types);
+    files::register(types);
     delivery::register(types);
     network::register(types);
     kafka::register(types);

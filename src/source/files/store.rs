@@ -1,0 +1,104 @@
+//! The file in which a source saves its records: one JSON object that starts with its version.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::lifecycle::Monitor;
+use crate::storage::{self, PathContext, atomic};
+
+const VERSION: u32 = 1;
+
+/// Locked against other sources for as long as this value lives.
+pub(crate) struct Store {
+    path: PathBuf,
+    lock: File,
+}
+
+pub(crate) enum Loaded<T> {
+    Missing,
+    Damaged,
+    Good(T),
+}
+
+#[derive(Deserialize, Serialize)]
+struct Versioned<T> {
+    version: u32,
+    state: T,
+}
+
+/// The stored form of positions, trackers and notes.
+pub(crate) fn encode(state: impl Serialize) -> io::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Versioned { version: VERSION, state })?)
+}
+
+/// `None` if the bytes are damaged or another program's. A newer version is an error.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Version {
+        version: u32,
+    }
+    match serde_json::from_slice(bytes) {
+        Ok(Version { version }) if version > VERSION => Err(io::Error::other(format!(
+            "a newer flumix wrote it, in format {version}; run that one"
+        ))),
+        _ => Ok(serde_json::from_slice(bytes).ok().map(|Versioned { state, .. }| state)),
+    }
+}
+
+impl Store {
+    pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
+        let path = std::path::absolute(&path).cannot("create", &path)?;
+        path.parent().map_or(Ok(()), storage::create_dir)?;
+        let lock_path = path.with_added_extension("lock");
+        let lock = File::create(&lock_path).cannot("create", &lock_path)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, lock }),
+            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
+                "another source keeps its positions in {path:?}; give each a place of its own"
+            ))),
+            Err(TryLockError::Error(error)) => Err(error).cannot("lock", &lock_path),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn load<T: DeserializeOwned>(&self, monitor: &Monitor) -> io::Result<Loaded<T>> {
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Loaded::Missing),
+            other => other.cannot("read", &self.path)?,
+        };
+        match decode(&bytes).cannot("read", &self.path)? {
+            Some(state) => Ok(Loaded::Good(state)),
+            None => set_aside(&self.path, monitor).map(|()| Loaded::Damaged),
+        }
+    }
+
+    pub(crate) fn save(&self, state: impl Serialize) -> io::Result<()> {
+        atomic::write(&self.path, &encode(state)?)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // Closing alone would leave it locked while a child that is being spawned shares the file.
+        let _ = self.lock.unlock();
+    }
+}
+
+/// Reports a damaged position file, and keeps it as `PATH.damaged`.
+pub(crate) fn set_aside(path: &Path, monitor: &Monitor) -> io::Result<()> {
+    let aside = path.with_added_extension("damaged");
+    fs::rename(path, &aside).cannot("set aside", path)?;
+    monitor.report(
+        "positions.damaged",
+        1,
+        format_args!("{path:?} is damaged; it is now {aside:?}"),
+    );
+    Ok(())
+}
