@@ -4,9 +4,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod damage;
+mod folders;
 mod formats;
+mod import;
 mod kill;
 mod limits;
+mod sinks;
 mod spill;
 #[path = "../support/mod.rs"]
 mod support;

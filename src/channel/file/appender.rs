@@ -62,11 +62,13 @@ impl Appender {
 
     /// Works until the log is closed. Fails if it had to give puts up.
     pub(super) fn run(mut self) -> io::Result<()> {
-        let log = self.log.clone();
+        let (log, mut failed) = (self.log.clone(), false);
         loop {
             let closed = log.state.lock().closed;
             let outcome = self.step();
-            if closed && (outcome.is_err() || self.pending.is_empty()) {
+            // After one failure, a new file or a smaller group may yet work.
+            let hopeless = std::mem::replace(&mut failed, closed && outcome.is_err()) && failed;
+            if hopeless || closed && self.pending.is_empty() {
                 self.active = None;
                 // Without the checkpoint, the next start reads the last segment.
                 let _ = self.seal();
@@ -191,6 +193,7 @@ impl Appender {
         state.arriving -= segment.events.end - self.tail.end;
         (state.end, self.tail.end) = (segment.events.end, segment.events.end);
         state.segments.insert(segment.serial, segment.clone());
+        self.log.count_kept(&state);
         drop(state);
         let mut bytes = 0;
         for put in self.pending.drain(..count) {

@@ -5,7 +5,9 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
@@ -17,8 +19,8 @@ use super::reader::Reader;
 use super::segment::{Place, Segment};
 use super::survey::Survey;
 use crate::channel::{ChannelContext, Commit, Ledger, Load, Room, Take, TakeId};
-use crate::counters::DROPPED;
-use crate::event::{Batch, Cursor, Mark, Token};
+use crate::counters::{DROPPED, KEPT};
+use crate::event::{Batch, BoxError, Cursor, Mark, Token};
 use crate::lifecycle::Monitor;
 use crate::storage::Disk;
 
@@ -86,7 +88,7 @@ pub(super) struct OpenTake {
 }
 
 impl OpenTake {
-    fn count(&self) -> u64 {
+    pub(super) fn count(&self) -> u64 {
         self.events.end - self.events.start
     }
 }
@@ -103,6 +105,7 @@ impl Log {
         settle_tail(&*disk, &survey, context.monitor())?;
         let Survey { segments, sealed, tail, marks, takes, .. } = survey;
         let registers = (survey.saved_marks.edit(&*disk)?, survey.saved_takes.edit(&*disk)?);
+        survey.census.renew(&*disk, &layout.folders)?;
         layout.folders.iter().try_for_each(|folder| disk.sync_folder(folder))?;
 
         room.occupy(Load { events: takes.done.missing(0..tail.end), bytes: 0 });
@@ -136,6 +139,22 @@ impl Log {
         answered(answer)
     }
 
+    /// Puts, whatever the channel's capacity, and blocks until the sync. It is for a start.
+    pub(super) fn store(&self, batch: Batch, change: Change) -> Result<(), BoxError> {
+        /// How long the disk may fail.
+        const PATIENCE: Duration = Duration::from_secs(60);
+        const PAUSE: Duration = Duration::from_micros(500);
+        self.room.occupy(Load { events: batch.len() as u64, bytes: 0 });
+        let mut commit = self.put(batch, change, Token::default(), 0);
+        for _ in 0..PATIENCE.div_duration_f32(PAUSE) as u32 {
+            if let Some(outcome) = (&mut commit).now_or_never() {
+                return outcome;
+            }
+            std::thread::sleep(PAUSE);
+        }
+        Err("cannot store the backlog that it takes over; free some space and start again".into())
+    }
+
     pub(super) fn take(&self, limit: usize) -> io::Result<Option<Take>> {
         self.reader.lock().take(self, limit)
     }
@@ -163,14 +182,7 @@ impl Log {
     }
 
     pub(super) fn roll_back(&self, takes: Vec<TakeId>) {
-        let (mut reader, mut state) = (self.reader.lock(), self.state.lock());
-        for take in takes {
-            if let Some(take) = state.open.remove(&take) {
-                self.room.occupy(Load { events: take.count(), bytes: 0 });
-                state.hidden.remove(take.events);
-                reader.rewind(take.place);
-            }
-        }
+        self.reader.lock().roll_back(self, takes);
     }
 
     pub(super) fn backlog(&self) -> u64 {
@@ -182,9 +194,18 @@ impl Log {
 
     /// Refuses further work, and lets the threads end once they have done what is queued.
     pub(super) fn close(&self) {
-        self.state.lock().closed = true;
+        let mut state = self.state.lock();
+        state.closed = true;
+        self.count_kept(&state);
         self.wake_appender.notify_one();
         self.wake_committer.notify_one();
+    }
+
+    /// Tells the agent what is on disk, in case the close fails or does not end in time.
+    pub(super) fn count_kept(&self, state: &State) {
+        if state.closed {
+            self.context.monitor().counter(KEPT).set(state.end - state.takes.done.count());
+        }
     }
 
     pub(super) fn call_committer(&self, state: &mut State) {

@@ -13,6 +13,7 @@
 
 mod appender;
 mod backlog;
+mod census;
 mod committer;
 mod flume;
 mod frame;
@@ -78,20 +79,16 @@ impl Channel for FileChannel {
             layout.folders.push(default_folder(&context).ok_or(missing)?);
             Takeover::find(flume::default_folder().as_slice())?
         } else {
-            if let Some(folder) = default_folder(&context)
-                && !layout.folders.contains(&folder)
-                && has_segments(&folder)?
-            {
-                tracing::warn!(
-                    "{}: {folder:?} holds events from before `dataDirs` was set; \
-                     run once without it to deliver them",
-                    context.monitor()
-                );
-            }
             Takeover::find(&layout.folders)?
         };
         let queue = Queue::start(layout, self.room.clone(), context)?;
         takeover.import_into(&queue.log)?;
+        if let Err(error) = Spill::move_into(&queue.log) {
+            tracing::warn!(
+                "{}: events from before `dataDirs` was set stay in the state folder for now: {error}",
+                queue.log.context.monitor()
+            );
+        }
         self.queue = Some(queue);
         Ok(())
     }

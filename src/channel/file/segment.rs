@@ -56,6 +56,28 @@ impl Segment {
         Place { serial: self.serial, offset: 0, event: self.events.start }
     }
 
+    /// The first frame after the one at `place` that the disk gives, or else the end.
+    pub(super) fn next_readable(&self, disk: &dyn Disk, place: Place) -> Place {
+        let end = Place { offset: self.length, event: self.events.end, ..place };
+        let Ok(file) = disk.open(&self.path) else { return end };
+        let (mut frames, mut rest) = (Frames::new(file, self.serial), place.offset..self.length);
+        // It doubles, so that a dead disk is asked a dozen times and not thousands.
+        let mut stride = 4096;
+        loop {
+            let offset = rest.start;
+            match frames.next(&mut rest) {
+                Ok(Some(Piece::Frame(label, _)))
+                    if (place.event + 1..end.event).contains(&label.number) =>
+                {
+                    return Place { offset, event: label.number, ..place };
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return end,
+                Err(_) => (rest.start, stride) = (offset + stride, stride * 2),
+            }
+        }
+    }
+
     /// Copies bytes into a file beside the segment, and gives its path.
     pub(super) fn set_aside(&self, disk: &dyn Disk, bytes: Range<u64>) -> io::Result<PathBuf> {
         const CHUNK: u64 = 1 << 20;

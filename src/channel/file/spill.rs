@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::log::Layout;
+use super::log::{Layout, Log};
 use super::positions::Change;
 use super::queue::Queue;
 use super::{SEGMENT_BYTES, default_folder, has_segments};
@@ -32,6 +32,23 @@ impl Spill {
         let mut spill = Self { layout, context, earlier: None };
         spill.earlier = exists.then(|| spill.open()).transpose()?;
         Ok(Some(spill))
+    }
+
+    /// Takes over what a channel left in the state folder before it had `dataDirs`. A crash can
+    /// repeat the last batches that were moved.
+    pub(super) fn move_into(log: &Log) -> Result<(), BoxError> {
+        if default_folder(&log.context).is_some_and(|folder| log.layout.folders.contains(&folder)) {
+            return Ok(());
+        }
+        let spill = Self::find(log.context.clone())?;
+        let Some(earlier) = spill.and_then(|spill| spill.earlier) else { return Ok(()) };
+        let (monitor, events) = (log.context.monitor(), earlier.backlog());
+        tracing::info!("{monitor}: moving {events} events from the state folder to `dataDirs`");
+        while let Some(take) = earlier.take(usize::MAX)? {
+            log.store(take.batch, Change::None)?;
+            drop(earlier.commit("", vec![take.id], None));
+        }
+        earlier.close()
     }
 
     pub(in crate::channel) fn earlier(&self) -> Option<&dyn Channel> {

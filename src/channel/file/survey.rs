@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use super::census::Census;
 use super::frame::{Frames, Kind, Piece};
 use super::positions::{Change, Checkpoint, Marks, Takes};
 use super::register::Saved;
@@ -24,6 +25,7 @@ pub(super) struct Survey {
     pub(super) torn: Range<u64>,
     /// How many events were in files that are gone from the head of the log.
     pub(super) vanished: u64,
+    pub(super) census: Census,
     pub(super) saved_marks: Saved,
     pub(super) saved_takes: Saved,
 }
@@ -32,9 +34,10 @@ impl Survey {
     /// Reads the registers and the unsealed segment, and only the names and sizes of the rest.
     pub(super) fn of(disk: &dyn Disk, folders: &[PathBuf]) -> io::Result<Self> {
         let mut home = folders.first().ok_or_else(|| io::Error::other("no folder is named"))?;
-        let mut segments = BTreeMap::new();
+        let (mut segments, mut census) = (BTreeMap::new(), Census::default());
         for folder in folders {
             for path in disk.list(folder)? {
+                census.note(&path);
                 if path.file_stem().is_some_and(|stem| stem == Takes::REGISTER) {
                     home = folder;
                 } else if let Some(mut segment) = Segment::named(&path) {
@@ -69,8 +72,22 @@ impl Survey {
             end = segment.events.start;
         }
         let vanished = if saved_takes.exists() { takes.done.missing(0..end) } else { 0 };
+        if vanished > 0 || !segments.is_empty() || !saved_takes.exists() {
+            census.check()?;
+        }
         takes.done.insert(0..end);
-        Ok(Self { segments, sealed, tail, marks, takes, torn, vanished, saved_marks, saved_takes })
+        Ok(Self {
+            segments,
+            sealed,
+            tail,
+            marks,
+            takes,
+            torn,
+            vanished,
+            census,
+            saved_marks,
+            saved_takes,
+        })
     }
 }
 

@@ -9,9 +9,7 @@ mod replay;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use futures::FutureExt;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
@@ -19,8 +17,8 @@ use self::records::FlumeLog;
 use self::replay::Replay;
 use super::log::Log;
 use super::positions::Change;
-use crate::channel::{Ledger, Load};
-use crate::event::{Batch, BatchBuilder, BoxError, Mark, Token};
+use crate::channel::Ledger;
+use crate::event::{Batch, BatchBuilder, BoxError, Mark};
 use crate::storage::{self, Disk, PathContext, RealDisk};
 
 /// No source can have this name.
@@ -28,8 +26,6 @@ const SOURCE: &str = "";
 const STREAM: &str = "flume";
 /// The mark's offset once every event is imported.
 const COMPLETE: u64 = u64::MAX;
-/// How long the disk may fail before the start does.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) fn default_folder() -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(".flume/file-channel/data"))
@@ -51,6 +47,14 @@ impl Takeover {
             }
         }
         logs.sort_by_key(|log| log.number);
+        // Records point to each other by these numbers.
+        if let Some([one, other]) = logs.windows(2).find(|pair| pair[0].number == pair[1].number) {
+            return Err(io::Error::other(format!(
+                "{:?} and {:?} belong to different channels of Flume's; \
+                 give each channel its own folders",
+                one.path, other.path
+            )));
+        }
         Ok(Self { logs, _locks })
     }
 
@@ -88,7 +92,7 @@ impl Takeover {
         } else if earlier.is_none() {
             return Ok(());
         }
-        store(log, Batch::default(), Change::Forget(SOURCE.into(), STREAM.into()))
+        log.store(Batch::default(), Change::Forget(SOURCE.into(), STREAM.into()))
     }
 
     fn import(&self, log: &Log, imported: u64, mark: &Mark) -> Result<(), BoxError> {
@@ -104,10 +108,10 @@ impl Takeover {
                 None => damaged += 1,
             }
             if batch.is_full() {
-                store(log, batch.finish(), change(index as u64 + 1))?;
+                log.store(batch.finish(), change(index as u64 + 1))?;
             }
         }
-        store(log, batch.finish(), change(COMPLETE))?;
+        log.store(batch.finish(), change(COMPLETE))?;
         log.report_loss(damaged, "their records in Flume's logs are damaged");
         let events = backlog.len();
         tracing::info!(
@@ -115,20 +119,6 @@ impl Takeover {
         );
         Ok(())
     }
-}
-
-/// Puts, whatever the channel's capacity, and waits for the sync.
-fn store(log: &Log, batch: Batch, change: Change) -> Result<(), BoxError> {
-    const PAUSE: Duration = Duration::from_micros(500);
-    log.room.occupy(Load { events: batch.len() as u64, bytes: 0 });
-    let mut commit = log.put(batch, change, Token::default(), 0);
-    for _ in 0..PATIENCE.div_duration_f32(PAUSE) as u32 {
-        if let Some(outcome) = (&mut commit).now_or_never() {
-            return outcome;
-        }
-        std::thread::sleep(PAUSE);
-    }
-    Err("cannot store Flume's backlog; free some space and start again to go on".into())
 }
 
 fn lock(folder: &Path) -> io::Result<Option<File>> {

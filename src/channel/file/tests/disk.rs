@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -30,6 +31,8 @@ pub(super) struct Platter {
     pub(super) fault: Option<(usize, Fault)>,
     /// Syncs of paths that hold this text do nothing.
     pub(super) skip_syncs_of: Option<&'static str>,
+    /// Reads that touch these bytes of a segment fail.
+    pub(super) bad_bytes: Range<u64>,
     files: Vec<Content>,
     names: BTreeMap<PathBuf, usize>,
     durable_names: BTreeMap<PathBuf, usize>,
@@ -139,7 +142,12 @@ impl DiskFile for FakeFile {
     }
 
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-        Ok(self.0.0.lock().files[self.1].cached[offset as usize..][..length].to_vec())
+        let disk = self.0.0.lock();
+        let is_bad = offset < disk.bad_bytes.end && disk.bad_bytes.start < offset + length as u64;
+        if is_bad && self.2.extension().is_some_and(|extension| extension == "events") {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
+        Ok(disk.files[self.1].cached[offset as usize..][..length].to_vec())
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

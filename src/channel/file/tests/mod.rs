@@ -1,6 +1,7 @@
 //! The model test: a replayable source and two sinks with cursors, on a disk that fails.
 
 mod disk;
+mod strain;
 
 use std::sync::Arc;
 
@@ -46,18 +47,17 @@ fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
+fn open(disk: &FakeDisk, segment_bytes: u64) -> std::io::Result<(Arc<Log>, Appender, Committer)> {
+    let monitor = Monitor::new(ComponentKind::Channel, "c", "file", Default::default());
+    let context = ChannelContext { monitor, state_dir: None, doorbell: Default::default() };
+    let (folders, most_bytes) = (vec!["/c".into()], 7 * segment_bytes);
+    let layout = Layout { folders, segment_bytes, most_bytes, least_free_bytes: 0 };
+    Log::open(Arc::new(disk.clone()), layout, Arc::new(Room::new(Load::default())), context)
+}
+
 impl Run {
     fn start(disk: &FakeDisk, world: &mut World) -> Result<Option<Self>, &'static str> {
-        let monitor = Monitor::new(ComponentKind::Channel, "c", "file", Default::default());
-        let context = ChannelContext { monitor, state_dir: None, doorbell: Default::default() };
-        let folders = vec!["/c".into()];
-        let layout = Layout { folders, segment_bytes: 700, most_bytes: 5000, least_free_bytes: 0 };
-        let room = Arc::new(Room::new(Load::default()));
-        let Ok((log, appender, committer)) =
-            Log::open(Arc::new(disk.clone()), layout, room, context)
-        else {
-            return Ok(None);
-        };
+        let Ok((log, appender, committer)) = open(disk, 700) else { return Ok(None) };
         let sent = log.offset("source", "stream").unwrap_or(0);
         ensure(sent >= world.acknowledged, "an acknowledged put is lost")?;
         let (puts, takes, commits) = Default::default();
