@@ -20,6 +20,7 @@ const READ_LIMIT: u64 = 1 << 20;
 pub(super) struct Folder(PathBuf);
 
 /// The lines of a file in the outbox that one batch was read from.
+#[derive(Clone)]
 pub(super) struct Parcel {
     path: PathBuf,
     /// The file's name once they are safe, unless they are its last.
@@ -90,10 +91,13 @@ impl Folder {
         read_parcel(&path, time, offset, limit).cannot("read", &path).map(Some)
     }
 
-    /// Takes a parcel out of the outbox.
+    /// Takes a parcel out of the outbox. After an error it can be called again.
     pub(super) fn advance(&self, parcel: &Parcel) -> io::Result<()> {
-        if parcel.unreadable > 0 {
-            let path = self.unreadable();
+        if !parcel.path.try_exists().cannot("inspect", &parcel.path)? {
+            return Ok(());
+        }
+        let path = self.unreadable();
+        if parcel.unreadable > 0 && !ends_with(&path, &parcel.unreadable_lines).unwrap_or(false) {
             append_lines(&path, u64::MAX, |out| out.write_all(&parcel.unreadable_lines))
                 .cannot("write to", &path)?;
             storage::sync_dir(&self.0)?;
@@ -132,6 +136,12 @@ fn read_parcel(path: &Path, time: u128, start: u64, limit: usize) -> io::Result<
     let next_path = more.then(|| path.with_file_name(format!("{time}-{end}")));
     let (path, events) = (path.to_owned(), batch.len());
     Ok((batch.finish(), Parcel { path, next_path, events, unreadable, unreadable_lines }))
+}
+
+fn ends_with(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let (file, mut end) = (File::open(path)?, vec![0; bytes.len()]);
+    file.read_exact_at(&mut end, file.metadata()?.len().saturating_sub(bytes.len() as u64))?;
+    Ok(end == bytes)
 }
 
 fn check_version(file: &File) -> io::Result<()> {

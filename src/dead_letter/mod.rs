@@ -4,6 +4,8 @@ mod file;
 mod folder;
 mod record;
 mod resend;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

@@ -17,11 +17,13 @@ pub(crate) struct Resend {
     folder: Option<Folder>,
     next_look: Instant,
     handed_out: Option<Parcel>,
+    /// Letters that are safe, and could not yet be taken out of the outbox.
+    confirmed: Option<Parcel>,
 }
 
 impl Resend {
     pub(super) fn new(monitor: Monitor, folder: Option<Folder>) -> Self {
-        Self { monitor, folder, next_look: Instant::now(), handed_out: None }
+        Self { monitor, folder, next_look: Instant::now(), handed_out: None, confirmed: None }
     }
 
     /// Up to `limit` letters. The batch is empty if the lines that were read held none.
@@ -29,7 +31,7 @@ impl Resend {
         let now = Instant::now();
         let folder = self.folder.as_ref().filter(|_| self.next_look <= now)?.clone();
         self.next_look = now + LOOK_INTERVAL;
-        if !folder.has_outbox() {
+        if !self.advance().await || !folder.has_outbox() {
             return None;
         }
         let (batch, parcel) = self.attempt(move || folder.read_outbox(limit)).await??;
@@ -47,10 +49,18 @@ impl Resend {
             let message = format_args!("lines that are no letters go to {:?}", folder.unreadable());
             self.monitor.report("deadLetters.unreadable", parcel.unreadable, message);
         }
-        if self.attempt(move || folder.advance(&parcel)).await.is_none() {
-            // Going on would send the same letters without end.
-            self.folder = None;
+        self.confirmed = Some(parcel);
+        self.advance().await;
+    }
+
+    /// Gives `false` while reading on would send the same letters again.
+    async fn advance(&mut self) -> bool {
+        if let Some((folder, parcel)) = self.folder.clone().zip(self.confirmed.clone())
+            && self.attempt(move || folder.advance(&parcel)).await.is_some()
+        {
+            self.confirmed = None;
         }
+        self.confirmed.is_none()
     }
 
     /// A fault in these files is no reason to hold up the component's other events.

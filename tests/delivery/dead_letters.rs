@@ -3,7 +3,7 @@ use std::os::unix::fs::MetadataExt;
 use flumix::{Batch, Event, channel::Memory};
 
 use crate::probe::{Mood, Probe, send};
-use crate::support::{Site, until};
+use crate::support::{Site, files_in, until, wait_until};
 
 const LETTERS: &str = "st/sinks/k/dead-letters/letters.jsonl";
 const FIXTURE: &str = include_str!("../data/dead-letters-v1.jsonl");
@@ -78,4 +78,82 @@ async fn events_that_panic_a_sink_go_to_the_dead_letter_channel() {
     assert!(
         rejects.state().events[0].header("flumix.deadLetter.reason").unwrap().contains("poisoned")
     );
+}
+
+#[actix::test]
+async fn letters_reach_their_channels_sink_during_a_stop() {
+    tokio::time::pause();
+    let (sink, rejects) = (Probe::new(Mood::Fails), Probe::default());
+    let agent =
+        sink.agent().channel("dead", Memory::new()).sink("rejects", rejects.clone(), "dead");
+    let agent = agent.dead_letter_channel("k", "dead").start_here().await.unwrap();
+    send(&agent, &["bad", "good"]).await;
+    let recover = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        sink.state().mood = Mood::RejectsBad;
+    };
+    let (report, ()) = tokio::join!(agent.shutdown(), recover);
+    assert_eq!((report.undelivered, sink.count(), rejects.count()), (0, 1, 1));
+}
+
+#[actix::test]
+async fn a_take_stays_open_while_its_letters_are_only_in_memory() {
+    tokio::time::pause();
+    let (sink, rejects) = (Probe::new(Mood::RejectsBad), Probe::new(Mood::Fails));
+    let agent =
+        sink.agent().channel("dead", Memory::new()).sink("rejects", rejects.clone(), "dead");
+    let agent = agent.dead_letter_channel("k", "dead").start_here().await.unwrap();
+    let sender = agent.sender("in").unwrap();
+    let mut safe = std::pin::pin!(sender.send_safe(vec![Event::new("bad")]));
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(600), &mut safe).await.is_err());
+    rejects.state().mood = Mood::Works;
+    safe.await.unwrap();
+    assert_eq!(rejects.count(), 1);
+}
+
+fn letters(count: usize) -> String {
+    (0..count).map(|number| format!("{{\"version\":1,\"body\":\"{number}\"}}\n")).collect()
+}
+
+#[actix::test]
+async fn a_resend_goes_on_after_a_fault_in_its_files() {
+    let (site, sink) = (Site::new(""), Probe::default());
+    site.write(LETTERS, letters(3) + "torn\n");
+    let obstacle = site.path("st/sinks/k/dead-letters/unreadable.txt");
+    std::fs::create_dir(&obstacle).unwrap();
+    site.run("dead-letters resend --state-dir st").succeeded();
+    let agent = sink.agent().state_dir(site.path("st")).start().await.unwrap();
+    until("they are sent", || sink.count() == 3).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    std::fs::remove_dir(&obstacle).unwrap();
+    site.write(LETTERS, letters(2));
+    site.run("dead-letters resend --state-dir st").succeeded();
+    until("the next are sent", || sink.count() >= 5).await;
+    assert_eq!(agent.shutdown().await.delivered, 5);
+}
+
+#[test]
+fn a_kill_during_a_resend_loses_nothing_and_repeats_one_batch_at_most() {
+    const COUNT: usize = 3000;
+    const BATCH: usize = 10;
+    const KILLS: usize = 4;
+    let site = Site::with_source("type = exec\ncommand = true")
+        .and(&format!("a.sinks.k.sink.batchSize = {BATCH}"));
+    site.write(LETTERS, letters(COUNT));
+    site.run("dead-letters resend --state-dir st").succeeded();
+    let start = || site.spawn(&mut site.command("agent -f agent.conf --state-dir st"));
+    for _ in 0..KILLS {
+        let (before, agent) = (site.lines().len(), start());
+        site.wait_for_lines(COUNT.min(before + 3 * BATCH));
+        agent.kill();
+    }
+    let agent = start();
+    wait_until("the outbox is empty", || files_in(&site.path("st/sinks")).is_empty());
+    agent.stop().succeeded();
+    let mut numbers =
+        Vec::from_iter(site.lines().iter().map(|line| line.parse::<usize>().unwrap()));
+    assert!(numbers.len() <= COUNT + KILLS * BATCH);
+    numbers.sort_unstable();
+    numbers.dedup();
+    assert!(numbers.into_iter().eq(0..COUNT));
 }

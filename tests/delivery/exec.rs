@@ -1,4 +1,4 @@
-use crate::support::{Site, prefixed};
+use crate::support::{Site, prefixed, wait_until};
 
 fn site(lines: usize, settings: &str) -> Site {
     let sink = format!("type = exec\nshell = /bin/sh -c\nrestartThrottle = 1\n{settings}");
@@ -30,4 +30,13 @@ fn events_that_were_never_read_are_not_delivered() {
     let agent = site.spawn(&mut site.command("agent -f agent.conf --stop-timeout 1"));
     agent.wait_for_log("gave up");
     agent.stop().logged(": 0 events delivered");
+}
+
+#[test]
+fn a_command_that_ends_while_idle_is_run_again_by_its_policy() {
+    let site = site(0, "command = echo ran >> out/lines; exit 3");
+    let agent = site.start();
+    wait_until("it has run again", || site.lines().len() >= 2);
+    agent.stop().logged("status 3");
+    site.and("a.sinks.k.restart = never").start().wait_for_log("gave up");
 }

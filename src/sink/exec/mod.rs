@@ -17,9 +17,12 @@ use self::run::Run;
 use super::{BoxSink, Serializer, Sink, SinkContext};
 use crate::config::{self, Build, Millis, Review, TextOrList};
 use crate::event::{Batch, BoxError};
-use crate::lifecycle::Change;
+use crate::lifecycle::{Change, Exit};
 use crate::policy::{Restart, RestartHistory, RestartPolicy, RunEnd, Verdict};
 use crate::process::{Command, CommandSettings, RestartSettings, Signal};
+
+/// How often the sink looks whether its command has ended between writes.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Writes events to the standard input of a command. An event is delivered once the command has
 /// read its last byte.
@@ -108,6 +111,7 @@ impl Build<BoxSink> for Exec {
             history: RestartHistory::default(),
             context: None,
             run: None,
+            next_look: Instant::now(),
             barred: None,
             already_read: Batch::default(),
         })
@@ -121,6 +125,7 @@ struct ExecSink {
     history: RestartHistory,
     context: Option<SinkContext>,
     run: Option<Run>,
+    next_look: Instant,
     /// Why the last run ended, and when the next may begin, if ever.
     barred: Option<(String, Option<Instant>)>,
     /// What the last run read of the batch that rolled back when it ended.
@@ -142,6 +147,11 @@ impl ExecSink {
         };
         self.barred = Some((why.clone(), until));
         why.into()
+    }
+
+    fn end_run(&mut self, started: Instant, exit: Exit) -> BoxError {
+        self.run = None;
+        self.bar(started, !exit.success(), format!("the command ended with {exit}"))
     }
 
     /// Leaves out the events that the last run has read, so that each run gets further.
@@ -183,9 +193,19 @@ impl Sink for ExecSink {
             return Ok(());
         };
         let started = run.started;
-        self.run = None;
         self.already_read = batch.clone().split_to(skipped + read);
-        Err(self.bar(started, !exit.success(), format!("the command ended with {exit}")))
+        Err(self.end_run(started, exit))
+    }
+
+    fn roll_due(&self) -> Option<Instant> {
+        Some(self.next_look)
+    }
+
+    async fn roll(&mut self) -> Result<(), BoxError> {
+        self.next_look = Instant::now() + LOOK_INTERVAL;
+        let Some(run) = &mut self.run else { return Ok(()) };
+        let (started, exit) = (run.started, run.exit().await);
+        exit.map_or(Ok(()), |exit| Err(self.end_run(started, exit)))
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

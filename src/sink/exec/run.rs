@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rustix::io::ioctl_fionread;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -73,6 +74,12 @@ impl Run {
         let exit = self.process.wait().await;
         let read = length.saturating_sub(rest.len() + ioctl_fionread(&self.stdin)? as usize);
         Ok(Some((exit, self.encoder.events_within(batch, read))))
+    }
+
+    /// The command's exit, if it has ended by itself.
+    pub(super) async fn exit(&mut self) -> Option<Exit> {
+        self.process.child.wait().now_or_never()?;
+        Some(self.process.terminate().await)
     }
 
     /// Ends the command's input, and then the command.
