@@ -52,8 +52,10 @@ pub struct Entrant<'a> {
     config: String,
     /// The program that must be installed.
     needs: Option<&'static str>,
-    feed: Option<Box<dyn Fn(&Path) -> Instant + 'a>>,
+    feed: Option<Box<Feed<'a>>>,
 }
+
+type Feed<'a> = dyn Fn(&Path) -> Instant + 'a;
 
 impl<'a> Entrant<'a> {
     /// A shell command.
@@ -72,6 +74,12 @@ impl<'a> Entrant<'a> {
     pub fn peer(program: &'static str, arguments: &str, config: &str) -> Self {
         let tool = Self::tool(program, &format!("exec {program} {arguments}"));
         Self { config: config.to_owned(), needs: Some(program), ..tool }
+    }
+
+    /// Replaces its command.
+    #[allow(dead_code, reason = "used by workloads behind features")]
+    pub fn run_by(self, command: &str) -> Self {
+        Self { command: command.to_owned(), ..self }
     }
 
     /// Has `feed` send the input once the entrant is started. It returns when it began to.
