@@ -10,12 +10,15 @@ mod admin;
 mod durable;
 mod exec;
 mod input;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod library;
 mod network;
 mod process;
 #[cfg(feature = "java-regex")]
 mod processing;
 mod race;
+mod stores;
 
 use race::Bench;
 
@@ -24,7 +27,10 @@ fn main() {
     #[cfg(feature = "http")]
     admin::run(&bench);
     exec::run(&bench);
+    #[cfg(feature = "kafka")]
+    kafka::run(&bench);
     library::run(&bench);
+    stores::run(&bench);
     durable::run(&bench);
     #[cfg(feature = "java-regex")]
     processing::run(&bench);

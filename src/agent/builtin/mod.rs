@@ -2,9 +2,11 @@
 
 mod channels;
 mod delivery;
+mod kafka;
 mod missing;
 mod network;
 mod processing;
+mod stores;
 
 use super::Types;
 use crate::{sink, source};
@@ -32,5 +34,7 @@ pub(super) fn register(types: &mut Types) {
     channels::register(types);
     delivery::register(types);
     network::register(types);
+    kafka::register(types);
     processing::register(types);
+    stores::register(types);
 }
