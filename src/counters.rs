@@ -38,9 +38,13 @@ pub(crate) const LEVELS: &[&str] = &[
     "deleted.bytes",
     "files.followed",
     "files.open",
+    KEPT,
+    "events.unreadable",
     "lag.bytes",
     "runner.backoffs.consecutive",
 ];
+/// Events that a closing channel has on disk, whatever becomes of the rest.
+pub(crate) const KEPT: &str = "events.kept";
 
 /// One number. Clones share it, and changing it takes no lock.
 #[derive(Clone, Debug, Default)]

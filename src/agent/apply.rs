@@ -111,9 +111,9 @@ impl Stage {
         }
         let (backlog, kept) = close(channel, schedule).await;
         self.tally.lock().count_backlog(backlog, kept);
-        if backlog > 0 && kept {
+        if kept > 0 {
             tracing::warn!(
-                "{monitor}: {backlog} events stay on disk; to deliver them, bring the channel back as it was"
+                "{monitor}: {kept} events stay on disk; to deliver them, bring the channel back as it was"
             );
         }
     }

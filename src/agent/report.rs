@@ -118,8 +118,9 @@ impl ShutdownReport {
     }
 
     /// Adds what a channel held when it closed.
-    pub(super) fn count_backlog(&mut self, backlog: u64, kept: bool) {
-        *if kept { &mut self.kept } else { &mut self.undelivered } += backlog;
+    pub(super) fn count_backlog(&mut self, backlog: u64, kept: u64) {
+        self.kept += kept;
+        self.undelivered += backlog - kept;
     }
 
     /// Adds what components have delivered or dropped.

@@ -11,7 +11,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, maybe_done};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -20,6 +20,7 @@ use super::ShutdownReport;
 use super::components::{Components, Running};
 use super::threads::Seat;
 use crate::channel::ChannelHandle;
+use crate::counters::KEPT;
 use crate::runner::{Runner, SourceRunner};
 
 /// A backlog that survives the stop is no reason to delay it for longer than this.
@@ -89,7 +90,7 @@ impl Components {
         earlier.flushing.close();
         earlier.unfinished.close();
         tokio::join!(self.stop_sources(schedule), schedule.flush(earlier.flushing.wait()));
-        join_all(self.sinks.values().map(|sink| sink.drain(schedule))).await;
+        self.drain_sinks(schedule).await;
         let channels = self.channels.values().map(|(channel, _)| close(channel, schedule));
         for (backlog, kept) in join_all(channels).await {
             report.count_backlog(backlog, kept);
@@ -105,6 +106,22 @@ impl Components {
 
     pub(super) async fn stop_sources(&self, schedule: Schedule) {
         join_all(self.sources.values().map(|source| source.stop(schedule))).await;
+    }
+
+    /// The sinks of dead-letter channels go last, since the others wait for their letters.
+    async fn drain_sinks(&self, schedule: Schedule) {
+        let has_letters = |channel: &ChannelHandle| {
+            let name = Some(&**channel.monitor().name());
+            self.sinks.values().any(|sink| sink.dead_letter_channel.as_deref() == name)
+        };
+        let (last, first): (Vec<_>, Vec<_>) =
+            self.sinks.values().partition(|sink| sink.channels.iter().any(has_letters));
+        let drain = async |sinks: Vec<&Running<Runner>>| {
+            join_all(sinks.into_iter().map(|sink| sink.drain(schedule))).await;
+        };
+        let mut first = std::pin::pin!(maybe_done(drain(first)));
+        let _ = timeout_at(schedule.at(Schedule::SINKS_DRAINED), &mut first).await;
+        tokio::join!(first, drain(last));
     }
 
     /// Closes sinks while the agent goes on. Only those whose channel `is_going` drain it.
@@ -171,14 +188,18 @@ impl Running<Runner> {
     }
 }
 
-/// Gives the channel's backlog, and whether it is kept.
-pub(super) async fn close(channel: &ChannelHandle, schedule: Schedule) -> (u64, bool) {
+/// Gives the channel's backlog, and how much of it is kept.
+pub(super) async fn close(channel: &ChannelHandle, schedule: Schedule) -> (u64, u64) {
     let closing = channel.clone();
     let closed = tokio::task::spawn_blocking(move || closing.close());
     let closed = schedule.step(Schedule::CHANNELS_CLOSED, async |_| closed.await).await;
-    let (backlog, kept) = (channel.backlog(), matches!(closed, Some(Ok(true))));
-    if backlog > 0 && !kept {
-        tracing::error!("{}: {backlog} events were not delivered", channel.monitor());
+    let backlog = channel.backlog();
+    let kept = match closed {
+        Some(Ok(true)) => backlog,
+        _ => channel.monitor().status().counter(KEPT).min(backlog),
+    };
+    if backlog > kept {
+        tracing::error!("{}: {} events were not delivered", channel.monitor(), backlog - kept);
     }
     (backlog, kept)
 }
