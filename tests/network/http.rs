@@ -31,7 +31,7 @@ fn json_is_read_as_flume_does() {
             row["content_type"].as_str().map(|media| format!("Content-Type: {media}\r\n"));
         let first_words = format!("{} {}", text("method"), text("path"));
         let expected = match text("name") {
-            "empty-request" | "null-element" | "trailing-comma" | "lenient-syntax" => (400, vec![]),
+            "empty-request" | "null-element" | "trailing-comma" => (400, vec![]),
             "duplicate-header" => (200, vec![Event::new("x").with_header("a", "2")]),
             "utf8-form-type" | "utf8-no-type" | "utf16" => {
                 (200, vec![Event::new("héllo 日本").with_header("k", "é")])
@@ -44,6 +44,18 @@ fn json_is_read_as_flume_does() {
         let status = status(&collector, &first_words, &headers.unwrap_or_default(), &body);
         assert_eq!((status, collector.stop()), expected, "{}", row["name"]);
     }
+}
+
+#[test]
+fn lenient_json_is_read_and_broken_json_is_not() {
+    let collector = Collector::new("type = http");
+    let lenient = "# first\n[{body = 'it\\'s \"a\"\r\n// b'; headers => {n: 1.50, t: TRUE, no: null}}] // end";
+    assert_eq!(status(&collector, "POST /", "", lenient.as_bytes()), 200);
+    for broken in ["[{body: 'a}]", "[{body: two words}]", "[{body: a}] /*", "[{body: a}", "text"] {
+        assert_eq!(status(&collector, "POST /", "", broken.as_bytes()), 400, "{broken}");
+    }
+    let expected = Event::new("it's \"a\"\r\n// b").with_header("n", "1.50");
+    assert_eq!(collector.stop(), [expected.with_header("t", "true")]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The bodies of HTTP requests: Flume's JSON array of events, and lines.
 
+mod lenient;
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -13,10 +15,18 @@ use crate::event::{Batch, BatchBuilder, HeaderWriter};
 const MAX_DEPTH: usize = 128;
 const TOO_MANY: &str = "a request has over 1,048,576 events";
 
-/// Reads `[{"headers": {"name": "value"}, "body": "text"}]`.
+/// Reads `[{"headers": {"name": "value"}, "body": "text"}]`, or that in Gson's lenient syntax.
 pub(crate) fn events(json: &[u8]) -> Result<Batch, String> {
+    let json = without_mark(json);
+    strict_events(json).or_else(|problem| {
+        let strict = lenient::to_strict(json).filter(|strict| strict != json);
+        strict.and_then(|strict| strict_events(&strict).ok()).ok_or(problem)
+    })
+}
+
+fn strict_events(json: &[u8]) -> Result<Batch, String> {
     check_depth(json)?;
-    let mut reader = serde_json::Deserializer::from_slice(without_mark(json));
+    let mut reader = serde_json::Deserializer::from_slice(json);
     let batch = reader.deserialize_seq(Events(BatchBuilder::with_capacity(1, json.len())));
     batch.and_then(|batch| reader.end().map(|()| batch)).map_err(|error| error.to_string())
 }
