@@ -24,6 +24,8 @@ pub(super) struct Running<R> {
     pub(super) seat: Arc<Seat>,
     pub(super) fingerprint: Fingerprint,
     pub(super) dead_letter_channel: Option<String>,
+    /// Whether it is a sink that waits on another machine.
+    pub(super) is_remote: bool,
     /// Ends the task that sends a source's dead letters again.
     pub(super) _resending: Option<Arc<DropGuard>>,
 }

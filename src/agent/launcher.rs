@@ -79,6 +79,7 @@ impl Launcher {
                 .map(|name| running.channels[name].0.clone()),
             undeducted: Arc::default(),
         };
+        let is_remote = sink.pacing.remote;
         let runner = Runner::for_sink(sink, context, group.map(|group| group.place), &seat.arbiter);
         Ok(Running {
             runner,
@@ -87,6 +88,7 @@ impl Launcher {
             seat: Arc::new(seat),
             fingerprint,
             dead_letter_channel,
+            is_remote,
             _resending: None,
         })
     }
@@ -123,6 +125,7 @@ impl Launcher {
             seat: Arc::new(seat),
             fingerprint,
             dead_letter_channel: None,
+            is_remote: false,
             _resending,
         })
     }

@@ -27,6 +27,8 @@ const DRAIN_OF_KEPT_BACKLOG: Duration = Duration::from_secs(2);
 
 /// A reload does not wait on an address that is known to be dead.
 const CLOSE_OF_FAILING_SINK: Duration = Duration::from_millis(500);
+/// Nor does it wait long on one that may be: a peer that works answers well within this.
+const CLOSE_OF_REMOTE_SINK: Duration = Duration::from_secs(2);
 
 /// The deadlines of one stop, as percentages of its timeout.
 #[derive(Clone, Copy)]
@@ -114,6 +116,8 @@ impl Components {
                 sink.close(Schedule::from_now(CLOSE_OF_FAILING_SINK), None).await;
             } else if sink.channels.iter().any(|channel| is_going(channel.monitor().name())) {
                 sink.drain(schedule).await;
+            } else if sink.is_remote && schedule.timeout > CLOSE_OF_REMOTE_SINK {
+                sink.close(Schedule::from_now(CLOSE_OF_REMOTE_SINK), None).await;
             } else {
                 sink.close(schedule, None).await;
             }

@@ -111,12 +111,18 @@ pub struct Pacing {
     pub(crate) batch_size: usize,
     pub(crate) sync_delay: Duration,
     pub(crate) acknowledged: bool,
+    pub(crate) remote: bool,
 }
 
 impl Pacing {
     /// Batches of any size, each delivered by its write and synced at once.
     pub const fn new() -> Self {
-        Self { batch_size: usize::MAX, sync_delay: Duration::ZERO, acknowledged: false }
+        Self {
+            batch_size: usize::MAX,
+            sync_delay: Duration::ZERO,
+            acknowledged: false,
+            remote: false,
+        }
     }
 
     /// The most events in one write.
@@ -136,6 +142,13 @@ impl Pacing {
     #[must_use]
     pub const fn acknowledged(self) -> Self {
         Self { acknowledged: true, ..self }
+    }
+
+    /// Says that the sink waits on another machine, which may never answer. A reload then waits only
+    /// briefly for it, and its successor sends again what was under way.
+    #[must_use]
+    pub const fn remote(self) -> Self {
+        Self { remote: true, ..self }
     }
 
     /// Applies a `batchSize` setting.
