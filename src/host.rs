@@ -1,9 +1,9 @@
-//! This machine's name and address. Each is looked up once, which may wait for the resolver.
+//! Names and addresses. This machine's are looked up once, which may wait for the resolver.
 
-use std::ffi::{CStr, CString};
-use std::net::{IpAddr, ToSocketAddrs};
-use std::ptr::{null, null_mut};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;
+
+use dns_lookup::AddrInfoHints;
 
 /// The name that `hostname` prints.
 pub(crate) fn name() -> &'static str {
@@ -18,27 +18,32 @@ pub(crate) fn full_name() -> &'static str {
     FULL_NAME.as_deref().unwrap_or(name())
 }
 
-/// The address that the name resolves to. As in Java, IPv4 comes first.
+/// The address that the name resolves to.
 pub(crate) fn address() -> Option<IpAddr> {
-    static ADDRESS: LazyLock<Option<IpAddr>> = LazyLock::new(|| {
-        (name(), 0).to_socket_addrs().ok()?.map(|socket| socket.ip()).min_by_key(IpAddr::is_ipv6)
-    });
+    static ADDRESS: LazyLock<Option<IpAddr>> =
+        LazyLock::new(|| Some(preferred((name(), 0).to_socket_addrs().ok()?)?.ip()));
     *ADDRESS
 }
 
-/// Neither the standard library nor rustix asks the resolver for this.
-fn canonical_name(name: &str) -> Option<String> {
-    let (name, mut found) = (CString::new(name).ok()?, null_mut());
-    // SAFETY: all zeros are valid hints. After a success `found` is a list with a first entry, whose
-    // name is null or a C string, and is copied before the list is freed.
-    unsafe {
-        let hints = libc::addrinfo { ai_flags: libc::AI_CANONNAME, ..std::mem::zeroed() };
-        if libc::getaddrinfo(name.as_ptr(), null(), &hints, &mut found) != 0 {
-            return None;
-        }
-        let text = (*found).ai_canonname;
-        let text = (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
-        libc::freeaddrinfo(found);
-        text
+/// The one to use of a name's addresses. As in Java, IPv4 comes first.
+pub(crate) fn preferred(addresses: impl Iterator<Item = SocketAddr>) -> Option<SocketAddr> {
+    addresses.min_by_key(SocketAddr::is_ipv6)
+}
+
+/// The name of an address, or the address itself if it has none that leads back to it.
+pub(crate) async fn name_of(address: IpAddr) -> String {
+    if address.is_loopback() {
+        return "localhost".to_owned();
     }
+    let look_up = move || {
+        let name = dns_lookup::lookup_addr(&address).ok()?;
+        dns_lookup::lookup_host(&name).ok()?.any(|found| found == address).then_some(name)
+    };
+    let name = tokio::task::spawn_blocking(look_up).await.ok().flatten();
+    name.unwrap_or_else(|| address.to_string())
+}
+
+fn canonical_name(name: &str) -> Option<String> {
+    let hints = AddrInfoHints { flags: libc::AI_CANONNAME, ..AddrInfoHints::default() };
+    dns_lookup::getaddrinfo(Some(name), None, Some(hints)).ok()?.next()?.ok()?.canonname
 }

@@ -39,8 +39,8 @@ pub(super) struct Args {
     /// Ignored: there is no JVM to configure
     #[arg(short, long, hide = true)]
     conf: Option<PathBuf>,
-    /// Ignored, likewise
-    #[arg(short = 'D', hide = true)]
+    /// Set a property, such as javax.net.ssl.trustStore=ca.jks
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
     property: Vec<String>,
 }
 
@@ -51,6 +51,8 @@ impl Args {
             "channels": {"queue": {"type": "memory"}},
             "sinks": {"client": self.sink_settings()?},
         }))?;
+        let given = self.property.iter().filter_map(|property| property.split_once('='));
+        let config = given.fold(config, |config, (key, value)| config.property(key, value));
         let (headers, files) = (properties(self.header_file.as_deref())?, self.files()?);
         let size = |file| fs::metadata(file).ok().filter(|it| it.is_file()).map(|it| it.len());
         let total = files.as_ref().and_then(|files| files.iter().map(size).sum());

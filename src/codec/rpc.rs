@@ -19,6 +19,15 @@ pub(crate) enum RpcError {
     Remote(String),
 }
 
+impl RpcError {
+    /// The limit that a flumix peer names when it refuses a call as [too large](Self::TooLarge).
+    /// The protocols have no field for it, so that message's first words must stay as they are.
+    pub(crate) fn peer_limit(&self) -> Option<usize> {
+        let Self::Remote(message) = self else { return None };
+        message.strip_prefix("a frame is over ")?.split_once(" bytes")?.0.parse().ok()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
     Append,

@@ -1,5 +1,6 @@
 //! Problems in a config, and how they are shown.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
@@ -192,6 +193,8 @@ impl std::error::Error for ConfigError {}
 pub(crate) struct Report {
     diagnostics: Vec<Diagnostic>,
     errors: usize,
+    /// The `-D` properties of the config that is being read.
+    pub(super) properties: BTreeMap<String, String>,
     pub(crate) probes: Vec<super::Probe>,
     /// Takes what is said about a value that waits on a filter.
     discarded: Option<Diagnostic>,

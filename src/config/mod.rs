@@ -147,7 +147,7 @@ impl Config {
         self
     }
 
-    /// Sets what `-Dkey=value` does: a property for `${sys:key}`.
+    /// Sets what `-Dkey=value` does: a property for `${sys:key}`, or a global TLS setting.
     #[must_use]
     pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Config {
         self.system_properties.insert(key.into(), value.into());
@@ -190,6 +190,7 @@ impl Config {
         report: &mut Report,
     ) -> Option<Section> {
         let name = self.choose_agent(name, report)?;
+        report.properties.clone_from(&self.system_properties);
         let latest = self.latest(&name, report);
         let (of_filters, others): (Vec<_>, Vec<_>) = self
             .settings

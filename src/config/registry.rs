@@ -51,6 +51,11 @@ impl<'a> Review<'a> {
         self.report.probes.push(Probe::new(self.at(key).key(), trial));
     }
 
+    /// What `-Dkey=value` or [`Config::property`](super::Config::property) set.
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.report.properties.get(key).map(String::as_str)
+    }
+
     fn at(&self, key: &str) -> Section {
         if key.is_empty() { self.section.clone() } else { self.section.below(key) }
     }

@@ -4,19 +4,24 @@ use std::fmt;
 use std::io;
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::layers::{self, Deflate};
 use super::tls::Connector;
-use super::{Stream, Tls, socket};
+use super::{Stream, Tls, run_trial, socket};
 use crate::config::Review;
 use crate::event::BoxError;
 use crate::lifecycle::Monitor;
 
 /// The most that is added to the runner's pause, so that a fleet does not come back all at once.
 const JITTER_MILLIS: u64 = 500;
+/// How long a trial waits for a server to turn down the client's certificate. In TLS 1.3 that
+/// comes after the handshake.
+const OBJECTION_WAIT: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub(crate) struct Dialer {
     host: String,
     port: u16,
@@ -36,12 +41,11 @@ impl Dialer {
         tls: &Tls,
         review: &mut Review<'_>,
     ) -> Self {
-        tls.review_client(review);
         Self {
             host: host.trim().trim_matches(['[', ']']).to_owned(),
             port,
             timeout,
-            tls: tls.clone(),
+            tls: tls.for_client(review),
             connector: None,
             deflate: None,
             deflate_next_to_socket: true,
@@ -56,8 +60,32 @@ impl Dialer {
         }
     }
 
-    /// Resolves the name anew, and connects to the first of its addresses that answers.
+    /// Has `check --live` connect and shake hands, and send nothing more.
+    pub(crate) fn probe(&self, review: &mut Review<'_>) {
+        let mut dialer = self.clone();
+        let trial = async move || {
+            let mut stream = dialer.dial().await?;
+            if dialer.tls.ssl
+                && let Ok(Err(error)) = timeout(OBJECTION_WAIT, stream.read_u8()).await
+            {
+                return Err(format!("{dialer} hung up after the TLS handshake: {error}").into());
+            }
+            let _ = stream.shutdown().await;
+            Ok(format!("connected to {dialer}{}", if dialer.tls.ssl { " with TLS" } else { "" }))
+        };
+        review.probe("", move || run_trial(trial));
+    }
+
     pub(crate) async fn connect(&mut self, monitor: &Monitor) -> Result<Stream, BoxError> {
+        let outcome = self.dial().await;
+        let counter =
+            if outcome.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        monitor.counter(counter).increment();
+        outcome
+    }
+
+    /// Resolves the name anew, and connects to the first of its addresses that answers.
+    async fn dial(&mut self) -> Result<Stream, BoxError> {
         let connector = self.connector.take().map_or_else(|| self.tls.connector(), Ok)?;
         let connect = async {
             let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
@@ -67,10 +95,7 @@ impl Dialer {
         };
         let outcome = timeout(self.timeout, connect).await;
         let outcome = outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-        let counter =
-            if outcome.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
         self.connector = outcome.is_ok().then_some(connector);
-        monitor.counter(counter).increment();
         outcome.map_err(|error| format!("cannot connect to {self}: {error}").into())
     }
 }

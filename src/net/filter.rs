@@ -1,21 +1,10 @@
-//! Who a client is, and whether it may connect.
+//! Whether a client may connect.
 
 use std::net::IpAddr;
 
 use serde::Deserialize;
 
-/// The name of an address, or the address itself if it has none that leads back to it.
-pub(crate) async fn host_name(address: IpAddr) -> String {
-    if address.is_loopback() {
-        return "localhost".to_owned();
-    }
-    let look_up = move || {
-        let name = dns_lookup::lookup_addr(&address).ok()?;
-        dns_lookup::lookup_host(&name).ok()?.any(|found| found == address).then_some(name)
-    };
-    let name = tokio::task::spawn_blocking(look_up).await.ok().flatten();
-    name.unwrap_or_else(|| address.to_string())
-}
+use crate::host;
 
 /// Rules such as `allow:ip:10.*,deny:name:*`. The first that matches decides, and none allows.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -36,7 +25,7 @@ impl IpFilter {
             let subject = match (by_name, &name) {
                 (false, _) => &address.to_string(),
                 (true, Some(name)) => name,
-                (true, None) => &*name.insert(host_name(address).await.to_ascii_lowercase()),
+                (true, None) => &*name.insert(host::name_of(address).await.to_ascii_lowercase()),
             };
             if matches(pattern.as_bytes(), subject.as_bytes()) {
                 return *allows;

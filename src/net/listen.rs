@@ -19,9 +19,10 @@ use super::inbox::is_hang_up;
 use super::layers::{self, Deflate};
 use super::socket::{self, Socket};
 use super::tls::Acceptor;
-use super::{Inbox, Limits, Stream, Tls};
+use super::{Inbox, Limits, Stream, Tls, run_trial};
 use crate::config::Review;
 use crate::event::BoxError;
+use crate::host;
 use crate::lifecycle::Monitor;
 
 /// Counts the connections that were turned away or cut off.
@@ -72,6 +73,43 @@ impl Address {
         }
     }
 
+    /// Has `check --live` bind a socket to each port with `open`, and close it again.
+    pub(crate) fn probe<T: 'static>(
+        &self,
+        ports: &[u16],
+        open: fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
+        review: &mut Review<'_>,
+    ) {
+        for &port in ports {
+            let address = self.clone();
+            let trial = async move || match address.open(port, open).await {
+                Ok((bound, _)) => {
+                    Ok(format!("can listen on {}", SocketAddr::new(bound.ip(), port)))
+                }
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    Err(format!("{error}; this is expected while Flume or flumix still runs")
+                        .into())
+                }
+                Err(error) => Err(error.into()),
+            };
+            review.probe("", move || run_trial(trial));
+        }
+    }
+
+    async fn open<T>(
+        &self,
+        port: u16,
+        open: impl Fn(SocketAddr) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let name = self.bind.as_deref().unwrap_or("0.0.0.0").trim().trim_matches(['[', ']']);
+        let found = tokio::net::lookup_host((name, port)).await;
+        found
+            .and_then(|found| open(host::preferred(found).ok_or(io::ErrorKind::NotFound)?))
+            .map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot listen on {name}:{port}: {error}"))
+            })
+    }
+
     /// Makes a socket for each port with `open`, and makes the addresses known.
     pub(crate) async fn bind<T>(
         &self,
@@ -79,15 +117,9 @@ impl Address {
         monitor: &Monitor,
         open: impl Fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
     ) -> Result<Vec<T>, BoxError> {
-        let host = self.bind.as_deref().unwrap_or("0.0.0.0").trim().trim_matches(['[', ']']);
         let (mut addresses, mut sockets) = (Vec::new(), Vec::new());
         for &port in ports {
-            let opened = tokio::net::lookup_host((host, port)).await.and_then(|found| {
-                // Java prefers IPv4, so that is where clients look for `localhost`.
-                open(found.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?)
-            });
-            let (address, socket) =
-                opened.map_err(|error| format!("cannot listen on {host}:{port}: {error}"))?;
+            let (address, socket) = self.open(port, &open).await?;
             addresses.push(address);
             sockets.push(socket);
         }
@@ -113,8 +145,10 @@ pub(crate) struct Listen {
 
 impl Listen {
     pub(crate) fn listener(&self, ports: &[u16], review: &mut Review<'_>) -> Listener {
-        self.tls.review_server(review);
-        Listener { settings: self.clone(), ports: ports.to_vec(), deflate: None, filter: None }
+        // It does not listen, so that no client hands events to a mere check.
+        self.address.probe(ports, reserve, review);
+        let settings = Self { tls: self.tls.for_server(review), ..self.clone() };
+        Listener { settings, ports: ports.to_vec(), deflate: None, filter: None }
     }
 }
 
@@ -243,9 +277,14 @@ impl Listener {
     }
 }
 
-fn listen(address: SocketAddr) -> io::Result<(SocketAddr, TcpListener)> {
+fn reserve(address: SocketAddr) -> io::Result<(SocketAddr, TcpSocket)> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+    Ok((socket.local_addr()?, socket))
+}
+
+fn listen(address: SocketAddr) -> io::Result<(SocketAddr, TcpListener)> {
+    let (address, socket) = reserve(address)?;
+    Ok((address, socket.listen(BACKLOG)?))
 }

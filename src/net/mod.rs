@@ -35,7 +35,6 @@ pub(crate) use self::budget::{Budget, Hold, OverBudget, STALL_TIMEOUT};
 pub(crate) use self::dial::Dialer;
 #[cfg(feature = "avro")]
 pub(crate) use self::filter::IpFilter;
-pub(crate) use self::filter::host_name;
 pub(crate) use self::inbox::Inbox;
 #[cfg(feature = "avro")]
 pub(crate) use self::layers::Compression;
@@ -43,6 +42,7 @@ pub use self::listen::Bound;
 pub(crate) use self::listen::{Address, Connection, Listen, Listener};
 pub use self::tls::Tls;
 pub use crate::codec::thrift::ThriftProtocol;
+use crate::event::BoxError;
 
 /// A connection with whatever encrypts or compresses it.
 pub(crate) type Stream = Box<dyn Duplex>;
@@ -50,6 +50,11 @@ pub(crate) type Stream = Box<dyn Duplex>;
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// Runs a trial of `check --live` on the thread that it was given.
+fn run_trial<T>(trial: impl AsyncFnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(trial())
+}
 
 /// A setting that `Debug` does not show.
 #[derive(Clone, Default, serde::Deserialize, schemars::JsonSchema)]

@@ -176,6 +176,25 @@ fn datagrams_past_the_backlog_are_counted() {
     assert!(collector.stop().len() > 30);
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn datagrams_that_the_kernel_drops_are_counted() {
+    use rustix::process::Signal;
+    const SENT: usize = 30_000;
+    let site = crate::Site::with_source(&format!("type = netcatudp\n{}", crate::LOCAL));
+    let agent = site.start();
+    let port = crate::port_of(&agent);
+    agent.signal(Signal::STOP);
+    let state = || std::fs::read_to_string(format!("/proc/{}/stat", agent.id())).unwrap();
+    wait_until("it is frozen", || state().contains(") T "));
+    (0..SENT).for_each(|_| send_datagram(port, b"x"));
+    agent.signal(Signal::CONT);
+    agent.wait_for_log("the kernel dropped ");
+    let log = agent.stop().log;
+    let dropped = log.split("the kernel dropped ").nth(1).unwrap().split(' ').next().unwrap();
+    assert_eq!(site.lines().len() + dropped.parse::<usize>().unwrap(), SENT);
+}
+
 #[actix::test]
 async fn a_typed_source_tells_its_ports() {
     let source = MultiportSyslogTcp::new([127, 0, 0, 1], [0, 0]).port_header("port");

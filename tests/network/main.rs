@@ -7,6 +7,8 @@ mod clients;
 mod http;
 mod limits;
 mod lines;
+mod live;
+mod outages;
 mod rpc;
 #[path = "../support/mod.rs"]
 mod support;
@@ -14,13 +16,14 @@ mod tiers;
 mod tls;
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::time::Duration;
 
 use flumix::testkit::CollectingSink;
 use flumix::{Agent, Config, Event};
 use futures::executor::block_on;
 use support::{Running, Site, prefixed, wait_until};
+use tokio::net::TcpSocket;
 
 const LOCAL: &str = "bind = 127.0.0.1\nport = 0";
 
@@ -118,9 +121,12 @@ fn forwarder(command: &str, settings: &str) -> Site {
     ))
 }
 
-/// The settings of an `avro` or `thrift` sink.
+/// The settings of an `avro`, `thrift` or `http` sink.
 fn sink_to(type_name: &str, port: u16) -> String {
-    format!("type = {type_name}\nhostname = 127.0.0.1\nport = {port}\n")
+    match type_name {
+        "http" => format!("type = http\nendpoint = http://127.0.0.1:{port}/\nformat = json\n"),
+        _ => format!("type = {type_name}\nhostname = 127.0.0.1\nport = {port}\n"),
+    }
 }
 
 fn numbers(last: usize) -> Vec<String> {
@@ -134,4 +140,19 @@ fn http_request(first_words: &str, headers: &str, body: &[u8]) -> Vec<u8> {
         "{first_words} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n{headers}\r\n"
     );
     [head.as_bytes(), body].concat()
+}
+
+/// A port that takes connections and never answers, for as long as the listener is kept.
+fn silent_peer() -> (TcpListener, u16) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    (listener, port)
+}
+
+/// A port that refuses connections, and that nothing else gets while the socket is kept.
+fn dead_peer() -> (TcpSocket, u16) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = socket.local_addr().unwrap().port();
+    (socket, port)
 }

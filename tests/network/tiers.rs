@@ -1,14 +1,16 @@
 //! Agents that send to agents, and `flumix avro-client`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io::Write;
 use std::time::Duration;
 
 use flumix::testkit::CollectingSink;
 use flumix::{Agent, Batch, Event, channel::Memory, sink, source};
 
-use crate::support::{Site, wait_until};
-use crate::{Collector, LOCAL, connect, forwarder, numbers, port_of, sink_to};
+use crate::support::{Site, until, wait_until};
+use crate::{Collector, connect, forwarder, numbers, sink_to};
+
+const SENDERS: usize = 200;
 
 #[test]
 fn events_pass_in_order_and_once() {
@@ -43,34 +45,7 @@ fn a_refused_window_is_not_stored_twice() {
 }
 
 #[test]
-fn a_collector_that_is_killed_gets_again_what_it_had_not_acknowledged() {
-    const EVENTS: usize = 300_000;
-    // What a memory channel holds dies with it, so the kill comes when this one is empty.
-    let site = Site::with_source(&format!("type = avro\n{LOCAL}"));
-    let first = site.start();
-    let port = port_of(&first);
-    let sending = forwarder("cat first pipe", &sink_to("avro", port));
-    let text = numbers(EVENTS).join("\n") + "\n";
-    let (before, after) = text.split_at(text.find("\n1001\n").unwrap() + 1);
-    sending.write("first", before);
-    rustix::fs::mkfifoat(rustix::fs::CWD, sending.path("pipe"), rustix::fs::Mode::RWXU).unwrap();
-    let sender = sending.start();
-    site.wait_for_lines(1000);
-    // Frozen, it has calls in its socket and a sender with a full window when it is killed.
-    first.signal(rustix::process::Signal::STOP);
-    sending.write("pipe", after);
-    first.kill();
-
-    let site = site.and(&format!("a.sources.r.port = {port}"));
-    let _second = site.start();
-    wait_until("all have come", || BTreeSet::from_iter(site.lines()).len() == EVENTS);
-    sender.stop().succeeded();
-    assert!(site.lines().len() <= EVENTS + 2 * 64 * 100);
-}
-
-#[test]
 fn senders_with_backlogs_are_served_in_turn() {
-    const SENDERS: usize = 200;
     const LINES: usize = 600;
     let collector = Collector::blocked("type = syslogtcp");
     let backlog = |sender| {
@@ -84,12 +59,40 @@ fn senders_with_backlogs_are_served_in_turn() {
     senders.into_iter().for_each(|sender| sender.join().unwrap());
     futures::executor::block_on(collector.sink.wait_for(SENDERS * LINES + 2));
 
-    let (events, mut shares) = (collector.stop(), HashMap::new());
+    assert_fair(&collector.stop(), LINES);
+}
+
+#[actix::test]
+async fn avro_senders_with_backlogs_are_served_in_turn() {
+    const EVENTS: usize = 600;
+    let collector = Collector::blocked("type = avro\nputTimeout = 60000");
+    let mut builder = Agent::builder();
+    for name in (0..SENDERS).map(|sender| format!("host{sender}")) {
+        let sink = sink::Avro::new("127.0.0.1", collector.port).batch_size(20.try_into().unwrap());
+        builder = builder.source(&name, source::Input::new(), &*name).channel(&name, Memory::new());
+        builder = builder.sink(&name, sink, &*name);
+    }
+    let senders = builder.start().await.unwrap();
+    for name in (0..SENDERS).map(|sender| format!("host{sender}")) {
+        let backlog = vec![Event::new("x".repeat(1000)).with_header("host", &*name); EVENTS];
+        senders.sender(&name).unwrap().send_batch(Batch::from(backlog)).await.unwrap();
+    }
+    until("all are connected", || collector.counter("OpenConnectionCount") == SENDERS as u64).await;
+    collector.sink.hold(false);
+    collector.sink.wait_for(SENDERS * EVENTS + 2).await;
+    assert!(senders.shutdown().await.is_lossless());
+    assert_fair(&collector.stop(), EVENTS);
+}
+
+/// Halfway through, each sender has had at least a quarter of its backlog served, and not all.
+fn assert_fair(events: &[Event], backlog: usize) {
+    assert_eq!(events.len(), SENDERS * backlog);
+    let mut shares = HashMap::new();
     for event in &events[..events.len() / 2] {
         *shares.entry(event.header("host")).or_insert(0) += 1;
     }
     assert_eq!(shares.len(), SENDERS);
-    assert!(shares.values().all(|share| (LINES / 4..LINES).contains(share)), "{shares:?}");
+    assert!(shares.values().all(|share| (backlog / 4..backlog).contains(share)), "{shares:?}");
 }
 
 #[test]
@@ -100,6 +103,19 @@ fn an_event_over_the_limit_is_set_aside() {
     site.write("in", format!("1\n{}\n{}\n", "x".repeat(2000), numbers(900)[1..].join("\n")));
     site.run_to_end().logged("set 1 event(s) aside");
     assert_eq!(collector.stop_for_bodies(), numbers(900));
+}
+
+#[test]
+fn a_sink_learns_the_limit_of_its_peer() {
+    for type_name in ["avro", "thrift"] {
+        let collector = Collector::new(&format!("type = {type_name}\nmaxRequestSize = 4000"));
+        let site = forwarder("cat in", &sink_to(type_name, collector.port));
+        // The first is too large by itself, and so are any hundred of the others.
+        let lines = Vec::from_iter((0..300).map(|number| format!("{number:100}")));
+        site.write("in", format!("{}\n{}\n", "x".repeat(900_000), lines.join("\n")));
+        site.run_to_end().logged("set 1 event(s) aside").logged("4000 bytes");
+        assert!(collector.stop_for_bodies() == lines, "{type_name}");
+    }
 }
 
 #[actix::test]

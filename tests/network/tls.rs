@@ -4,7 +4,7 @@
 //! files and `keytool` the others, whose password is `changeit`.
 
 use crate::support::Site;
-use crate::{Collector, LOCAL, forwarder, numbers, sink_to};
+use crate::{Collector, LOCAL, forwarder, numbers, port_of, sink_to};
 
 pub(crate) const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tls");
 
@@ -17,7 +17,7 @@ pub(crate) fn keystore(ending: &str) -> String {
     format!("keystore = {STORES}/localhost.{ending}\nkeystore-password = changeit\n{key}\n")
 }
 
-fn truststore(ending: &str) -> String {
+pub(crate) fn truststore(ending: &str) -> String {
     format!("truststore = {STORES}/ca.{ending}\ntruststore-password = changeit\n")
 }
 
@@ -61,6 +61,30 @@ fn a_peer_that_is_not_trusted_gets_no_event() {
         sender.start().wait_for_log(advice);
         assert_eq!(collector.stop(), []);
     }
+}
+
+#[test]
+fn global_stores_and_lists_fill_what_is_not_set() {
+    let collecting = Site::with_source(&format!("type = avro\n{LOCAL}\nssl = true"));
+    let mut command = collecting.command(
+        "agent -f agent.conf -Djavax.net.ssl.keyStorePassword=changeit
+        -Dflume.ssl.include.protocols=SSLv3,TLSv1.2",
+    );
+    command.arg(format!("-Djavax.net.ssl.keyStore={STORES}/localhost.jks"));
+    let collector = collecting.spawn(command.env("FLUME_SSL_KEYSTORE_PATH", "outranked"));
+    let sink = sink_to("avro", port_of(&collector)) + "hostname = localhost\nssl = true\n";
+    let send = |settings: &str, arguments: &str| {
+        let site = forwarder("seq 3", &format!("{sink}{settings}"));
+        let mut command = site.command(&format!("{arguments} -f agent.conf"));
+        command.arg(format!("-Djavax.net.ssl.trustStore={STORES}/ca.p12"));
+        site.spawn(command.env("FLUME_SSL_TRUSTSTORE_PASSWORD", "changeit")).wait()
+    };
+    let without_1_2 = "-Dflume.ssl.exclude.protocols=TLSv1.2";
+    let refused = send("", &format!("check --live {without_1_2}")).with_status(1);
+    assert!(refused.stdout.contains("cannot connect"), "{refused:?}");
+    send("exclude-protocols = SSLv3", &format!("agent --exit-when-done {without_1_2}")).succeeded();
+    collector.stop().succeeded();
+    assert_eq!(collecting.lines(), numbers(3));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! From the settings to rustls's configs.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -55,8 +55,8 @@ pub(super) fn server(tls: &Tls) -> Result<ServerConfig, Problem> {
     } else {
         builder.with_no_client_auth()
     };
-    let path = tls.keystore.clone().or_else(|| global("KEYSTORE_PATH").map(PathBuf::from));
-    let (chain, key) = identity(tls, path.ok_or("TLS needs a `keystore`").map_err(at("ssl"))?)?;
+    let path = tls.keystore.as_ref().ok_or("TLS needs a `keystore`").map_err(at("ssl"))?;
+    let (chain, key) = identity(tls, path)?;
     builder.with_single_cert(chain, key).map_err(at("keystore"))
 }
 
@@ -78,7 +78,7 @@ pub(super) fn client(tls: &Tls) -> Result<ClientConfig, Problem> {
         .map_err(nothing_left)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let Some(path) = tls.keystore.clone() else { return Ok(builder.with_no_client_auth()) };
+    let Some(path) = &tls.keystore else { return Ok(builder.with_no_client_auth()) };
     let (chain, key) = identity(tls, path)?;
     builder.with_client_auth_cert(chain, key).map_err(at("keystore"))
 }
@@ -101,19 +101,15 @@ fn nothing_left(_: Error) -> Problem {
     Problem("ssl", message.to_owned())
 }
 
-fn global(name: &str) -> Option<String> {
-    std::env::var(format!("FLUME_SSL_{name}")).ok()
+fn password(given: Option<&Secret>) -> &str {
+    given.map_or("", |secret| &secret.0)
 }
 
-fn password(given: Option<&Secret>, global_name: &str) -> String {
-    given.map(|secret| secret.0.clone()).or_else(|| global(global_name)).unwrap_or_default()
-}
-
-fn identity(tls: &Tls, path: PathBuf) -> Result<(Certificates, PrivateKeyDer<'static>), Problem> {
-    let password = password(tls.keystore_password.as_ref(), "KEYSTORE_PASSWORD");
-    let store = Store::read(&path, &password).map_err(at("keystore"))?;
+fn identity(tls: &Tls, path: &Path) -> Result<(Certificates, PrivateKeyDer<'static>), Problem> {
+    let password = password(tls.keystore_password.as_ref());
+    let store = Store::read(path, password).map_err(at("keystore"))?;
     let key = match &tls.keystore_key {
-        Some(path) => Store::read(path, &password).map_err(at("keystore-key"))?.key,
+        Some(path) => Store::read(path, password).map_err(at("keystore-key"))?.key,
         None => store.key,
     };
     let missing = "found no private key; one in PEM must not be encrypted, and may be in a file \
@@ -122,10 +118,9 @@ fn identity(tls: &Tls, path: PathBuf) -> Result<(Certificates, PrivateKeyDer<'st
 }
 
 fn trusted(tls: &Tls) -> Result<Option<Certificates>, Problem> {
-    let path = tls.truststore.clone().or_else(|| global("TRUSTSTORE_PATH").map(PathBuf::from));
-    let Some(path) = path else { return Ok(None) };
-    let password = password(tls.truststore_password.as_ref(), "TRUSTSTORE_PASSWORD");
-    let Store { trusted, .. } = Store::read(&path, &password).map_err(at("truststore"))?;
+    let Some(path) = &tls.truststore else { return Ok(None) };
+    let password = password(tls.truststore_password.as_ref());
+    let Store { trusted, .. } = Store::read(path, password).map_err(at("truststore"))?;
     if trusted.is_empty() {
         return Err(Problem("truststore", format!("{} has no certificate", path.display())));
     }
@@ -138,19 +133,17 @@ fn roots(trusted: &Certificates) -> RootCertStore {
     roots
 }
 
-/// Whether lists of the component, or else Flume's global ones, allow `name`.
-fn allows(name: &str, include: &[String], exclude: &[String], global_name: &str) -> bool {
-    let listed = |own: &[String], list: &str| {
-        let names = Some(own.join(",")).filter(|names| !names.is_empty());
-        let names = names.or_else(|| global(&format!("{list}_{global_name}")))?;
-        Some(names.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(name)))
+fn allows(name: &str, include: &[String], exclude: &[String]) -> bool {
+    let is_in = |list: &[String]| {
+        let mut names = list.iter().flat_map(|names| names.split(','));
+        names.any(|listed| listed.trim().eq_ignore_ascii_case(name))
     };
-    listed(include, "INCLUDE").unwrap_or(true) && !listed(exclude, "EXCLUDE").unwrap_or(false)
+    (include.is_empty() || is_in(include)) && !is_in(exclude)
 }
 
 fn versions(tls: &Tls) -> Vec<&'static SupportedProtocolVersion> {
     let all = [("TLSv1.3", &rustls::version::TLS13), ("TLSv1.2", &rustls::version::TLS12)];
-    let allowed = |name| allows(name, &tls.include_protocols, &tls.exclude_protocols, "PROTOCOLS");
+    let allowed = |name| allows(name, &tls.include_protocols, &tls.exclude_protocols);
     all.into_iter().filter_map(|(name, version)| allowed(name).then_some(version)).collect()
 }
 
@@ -159,7 +152,7 @@ fn provider(tls: &Tls) -> Arc<CryptoProvider> {
     let mut provider = crypto::ring::default_provider();
     provider.cipher_suites.retain(|suite| {
         let name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
-        allows(&name, &tls.include_cipher_suites, &tls.exclude_cipher_suites, "CIPHERSUITES")
+        allows(&name, &tls.include_cipher_suites, &tls.exclude_cipher_suites)
     });
     Arc::new(provider)
 }

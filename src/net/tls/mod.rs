@@ -19,6 +19,9 @@ use crate::event::BoxError;
 
 /// How a source or a sink uses TLS. Stores are PEM, PKCS#12 or JKS files.
 ///
+/// A store, password or list that is not set comes from Flume's global setting: a property such as
+/// `-Djavax.net.ssl.trustStore`, or else a variable such as `FLUME_SSL_TRUSTSTORE_PATH`.
+///
 /// ```
 /// use flumix::net::Tls;
 ///
@@ -32,9 +35,9 @@ pub struct Tls {
     #[serde(default, alias = "enableSSL")]
     pub(crate) ssl: bool,
     /// The file with this end's certificates and private key. A server needs it, and a client
-    /// shows it when asked. If unset, a server uses `$FLUME_SSL_KEYSTORE_PATH`.
+    /// shows it when asked. If unset, a server uses the global one.
     keystore: Option<PathBuf>,
-    /// The password of the keystore and its key. If unset, `$FLUME_SSL_KEYSTORE_PASSWORD`.
+    /// The password of the keystore and its key.
     #[serde(alias = "keystorePassword")]
     keystore_password: Option<Secret>,
     /// A PEM file with the private key, if a PEM keystore has only the certificates.
@@ -42,10 +45,10 @@ pub struct Tls {
     /// No effect: the file shows its type.
     #[serde(rename = "keystore-type")]
     _keystore_type: Option<String>,
-    /// The file with the certificates to trust. If unset, `$FLUME_SSL_TRUSTSTORE_PATH`, and then
-    /// for a client those of the system.
+    /// The file with the certificates to trust. If unset, the global one, and then for a client
+    /// those of the system.
     truststore: Option<PathBuf>,
-    /// The password of the truststore. If unset, `$FLUME_SSL_TRUSTSTORE_PASSWORD`.
+    /// The password of the truststore.
     truststore_password: Option<Secret>,
     /// No effect: the file shows its type.
     #[serde(rename = "truststore-type")]
@@ -132,16 +135,52 @@ impl Tls {
         })
     }
 
-    pub(super) fn review_server(&self, review: &mut Review<'_>) {
+    /// Reviews a server's settings, and completes them with the global ones.
+    pub(super) fn for_server(&self, review: &mut Review<'_>) -> Self {
         self.review(review);
+        let mut tls = self.with_globals(review);
+        let keystore = global(review, "javax.net.ssl.keyStore", "KEYSTORE_PATH");
+        tls.keystore = tls.keystore.or(keystore.map(PathBuf::from));
         #[cfg(feature = "tls")]
-        config::review(self, config::server, review);
+        config::review(&tls, config::server, review);
+        if tls.ssl {
+            let tried = tls.clone();
+            review.probe("ssl", move || tried.acceptor().map(|_| "the stores load".to_owned()));
+        }
+        tls
     }
 
-    pub(super) fn review_client(&self, review: &mut Review<'_>) {
+    /// Reviews a client's settings, and completes them with the global ones.
+    pub(super) fn for_client(&self, review: &mut Review<'_>) -> Self {
         self.review(review);
+        let tls = self.with_globals(review);
         #[cfg(feature = "tls")]
-        config::review(self, config::client, review);
+        config::review(&tls, config::client, review);
+        tls
+    }
+
+    fn with_globals(&self, review: &Review<'_>) -> Self {
+        let mut tls = self.clone();
+        let store = |name, variable| global(review, &format!("javax.net.ssl.{name}"), variable);
+        tls.truststore = tls.truststore.or(store("trustStore", "TRUSTSTORE_PATH").map(Into::into));
+        for (password, name, variable) in [
+            (&mut tls.keystore_password, "keyStorePassword", "KEYSTORE_PASSWORD"),
+            (&mut tls.truststore_password, "trustStorePassword", "TRUSTSTORE_PASSWORD"),
+        ] {
+            *password = password.take().or(store(name, variable).map(Secret));
+        }
+        for (list, name) in [
+            (&mut tls.include_protocols, "include.protocols"),
+            (&mut tls.exclude_protocols, "exclude.protocols"),
+            (&mut tls.include_cipher_suites, "include.cipherSuites"),
+            (&mut tls.exclude_cipher_suites, "exclude.cipherSuites"),
+        ] {
+            if list.is_empty() {
+                let variable = name.replace('.', "_").to_ascii_uppercase();
+                list.extend(global(review, &format!("flume.ssl.{name}"), &variable));
+            }
+        }
+        tls
     }
 
     fn review(&self, review: &mut Review<'_>) {
@@ -154,6 +193,13 @@ impl Tls {
             review.warning(key, "TLS is off, so events travel in clear").help("set `ssl = true`");
         }
     }
+}
+
+/// A `-D` property, or else the variable `FLUME_SSL_{variable}`. An empty one is not set.
+fn global(review: &Review<'_>, property: &str, variable: &str) -> Option<String> {
+    let given = review.property(property).map(str::to_owned);
+    let inherited = std::env::var(format!("FLUME_SSL_{variable}")).ok();
+    given.into_iter().chain(inherited).find(|value| !value.is_empty())
 }
 
 /// A server's TLS, if it has any.
@@ -173,6 +219,7 @@ impl Acceptor {
 }
 
 /// A client's TLS, if it has any.
+#[derive(Clone)]
 pub(super) struct Connector {
     #[cfg(feature = "tls")]
     config: Option<std::sync::Arc<rustls::ClientConfig>>,

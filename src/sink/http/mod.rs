@@ -196,6 +196,7 @@ impl Build<BoxSink> for Http {
         let port = url.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
         let peer = (url.host().unwrap_or_default(), port);
         let dialer = Dialer::new(peer, self.connect_timeout.0, &self.tls, review);
+        dialer.probe(review);
         let headers = self.request_headers(&url, review);
         let client = Client::new(dialer, &url, headers, self.request_timeout.0);
         BoxSink::new(Poster { settings: self, client, context: None })
@@ -244,7 +245,7 @@ impl Sink for Poster {
     }
 
     fn pacing(&self) -> Pacing {
-        Pacing::new().batch_size(self.settings.batch_size.get())
+        Pacing::new().remote().batch_size(self.settings.batch_size.get())
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

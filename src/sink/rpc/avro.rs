@@ -50,6 +50,7 @@ impl Build<BoxSink> for Avro {
         let mut sink = self.peer.into_sink(Client::default(), 32 << 20, review);
         sink.dialer.deflate = self.compression_type.at_level(self.compression_level);
         sink.dialer.deflate_next_to_socket = !self.compress_before_tls;
+        sink.dialer.probe(review);
         BoxSink::new(sink)
     }
 }

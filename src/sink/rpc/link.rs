@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::codec::rpc::{Reply, Requester};
+use crate::codec::rpc::{Reply, Requester, RpcError};
 use crate::event::BoxError;
 use crate::net::Stream;
 
@@ -19,6 +19,8 @@ struct Progress {
     stored: u32,
     /// Why no more calls will be stored.
     end: Option<String>,
+    /// The size above which the peer said that it takes no call.
+    peer_limit: Option<usize>,
 }
 
 /// Waits for replies.
@@ -61,7 +63,10 @@ impl Link {
             (tokio::io::split(stream), watch::channel(Progress::default()));
         let reader = AbortOnDropHandle::new(actix_rt::spawn(async move {
             let Err(end) = read_replies(reader, requester, &report).await;
-            report.send_modify(|progress| progress.end = Some(end.to_string()));
+            report.send_modify(|progress| {
+                progress.end = Some(end.to_string());
+                progress.peer_limit = end.downcast_ref().and_then(RpcError::peer_limit);
+            });
         }));
         let replies = Replies { progress, patience };
         Self { writer, replies, sent: 0, opened: Instant::now(), _reader: reader }
@@ -69,6 +74,10 @@ impl Link {
 
     pub(super) fn has_ended(&self) -> bool {
         self.replies.progress.borrow().end.is_some()
+    }
+
+    pub(super) fn peer_limit(&self) -> Option<usize> {
+        self.replies.progress.borrow().peer_limit
     }
 
     /// Writes the bytes of some `calls`. A slow peer is waited for while it takes any.

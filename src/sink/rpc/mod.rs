@@ -49,7 +49,7 @@ struct Peer {
     #[serde_inline_default(NonZeroU16::new(64).expect("not zero"))]
     max_in_flight: NonZeroU16,
     /// The largest call that the peer takes. An event that needs more becomes a dead letter. If
-    /// unset, 32 MiB for Avro and 16,384,000 bytes for Thrift.
+    /// unset, 32 MiB for Avro and 16,384,000 bytes for Thrift. A flumix peer tells a lower one.
     max_request_size: Option<ByteSize>,
     /// How long to wait for a connection. Less than a second means the default, as in Flume.
     #[serde_inline_default(Peer::TIMEOUT)]
@@ -76,6 +76,7 @@ impl Peer {
         RpcSink {
             dialer: Dialer::new((&self.hostname, self.port), timeout, &self.tls, review),
             max_request: self.max_request_size.map_or(usual_limit, |size| size.0 as usize),
+            peer_limit: None,
             peer: self,
             requester,
             context: None,
@@ -120,6 +121,9 @@ struct RpcSink<R> {
     /// As it is for a new connection.
     requester: R,
     max_request: usize,
+    /// The limit with which the peer ended the last connection. It holds for the next one alone,
+    /// since a peer that has restarted may take more.
+    peer_limit: Option<usize>,
     context: Option<SinkContext>,
     link: Option<Link>,
     outgoing: Vec<u8>,
@@ -127,7 +131,8 @@ struct RpcSink<R> {
 
 impl<R: Requester + Clone + Send + 'static> RpcSink<R> {
     fn disconnect(&mut self) {
-        if let (Some(_), Some(context)) = (self.link.take(), &self.context) {
+        if let (Some(link), Some(context)) = (self.link.take(), &self.context) {
+            self.peer_limit = link.peer_limit();
             context.monitor.counter("ConnectionClosedCount").increment();
         }
     }
@@ -153,16 +158,19 @@ impl<R: Requester + Clone + Send + 'static> RpcSink<R> {
     async fn send(&mut self, batch: &Batch, context: &SinkContext) -> Result<(), BoxError> {
         let Self { link: Some(link), outgoing, peer, .. } = self else { return Ok(()) };
         let window = u32::from(peer.max_in_flight.get());
+        let max_request = self.max_request.min(self.peer_limit.unwrap_or(usize::MAX));
         let (mut rest, mut calls) = (batch.clone(), 0);
         outgoing.clear();
         while !rest.is_empty() {
-            let (count, fits) = next_call(&rest, peer.batch_size.get(), self.max_request);
+            let (count, fits) = next_call(&rest, peer.batch_size.get(), max_request);
             let call = rest.split_to(count);
             if fits {
                 calls += 1;
                 self.requester.request(link.sent + calls, &call, outgoing);
             } else {
-                context.set_aside(call, "over `max-request-size`, or over 1,024 headers").await?;
+                let reason =
+                    format!("over the {max_request} bytes of a call, or over 1,024 headers");
+                context.set_aside(call, &reason).await?;
             }
             if rest.is_empty() || outgoing.len() >= WRITE_BYTES || calls == window {
                 link.replies.stored((link.sent + calls).saturating_sub(window)).await?;
@@ -223,7 +231,10 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
 
     fn pacing(&self) -> Pacing {
         let calls = usize::from(self.peer.max_in_flight.get()).div_ceil(4);
-        Pacing::new().acknowledged().batch_size(self.peer.batch_size.get().saturating_mul(calls))
+        Pacing::new()
+            .remote()
+            .acknowledged()
+            .batch_size(self.peer.batch_size.get().saturating_mul(calls))
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

@@ -39,6 +39,8 @@ impl Build<BoxSink> for Thrift {
         if self.kerberos {
             review.error("kerberos", "flumix has no Kerberos").help("use TLS with a `keystore`");
         }
-        BoxSink::new(self.peer.into_sink(self.protocol, MAX_FRAME, review))
+        let sink = self.peer.into_sink(self.protocol, MAX_FRAME, review);
+        sink.dialer.probe(review);
+        BoxSink::new(sink)
     }
 }

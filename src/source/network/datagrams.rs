@@ -10,10 +10,12 @@ use jiff::Timestamp;
 use tokio::net::UdpSocket;
 use tokio::sync::mpsc;
 
-use super::{Call, EventDrivenSource, SourceContext, put_unanswered};
+use super::{Call, EventDrivenSource, Source, SourceContext, put_unanswered};
+use crate::config::Review;
 use crate::counters::DROPPED;
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError};
-use crate::net::{Address, host_name};
+use crate::host;
+use crate::net::Address;
 
 /// What may wait for a full channel, and what the kernel is asked to hold.
 const BACKLOG_BYTES: usize = 8 << 20;
@@ -39,10 +41,20 @@ pub(super) trait DatagramFormat: Send + 'static {
     }
 }
 
-pub(super) struct Receiver<F> {
-    pub(super) address: Address,
-    pub(super) port: u16,
-    pub(super) format: F,
+pub(super) fn receive(
+    address: Address,
+    port: u16,
+    format: impl DatagramFormat,
+    review: &mut Review<'_>,
+) -> Source {
+    address.probe(&[port], open, review);
+    Source::event_driven(Receiver { address, port, format })
+}
+
+struct Receiver<F> {
+    address: Address,
+    port: u16,
+    format: F,
 }
 
 impl<F: DatagramFormat> Receiver<F> {
@@ -55,6 +67,7 @@ impl<F: DatagramFormat> Receiver<F> {
         let (mut buffer, mut names) = (vec![0; LARGEST_DATAGRAM], HashMap::<IpAddr, String>::new());
         // The kernel counts at least 512 bytes for a datagram, so a stop reads all that it holds.
         let mut last_bursts = 0..2 * BACKLOG_BYTES / 512 / BURST;
+        let mut counted_drops = 0;
         loop {
             let ready =
                 context.stopping.run_until_cancelled(socket.readable()).await.transpose()?;
@@ -74,7 +87,7 @@ impl<F: DatagramFormat> Receiver<F> {
                     if names.len() == KNOWN_NAMES {
                         names.clear();
                     }
-                    names.insert(peer.ip(), host_name(peer.ip()).await);
+                    names.insert(peer.ip(), host::name_of(peer.ip()).await);
                 }
                 let peer_name = names.get(&peer.ip()).map_or("", String::as_str);
                 let datagram = Datagram { bytes: &buffer[..length], peer, peer_name, arrived };
@@ -84,6 +97,12 @@ impl<F: DatagramFormat> Receiver<F> {
                 }
             }
             deliver(batch.finish());
+            if let Some(drops) = kernel_drops(&socket).filter(|drops| *drops != counted_drops) {
+                let new = drops.wrapping_sub(std::mem::replace(&mut counted_drops, drops));
+                let message =
+                    format_args!("the kernel dropped {new} datagram(s); raise `net.core.rmem_max`");
+                context.monitor.report(DROPPED, new as usize, message);
+            }
             if ready.is_none() && (is_dry || last_bursts.next().is_none()) {
                 return Ok(());
             }
@@ -127,4 +146,23 @@ fn open(address: SocketAddr) -> io::Result<(SocketAddr, UdpSocket)> {
     // The system's own limit may be lower, and then holds.
     let _ = socket2::SockRef::from(&socket).set_recv_buffer_size(BACKLOG_BYTES);
     Ok((socket.local_addr()?, UdpSocket::from_std(socket)?))
+}
+
+/// How many datagrams the kernel has dropped for this socket. Neither rustix nor socket2 asks that.
+#[cfg(target_os = "linux")]
+fn kernel_drops(socket: &UdpSocket) -> Option<u32> {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(socket);
+    let mut figures = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let mut length = size_of_val(&figures) as libc::socklen_t;
+    let room = figures.as_mut_ptr().cast();
+    // SAFETY: the socket is open, and the kernel writes at most `length` bytes, which `figures` has.
+    let status = unsafe {
+        libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, room, &mut length)
+    };
+    (status == 0).then_some(figures[libc::SK_MEMINFO_DROPS as usize])
+}
+
+#[cfg(not(target_os = "linux"))]
+fn kernel_drops(_: &UdpSocket) -> Option<u32> {
+    None
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::datagrams::{Datagram, DatagramFormat, Receiver};
+use super::datagrams::{Datagram, DatagramFormat, receive};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
@@ -162,11 +162,7 @@ impl DatagramFormat for NetcatUdp {
 }
 
 impl Build<Source> for NetcatUdp {
-    fn build(self, _: &mut Review<'_>) -> Source {
-        Source::event_driven(Receiver {
-            address: self.address.clone(),
-            port: self.port,
-            format: self,
-        })
+    fn build(self, review: &mut Review<'_>) -> Source {
+        receive(self.address.clone(), self.port, self, review)
     }
 }

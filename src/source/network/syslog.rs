@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::datagrams::{Datagram, DatagramFormat, Receiver};
+use super::datagrams::{Datagram, DatagramFormat, receive};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
@@ -18,7 +18,8 @@ use crate::codec::Charset;
 use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Parser};
 use crate::config::{self, Build, ByteSize, Review};
 use crate::event::{BatchBuilder, BoxError};
-use crate::net::{Address, Bound, Connection, Listen, host_name};
+use crate::host;
+use crate::net::{Address, Bound, Connection, Listen};
 
 /// How messages become events.
 #[serde_inline_default]
@@ -93,7 +94,7 @@ impl Reader {
         headers
             .extend(self.messages.client_ip_header.as_deref().map(|name| (name, peer.to_string())));
         if let Some(name) = &self.messages.client_hostname_header {
-            headers.push((name, host_name(peer).await));
+            headers.push((name, host::name_of(peer).await));
         }
         headers
     }
@@ -225,7 +226,7 @@ impl SyslogUdp {
 impl Build<Source> for SyslogUdp {
     fn build(self, review: &mut Review<'_>) -> Source {
         let format = self.messages.into_reader(false, review);
-        Source::event_driven(Receiver { address: self.address, port: self.port, format })
+        receive(self.address, self.port, format, review)
     }
 }
 
