@@ -18,8 +18,8 @@ pub use self::headers::Headers;
 pub use self::position::{Cursor, Mark};
 pub(crate) use self::receipt::Safety;
 pub use self::receipt::{DeliveryError, Receipt, Token};
-pub(crate) use self::rows::HeaderRows;
 pub use self::rows::HeaderWriter;
+pub(crate) use self::rows::{Field, HeaderRows};
 
 /// Any error, as sources, channels and sinks return it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -5,7 +5,7 @@ use super::batch::offset;
 /// One row of headers for each event. Events past the last row have none.
 #[derive(Debug, Default)]
 pub(crate) struct HeaderRows {
-    /// Every name and value, back to back.
+    /// Names and values, back to back. Fields that are alike may share theirs.
     text: String,
     fields: Vec<Field>,
     /// The index of each row's first field.
@@ -14,7 +14,7 @@ pub(crate) struct HeaderRows {
 
 /// A name at `start..split` of the text, and its value at `split..end`.
 #[derive(Clone, Copy, Debug)]
-struct Field {
+pub(crate) struct Field {
     start: u32,
     split: u32,
     end: u32,
@@ -75,18 +75,32 @@ impl HeaderWriter<'_> {
     /// Sets a header that the event is known not to have, which saves the search.
     #[inline(always)]
     pub(crate) fn append(&mut self, name: &str, value: &str) -> &mut Self {
-        let HeaderRows { text, fields, rows } = &mut *self.rows;
+        let field = self.store(name, value);
+        self.append_stored(field);
+        self
+    }
+
+    /// Keeps a header's text in the batch, so that any number of its events can share it.
+    #[inline(always)]
+    pub(crate) fn store(&mut self, name: &str, value: &str) -> Field {
+        let text = &mut self.rows.text;
+        let start = offset(text.len());
+        text.push_str(name);
+        let split = offset(text.len());
+        text.push_str(value);
+        Field { start, split, end: offset(text.len()) }
+    }
+
+    /// Like [`append`](Self::append), for a header that was stored in this very batch.
+    #[inline(always)]
+    pub(crate) fn append_stored(&mut self, field: Field) {
+        let HeaderRows { fields, rows, .. } = &mut *self.rows;
         if rows.len() == self.index {
             rows.push(offset(fields.len()));
         } else if rows.len() < self.index {
             rows.resize(self.index + 1, offset(fields.len()));
         }
-        let start = offset(text.len());
-        text.push_str(name);
-        let split = offset(text.len());
-        text.push_str(value);
-        fields.push(Field { start, split, end: offset(text.len()) });
-        self
+        fields.push(field);
     }
 
     pub(crate) fn append_all<'h>(&mut self, headers: impl Iterator<Item = (&'h str, &'h str)>) {

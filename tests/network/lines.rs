@@ -7,8 +7,8 @@ use flumix::testkit::CollectingSink;
 use flumix::{Agent, Event, channel::Memory, source::MultiportSyslogTcp};
 use serde_json::Value;
 
-use crate::support::{golden, wait_until};
-use crate::{Collector, connect, exchange, exchange_text, numbers};
+use crate::support::{Site, golden, wait_until};
+use crate::{Collector, LOCAL, connect, exchange, exchange_text, numbers, port_of};
 
 fn send_datagram(port: u16, bytes: &[u8]) {
     UdpSocket::bind("127.0.0.1:0").unwrap().send_to(bytes, ("127.0.0.1", port)).unwrap();
@@ -167,6 +167,34 @@ fn a_stop_delivers_what_waits_in_the_sockets() {
 }
 
 #[test]
+fn a_custom_syslog_format_comes_first() {
+    let format = r"timeZone = UTC
+        format.regex = <(\\d+)>(?:(\\d) )?(\\S+ at \\S+) \\[(\\w+)\\] (.*)
+        format.search = [ ]at[ ]
+        format.replace = T
+        format.dateFormat = dd.MM.yyyy'T'HH:mm:ss";
+    let messages = ["<13>14.11.2023 at 22:13:20 [web01] own", "<14>1 - web02 usual"];
+    let usual = Event::new("usual").with_header("host", "web02").with_header("version", "1");
+    let own =
+        Event::new("own").with_header("host", "web01").with_header("timestamp", "1700000000000");
+    let expected = [(own, "13", "5"), (usual, "14", "6")].map(|(event, priority, severity)| {
+        event
+            .with_header("priority", priority)
+            .with_header("Severity", severity)
+            .with_header("Facility", "1")
+    });
+    let tcp = Collector::new(&format!("type = syslogtcp\n{format}"));
+    exchange(tcp.port, messages.join("\n").as_bytes());
+    assert_eq!(tcp.stop(), expected);
+    let udp = Collector::new(&format!("type = syslogudp\n{format}"));
+    messages.iter().for_each(|message| send_datagram(udp.port, message.as_bytes()));
+    assert_eq!(udp.stop(), expected);
+
+    let broken = Site::with_source(&format!("type = syslogudp\n{LOCAL}\nformat.regex = <(a"));
+    broken.check().with_status(1).logged("format.regex");
+}
+
+#[test]
 fn datagrams_past_the_backlog_are_counted() {
     let collector = Collector::blocked("type = netcatudp");
     wait_until("some are dropped", || {
@@ -181,9 +209,9 @@ fn datagrams_past_the_backlog_are_counted() {
 fn datagrams_that_the_kernel_drops_are_counted() {
     use rustix::process::Signal;
     const SENT: usize = 30_000;
-    let site = crate::Site::with_source(&format!("type = netcatudp\n{}", crate::LOCAL));
+    let site = Site::with_source(&format!("type = netcatudp\n{}", LOCAL));
     let agent = site.start();
-    let port = crate::port_of(&agent);
+    let port = port_of(&agent);
     agent.signal(Signal::STOP);
     let state = || std::fs::read_to_string(format!("/proc/{}/stat", agent.id())).unwrap();
     wait_until("it is frozen", || state().contains(") T "));

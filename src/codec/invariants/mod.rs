@@ -46,7 +46,7 @@ fn messages(reads: &[&[u8]], limit: usize, keep: KeepFields) -> Vec<Event> {
     let mut parser = Parser::new(&format, Timestamp::UNIX_EPOCH);
     feed(reads, |input, ended| {
         while let Some(frame) = framer.next(input, ended) {
-            parser.push(frame, &mut batch);
+            parser.push(frame, None, &mut batch);
         }
         Ok::<_, ()>(())
     });

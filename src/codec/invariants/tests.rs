@@ -66,7 +66,7 @@ fn a_date_without_a_year_is_never_far_ahead() {
     ] {
         let (mut batch, text) = (BatchBuilder::default(), format!("<13>{stamp} host body"));
         let frame = crate::codec::syslog::Frame::whole(text.as_bytes());
-        Parser::new(&format, now.parse().unwrap()).push(frame, &mut batch);
+        Parser::new(&format, now.parse().unwrap()).push(frame, None, &mut batch);
         let millis = meant.parse::<Timestamp>().unwrap().as_millisecond().to_string();
         assert_eq!(batch.finish().to_events()[0].header("timestamp"), Some(&*millis), "{stamp}");
     }

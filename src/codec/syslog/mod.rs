@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 pub(crate) use self::frame::{Frame, Framer};
 use self::time::Clock;
-use crate::event::{BatchBuilder, HeaderWriter};
+use crate::event::{BatchBuilder, Field, HeaderWriter};
 
 const STATUS: &str = "flume.syslog.status";
 
@@ -66,44 +66,69 @@ pub(crate) struct Format {
     pub(crate) multiport: bool,
 }
 
-/// Parses the messages that arrived at one moment.
+/// Parses the messages that arrived at one moment, into one batch.
 pub(crate) struct Parser<'a> {
     format: &'a Format,
     clock: Clock<'a>,
+    /// The latest headers, which the next messages mostly share: one set for each severity.
+    ranks: [Latest<u32, [Field; 3]>; 8],
+    version: Latest<u8, Field>,
+    timestamp: Latest<i64, Field>,
     /// How many messages were marked as invalid or incomplete.
     pub(crate) marked: usize,
 }
 
-struct Message<'a> {
-    version: Option<u8>,
-    stamp: &'a [u8],
-    host: &'a str,
-    body: &'a [u8],
+/// What was made of the latest key.
+#[derive(Clone, Copy)]
+struct Latest<K, V>(Option<(K, V)>);
+
+impl<K: PartialEq, V> Latest<K, V> {
+    #[inline(always)]
+    fn get(&mut self, key: K, make: impl FnOnce() -> V) -> &V {
+        self.0.take_if(|(latest, _)| *latest != key);
+        &self.0.get_or_insert_with(|| (key, make())).1
+    }
+}
+
+/// What follows the priority.
+pub(crate) struct Message<'a> {
+    /// A digit.
+    pub(crate) version: Option<u8>,
+    pub(crate) stamp: &'a [u8],
+    pub(crate) millis: Option<i64>,
+    pub(crate) host: &'a str,
+    pub(crate) body: &'a [u8],
 }
 
 impl<'a> Parser<'a> {
     pub(crate) fn new(format: &'a Format, now: Timestamp) -> Self {
-        Self { format, clock: Clock::new(&format.zone, now), marked: 0 }
+        let (ranks, version, timestamp) = ([Latest(None); 8], Latest(None), Latest(None));
+        Self { format, clock: Clock::new(&format.zone, now), ranks, version, timestamp, marked: 0 }
     }
 
     /// A builder with room for `bytes` of messages, of which the `latest` have not been seen yet.
     pub(crate) fn builder_for(bytes: usize, latest: &[u8]) -> BatchBuilder {
         let events = memchr::memchr_iter(b'\n', latest).count().min(bytes / 32);
-        BatchBuilder::with_capacity(events, bytes).with_headers_each(6, 84)
+        BatchBuilder::with_capacity(events, bytes).with_headers_each(6, 24)
     }
 
     /// Adds the frame's event to `batch`, and gives its headers. An empty frame has none.
+    ///
+    /// `custom` is what a format of the user's found in it, and comes before the usual ones.
     #[inline]
-    pub(crate) fn push<'b>(
+    pub(crate) fn push<'t, 'b>(
         &mut self,
-        Frame { text, begins, ends }: Frame<'_>,
+        Frame { text, begins, ends }: Frame<'t>,
+        custom: Option<Message<'t>>,
         batch: &'b mut BatchBuilder,
     ) -> Option<HeaderWriter<'b>> {
         if text.is_empty() {
             return None;
         }
         let (priority, rest) = priority(text).filter(|_| begins).unzip();
-        let (priority, message) = (priority.unwrap_or(0), rest.and_then(Message::parse));
+        let message =
+            rest.and_then(|rest| custom.or_else(|| Message::parse(rest, &mut self.clock)));
+        let priority = priority.unwrap_or(0);
         let keep = self.format.keep;
         let mut headers = match &message {
             Some(message) if !keep.all && !message.body.is_empty() => {
@@ -111,26 +136,34 @@ impl<'a> Parser<'a> {
             }
             _ => batch.push(text),
         };
-        headers.append("Severity", decimal(priority % 8));
-        headers.append("Facility", decimal(priority / 8));
+        let multiport = self.format.multiport;
+        let [severity, facility, rank] = self.ranks[priority as usize % 8].get(priority, || {
+            let name = if multiport { "Priority" } else { "priority" };
+            [("Severity", priority % 8), ("Facility", priority / 8), (name, priority)]
+                .map(|(name, number)| headers.store(name, decimal(number)))
+        });
+        headers.append_stored(*severity);
+        headers.append_stored(*facility);
         if !ends || message.is_none() {
             self.marked += 1;
             headers.append(STATUS, if ends { "Invalid" } else { "Incomplete" });
         }
         if let Some(message) = message {
-            let multiport = self.format.multiport;
-            headers.append(if multiport { "Priority" } else { "priority" }, decimal(priority));
+            headers.append_stored(*rank);
             if let Some(version) = message.version {
                 let name = if multiport { "Version" } else { "version" };
-                headers.append(name, decimal((version - b'0').into()));
+                let store = || headers.store(name, decimal((version - b'0').into()));
+                let version = self.version.get(version, store);
+                headers.append_stored(*version);
             }
-            if message.host != "-" {
+            if !matches!(message.host, "-" | "") {
                 headers.append("host", message.host);
             }
-            let millis = self.clock.millis(message.stamp);
             let now = || multiport.then(|| self.clock.now.as_millisecond());
-            if let Some(millis) = millis.or_else(now) {
-                headers.append("timestamp", itoa::Buffer::new().format(millis));
+            if let Some(millis) = message.millis.or_else(now) {
+                let store = || headers.store("timestamp", itoa::Buffer::new().format(millis));
+                let timestamp = self.timestamp.get(millis, store);
+                headers.append_stored(*timestamp);
             }
         }
         Some(headers)
@@ -138,9 +171,8 @@ impl<'a> Parser<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads what follows the priority.
     #[inline]
-    fn parse(text: &'a [u8]) -> Option<Self> {
+    fn parse(text: &'a [u8], clock: &mut Clock<'_>) -> Option<Self> {
         let (version, text) = match text {
             [version @ b'1'..=b'9', b' ', rest @ ..] => (Some(*version), rest),
             [b' ', rest @ ..] | rest => (None, rest),
@@ -152,7 +184,13 @@ impl<'a> Message<'a> {
         // A word that ends in a colon is the tag of a message that names no host.
         let is_host = host.last().is_some_and(|last| *last != b':');
         let body = text.strip_prefix(b" ").filter(|_| is_host)?;
-        Some(Self { version, stamp, host: str::from_utf8(host).ok()?, body })
+        Some(Self {
+            version,
+            stamp,
+            millis: clock.millis(stamp),
+            host: str::from_utf8(host).ok()?,
+            body,
+        })
     }
 
     #[inline]

@@ -34,6 +34,7 @@ mod http;
 mod netcat;
 mod rpc;
 mod syslog;
+mod syslog_format;
 mod thrift;
 
 use std::future::pending;

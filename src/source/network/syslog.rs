@@ -6,16 +6,18 @@ use std::num::NonZeroUsize;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::datagrams::{Datagram, DatagramFormat, receive};
+use super::syslog_format::{CustomFormat, FormatSettings};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
 use crate::codec::Charset;
-use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Parser};
+use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Message, Parser};
 use crate::config::{self, Build, ByteSize, Review};
 use crate::event::{BatchBuilder, BoxError};
 use crate::host;
@@ -41,23 +43,19 @@ struct Messages {
     client_ip_header: Option<String>,
     /// The name of a header that holds the sender's host name.
     client_hostname_header: Option<String>,
-    /// Not supported: Flume's `format.regex` and its kin are refused.
-    #[serde(default)]
-    format: BTreeMap<String, String>,
+    #[serde(rename = "*format")]
+    format: FormatSettings,
 }
 
 impl Messages {
     fn into_reader(self, multiport: bool, review: &mut Review<'_>) -> Reader {
-        if let Some(key) = self.format.keys().next() {
-            (review.error(&format!("format.{key}"), "flumix has no custom syslog formats"))
-                .help("set `keepFields = all`, and use the `regex_extractor` interceptor");
-        }
+        let custom = CustomFormat::new(&self.format, review).map(Mutex::new);
         let named = self.time_zone.as_deref().and_then(|name| {
             TimeZone::get(name).map_err(|_| _ = review.error("timeZone", "unknown time zone")).ok()
         });
         let zone = named.unwrap_or_else(TimeZone::system);
         let format = Format { keep: self.keep_fields, zone, multiport };
-        Reader { format, messages: self, port_header: None, charsets: Charsets::default() }
+        Reader { format, custom, messages: self, port_header: None, charsets: Charsets::default() }
     }
 }
 
@@ -75,6 +73,8 @@ struct Charsets {
 
 struct Reader {
     format: Format,
+    /// One thread serves all clients, so none waits for this lock.
+    custom: Option<Mutex<CustomFormat>>,
     messages: Messages,
     port_header: Option<String>,
     charsets: Charsets,
@@ -88,6 +88,11 @@ fn report_marked(parser: &Parser<'_>, peer: SocketAddr, context: &SourceContext)
 }
 
 impl Reader {
+    #[inline]
+    fn read_custom<'a>(&self, text: &'a [u8], now: Timestamp) -> Option<Message<'a>> {
+        self.custom.as_ref()?.lock().read(text, &self.format.zone, now)
+    }
+
     async fn headers_of(&self, peer: IpAddr, port: u16) -> Vec<(&str, String)> {
         let mut headers = Vec::new();
         headers.extend(self.port_header.as_deref().map(|name| (name, port.to_string())));
@@ -109,12 +114,12 @@ impl Protocol for Reader {
         loop {
             let seen = inbox.bytes().len();
             inbox.fill().await;
-            let (ended, failure) = (inbox.has_ended(), inbox.failure());
-            let (mut input, mut parser) =
-                (inbox.bytes(), Parser::new(&self.format, Timestamp::now()));
+            let (ended, failure, now) = (inbox.has_ended(), inbox.failure(), Timestamp::now());
+            let (mut input, mut parser) = (inbox.bytes(), Parser::new(&self.format, now));
             let mut batch = Parser::builder_for(input.len(), &input[seen..]);
             let mut push = |frame: Frame<'_>| {
-                parser.push(Frame { text: &charset.to_utf8(frame.text), ..frame }, &mut batch);
+                let text = &*charset.to_utf8(frame.text);
+                parser.push(Frame { text, ..frame }, self.read_custom(text, now), &mut batch);
             };
             while let Some(frame) = framer.next(&mut input, false) {
                 push(frame);
@@ -143,7 +148,9 @@ impl Protocol for Reader {
 impl DatagramFormat for Reader {
     fn push(&self, datagram: Datagram<'_>, batch: &mut BatchBuilder, context: &SourceContext) {
         let mut parser = Parser::new(&self.format, datagram.arrived);
-        if let Some(mut headers) = parser.push(Frame::whole(datagram.bytes), batch) {
+        let frame = Frame::whole(datagram.bytes);
+        let custom = self.read_custom(frame.text, datagram.arrived);
+        if let Some(mut headers) = parser.push(frame, custom, batch) {
             if let Some(name) = &self.messages.client_ip_header {
                 headers.set(name, &datagram.peer.ip().to_string());
             }
