@@ -6,16 +6,21 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::CancellationToken;
 
-/// At a stop, it gives what lies in the receive buffer and then the end of the stream. So no
-/// protocol above it needs to know about stopping.
+/// How long reading goes on after a stop. What a client has written may still wait on its side for
+/// an acknowledgement, which TCP delays by some 40 ms.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// Just after a stop, it gives what lies in the receive buffer and then the end of the stream. So
+/// no protocol above it needs to know about stopping.
 pub(super) struct Socket {
     tcp: TcpStream,
-    stopping: Pin<Box<WaitForCancellationFutureOwned>>,
+    stopping: BoxFuture<'static, ()>,
     /// After the stop, the bytes that are still to be read.
     left: Option<usize>,
     idle_timeout: Duration,
@@ -26,7 +31,7 @@ pub(super) struct Socket {
 
 impl Socket {
     pub(super) fn new(tcp: TcpStream, stopping: CancellationToken, idle_timeout: Duration) -> Self {
-        let stopping = Box::pin(stopping.cancelled_owned());
+        let stopping = stopping.cancelled_owned().then(|()| tokio::time::sleep(GRACE)).boxed();
         let idle = Box::pin(tokio::time::sleep(idle_timeout));
         Self { tcp, stopping, left: None, idle_timeout, idle, moved: false }
     }

@@ -162,7 +162,8 @@ fn a_stop_delivers_what_waits_in_the_sockets() {
         numbers(2000)
             .iter()
             .for_each(|line| client.write_all(format!("{line}\n").as_bytes()).unwrap());
-        assert_eq!(collector.stop_for_bodies(), numbers(2000));
+        let bodies = collector.stop_for_bodies();
+        assert!(bodies == numbers(2000), "{type_name} delivered {}", bodies.len());
     }
 }
 
