@@ -69,12 +69,14 @@ async fn avro_senders_with_backlogs_are_served_in_turn() {
     let mut builder = Agent::builder();
     for name in (0..SENDERS).map(|sender| format!("host{sender}")) {
         let sink = sink::Avro::new("127.0.0.1", collector.port).batch_size(20.try_into().unwrap());
-        builder = builder.source(&name, source::Input::new(), &*name).channel(&name, Memory::new());
-        builder = builder.sink(&name, sink, &*name);
+        builder = builder
+            .source(&name, source::Input::new(), name.as_str())
+            .channel(&name, Memory::new());
+        builder = builder.sink(&name, sink, name.as_str());
     }
     let senders = builder.start().await.unwrap();
     for name in (0..SENDERS).map(|sender| format!("host{sender}")) {
-        let backlog = vec![Event::new("x".repeat(1000)).with_header("host", &*name); EVENTS];
+        let backlog = vec![Event::new("x".repeat(1000)).with_header("host", name.as_str()); EVENTS];
         senders.sender(&name).unwrap().send_batch(Batch::from(backlog)).await.unwrap();
     }
     until("all are connected", || collector.counter("OpenConnectionCount") == SENDERS as u64).await;
