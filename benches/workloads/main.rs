@@ -18,6 +18,7 @@ mod process;
 #[cfg(feature = "java-regex")]
 mod processing;
 mod race;
+mod stores;
 
 use race::Bench;
 
@@ -29,6 +30,7 @@ fn main() {
     #[cfg(feature = "kafka")]
     kafka::run(&bench);
     library::run(&bench);
+    stores::run(&bench);
     durable::run(&bench);
     #[cfg(feature = "java-regex")]
     processing::run(&bench);
