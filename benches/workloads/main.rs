@@ -7,15 +7,18 @@
 
 #[cfg(feature = "http")]
 mod admin;
+#[cfg(feature = "tail")]
 mod durable;
 mod exec;
+#[cfg(feature = "tail")]
+mod files;
 mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod library;
 mod network;
 mod process;
-#[cfg(feature = "java-regex")]
+#[cfg(feature = "tail")]
 mod processing;
 mod race;
 mod stores;
@@ -27,12 +30,15 @@ fn main() {
     #[cfg(feature = "http")]
     admin::run(&bench);
     exec::run(&bench);
+    #[cfg(feature = "tail")]
+    files::run(&bench);
     #[cfg(feature = "kafka")]
     kafka::run(&bench);
     library::run(&bench);
     stores::run(&bench);
+    #[cfg(feature = "tail")]
     durable::run(&bench);
-    #[cfg(feature = "java-regex")]
+    #[cfg(feature = "tail")]
     processing::run(&bench);
     network::run(&bench);
 }

@@ -183,3 +183,16 @@ fn live_tries_the_host_and_changes_nothing() {
         "{found}"
     );
 }
+
+#[test]
+#[cfg(feature = "tail")]
+fn live_shows_the_files_and_positions_that_taildir_would_find() {
+    let site = Site::with_source(
+        "type = TAILDIR\nfilegroups = g\nfilegroups.g = logs/.*log\npositionFile = at.json",
+    );
+    site.run("check -f agent.conf --live").with_status(1);
+    site.write("logs/app.log", "line\n");
+    site.write("at.json", r#"[{"inode":1,"pos":5,"file":"/logs/app.log"}]"#);
+    let found = site.run("check -f agent.conf --live").succeeded().stdout;
+    assert!(found.contains("1 files in") && found.contains("positions of 1 files"), "{found}");
+}

@@ -8,13 +8,16 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 #[test]
 fn the_settings_page_is_current() {
-    const MARKER: &str =
-        "<!-- Generated from here on. To update: UPDATE_DOCS=1 cargo test settings_page -->\n";
+    const MARKER: &str = "<!-- Generated from here on. To update: UPDATE_DOCS=1 cargo test -F full settings_page -->\n";
     let path = Path::new(ROOT).join("docs/settings.md");
     let page = std::fs::read_to_string(&path).unwrap();
     let (introduction, _) = page.split_once(MARKER).unwrap();
     let current = format!("{introduction}{MARKER}{}", flumix::Types::default().reference());
-    if std::env::var_os("UPDATE_DOCS").is_some() {
+    if cfg!(not(feature = "full")) {
+        // The page also has the types that this build lacks.
+        let stale = current.lines().find(|line| !page.contains(line));
+        assert_eq!(stale, None, "docs/settings.md is out of date\n{MARKER}");
+    } else if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, current).unwrap();
     } else {
         assert!(page == current, "docs/settings.md is out of date\n{MARKER}");

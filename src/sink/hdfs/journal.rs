@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -187,13 +187,8 @@ impl Journal {
 }
 
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let (folder, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
-    storage::create_dir(folder)?;
-    (File::create(&draft))
-        .and_then(|mut file| file.write_all(content).and_then(|()| file.sync_data()))
-        .and_then(|()| fs::rename(&draft, path))
-        .cannot("write", path)?;
-    storage::sync_dir(folder)
+    storage::create_dir(path.parent().unwrap_or(path))?;
+    storage::atomic::write(path, content)
 }
 
 /// The length of a local file, less a write that it holds only a part of.
