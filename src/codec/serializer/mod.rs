@@ -51,7 +51,7 @@ struct Text {
 /// Cannot be made: reading it tells which feature is missing.
 #[cfg(not(feature = "avro"))]
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-enum ContainerSettings {}
+pub(crate) enum ContainerSettings {}
 
 #[cfg(not(feature = "avro"))]
 type BodySettings = ContainerSettings;
