@@ -46,6 +46,10 @@ pub(crate) const LEVELS: &[&str] = &[
 /// Events that a closing channel has on disk, whatever becomes of the rest.
 pub(crate) const KEPT: &str = "events.kept";
 
+/// `appendBatch` calls received and accepted. The processor's own count is of the batches that it
+/// routes, which may join several calls.
+pub(crate) const BATCH_CALLS: [&str; 2] = ["batchCalls.received", "batchCalls.accepted"];
+
 /// One number. Clones share it, and changing it takes no lock.
 #[derive(Clone, Debug, Default)]
 pub struct Counter(Arc<AtomicU64>);

@@ -6,6 +6,7 @@ use actix_web::http::Method;
 use actix_web::http::header::ContentType;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 
+use crate::counters::BATCH_CALLS;
 use crate::{Agent, ComponentKind, ComponentStatus, LifecycleState};
 
 const SOURCE: &[&str] = &[
@@ -89,6 +90,11 @@ fn group(component: &ComponentStatus) -> (String, BTreeMap<&'static str, String>
     set("StopTime", &component.stopped_at.unwrap_or(0));
     if component.kind == ComponentKind::Source {
         set("GenericProcessingFail", &component.counter("runner.errors"));
+        for (name, ours) in
+            ["AppendBatchReceivedCount", "AppendBatchAcceptedCount"].into_iter().zip(BATCH_CALLS)
+        {
+            component.counters.get(ours).and_then(|calls| set(name, calls));
+        }
     } else if component.kind == ComponentKind::Channel {
         // Rounded, so that it never has an exponent.
         set("ChannelFillPercentage", &format!("{:?}", (component.fill() * 1e5).round() / 1e3));

@@ -38,6 +38,7 @@ impl Stage {
             .into_iter()
             .filter_map(|(name, part)| self.board.components.write().reroute(&name, part, &old));
         tokio::join!(old.stop_sources(schedule), schedule.flush(join_all(reroutes)));
+        schedule.flush(join_all(old.channels.values().map(|(old, _)| old.puts_committed()))).await;
         old.retire_sinks(schedule, |channel| self.channel(channel).is_none()).await;
         join_all(handovers).await;
         for (name, channel) in &old.channels {

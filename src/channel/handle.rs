@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
 
 use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
 use crate::counters::{BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT};
@@ -39,6 +40,7 @@ struct Shared {
     channel: Box<dyn Channel>,
     monitor: Monitor,
     doorbell: Doorbell,
+    uncommitted_puts: TaskTracker,
     put_attempts: Counter,
     puts: Counter,
     take_attempts: Counter,
@@ -57,6 +59,7 @@ impl ChannelHandle {
         call(|| channel.open(context))?;
         monitor.announce(Change::Started);
         Ok(Self(Arc::new(Shared {
+            uncommitted_puts: TaskTracker::new(),
             put_attempts: monitor.counter("EventPutAttemptCount"),
             puts: monitor.counter(PUT),
             take_attempts: monitor.counter("EventTakeAttemptCount"),
@@ -109,11 +112,17 @@ impl ChannelHandle {
         if commit.is_err() {
             self.room().free(load);
         }
-        async move {
+        self.0.uncommitted_puts.track_future(async move {
             this.await_commit(commit).await?;
             this.0.puts.add(events);
             Ok(Arrival(this))
-        }
+        })
+    }
+
+    /// Resolves when every put so far can be taken, for a channel that gets no more.
+    pub(crate) async fn puts_committed(&self) {
+        self.0.uncommitted_puts.close();
+        self.0.uncommitted_puts.wait().await;
     }
 
     pub(super) fn take(&self, limit: usize) -> Result<Option<Take>, Failure> {

@@ -125,7 +125,7 @@ impl Build<BoxSink> for Kafka {
         BoxSink::new(KafkaSink {
             settings: ClientSettings::new(Role::Producer, &brokers, self.producer, review),
             encoding,
-            pacing: Pacing::new().acknowledged().limited_to(self.flume_batch_size),
+            pacing: Pacing::new().acknowledged().remote().limited_to(self.flume_batch_size),
             open: None,
             unsynced: Vec::new(),
         })

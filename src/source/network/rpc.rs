@@ -7,6 +7,7 @@ use serde_inline_default::serde_inline_default;
 use super::{Protocol, SourceContext};
 use crate::codec::rpc::{Call, Method, Responder};
 use crate::config::{ByteSize, Millis};
+use crate::counters::BATCH_CALLS;
 use crate::counters::Counter;
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError, MAX_EVENT_BYTES};
 use crate::net::Connection;
@@ -94,10 +95,7 @@ struct Counters([[Counter; 2]; 2]);
 
 impl Counters {
     fn new(context: &SourceContext) -> Self {
-        let names = [
-            ["AppendReceivedCount", "AppendAcceptedCount"],
-            ["AppendBatchReceivedCount", "AppendBatchAcceptedCount"],
-        ];
+        let names = [["AppendReceivedCount", "AppendAcceptedCount"], BATCH_CALLS];
         Self(names.map(|pair| pair.map(|name| context.monitor.counter(name))))
     }
 
