@@ -34,7 +34,7 @@ pub fn run(bench: &Bench) {
 fn throughput(bench: &Bench, title: &str, lines: &[u8]) {
     bench.provide("in", lines);
     let entrants = vec![
-        Entrant::tool("dd, each MiB synced", "dd if=../in of=out/copy bs=1M oflag=dsync"),
+        Entrant::tool("dd, every 2 MiB synced", "dd if=../in of=out/copy bs=2M oflag=dsync"),
         Entrant::flumix("flumix", &format!("{SOURCE}{CHANNEL}")),
         Entrant::flumix("flumix, capacity 1000", &format!("{SOURCE}{CHANNEL}{SMALL}")),
     ];
