@@ -52,8 +52,11 @@ fn latency_and_idling(bench: &Bench) {
     std::thread::sleep(Duration::from_secs(2));
     let (before, idle) = (agent.cpu(), Duration::from_secs(6));
     std::thread::sleep(idle);
-    let (used, resident) = (agent.cpu() - before, agent.peak_mib().unwrap());
-    println!("exec: idle for {idle:?} used {used:.1?} of CPU, in {resident:.1} MiB");
+    let (used, resident) = (agent.cpu() - before, agent.status("VmRSS").unwrap() / 1024.0);
+    let peak = agent.peak_mib().unwrap();
+    println!(
+        "exec: idle for {idle:?} used {used:.1?} of CPU, in {resident:.1} MiB (peak {peak:.1})"
+    );
     agent.stop();
 }
 

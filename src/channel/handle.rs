@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
@@ -25,11 +26,29 @@ impl Doorbell {
 
 /// A committed put, which wakes the channel's sinks when it is dropped. Waking a thread takes long
 /// enough that senders are better answered first.
-pub(crate) struct Arrival(ChannelHandle);
+pub(crate) struct Arrival(Option<ChannelHandle>);
+
+impl Arrival {
+    /// Wakes the sinks at most once a millisecond while the channel has room to spare, for puts that
+    /// are tiny and frequent. The first after a pause still wakes them at once.
+    pub(crate) fn pace(mut self) {
+        let Some(channel) = self.0.clone().filter(|channel| channel.room().is_roomy()) else {
+            return;
+        };
+        match channel.0.wake_pending.clone().try_lock_owned() {
+            Ok(pending) => drop(actix_rt::spawn(async move {
+                let later = Arrival(Some(channel));
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                drop((pending, later));
+            })),
+            Err(_) => self.0 = None,
+        }
+    }
+}
 
 impl Drop for Arrival {
     fn drop(&mut self) {
-        self.0.0.doorbell.ring();
+        self.0.iter().for_each(|channel| channel.0.doorbell.ring());
     }
 }
 
@@ -40,6 +59,8 @@ struct Shared {
     channel: Box<dyn Channel>,
     monitor: Monitor,
     doorbell: Doorbell,
+    /// Held while a paced wake is still to come.
+    wake_pending: Arc<tokio::sync::Mutex<()>>,
     uncommitted_puts: TaskTracker,
     put_attempts: Counter,
     puts: Counter,
@@ -59,6 +80,7 @@ impl ChannelHandle {
         call(|| channel.open(context))?;
         monitor.announce(Change::Started);
         Ok(Self(Arc::new(Shared {
+            wake_pending: Arc::default(),
             uncommitted_puts: TaskTracker::new(),
             put_attempts: monitor.counter("EventPutAttemptCount"),
             puts: monitor.counter(PUT),
@@ -115,7 +137,7 @@ impl ChannelHandle {
         self.0.uncommitted_puts.track_future(async move {
             this.await_commit(commit).await?;
             this.0.puts.add(events);
-            Ok(Arrival(this))
+            Ok(Arrival(Some(this)))
         })
     }
 

@@ -93,6 +93,12 @@ impl Room {
         self.space.lock().used
     }
 
+    /// Whether at most a quarter is in use.
+    pub(super) fn is_roomy(&self) -> bool {
+        let Space { limit, used, .. } = *self.space.lock();
+        used.events <= limit.events / 4 && used.bytes <= limit.bytes / 4
+    }
+
     pub(crate) async fn reserve(&self, load: Load) -> Reservation<'_> {
         let _turn = self.turn.lock().await;
         loop {

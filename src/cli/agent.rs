@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use super::check;
 use super::logging::Logging;
 use super::reload::{Reloader, Versions};
+use super::resident;
 use super::service;
 use super::target::{StateDir, Target};
 use super::{admin, control};
@@ -151,6 +152,7 @@ impl Args {
         let watched = agent.clone();
         actix_rt::spawn(service::feed_watchdog(async move || watched.is_alive().await));
         service::ready();
+        actix_rt::spawn(resident::release_start_up_code());
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),

@@ -19,6 +19,7 @@ mod flume_ng;
 mod generate;
 mod logging;
 mod reload;
+mod resident;
 mod service;
 mod siblings;
 mod target;

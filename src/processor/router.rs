@@ -148,8 +148,13 @@ impl Router {
                 counters.refused.add(events);
                 counters.write_failures.increment();
             }
+            let gathered = senders.include_singles();
             senders.answer(outcome, events, &intake);
-            drop(arrivals);
+            arrivals.into_iter().flatten().flatten().for_each(if gathered {
+                Arrival::pace
+            } else {
+                drop
+            });
         });
         if (&mut answer).now_or_never().is_none() {
             self.commits.spawn_local(answer);

@@ -144,7 +144,8 @@ impl FileRollSink {
             context.monitor.counter("ConnectionClosedCount").increment();
             file.close()?;
         }
-        if let Some(cursor) = context.cursor().filter(|cursor| !cursor.target.is_empty()) {
+        // Any other cursor is cleared, or is that of a sink of another type that had this name.
+        if let Some(cursor) = context.cursor().filter(|cursor| cursor.target.starts_with(b"/")) {
             OutputFile::cut_back(&cursor)?;
             context.save_cursor(Cursor::new("", 0)).await?;
         }

@@ -1,0 +1,39 @@
+//! Keeps the code that only a start runs out of the agent's resident memory.
+
+use std::time::Duration;
+
+/// Unmaps the pages of the program and its libraries, once at the start and once when the components
+/// have settled. They stay in the page cache, and those that are used again come back by themselves.
+///
+/// The kernel maps 64 KiB around each page that is touched, and a start touches code all over the
+/// binary. Without this, that is most of an idle agent's resident size for as long as it runs.
+pub(super) async fn release_start_up_code() {
+    release_code();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    release_code();
+}
+
+fn release_code() {
+    let maps = std::fs::read_to_string("/proc/self/smaps").unwrap_or_default();
+    let mut range = None;
+    for line in maps.lines() {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        match fields[..] {
+            [addresses, "r-xp" | "r--p", _, _, _, path, ..] if path.starts_with('/') => {
+                range = addresses.split_once('-').and_then(|(start, end)| {
+                    usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok())
+                });
+            }
+            // Pages that were changed, as by relocations or a debugger, cannot be read back.
+            ["Anonymous:", size, _] => range = range.filter(|_| size == "0"),
+            ["Swap:", size, _] => {
+                if let Some((start, end)) = range.take().filter(|_| size == "0") {
+                    // SAFETY: the mapping is a file's, read-only and unchanged, so the kernel reads
+                    // the same bytes back at the next access. No crate offers this for such memory.
+                    unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED) };
+                }
+            }
+            _ => {}
+        }
+    }
+}
