@@ -6,7 +6,7 @@
 //! - A child is reaped only once its family is gone. Until then its id cannot be given to another
 //!   process, so the group and the session with that id are certain to be ours. (Without `/proc`
 //!   the family is just the group, whose members hold the id.)
-//! - A child is known to the [`Watcher`] before its program starts.
+//! - A child is known to the watcher before its program starts.
 //! - Nothing here installs a signal handler.
 
 mod child;
