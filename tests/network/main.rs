@@ -44,10 +44,12 @@ impl Collector {
     fn blocked(settings: &str) -> Self {
         let collector = Self::with_channel(settings, "capacity = 1\ntransactionCapacity = 1");
         collector.sink.hold(true);
-        for _ in 0..2 {
-            let sender = collector.agent.sender("r").unwrap();
-            block_on(sender.send(Event::new("filler"))).unwrap();
-        }
+        let sender = collector.agent.sender("r").unwrap();
+        block_on(sender.send(Event::new("filler"))).unwrap();
+        // Were the second sent sooner, the sink could take both at once.
+        let attempts = || collector.agent.status().total("EventDrainAttemptCount");
+        wait_until("the sink holds the first", || attempts() == 1);
+        block_on(sender.send(Event::new("filler"))).unwrap();
         collector
     }
 
