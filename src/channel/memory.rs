@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::file::Spill;
+use super::room::{DEFAULT_EVENTS, explicit_capacity};
 use super::{Channel, ChannelContext, Commit, Load, Parcel, Room, Take, TakeId, committed};
 use crate::config::{Build, ByteSize, Review, Seconds};
 use crate::event::{Batch, BoxError, Cursor, Token};
 
-const DEFAULT_EVENTS: u64 = 1_000_000;
 const DEFAULT_BYTES: u64 = 16 << 20;
 /// The byte budget for each event of an explicit `capacity`.
 const BYTES_PER_EVENT: u64 = 1000;
@@ -59,7 +59,7 @@ impl Memory {
     }
 
     fn limit(&self) -> Load {
-        let events = self.capacity.filter(|&events| events > 0).map(i64::unsigned_abs);
+        let events = explicit_capacity(self.capacity);
         let implied = events.unwrap_or(0).saturating_mul(BYTES_PER_EVENT).max(DEFAULT_BYTES);
         let bytes = self.byte_capacity.map(|size| size.0).filter(|&bytes| bytes > 0);
         Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: bytes.unwrap_or(implied) }

@@ -7,6 +7,14 @@ use tokio::sync::Notify;
 
 use crate::event::Batch;
 
+/// The limit in events of a channel that has no explicit `capacity`.
+pub(super) const DEFAULT_EVENTS: u64 = 1_000_000;
+
+/// A `capacity` setting, unless it is not above 0, which Flume reads as unset.
+pub(super) fn explicit_capacity(setting: Option<i64>) -> Option<u64> {
+    setting.filter(|&events| events > 0).map(i64::unsigned_abs)
+}
+
 /// An amount of events and of the bytes that they take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {

@@ -9,11 +9,11 @@ use serde::Deserialize;
 use super::flume::{self, Takeover};
 use super::log::Layout;
 use super::{FileChannel, SEGMENT_BYTES};
+use crate::channel::room::{DEFAULT_EVENTS, explicit_capacity};
 use crate::channel::{Channel, Load, Memory, Room};
 use crate::config::{Build, ByteSize, Millis, Review, Seconds, TextOrList};
 use crate::storage::probe_folder;
 
-const DEFAULT_EVENTS: u64 = 1_000_000;
 const DEFAULT_FREE_BYTES: u64 = 500 << 20;
 const DEFAULT_OVERFLOW_EVENTS: i64 = 100_000_000;
 /// The memory of the puts that wait for their sync.
@@ -163,7 +163,7 @@ impl Build<Box<dyn Channel>> for File {
             folders.extend(flume::default_folder());
         }
         review.probe("dataDirs", move || Takeover::preview(&folders));
-        let events = self.capacity.filter(|&events| events > 0).map(i64::unsigned_abs);
+        let events = explicit_capacity(self.capacity);
         let limit = Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: UNSYNCED_BYTES };
         Box::new(FileChannel {
             layout: self.layout(),
