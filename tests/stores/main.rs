@@ -14,6 +14,7 @@ mod s3;
 #[cfg(any(feature = "hdfs", feature = "s3"))]
 mod servers;
 mod settings;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 
