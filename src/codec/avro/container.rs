@@ -48,16 +48,10 @@ pub(crate) struct ContainerSettings {
     compression_codec: AvroCodec,
 }
 
-#[serde_inline_default]
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub(crate) struct BodySettings {
-    /// The size, before compression, at which a block ends. One also ends with each batch.
-    #[serde_inline_default(SYNC_INTERVAL)]
-    sync_interval_bytes: ByteSize,
-    /// How blocks are compressed.
-    #[serde(default)]
-    compression_codec: AvroCodec,
+    #[serde(rename = "*container")]
+    container: ContainerSettings,
     /// A local or `hdfs://` file with the schema of events that have no
     /// `flume.avro.schema.literal` header.
     #[serde(rename = "schemaURL")]
@@ -66,8 +60,7 @@ pub(crate) struct BodySettings {
 
 impl BodySettings {
     pub(crate) fn container(&self, schema: &str) -> Container {
-        let Self { sync_interval_bytes, compression_codec, .. } = *self;
-        Container::new(schema, ContainerSettings { sync_interval_bytes, compression_codec })
+        Container::new(schema, self.container)
     }
 }
 

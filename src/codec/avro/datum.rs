@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         self.fixed(length)
     }
 
-    /// Calls `item` for each item of an array or a map. It must read at least one byte.
+    /// Calls `item` for each item of an array or a map. It must read a byte or count its calls.
     pub(crate) fn items(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<(), Malformed>,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::datum::Reader;
+use super::datum::{Malformed, Reader};
 
 /// Bounds the stack that a recursive schema can take.
 const MAX_DEPTH: usize = 128;
@@ -87,32 +87,22 @@ impl Shape {
     ) -> Option<()> {
         *steps = steps.checked_sub(1).filter(|_| depth < MAX_DEPTH)?;
         let mut skip = |at: &usize, from: &mut Reader<'_>| self.skip(*at, from, depth + 1, steps);
-        let bytes = |from: &mut Reader<'_>| {
-            let length = from.long().ok()?.try_into().ok()?;
-            from.fixed(length).ok().map(drop)
-        };
         match &self.nodes[at] {
             Node::Fixed(length) => from.fixed(*length).ok().map(drop),
             Node::Boolean => matches!(from.fixed(1), Ok([0 | 1])).then_some(()),
             Node::Number(low, high) => (*low..=*high).contains(&from.long().ok()?).then_some(()),
-            Node::Bytes => bytes(from),
+            Node::Bytes => from.bytes().ok().map(drop),
             Node::Record(fields) => fields.iter().try_for_each(|field| skip(field, from)),
             Node::Union(arms) => skip(arms.get(usize::try_from(from.long().ok()?).ok()?)?, from),
-            node @ (Node::Array(item) | Node::Map(item)) => loop {
-                let count = from.long().ok()?;
-                if count == 0 {
-                    break Some(());
-                } else if count < 0 {
-                    // The block's size in bytes.
-                    from.long().ok()?;
-                }
-                for _ in 0..count.unsigned_abs() {
+            node @ (Node::Array(item) | Node::Map(item)) => {
+                let read_item = |from: &mut Reader<'_>| {
                     if let Node::Map(_) = node {
-                        bytes(from)?;
+                        from.bytes()?;
                     }
-                    skip(item, from)?;
-                }
-            },
+                    skip(item, from).ok_or(Malformed("an item does not fit"))
+                };
+                from.items(read_item).ok()
+            }
         }
     }
 }
