@@ -68,8 +68,10 @@ impl Codec {
             Self::Gzip => GzEncoder::new(bytes, Default::default()).read_to_end(out).map(drop),
             Self::Deflate => ZlibEncoder::new(bytes, Default::default()).read_to_end(out).map(drop),
             Self::Bzip2 => {
-                // The level is the block size in 100 kB, and one larger than the input only costs.
-                let level = bzip2::Compression::new((bytes.len() / 100_000 + 1).min(9) as u32);
+                // The level is the block size in 100 kB, and one larger than needed only costs. The
+                // first pass can make the input a quarter longer, and a block keeps some bytes free.
+                let block = bytes.len() + bytes.len() / 4 + 100;
+                let level = bzip2::Compression::new((block / 100_000 + 1).min(9) as u32);
                 bzip2::bufread::BzEncoder::new(bytes, level).read_to_end(out).map(drop)
             }
             Self::Snappy => {

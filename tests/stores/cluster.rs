@@ -69,6 +69,7 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
         (String::new(), plain),
         (stream("gzip"), plain),
         (stream("deflate"), plain),
+        (stream("bzip2"), plain),
         (sequence(""), hex),
         (sequence("hdfs.writeFormat = Text"), text),
         (sequence("hdfs.codeC = deflate"), hex),
@@ -80,10 +81,12 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
         let read = String::from_utf8(servers(&format!("--hadoop -text {folder}/*"))).unwrap();
         assert_eq!(read, String::from_iter(bodies.iter().map(|body| shown(body))), "{settings}");
     }
-    // This Hadoop reads only the first of several bzip2 streams, and each write is one.
+    // Several blocks, in a file that is copied in several steps.
     let (site, folder) = cluster_site(&stream("bzip2"));
-    deliver(&site, &batches[..1]);
-    assert_eq!(servers(&format!("--hadoop -text {folder}/*")), b"first\n\n");
+    let noise = String::from_iter((0..120_000).map(|_| format!("{:032x}\n", fastrand::u128(..))));
+    site.write("in", &noise);
+    site.run_to_end().succeeded();
+    assert!(servers(&format!("--hadoop -text {folder}/*")) == noise.as_bytes());
 
     let (site, folder) =
         cluster_site("serializer = avro_event\nserializer.compressionCodec = deflate");

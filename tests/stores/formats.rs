@@ -5,8 +5,8 @@ use std::io::Read;
 use apache_avro::types::Value;
 use flumix::Event;
 
-use crate::support::{files_in, read_all};
-use crate::{deliver, lines, names, site};
+use crate::support::{Running, files_in, read_all, wait_until};
+use crate::{deliver, lines, names, run_again, send, site, start_piped};
 
 const SCHEMA: &str = r#"{"type":"record","name":"a.Hit","fields":[{"name":"n","type":"int"},
     {"name":"tags","type":{"type":"map","values":"string"}},{"name":"next","type":["null","Hit"]}]}"#;
@@ -116,6 +116,24 @@ fn each_codec_reads_back_across_writes() {
         site.run_to_end().succeeded();
         assert_eq!(names(&site), [format!("FlumeData.N.{extension}")]);
         assert!(decompress(codec, &site.output()) == lines(0..12_000).as_bytes(), "{codec}");
+    }
+}
+
+#[test]
+fn a_finished_bzip2_file_is_one_stream_even_after_a_kill() {
+    for end in [Running::stop, Running::kill] {
+        let site = site("hdfs.fileType = CompressedStream\nhdfs.codeC = bzip2");
+        let (agent, mut pipe) = start_piped(&site);
+        for number in 0..3 {
+            send(&mut pipe, number..number + 1);
+            let written = lines(0..number + 1).into_bytes();
+            wait_until("it can be read", || decompress("bzip2", &site.output()) == written);
+        }
+        end(agent);
+        run_again(&site);
+        assert_eq!(names(&site), ["FlumeData.N.bz2"]);
+        let first_stream = read_out(bzip2::bufread::BzDecoder::new(&site.output()[..]));
+        assert_eq!(first_stream, lines(0..3).as_bytes());
     }
 }
 

@@ -107,13 +107,18 @@ fn sorted_lines(text: &[u8]) -> String {
     lines.concat()
 }
 
-/// The path below `out` of each file, with `N` in place of its number.
+/// The path below `out` of each file, with `N` in place of its number and `TAG` of its tag.
 fn names(site: &Site) -> Vec<String> {
     let name = |path: &std::path::PathBuf| {
         let name = path.strip_prefix(site.path("out")).unwrap().to_str().unwrap();
         let (folder, name) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
         let is_number = |part: &str| part.len() == 13 && part.parse::<u64>().is_ok();
-        let parts = name.split('.').map(|part| if is_number(part) { "N" } else { part });
+        let is_tag = |part: &str| part.len() == 8 && u32::from_str_radix(part, 16).is_ok();
+        let parts = name.split('.').map(|part| match part {
+            _ if is_number(part) => "N",
+            _ if is_tag(part) => "TAG",
+            _ => part,
+        });
         format!("{folder}{}", Vec::from_iter(parts).join("."))
     };
     files_in(&site.path("out")).iter().map(name).collect()

@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use flumix::Event;
+use flumix::{Event, Health};
 
-use crate::support::{files_in, wait_until};
+use crate::support::{files_in, prefixed, read_all, until, wait_until};
 use crate::{
-    FILE_CHANNEL, contents, deliver, lines, names, run_again, send, site, sorted_lines, start_piped,
+    FILE_CHANNEL, contents, deliver, embedded, lines, names, run_again, send, site, sorted_lines,
+    start_piped,
 };
 
 /// Sorts lines into ten folders by the last digit of their numbers.
@@ -53,10 +54,9 @@ fn a_write_that_a_kill_cut_short_is_removed_whole() {
 fn with_a_file_channel_kills_lose_and_repeat_nothing() {
     const EVENTS: usize = 60_000;
     for names_in_use in ["", "hdfs.emptyInUseSuffix = true"] {
-        let settings = format!(
-            "hdfs.path = OUT/%{{digit}}\nhdfs.rollCount = 70\nhdfs.batchSize = 100\n{names_in_use}"
-        );
-        let site = site(&settings).and(BY_DIGIT).and(FILE_CHANNEL);
+        let settings = format!("hdfs.path = OUT/%{{digit}}\nhdfs.rollCount = 70\n{names_in_use}");
+        let site =
+            site(&settings).and(BY_DIGIT).and(FILE_CHANNEL).and("a.sources.r.batchSize = 100");
         // The channel fills while a file is in the way of the sink.
         site.write("out", "");
         site.write("in", lines(0..EVENTS));
@@ -132,4 +132,81 @@ fn a_record_from_a_newer_release_is_refused_untouched() {
     agent.wait_for_log("newer release");
     agent.stop();
     assert_eq!(site.read("state/sinks/k/in-use"), "2 anything");
+}
+
+#[actix::test]
+async fn the_sink_is_unhealthy_for_as_long_as_a_file_cannot_be_finished() {
+    let site = site("hdfs.rollCount = 1");
+    // A folder that an earlier run claimed cannot be removed, as its empty file would be.
+    let path = site.path("out/stuck.tmp");
+    fs::create_dir_all(&path).unwrap();
+    let claim = format!(r#"{{"number":1,"path":{path:?},"target":"unused","kept":0}}"#);
+    let record = format!(r#"1{{"store":"file://","acknowledged":true,"files":[{claim}]}}"#);
+    site.write("state/sinks/k/in-use", record);
+
+    let agent = embedded(&site).start().await.unwrap();
+    let sink = || agent.status().components.into_iter().find(|it| it.name == "k").unwrap();
+    agent.sender("r").unwrap().send_safe(vec![Event::new("x")]).await.unwrap();
+    until("the next file is finished", || names(&site) == ["FlumeData.N"]).await;
+    assert_eq!(sink().health, Health::Failing);
+    assert!(sink().fault.unwrap().contains("stuck.tmp"));
+    fs::remove_dir(path).unwrap();
+    until("it is healthy", || sink().health == Health::Ok).await;
+    agent.shutdown().await;
+}
+
+#[test]
+fn two_agents_with_the_same_numbers_leave_each_others_files_alone() {
+    for names_in_use in ["", "hdfs.emptyInUseSuffix = true"] {
+        let first = site(names_in_use);
+        let second =
+            site(&format!("hdfs.path = file://{}\n{names_in_use}", first.path("out").display()));
+        // Each goes on from this number, as if their clocks showed the same millisecond.
+        let record = r#"1{"4000000000000":1}"#;
+        let start = |site: &crate::Site| {
+            site.write("state/sinks/k/lengths", record);
+            site.spawn(&mut site.command("agent -f agent.conf --state-dir state"))
+        };
+        first.write("in", lines(0..1));
+        let agent = start(&first);
+        first.wait_for_lines(1);
+        agent.kill();
+        if names_in_use.is_empty() {
+            // As if the kill had come between the claim and the creation.
+            fs::remove_file(&files_in(&first.path("out"))[0]).unwrap();
+        }
+        let before = first.lines().len();
+
+        second.write("in", lines(1..2));
+        let _agent = start(&second);
+        first.wait_for_lines(before + 1);
+        let theirs = files_in(&first.path("out")).pop().unwrap();
+        assert!(theirs.to_str().unwrap().contains(".400000000000"), "{theirs:?}");
+        first.write("in", "");
+        first.run("agent -f agent.conf --state-dir state --exit-when-done").logged("finishing 1");
+        assert_eq!(fs::read_to_string(theirs).unwrap(), lines(1..2));
+    }
+}
+
+#[test]
+fn a_standby_takes_over_when_a_write_fails() {
+    let site = site("")
+        .and("a.sinks = k standby\na.sinkgroups = g\na.sinkgroups.g.sinks = k standby")
+        .and(&prefixed(
+            "a.sinkgroups.g.processor.",
+            "type = failover\npriority.k = 2\npriority.standby = 1",
+        ))
+        .and(&prefixed(
+            "a.sinks.standby.",
+            "type = file_roll\nchannel = c\nsink.directory = spare",
+        ));
+    let (agent, mut pipe) = start_piped(&site);
+    send(&mut pipe, 0..10);
+    site.wait_for_lines(10);
+    fs::remove_dir_all(site.path("out")).unwrap();
+    site.write("out", "");
+    send(&mut pipe, 10..20);
+    let spare = || read_all(&site.path("spare"));
+    wait_until("the standby has them", || spare() == lines(10..20).as_bytes());
+    agent.stop().logged("cannot ");
 }

@@ -40,8 +40,8 @@ fn time_and_idleness_close_a_file_with_no_further_event() {
 #[test]
 fn a_file_has_its_in_use_name_until_it_is_closed() {
     for (settings, in_use) in [
-        ("", "FlumeData.N.log.tmp"),
-        ("hdfs.inUsePrefix = _\nhdfs.inUseSuffix = .open", "_FlumeData.N.log.open"),
+        ("", "FlumeData.N.TAG.log.tmp"),
+        ("hdfs.inUsePrefix = _\nhdfs.inUseSuffix = .open", "_FlumeData.N.TAG.log.open"),
         ("hdfs.emptyInUseSuffix = true", "FlumeData.N.log"),
     ] {
         let site = site(&format!("hdfs.fileSuffix = .log\n{settings}"));
@@ -58,8 +58,8 @@ fn a_file_has_its_in_use_name_until_it_is_closed() {
 fn the_file_that_waited_longest_makes_room() {
     let site = site("hdfs.path = OUT/%{app}\nhdfs.maxOpenFiles = 2");
     let batch = |app| vec![Event::new(app).with_header("app", app)];
-    deliver(&site, &["a", "b", "a", "c", "a", "b"].map(batch));
-    assert_eq!(contents(&site), ["a\na\na\n", "b\n", "b\n", "c\n"]);
+    deliver(&site, &["a", "b", "a", "c", "a", "b", "c", "b", "a"].map(batch));
+    assert_eq!(contents(&site), ["a\na\na\n", "a\n", "b\n", "b\nb\n", "c\n", "c\n"]);
 }
 
 #[test]
@@ -68,7 +68,8 @@ fn a_file_that_took_the_final_name_is_not_replaced() {
     let (agent, mut pipe) = start_piped(&site);
     send(&mut pipe, 0..1);
     site.wait_for_lines(1);
-    let taken = crate::support::files_in(&site.path("out"))[0].with_extension("");
+    let taken =
+        crate::support::files_in(&site.path("out"))[0].with_extension("").with_extension("");
     std::fs::write(&taken, "theirs\n").unwrap();
     agent.stop().succeeded();
     assert_eq!(contents(&site), ["theirs\n".to_owned(), lines(0..1)]);

@@ -78,7 +78,7 @@ fn a_retry_makes_no_copy_and_replaces_no_object() {
         curl(key, &["-X", "PUT", "-H", "Content-Type: text/plain", "-d", "theirs"]);
         run_again(&site);
         // As if the agent had died between the upload and the removal.
-        fs::write(file.with_extension("ready"), &content).unwrap();
+        fs::write(file.with_extension("").with_extension("ready"), &content).unwrap();
         run_again(&site);
         assert!(objects(&folder) == ["theirs".into(), lines(0..events)]);
         assert!(staged(&site).is_empty());
@@ -88,7 +88,7 @@ fn a_retry_makes_no_copy_and_replaces_no_object() {
 #[test]
 #[ignore = "needs S3"]
 fn refused_uploads_bound_the_staging_and_show_no_key() {
-    let (site, folder) = s3_site("wrong/secret", "hdfs.stagingLimit = 100kB\nhdfs.batchSize = 100");
+    let (site, folder) = s3_site("wrong/secret", "hdfs.stagingLimit = 100kB");
     let site = site.and(FILE_CHANNEL);
     let site = site.and("a.sources.r.shell = sh -c\na.sources.r.command = cat in; touch read");
     site.write("in", lines(0..20_000));
@@ -97,7 +97,8 @@ fn refused_uploads_bound_the_staging_and_show_no_key() {
     agent.wait_for_log("cannot upload");
     agent.stop().never_logged("wrong/").never_logged(&variable("S3_KEY"));
     let bytes: u64 = staged(&site).iter().map(|file| file.metadata().unwrap().len()).sum();
-    assert!((100_000..120_000).contains(&bytes), "{bytes}");
+    // The write that reaches the limit is staged whole.
+    assert!((100_000..700_000).contains(&bytes), "{bytes}");
 
     let config = site.read("agent.conf").replace("wrong/secret", &variable("S3_SECRET"));
     site.write("agent.conf", config);

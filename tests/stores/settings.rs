@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flumix::channel::Memory;
-use flumix::sink::{Hdfs, Serializer};
+use flumix::sink::{AvroCodec, Codec, Hdfs, Serializer};
 use flumix::source::Sequence;
 
 use crate::{contents, names, site};
@@ -59,4 +59,18 @@ async fn the_typed_builder_needs_no_state_folder() {
     agent.shutdown().await;
     assert_eq!(names(&site), ["numbers.N.txt"; 2]);
     assert_eq!(contents(&site), ["0\n1\n", "2\n"]);
+}
+
+#[actix_rt::test]
+async fn the_typed_builder_takes_codecs() {
+    let site = site("");
+    let sink = Hdfs::new(format!("file://{}", site.path("out").display()))
+        .stream(Serializer::avro_event(AvroCodec::Snappy), Some(Codec::Gzip));
+    let builder = flumix::Agent::builder().source("r", Sequence::up_to(3), "c");
+    let agent = builder.channel("c", Memory::new()).sink("k", sink, "c").start().await.unwrap();
+    agent.until_done().await;
+    agent.shutdown().await;
+    let file = site.output();
+    let records = apache_avro::Reader::new(flate2::bufread::MultiGzDecoder::new(&file[..]));
+    assert_eq!(records.unwrap().map(Result::unwrap).count(), 3);
 }

@@ -1,5 +1,6 @@
 //! The files that take events, and the rules by which they stop.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,9 @@ pub(super) struct Buckets {
     rules: Rules,
     /// No bucket's time is up before this.
     due: Option<Instant>,
+    /// The buckets by their last use as it once was, the earliest last. Any that have been used or
+    /// added since come after all the rest, so one sorting serves many evictions.
+    by_use: Vec<(Instant, u64, Key)>,
 }
 
 struct Rules {
@@ -54,7 +58,7 @@ impl Buckets {
             idleness: settings.idle_timeout.0,
             most_open: settings.max_open_files.get(),
         };
-        Self { open: HashMap::new(), rules, due: None }
+        Self { open: HashMap::new(), rules, due: None, by_use: Vec::new() }
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<&Bucket> {
@@ -67,16 +71,26 @@ impl Buckets {
 
     /// Adds a bucket, and returns the number of the one that had to make room.
     pub(super) fn insert(&mut self, key: Key, number: u64, format: Format) -> Option<u64> {
-        let mut evicted = None;
-        if self.open.len() >= self.rules.most_open {
-            evicted = self.open.values().min_by_key(|it| it.used).map(|it| it.number);
-            self.open.retain(|_, bucket| Some(bucket.number) != evicted);
-        }
+        let evicted = if self.open.len() >= self.rules.most_open { self.evict() } else { None };
         let now = Instant::now();
         let bucket = Bucket { number, format, events: 0, body_bytes: 0, opened: now, used: now };
         self.due = self.due.into_iter().chain(self.rules.deadline(&bucket)).min();
         self.open.insert(key, bucket);
         evicted
+    }
+
+    fn evict(&mut self) -> Option<u64> {
+        loop {
+            if self.by_use.is_empty() {
+                self.by_use
+                    .extend(self.open.iter().map(|(key, it)| (it.used, it.number, key.clone())));
+                self.by_use.sort_unstable_by_key(|&(used, number, _)| Reverse((used, number)));
+            }
+            let (used, number, key) = self.by_use.pop()?;
+            if self.open.get(&key).is_some_and(|it| (it.used, it.number) == (used, number)) {
+                return self.open.remove(&key).map(|bucket| bucket.number);
+            }
+        }
     }
 
     /// Takes off the front of `events` as many as the bucket has room for, and tells whether they

@@ -13,25 +13,28 @@ use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
 use crate::sink::Syncing;
 
+/// Joining a file's bzip2 streams takes up to 4 MiB.
+const JOINS_AT_ONCE: usize = 3;
+
 /// The events that one write adds to one file.
 pub(super) struct Piece {
     pub(super) number: u64,
     pub(super) events: Batch,
     pub(super) format: Format,
     /// For a new file: what goes before the format's own bytes.
-    pub(super) preamble: Option<String>,
+    pub(super) preamble: String,
 }
 
 struct InUse {
     claim: Claim,
     /// The length after the last write that reached all of its files.
     length: u64,
-    /// Until this is set, a file of this name is another writer's.
-    is_ours: AtomicBool,
+    /// Whether its creation has been tried. A call that fails may have worked all the same.
+    may_exist: AtomicBool,
 }
 
 pub(super) struct Files {
-    pub(super) store: Store,
+    store: Store,
     journal: Journal,
     monitor: Monitor,
     all: BTreeMap<u64, InUse>,
@@ -39,6 +42,8 @@ pub(super) struct Files {
     done: BTreeSet<u64>,
     /// Those written since the last sync began, and whether each is new.
     dirty: BTreeMap<u64, bool>,
+    /// Folders made since then.
+    new_folders: Vec<String>,
     /// Whether the journal lists other files than `all`.
     claims_changed: bool,
 }
@@ -51,7 +56,7 @@ impl Files {
         monitor: Monitor,
     ) -> Result<Self, BoxError> {
         let left = |claim: Claim| {
-            (claim.number, InUse { length: claim.kept, claim, is_ours: true.into() })
+            (claim.number, InUse { length: claim.kept, claim, may_exist: true.into() })
         };
         let all = BTreeMap::from_iter(journal.recover()?.into_iter().map(left));
         if !all.is_empty() {
@@ -59,13 +64,55 @@ impl Files {
             monitor.inform("recovery", message);
         }
         let (done, dirty) = (all.keys().copied().collect(), BTreeMap::new());
-        Ok(Self { store, journal, monitor, all, done, dirty, claims_changed: false })
+        Ok(Self {
+            store,
+            journal,
+            monitor,
+            all,
+            done,
+            dirty,
+            new_folders: Vec::new(),
+            claims_changed: false,
+        })
     }
 
-    /// Adds a file, which the next write records and then creates.
-    pub(super) fn claim(&mut self, claim: Claim) {
-        self.all.insert(claim.number, InUse { claim, length: 0, is_ours: false.into() });
+    /// Creates a folder, which the next sync makes durable.
+    pub(super) async fn make_folder(&mut self, path: &str) -> io::Result<()> {
+        self.new_folders.extend(self.store.make_folder(path).await?);
+        Ok(())
+    }
+
+    /// Adds a file, which the next write records and then creates. Gives `false` if its name is taken.
+    ///
+    /// A bare name is created at once instead, since only that shows whose it is. A kill before the
+    /// record then leaves an empty file behind.
+    pub(super) async fn claim(&mut self, claim: Claim) -> io::Result<bool> {
+        if claim.is_bare() {
+            // HDFS takes an attempt to create an open file as a reason to end a stale lease.
+            if self.store.exists(&claim.path).await? {
+                return Ok(false);
+            }
+            match self.create(&claim.path).await {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+                created => created?,
+            }
+        }
+        self.all
+            .insert(claim.number, InUse { may_exist: claim.is_bare().into(), claim, length: 0 });
         self.claims_changed = true;
+        Ok(true)
+    }
+
+    async fn create(&self, path: &str) -> io::Result<()> {
+        let created = self.store.create(path).await;
+        let outcome =
+            created.as_ref().map_or("ConnectionFailedCount", |()| "ConnectionCreatedCount");
+        self.monitor.counter(outcome).increment();
+        created
+    }
+
+    pub(super) fn takes_colons(&self) -> bool {
+        self.store.takes_colons()
     }
 
     pub(super) fn mark_done(&mut self, numbers: impl IntoIterator<Item = u64>) {
@@ -97,22 +144,15 @@ impl Files {
 
     async fn append(&self, mut piece: Piece, now_ms: i64) -> io::Result<(u64, u64)> {
         let (number, mut scratch) = (piece.number, Vec::new());
-        let InUse { claim, length, is_ours } = &self.all[&number];
+        let InUse { claim, length, may_exist } = &self.all[&number];
         let mut bytes = piece.format.encode(&piece.events, now_ms, &mut scratch)?;
+        if !may_exist.swap(true, Relaxed) {
+            self.create(&claim.path).await?;
+        }
         let joined;
-        if let Some(preamble) = piece.preamble {
-            // A call that fails in another way, or is given up, may have created it all the same.
-            is_ours.store(true, Relaxed);
-            let created = self.store.create(&claim.path).await;
-            let outcome =
-                created.as_ref().map_or("ConnectionFailedCount", |()| "ConnectionCreatedCount");
-            self.monitor.counter(outcome).increment();
-            created
-                .inspect_err(|it| is_ours.store(it.kind() != ErrorKind::AlreadyExists, Relaxed))?;
-            if !preamble.is_empty() {
-                joined = [preamble.as_bytes(), bytes].concat();
-                bytes = &joined;
-            }
+        if !piece.preamble.is_empty() {
+            joined = [piece.preamble.as_bytes(), bytes].concat();
+            bytes = &joined;
         }
         let end = length + bytes.len() as u64;
         self.journal.writing(number, *length, end)?;
@@ -126,8 +166,9 @@ impl Files {
         let dirty = dirty.filter_map(|(number, is_new)| Some((path(number)?, is_new))).collect();
         let lengths = Lengths::from_iter(self.all.iter().map(|(number, it)| (*number, it.length)));
         let (store, journal) = (self.store.clone(), self.journal.clone());
+        let folders = std::mem::take(&mut self.new_folders);
         Box::pin(async move {
-            store.sync(dirty).await?;
+            store.sync(dirty, &folders).await?;
             journal.synced(lengths)
         })
     }
@@ -136,7 +177,7 @@ impl Files {
     pub(super) fn roll_back(&mut self) -> Result<(), BoxError> {
         let committed = self.journal.committed()?;
         self.claims_changed |= !self.all.is_empty();
-        self.all.retain(|_, file| file.is_ours.load(Relaxed));
+        self.all.retain(|_, file| file.may_exist.load(Relaxed));
         for (number, file) in &mut self.all {
             if let Some(committed) = &committed {
                 file.length = file.claim.kept.max(committed.get(number).copied().unwrap_or(0));
@@ -154,9 +195,11 @@ impl Files {
         let (mut finished, mut outcome) = (Vec::new(), Ok(()));
         {
             let (store, files) = (&self.store, self.done.iter().filter_map(|it| self.all.get(it)));
+            let at_once =
+                if files.clone().any(|it| it.claim.join) { JOINS_AT_ONCE } else { AT_ONCE };
             let mut attempts = stream::iter(files)
                 .map(async |file| (&file.claim, store.finish(&file.claim, file.length).await))
-                .buffer_unordered(AT_ONCE);
+                .buffer_unordered(at_once);
             while let Some((claim, attempt)) = attempts.next().await {
                 match attempt {
                     Ok(()) => finished.push(claim.clone()),

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::settings::{FileType, Hdfs};
+use super::store::bzip2;
 use crate::codec::{Codec, Encoder, SequenceFile};
 use crate::event::Batch;
 use crate::pattern;
@@ -45,11 +46,17 @@ impl Format {
         match self {
             Self::Stream(encoder, None) => return encoder.encode(batch),
             Self::Stream(encoder, Some(codec)) => {
-                codec.compress(encoder.encode(batch)?, scratch)?
+                let step = if *codec == Codec::Bzip2 { bzip2::STREAM_INPUT } else { usize::MAX };
+                for piece in encoder.encode(batch)?.chunks(step) {
+                    codec.compress(piece, scratch)?;
+                }
             }
             Self::Sequence(file) => {
                 let time = |event| pattern::timestamp(event).unwrap_or(now_ms);
-                file.append(scratch, batch.iter().map(|event| (time(event), event.body())))?;
+                let shared = batch.get(0).filter(|_| batch.shares_headers()).map(time);
+                let records =
+                    batch.iter().map(|it| (shared.unwrap_or_else(|| time(it)), it.body()));
+                file.append(scratch, records)?;
             }
         }
         Ok(scratch)

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -41,6 +41,16 @@ pub(super) struct Claim {
     pub(super) target: String,
     /// This much of it stays, whatever the committed lengths say.
     pub(super) kept: u64,
+    /// Whether it holds bzip2 streams that are joined when it is finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) join: bool,
+}
+
+impl Claim {
+    /// Whether the file has its final name from the start, which another agent may want too.
+    pub(super) fn is_bare(&self) -> bool {
+        self.path == self.target
+    }
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -182,13 +192,9 @@ impl Journal {
 
     fn write(&self, name: &str, record: &[u8]) -> io::Result<()> {
         let Some(path) = self.path(name) else { return Ok(()) };
-        replace(&path, record)
+        storage::create_dir(path.parent().unwrap_or(&path))?;
+        storage::atomic::write(&path, record)
     }
-}
-
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    storage::create_dir(path.parent().unwrap_or(path))?;
-    storage::atomic::write(path, content)
 }
 
 /// The length of a local file, less a write that it holds only a part of.

@@ -4,7 +4,8 @@
 //! for each file. Four rules make a crash or a failure harmless:
 //!
 //! 1. A file is claimed in the [`journal`] before it is created, with one record for a whole write.
-//!    Only claimed files are ever cut, renamed or removed.
+//!    Only claimed files are ever cut, renamed or removed. A random tag in the in-use name keeps a
+//!    claim from ever meaning another agent's file.
 //! 2. A sync commits the lengths of all in-use files at once.
 //! 3. A file gets its final name only when all that it holds is committed, so one that fills in the
 //!    middle of a write waits for the next roll, along with the others that do.
@@ -80,11 +81,9 @@ impl Sink for HdfsSink {
     }
 
     fn pacing(&self) -> Pacing {
-        let pacing = Pacing::new().limited_to(self.settings.batch_size);
-        if self.is_acknowledged() {
-            pacing.acknowledged()
-        } else {
-            pacing.sync_delay(LOCAL_SYNC_DELAY)
+        match self.is_acknowledged() {
+            true => Pacing::new().acknowledged(),
+            false => Pacing::new().sync_delay(LOCAL_SYNC_DELAY),
         }
     }
 

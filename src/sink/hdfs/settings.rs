@@ -58,9 +58,9 @@ pub struct Hdfs {
     /// How long a file stays open after its last event. If 0, no limit.
     #[serde(rename = "hdfs.idleTimeout", default)]
     pub(super) idle_timeout: Seconds,
-    /// The most events in one write. If unset, a write is whatever one put brought.
+    /// No effect: a write is whatever has arrived, and its sync follows within a second.
     #[serde(rename = "hdfs.batchSize")]
-    pub(super) batch_size: Option<NonZeroUsize>,
+    _batch_size: Option<NonZeroUsize>,
     /// The most files open at once. Past it, the one that has waited longest for an event is closed.
     #[serde(rename = "hdfs.maxOpenFiles")]
     #[serde_inline_default(NonZeroUsize::MIN.saturating_add(4999))]
@@ -182,6 +182,10 @@ impl Hdfs {
 
     pub(super) fn suffix(&self) -> &str {
         self.file_suffix.as_deref().or(self.codec.map(Codec::extension)).unwrap_or_default()
+    }
+
+    pub(super) fn is_bzip2_stream(&self) -> bool {
+        (self.file_type, self.codec) == (FileType::CompressedStream, Some(Codec::Bzip2))
     }
 
     pub(super) fn in_use_suffix(&self) -> &str {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::buckets::{Buckets, Key};
 use super::files::{Files, Piece};
 use super::format::Format;
-use super::journal::{Claim, Journal};
+use super::journal::Journal;
 use super::settings::Hdfs;
 use super::store::Destination;
 use super::{names, sort};
@@ -75,7 +75,7 @@ impl Writer {
     pub(super) async fn open(&mut self) -> Result<(), BoxError> {
         self.roll_back()?;
         self.roll().await?;
-        Ok(self.files.store.make_folder(self.destination.working_folder()).await?)
+        Ok(self.files.make_folder(self.destination.working_folder()).await?)
     }
 
     pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
@@ -104,7 +104,8 @@ impl Writer {
         Some(due.into_iter().flatten().min()?.max(self.rolled + ROLL_SPACING))
     }
 
-    /// A file that cannot be finished is tried again later, and holds up no other.
+    /// A file that cannot be finished is tried again later, and holds up no other. The sink is
+    /// unhealthy meanwhile.
     pub(super) async fn roll(&mut self) -> Result<(), BoxError> {
         let all = self.staging_is_full();
         let over = if all { self.buckets.clear() } else { self.buckets.expire(Instant::now()) };
@@ -113,6 +114,7 @@ impl Writer {
         let longest = self.settings.retry_interval.0.clamp(FIRST_RETRY, Duration::from_hours(24));
         let pause = (self.stuck.1 * 2).clamp(FIRST_RETRY, longest);
         self.stuck = (self.files.done(), if finished.is_ok() { Duration::ZERO } else { pause });
+        self.context.monitor.set_standing_fault(finished.as_ref().err().map(ToString::to_string));
         match finished {
             Err(error) if all => return Err(error.into()),
             Err(error) => {
@@ -127,6 +129,7 @@ impl Writer {
     }
 
     pub(super) async fn close(&mut self) -> Result<(), BoxError> {
+        self.context.monitor.set_standing_fault(None);
         self.roll_back()?;
         let finished = self.files.finish().await?;
         self.destination.deliver().await?;
@@ -175,7 +178,7 @@ impl Writer {
         let mut place = None;
         while !events.is_empty() {
             let (number, format, preamble) = match (self.buckets.get(&key), &place) {
-                (Some(bucket), _) => (bucket.number, bucket.format.clone(), None),
+                (Some(bucket), _) => (bucket.number, bucket.format.clone(), String::new()),
                 (None, None) => {
                     place = self.make_place(&key.0[self.fixed..]).await?;
                     if place.is_none() {
@@ -185,13 +188,11 @@ impl Writer {
                     continue;
                 }
                 (None, Some((folder, prefix))) => {
-                    let (claim, preamble) = self.free_name(folder, prefix, now_ms).await?;
-                    let (number, format) =
-                        (claim.number, Format::new(&self.settings, key.1.as_deref()));
+                    let (number, preamble) = self.claim(folder, prefix, now_ms).await?;
+                    let format = Format::new(&self.settings, key.1.as_deref());
                     let evicted = self.buckets.insert(key.clone(), number, format.past_header()?);
-                    self.files.claim(claim);
                     self.files.mark_done(evicted);
-                    (number, format, Some(preamble))
+                    (number, format, preamble)
                 }
             };
             let (events, full) = self.buckets.fill(&key, &mut events);
@@ -203,31 +204,31 @@ impl Writer {
 
     /// Creates the folder for `text`, and gives it with the start of the names in it. Gives nothing
     /// if a header has named a file as a folder.
-    async fn make_place(&self, text: &str) -> Result<Option<(String, String)>, BoxError> {
-        let (store, root) = (&self.files.store, self.destination.working_folder());
-        let (folders, prefix) = names::confine(text, store.takes_colons());
+    async fn make_place(&mut self, text: &str) -> Result<Option<(String, String)>, BoxError> {
+        let (files, root) = (&mut self.files, self.destination.working_folder());
+        let (folders, prefix) = names::confine(text, files.takes_colons());
         let below = if self.destination.is_staged() { "" } else { &folders };
-        match store.make_folder(&format!("{root}{below}")).await {
+        match files.make_folder(&format!("{root}{below}")).await {
             Err(error) if error.kind() == ErrorKind::NotADirectory => {
-                store.make_folder(root).await?;
+                files.make_folder(root).await?;
                 Ok(None)
             }
             made => Ok(made.map(|()| Some((folders, prefix)))?),
         }
     }
 
-    async fn free_name(
-        &self,
+    /// Claims a new file, and gives its number and the text that it starts with.
+    async fn claim(
+        &mut self,
         folders: &str,
         prefix: &str,
         now_ms: i64,
-    ) -> Result<(Claim, String), BoxError> {
+    ) -> Result<(u64, String), BoxError> {
         loop {
             let number = names::next_number(now_ms);
-            let name = format!("{prefix}.{number}{}", self.settings.suffix());
-            let (claim, preamble) = self.destination.claim(number, folders, &name, &self.settings);
-            if !self.files.store.exists(&claim.path).await? {
-                return Ok((claim, preamble));
+            let (claim, preamble) = self.destination.claim(number, folders, prefix, &self.settings);
+            if self.files.claim(claim).await? {
+                return Ok((number, preamble));
             }
         }
     }

@@ -10,13 +10,13 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use parking_lot::Mutex;
 
-use super::hadoop;
+use super::bzip2::Joiner;
+use super::{COPY_STEP, draft_of, hadoop};
 use crate::event::BoxError;
 use crate::sink::hdfs::Hdfs;
 use crate::sink::hdfs::location::Location;
 
 const DEFAULT_PORT: u16 = 8020;
-const COPY_STEP: usize = 1 << 20;
 
 /// A sync shares it with the writes that go on meanwhile.
 type SharedWriter = Arc<tokio::sync::Mutex<FileWriter>>;
@@ -109,8 +109,9 @@ impl Cluster {
         self.call("sync", path, writer.hsync()).await
     }
 
-    /// Closes a file, even one whose writer has died, and removes what it holds past `length`.
-    pub(super) async fn close(&self, path: &str, length: u64) -> io::Result<()> {
+    /// Closes a file, even one whose writer has died, removes what it holds past `length`, and can
+    /// join its bzip2 streams.
+    pub(super) async fn close(&self, path: &str, length: u64, join: bool) -> io::Result<()> {
         let shared = self.writers.lock().remove(path);
         if let Some(writer) = shared {
             // If this fails, the NameNode closes the file below.
@@ -125,22 +126,30 @@ impl Cluster {
             }
             self.client.get_file_info(path).await
         };
-        match self.call("close", path, recovered).await?.length as u64 > length {
-            true => self.cut(path, length as usize).await,
+        let (found, length) = (self.call("close", path, recovered).await?.length, length as usize);
+        match found > length || join {
+            true => self.rewrite(path, length.min(found), join.then(Joiner::default)).await,
             false => Ok(()),
         }
     }
 
     /// The client cannot truncate, so a copy of the file's start takes its place.
-    async fn cut(&self, path: &str, length: usize) -> io::Result<()> {
-        let (folder, name) = path.rsplit_once('/').unwrap_or_default();
-        let draft = format!("{folder}/.{name}.cut");
+    async fn rewrite(
+        &self,
+        path: &str,
+        length: usize,
+        mut joiner: Option<Joiner>,
+    ) -> io::Result<()> {
+        let draft = draft_of(path);
         let reader = self.call("read", path, self.client.read(path)).await?;
         let created = self.client.create(&draft, WriteOptions::default().overwrite(true));
         let mut writer = self.call("create", &draft, created).await?;
         for start in (0..length).step_by(COPY_STEP) {
             let read = reader.read_range(start, COPY_STEP.min(length - start));
-            let bytes = self.call("read", path, read).await?;
+            let mut bytes = self.call("read", path, read).await?;
+            if let Some(joiner) = &mut joiner {
+                bytes = joiner.feed(&bytes, start + COPY_STEP >= length).into();
+            }
             self.call("write to", &draft, writer.write_bytes(bytes)).await?;
         }
         self.call("sync", &draft, writer.hsync()).await?;

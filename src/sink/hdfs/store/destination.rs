@@ -73,19 +73,26 @@ impl Destination {
         &self,
         number: u64,
         folders: &str,
-        name: &str,
+        prefix: &str,
         settings: &Hdfs,
     ) -> (Claim, String) {
-        match self {
+        let (start, suffix) = (format!("{prefix}.{number}"), settings.suffix());
+        let (name, tag) = (format!("{folders}{start}{suffix}"), fastrand::u32(..));
+        let (path, target, preamble) = match self {
             Self::Folder(root) => {
-                let (before, after) = (&settings.in_use_prefix, settings.in_use_suffix());
-                let path = format!("{root}{folders}{before}{name}{after}");
-                let target = format!("{root}{folders}{name}");
-                (Claim { number, path, target, kept: 0 }, String::new())
+                let in_use = match (settings.in_use_prefix.as_str(), settings.in_use_suffix()) {
+                    ("", "") => name.clone(),
+                    (before, after) => format!("{folders}{before}{start}.{tag:08x}{suffix}{after}"),
+                };
+                (format!("{root}{in_use}"), format!("{root}{name}"), String::new())
             }
             #[cfg(feature = "s3")]
-            Self::S3(staging) => staging.claim(number, &format!("{folders}{name}")),
-        }
+            Self::S3(staging) => {
+                let (path, target) = staging.paths(number, tag);
+                (path, target, staging.first_line(&name))
+            }
+        };
+        (Claim { number, path, target, kept: 0, join: settings.is_bzip2_stream() }, preamble)
     }
 
     /// Sends on the finished files that are not yet where they belong.

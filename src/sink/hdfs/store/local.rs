@@ -5,21 +5,27 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::AT_ONCE;
+use super::bzip2::Joiner;
+use super::{AT_ONCE, COPY_STEP, draft_of};
 use crate::storage::{self, PathContext};
 
-pub(super) fn make_folder(path: &str) -> io::Result<()> {
-    storage::create_dir(path.as_ref()).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => io::Error::new(ErrorKind::NotADirectory, error),
-        _ => error,
-    })
+/// Gives the folders that were missing.
+pub(super) fn make_folder(path: &str) -> io::Result<Vec<String>> {
+    let missing = Path::new(path).ancestors().take_while(|folder| !folder.exists());
+    let missing = missing.map(|folder| folder.to_string_lossy().into()).collect();
+    match fs::create_dir_all(path).cannot("create", path.as_ref()) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            Err(io::Error::new(ErrorKind::NotADirectory, error))
+        }
+        made => made.map(|()| missing),
+    }
 }
 
 pub(super) fn exists(path: &str) -> bool {
@@ -48,14 +54,38 @@ pub(super) async fn sync_folders(files: impl Iterator<Item = &str>) -> io::Resul
     folders.map(Ok).try_for_each_concurrent(AT_ONCE, |it| aside(it, storage::sync_dir)).await
 }
 
-/// Removes what the file holds past `length`, and syncs the rest.
-pub(super) async fn cut(path: &str, length: u64) -> io::Result<()> {
-    let cut = move |path: &Path| {
-        let file = File::options().write(true).open(path)?;
-        file.set_len(length.min(file.metadata()?.len()))?;
-        file.sync_data()
-    };
-    aside(path, cut).await.cannot("cut back", path.as_ref())
+/// Removes what the file holds past `length`, if that is given, and can join its bzip2 streams.
+pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Result<()> {
+    if let Some(length) = length {
+        aside(path, move |path| cut(path, length).cannot("cut back", path)).await?;
+    }
+    if join {
+        let draft = draft_of(path);
+        aside(path, move |path| {
+            let joined = join_streams(path, draft.as_ref()).cannot("rewrite", path);
+            joined.inspect_err(|_| drop(fs::remove_file(&draft)))
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+fn cut(path: &Path, length: u64) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    file.set_len(length.min(file.metadata()?.len()))?;
+    file.sync_data()
+}
+
+fn join_streams(path: &Path, draft: &Path) -> io::Result<()> {
+    let (from, mut to) = (File::open(path)?, File::create(draft)?);
+    let (mut joiner, mut piece, mut is_last) = (Joiner::default(), Vec::new(), false);
+    while !is_last {
+        piece.clear();
+        is_last = (&from).take(COPY_STEP as u64).read_to_end(&mut piece)? < COPY_STEP;
+        to.write_all(&joiner.feed(&piece, is_last))?;
+    }
+    to.sync_data()?;
+    fs::rename(draft, path)
 }
 
 pub(super) fn remove(path: &str) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! The places that files are written to.
 
+pub(super) mod bzip2;
 #[cfg(feature = "hdfs")]
 mod cluster;
 mod destination;
@@ -8,6 +9,8 @@ mod hadoop;
 mod local;
 #[cfg(feature = "s3")]
 mod s3;
+#[cfg(all(test, feature = "compression"))]
+mod tests;
 
 use std::io::{self, ErrorKind};
 
@@ -19,6 +22,9 @@ use super::names;
 
 /// The most files that are worked on at once. A disk joins the syncs that wait together.
 pub(super) const AT_ONCE: usize = 32;
+
+/// How much of a file is held while it is copied.
+const COPY_STEP: usize = 1 << 20;
 
 /// A file system in which files can be appended to and renamed. Clones share their open files.
 #[derive(Clone)]
@@ -48,9 +54,10 @@ impl Store {
         matches!(self, Self::Local)
     }
 
-    /// Fails with [`ErrorKind::NotADirectory`] if a file is in the way.
-    pub(super) async fn make_folder(&self, path: &str) -> io::Result<()> {
-        either!(self, local::make_folder(path), cluster => cluster.make_folder(path).await)
+    /// Gives the new folders whose names are yet to be synced. Fails with
+    /// [`ErrorKind::NotADirectory`] if a file is in the way.
+    pub(super) async fn make_folder(&self, path: &str) -> io::Result<Vec<String>> {
+        either!(self, local::make_folder(path), it => it.make_folder(path).await.map(|()| Vec::new()))
     }
 
     pub(super) async fn exists(&self, path: &str) -> io::Result<bool> {
@@ -67,11 +74,19 @@ impl Store {
         either!(self, local::append(path, bytes), it => it.append(path, bytes, is_last).await)
     }
 
-    /// Makes files durable, and the names of those that are marked as new.
-    pub(super) async fn sync(&self, files: Vec<(String, bool)>) -> io::Result<()> {
-        let sync = async |(path, _): &(String, bool)| either!(self, local::sync(path).await, cluster => cluster.sync(path).await);
+    /// Makes files durable, with the names of those that are marked as new, and of `folders`.
+    pub(super) async fn sync(
+        &self,
+        files: Vec<(String, bool)>,
+        folders: &[String],
+    ) -> io::Result<()> {
+        let sync = async |(path, _): &(String, bool)| {
+            let path = path.as_str();
+            either!(self, local::sync(path).await, cluster => cluster.sync(path).await)
+        };
         stream::iter(&files).map(Ok).try_for_each_concurrent(AT_ONCE, sync).await?;
-        self.sync_names(files.iter().filter(|file| file.1).map(|file| file.0.as_str())).await
+        let new_files = files.iter().filter(|file| file.1).map(|file| &file.0);
+        self.sync_names(new_files.chain(folders).map(String::as_str)).await
     }
 
     pub(super) async fn sync_names(&self, paths: impl Iterator<Item = &str>) -> io::Result<()> {
@@ -89,14 +104,18 @@ impl Store {
     }
 
     async fn cut_and_rename(&self, claim: &Claim, length: u64) -> io::Result<()> {
-        let Claim { path, target, number, kept } = claim;
+        let Claim { path, target, number, kept, join } = claim;
         if length == 0 {
             return either!(self, local::remove(path), cluster => cluster.remove(path).await);
         }
         // Only a failure or a crash sets `kept`. Any other file is whole and synced.
-        let in_doubt = *kept > 0;
-        either!(self, if in_doubt { local::cut(path, length).await? }, it => it.close(path, length).await?);
-        if path == target {
+        let doubtful = (*kept > 0).then_some(length);
+        either!(
+            self,
+            local::close(path, doubtful, *join).await?,
+            cluster => cluster.close(path, length, *join).await?
+        );
+        if claim.is_bare() {
             return Ok(());
         }
         let mut outcome = Ok(());
@@ -110,10 +129,19 @@ impl Store {
     }
 }
 
+/// Where a copy of the file at `path` is written before it takes that file's place.
+fn draft_of(path: &str) -> String {
+    let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+    format!("{folder}/.{name}.cut")
+}
+
 /// Reads a text file that the config names, from the local disk or from HDFS.
 #[cfg(feature = "avro")]
 #[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]
-pub(super) async fn read_url(url: &str, settings: &super::Hdfs) -> Result<String, crate::BoxError> {
+pub(super) async fn read_url(
+    url: &str,
+    settings: &super::Hdfs,
+) -> Result<String, crate::event::BoxError> {
     use crate::storage::PathContext;
 
     let location = super::location::Location::new(url);

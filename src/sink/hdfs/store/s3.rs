@@ -18,7 +18,6 @@ use object_store::{
 
 use super::hadoop;
 use crate::event::BoxError;
-use crate::sink::hdfs::journal::Claim;
 use crate::sink::hdfs::location::Location;
 use crate::sink::hdfs::{Hdfs, names};
 use crate::storage::PathContext;
@@ -110,13 +109,15 @@ impl Staging {
         &self.folder
     }
 
-    /// The paths of the staged file for `name`, and its first line.
-    pub(super) fn claim(&self, number: u64, name: &str) -> (Claim, String) {
-        let Self { folder, bucket, root, .. } = self;
-        let (path, target) =
-            (format!("{folder}{number}.open"), format!("{folder}{number}.{FINISHED}"));
-        let first_line = format!("{MAGIC} {:032x} {bucket}/{root}{name}\n", fastrand::u128(..));
-        (Claim { number, path, target, kept: 0 }, first_line)
+    /// The paths of a staged file: while it is written, and once it is finished.
+    pub(super) fn paths(&self, number: u64, tag: u32) -> (String, String) {
+        let folder = &self.folder;
+        (format!("{folder}{number}.{tag:08x}.open"), format!("{folder}{number}.{FINISHED}"))
+    }
+
+    /// What the staged file for `name` starts with.
+    pub(super) fn first_line(&self, name: &str) -> String {
+        format!("{MAGIC} {:032x} {}/{}{name}\n", fastrand::u128(..), self.bucket, self.root)
     }
 
     pub(super) async fn upload_all(&self) -> Result<(), BoxError> {
