@@ -15,7 +15,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Message, Statistics, TopicPartitionList};
 
 use super::log::ClientLog;
-use super::record::{self, Gathered};
+use super::record::Gathered;
 use super::{ClientSettings, Decoding};
 use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, BatchBuilder, BoxError, Mark};
@@ -98,8 +98,8 @@ impl Consumer {
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
         let log = ClientLog::new(&subscription.settings, monitor.clone());
-        let (revoked, served, is_cut_off) = Default::default();
-        let member = Member { log, revoked, served, is_cut_off };
+        let (revoked, served, is_cut_off, is_refused) = Default::default();
+        let member = Member { log, revoked, served, is_cut_off, is_refused };
         let mut client: BaseConsumer<_> =
             subscription.settings.config()?.create_with_context(member)?;
         client.set_nonempty_callback(wake);
@@ -190,7 +190,7 @@ impl Consumer {
             }
             partitions[at].read = record.offset() + 1;
             if subscription.decoding.add(&record, &mut partitions[at].gathered).is_err() {
-                record::add_raw(&record, &mut invalid);
+                subscription.decoding.add_raw(&record, &mut invalid);
             }
             events += 1;
             bytes += record.payload_len() + record.key_len() + RECORD_OVERHEAD;
@@ -208,6 +208,8 @@ struct Member {
     /// A poll that ran a callback gives nothing, though more may be waiting.
     served: AtomicBool,
     is_cut_off: AtomicBool,
+    /// Whether a topic or the group has been refused since partitions were last assigned.
+    is_refused: AtomicBool,
 }
 
 impl ClientContext for Member {
@@ -217,10 +219,22 @@ impl ClientContext for Member {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            self.log.error(reason);
-        } else if !self.is_cut_off.swap(true, Relaxed) {
-            self.log.fault("cannot reach Kafka");
+        match error.rdkafka_error_code() {
+            Some(Code::AllBrokersDown) => {
+                if !self.is_cut_off.swap(true, Relaxed) {
+                    self.log.fault("cannot reach Kafka");
+                }
+            }
+            Some(
+                Code::UnknownTopicOrPartition
+                | Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed,
+            ) => {
+                self.log.error(reason);
+                self.is_refused.store(true, Relaxed);
+                self.log.fault("Kafka refuses the subscription");
+            }
+            _ => self.log.error(reason),
         }
     }
 
@@ -245,6 +259,9 @@ impl ConsumerContext for Member {
                 let message = format_args!("was assigned {} partition(s)", partitions.count());
                 self.log.monitor.inform("kafka.assigned", message);
                 self.log.monitor.counter("kafka.rebalances").increment();
+                if partitions.count() > 0 && self.is_refused.swap(false, Relaxed) {
+                    self.log.monitor.recover();
+                }
             }
             Rebalance::Revoke(partitions) => self.revoked.lock().extend(
                 partitions.elements().iter().map(|it| (it.topic().to_owned(), it.partition())),

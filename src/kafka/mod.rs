@@ -1,11 +1,15 @@
 //! Kafka's clients, as the source, the channel and the sink share them.
 
+mod binary;
+mod bulk;
 mod consumer;
 mod keys;
 mod log;
 mod producer;
 mod record;
+mod reports;
 mod security;
+mod setters;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -13,5 +17,6 @@ mod topics;
 pub(crate) use self::consumer::{Consumer, Run, Subscription};
 pub(crate) use self::keys::{ClientKeys, ClientSettings, Role, brokers};
 pub(crate) use self::producer::{Flight, Producer};
-pub(crate) use self::record::{Decoding, Encoding, Topic};
+pub(crate) use self::record::{Copied, Decoding, Encoding, Topic};
+pub(crate) use self::setters::setters;
 pub(crate) use self::topics::{check_topic, subscription_pattern};

@@ -4,18 +4,19 @@
 //! are sent again in halves, until the one that is refused alone is found and set aside.
 
 use std::collections::BTreeMap;
+use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, Timestamp};
-use tokio::sync::{Notify, oneshot};
+use rdkafka::Timestamp;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
 use tokio::time::timeout;
 
+use super::bulk::{self, Plain};
 use super::log::ClientLog;
+use super::record::Envelope;
+use super::reports::{Landing, Miss, Reports, code_of};
 use super::{ClientSettings, Encoding};
 use crate::counters::Counter;
 use crate::event::{Batch, BoxError, EventRef};
@@ -23,14 +24,19 @@ use crate::lifecycle::Monitor;
 
 /// Waiting longer than this for an acknowledgement is a fault.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// How often a full queue is tried when no batch lands, as when one batch alone fills it.
+/// How often a full queue is tried when no report says that it has room.
 const QUEUE_RETRY: Duration = Duration::from_millis(2);
+/// The most records that are handed to the client in one call.
+const BULK: usize = 512;
+/// How long each of a new producer's requests for metadata may hold it up.
+const GREETING: Duration = Duration::from_millis(150);
 
 pub(crate) struct Producer {
     client: ThreadedProducer<Reports>,
     encoding: Encoding,
     /// Events are numbered, so that a report finds its batch.
     next_number: AtomicUsize,
+    greeted: Once,
     send_timer: Counter,
 }
 
@@ -38,15 +44,15 @@ pub(crate) struct Producer {
 pub(crate) struct Flight {
     batch: Batch,
     begun: Instant,
-    landed: oneshot::Receiver<Vec<(usize, Miss)>>,
+    landed: Landing,
 }
 
-/// Why an event did not arrive.
-#[derive(Clone, Copy)]
-enum Miss {
-    /// It makes no record.
-    Unfit(&'static str),
-    Failed(Code),
+/// Consecutive records that go to one place.
+#[derive(Default)]
+struct Group<'a> {
+    topic: String,
+    partition: Option<i32>,
+    records: Vec<Plain<'a>>,
 }
 
 impl Producer {
@@ -55,41 +61,101 @@ impl Producer {
         encoding: Encoding,
         monitor: &Monitor,
     ) -> Result<Self, BoxError> {
-        let log = ClientLog::new(settings, monitor.clone());
-        let reports = Reports { log, open: Mutex::default(), landed: Notify::new() };
+        let reports = Reports::new(ClientLog::new(settings, monitor.clone()));
         let client = settings.config()?.create_with_context(reports)?;
         let send_timer = monitor.counter("KafkaEventSendTimer");
-        Ok(Self { client, encoding, next_number: AtomicUsize::new(0), send_timer })
+        Ok(Self {
+            client,
+            encoding,
+            next_number: AtomicUsize::new(0),
+            greeted: Once::new(),
+            send_timer,
+        })
     }
 
     /// Queues a batch of at least one event. It waits while the client's queue is full.
     pub(crate) async fn send(&self, batch: Batch) -> Flight {
         let reports = self.client.context();
         let first = self.next_number.fetch_add(batch.len(), Ordering::Relaxed);
-        let (done, landed) = oneshot::channel();
-        reports.open.lock().insert(first, Open { left: batch.len(), missed: Vec::new(), done });
-
-        let (begun, now_ms) = (Instant::now(), Timestamp::now().to_millis().unwrap_or(0));
-        let (mut encoding, mut value) = (self.encoding.clone(), Vec::new());
-        for (number, event) in (first..).zip(batch.iter()) {
-            let miss = loop {
-                let sent = (encoding.record(event, now_ms, &mut value))
-                    .map(|record| record.delivery_opaque(number))
-                    .map(|record| self.client.send(record).map_err(|(error, _)| code_of(&error)));
-                match sent {
-                    Ok(Ok(())) => break None,
-                    Ok(Err(Code::QueueFull)) => {
-                        drop(timeout(QUEUE_RETRY, reports.landed.notified()).await)
+        let (landed, begun) = (reports.expect(first, batch.len()), Instant::now());
+        let now_ms = Timestamp::now().to_millis().unwrap_or(0);
+        let (mut encoding, mut group) = (self.encoding.clone(), Group::default());
+        let values = encoding.values(&batch);
+        for ((number, event), value) in (first..).zip(batch.iter()).zip(values.iter()) {
+            match encoding.envelope(event, now_ms) {
+                Ok(Envelope { topic, partition, key, timestamp: None, headers: None }) => {
+                    if group.records.len() == BULK
+                        || (topic, partition) != (&group.topic, group.partition)
+                    {
+                        self.queue_group(&mut group).await;
+                        topic.clone_into(&mut group.topic);
+                        group.partition = partition;
                     }
-                    Ok(Err(code)) => break Some(Miss::Failed(code)),
-                    Err(reason) => break Some(Miss::Unfit(reason)),
+                    group.records.push(Plain { number, key, value: value.body() });
                 }
-            };
-            if miss.is_some() {
-                reports.note(number, miss);
+                Ok(envelope) => {
+                    self.queue_group(&mut group).await;
+                    self.queue_one(number, envelope, value.body()).await;
+                }
+                Err(reason) => reports.note(number, Some(Miss::Unfit(reason))),
             }
         }
+        self.queue_group(&mut group).await;
+        drop(group);
         Flight { batch, begun, landed }
+    }
+
+    /// Leaves the group empty.
+    async fn queue_group(&self, Group { topic, partition, records }: &mut Group<'_>) {
+        while !records.is_empty() {
+            self.greet(topic);
+            let mut settled = records.len();
+            for (index, code) in bulk::queue(self.client.client(), topic, *partition, records) {
+                if code == Code::QueueFull {
+                    settled = index;
+                    self.wait_for_room().await;
+                    break;
+                }
+                self.client.context().note(records[index].number, Some(Miss::Failed(code)));
+            }
+            records.drain(..settled);
+        }
+    }
+
+    async fn queue_one(&self, number: usize, envelope: Envelope<'_, '_>, value: &[u8]) {
+        let Envelope { topic, partition, key, timestamp, headers } = envelope;
+        self.greet(topic);
+        let (key, payload) = (key.as_deref(), Some(value));
+        let mut record = BaseRecord {
+            topic,
+            partition,
+            payload,
+            key,
+            timestamp,
+            headers,
+            delivery_opaque: number,
+        };
+        while let Err((error, refused)) = self.client.send(record) {
+            match code_of(&error) {
+                Code::QueueFull => self.wait_for_room().await,
+                code => return self.client.context().note(number, Some(Miss::Failed(code))),
+            }
+            record = refused;
+        }
+    }
+
+    async fn wait_for_room(&self) {
+        drop(timeout(QUEUE_RETRY, self.client.context().progress.notified()).await);
+    }
+
+    /// An idempotent producer asks for its id when metadata arrives while a broker is connected, or
+    /// else half a second later. The first answer only names the brokers, so this asks twice.
+    fn greet(&self, topic: &str) {
+        self.greeted.call_once(|| {
+            let _ = (0..2).try_for_each(|_| {
+                self.client.client().fetch_metadata(Some(topic), GREETING).map(drop)
+            });
+        });
     }
 
     /// Resolves when each event is acknowledged or set aside. After an error, any of them may have
@@ -169,58 +235,4 @@ fn is_about_content(code: Code) -> bool {
             | Code::InvalidRecord
             | Code::InvalidTimestamp
     )
-}
-
-fn code_of(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Fail)
-}
-
-/// Collects the client's reports, which come for each event, into one for each batch.
-struct Reports {
-    log: ClientLog,
-    /// By the number of the batch's first event.
-    open: Mutex<BTreeMap<usize, Open>>,
-    landed: Notify,
-}
-
-struct Open {
-    left: usize,
-    missed: Vec<(usize, Miss)>,
-    done: oneshot::Sender<Vec<(usize, Miss)>>,
-}
-
-impl Reports {
-    fn note(&self, number: usize, miss: Option<Miss>) {
-        let mut open = self.open.lock();
-        let Some((&first, batch)) = open.range_mut(..=number).next_back() else { return };
-        batch.missed.extend(miss.map(|miss| (number - first, miss)));
-        batch.left -= 1;
-        if batch.left == 0
-            && let Some(Open { missed, done, .. }) = open.remove(&first)
-        {
-            let _ = done.send(missed);
-            self.landed.notify_one();
-        }
-    }
-}
-
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.log.line(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        // That all brokers are down says less than the error before it.
-        if code_of(&error) != Code::AllBrokersDown {
-            self.log.error(reason);
-        }
-    }
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        self.note(number, result.as_ref().err().map(|(error, _)| Miss::Failed(code_of(error))));
-    }
 }

@@ -1,18 +1,17 @@
 //! Events to Kafka's records, and back.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
-use rdkafka::producer::BaseRecord;
 
+use super::binary::BinaryHeader;
 use super::topics::{NAME_RULE, is_topic};
 use crate::codec::avro::datum::{self, Malformed, Reader};
 use crate::event::{Batch, BatchBuilder, EventRef, HeaderWriter};
 use crate::pattern::Template;
 
-/// The header that holds a record's key.
-const KEY: &str = "key";
 const PARTITION: &str = "partition";
 const OFFSET: &str = "offset";
 
@@ -62,6 +61,37 @@ impl Topic {
     }
 }
 
+/// The event headers that stand for a record's key and headers.
+#[derive(Clone)]
+pub(crate) struct Copied {
+    key: BinaryHeader,
+    /// Each with the name of its record header.
+    headers: Vec<(BinaryHeader, String)>,
+}
+
+impl Copied {
+    /// `headers` has the record header for each event header.
+    pub(crate) fn new(headers: BTreeMap<String, String>) -> Self {
+        let headers = headers.into_iter().map(|(name, theirs)| (BinaryHeader::new(&name), theirs));
+        Self { key: BinaryHeader::new("key"), headers: headers.collect() }
+    }
+}
+
+impl Default for Copied {
+    fn default() -> Self {
+        Self::new(BTreeMap::new())
+    }
+}
+
+/// All of a record but its value.
+pub(super) struct Envelope<'t, 'e> {
+    pub(super) topic: &'t str,
+    pub(super) partition: Option<i32>,
+    pub(super) key: Option<Cow<'e, [u8]>>,
+    pub(super) timestamp: Option<i64>,
+    pub(super) headers: Option<OwnedHeaders>,
+}
+
 /// How an event becomes a record.
 #[derive(Clone)]
 pub(crate) struct Encoding {
@@ -70,8 +100,7 @@ pub(crate) struct Encoding {
     pub(crate) default_partition: Option<u16>,
     pub(crate) partition_header: Option<String>,
     pub(crate) timestamp_header: Option<String>,
-    /// For each event header that is copied, the record header.
-    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) copied: Copied,
 }
 
 impl Encoding {
@@ -79,40 +108,42 @@ impl Encoding {
         event.header(self.partition_header.as_deref()?)
     }
 
-    /// The record for an event, or why there can be none. `value` is scratch space.
-    pub(super) fn record<'a>(
-        &'a mut self,
-        event: EventRef<'a>,
+    /// A batch whose bodies are the values of the records for `batch`.
+    pub(super) fn values(&self, batch: &Batch) -> Batch {
+        if !self.flume_format {
+            return batch.clone();
+        }
+        let mut values = BatchBuilder::with_capacity(batch.len(), batch.weight());
+        for event in batch.iter() {
+            values.push_with(|value| datum::write_event(value, event));
+        }
+        values.finish()
+    }
+
+    /// The envelope for an event, or why there can be none.
+    pub(super) fn envelope<'t, 'e: 't>(
+        &'t mut self,
+        event: EventRef<'e>,
         now_ms: i64,
-        value: &'a mut Vec<u8>,
-    ) -> Result<BaseRecord<'a, str, [u8], usize>, &'static str> {
+    ) -> Result<Envelope<'t, 'e>, &'static str> {
         let named = self.partition_named_by(event).map(|text| text.trim().parse::<u16>());
         let named = named.transpose().map_err(|_| "its partition header is no partition number")?;
         let timestamp = (self.timestamp_header.as_deref())
             .and_then(|name| event.header(name)?.trim().parse().ok())
             .filter(|&millis| millis > 0);
         let mut headers = None;
-        for (name, key) in &self.headers {
-            if let value @ Some(_) = event.header(name) {
-                headers =
-                    Some(headers.unwrap_or_else(OwnedHeaders::new).insert(Header { key, value }));
+        for (name, key) in &self.copied.headers {
+            if let Some(value) = name.read(event)? {
+                let header = Header { key, value: Some(&*value) };
+                headers = Some(headers.unwrap_or_else(OwnedHeaders::new).insert(header));
             }
         }
-        let payload = if self.flume_format {
-            value.clear();
-            datum::write_event(value, event);
-            value
-        } else {
-            event.body()
-        };
-        Ok(BaseRecord {
+        Ok(Envelope {
             topic: self.topic.of(event, now_ms)?,
             partition: named.or(self.default_partition).map(i32::from),
-            payload: Some(payload),
-            key: event.header(KEY),
-            timestamp: timestamp.or(Some(now_ms)),
+            key: self.copied.key.read(event)?,
+            timestamp,
             headers,
-            delivery_opaque: 0,
         })
     }
 }
@@ -124,8 +155,7 @@ pub(crate) struct Decoding {
     /// Whether events get `timestamp`, `partition` and `offset`.
     pub(crate) with_origin: bool,
     pub(crate) topic_header: Option<String>,
-    /// For each event header that is set, the record header.
-    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) copied: Copied,
 }
 
 /// The events of one partition, as they are read.
@@ -152,14 +182,28 @@ impl Decoding {
         if self.with_origin {
             write_position(record, &mut headers);
         }
-        for (name, key) in &self.headers {
+        for (name, key) in &self.copied.headers {
             let all = record.headers().into_iter().flat_map(Headers::iter);
             if let Some(value) = all.filter(|it| it.key == key).last().and_then(|it| it.value) {
-                headers.set(name, &String::from_utf8_lossy(value));
+                name.write(value, &mut headers);
             }
         }
-        write_key(record, &mut headers);
+        self.write_key(record, &mut headers);
         Ok(())
+    }
+
+    /// Keeps a record that could not be decoded as it is, with where it came from.
+    pub(super) fn add_raw(&self, record: &BorrowedMessage<'_>, to: &mut BatchBuilder) {
+        let mut headers = to.push(record.payload().unwrap_or_default());
+        headers.append("topic", record.topic()).append(PARTITION, &record.partition().to_string());
+        write_position(record, &mut headers);
+        self.write_key(record, &mut headers);
+    }
+
+    fn write_key(&self, record: &BorrowedMessage<'_>, headers: &mut HeaderWriter<'_>) {
+        if let Some(key) = record.key() {
+            self.copied.key.write(key, headers);
+        }
     }
 
     pub(super) fn finish(&self, gathered: &mut Gathered, topic: &str, partition: i32) -> Batch {
@@ -168,7 +212,7 @@ impl Decoding {
             let mut beside = beside.iter();
             batch.annotate(|event, headers| {
                 for (name, value) in beside.next().into_iter().flat_map(EventRef::headers) {
-                    if name == KEY || event.header(name).is_none() {
+                    if self.copied.key.is_called(name) || event.header(name).is_none() {
                         headers.set(name, value);
                     }
                 }
@@ -184,24 +228,10 @@ impl Decoding {
     }
 }
 
-/// Keeps a record that could not be decoded as it is, with where it came from.
-pub(super) fn add_raw(record: &BorrowedMessage<'_>, to: &mut BatchBuilder) {
-    let mut headers = to.push(record.payload().unwrap_or_default());
-    headers.append("topic", record.topic()).append(PARTITION, &record.partition().to_string());
-    write_position(record, &mut headers);
-    write_key(record, &mut headers);
-}
-
 fn write_position(record: &BorrowedMessage<'_>, headers: &mut HeaderWriter<'_>) {
     let mut digits = itoa::Buffer::new();
     if let Some(millis) = record.timestamp().to_millis() {
         headers.append("timestamp", digits.format(millis));
     }
     headers.append(OFFSET, digits.format(record.offset()));
-}
-
-fn write_key(record: &BorrowedMessage<'_>, headers: &mut HeaderWriter<'_>) {
-    if let Some(key) = record.key() {
-        headers.set(KEY, &String::from_utf8_lossy(key));
-    }
 }

@@ -11,7 +11,9 @@ use serde_inline_default::serde_inline_default;
 use super::{BoxSink, Pacing, Sink, SinkContext, Syncing};
 use crate::config::{self, Build, Review};
 use crate::event::{Batch, BoxError};
-use crate::kafka::{self, ClientKeys, ClientSettings, Encoding, Flight, Producer, Role, Topic};
+use crate::kafka::{
+    self, ClientKeys, ClientSettings, Copied, Encoding, Flight, Producer, Role, Topic,
+};
 use crate::pattern::Template;
 
 const TOPIC: &str = "kafka.topic";
@@ -34,12 +36,12 @@ pub struct Kafka {
     /// The header that picks the topic.
     #[serde_inline_default("topic".into())]
     topic_header: String,
-    /// The most events in one write. If unset, a write is whatever one put brought.
-    #[serde(alias = "batchSize", alias = "kafka.flumeBatchSize")]
-    flume_batch_size: Option<NonZeroUsize>,
+    /// No effect: a write is whatever has arrived, and the producer makes its own batches.
+    #[serde(rename = "flumeBatchSize", alias = "batchSize", alias = "kafka.flumeBatchSize")]
+    _batch_size: Option<NonZeroUsize>,
     /// Whether a record's value is the whole event in Flume's Avro format, and not just the body.
-    #[serde(default)]
-    use_flume_event_format: bool,
+    #[serde(rename = "useFlumeEventFormat", default)]
+    flume_event_format: bool,
     /// The partition of events whose header names none. If unset, the key picks it.
     default_partition_id: Option<u16>,
     /// The header that picks the partition.
@@ -68,30 +70,12 @@ impl Kafka {
         }
     }
 
-    /// Sets whether a record holds the whole event in Flume's Avro format.
-    #[must_use]
-    pub fn flume_event_format(self, use_flume_event_format: bool) -> Self {
-        Self { use_flume_event_format, ..self }
-    }
+    kafka::setters!(flume_event_format, header, producer);
 
     /// Sets whether the header `topic` picks the topic.
     #[must_use]
     pub fn allow_topic_override(self, allow: bool) -> Self {
         Self { allow_topic_override: Some(allow), ..self }
-    }
-
-    /// Copies the event header `name` to the record header `record_header`.
-    #[must_use]
-    pub fn header(mut self, name: impl Into<String>, record_header: impl Into<String>) -> Self {
-        self.header.insert(name.into(), record_header.into());
-        self
-    }
-
-    /// Gives the producer a setting, such as `compression.type`.
-    #[must_use]
-    pub fn producer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.producer.set(key, value);
-        self
     }
 
     fn topic(&self, review: &mut Review<'_>) -> Topic {
@@ -114,18 +98,17 @@ impl Build<BoxSink> for Kafka {
     fn build(mut self, review: &mut Review<'_>) -> BoxSink {
         let encoding = Encoding {
             topic: self.topic(review),
-            flume_format: self.use_flume_event_format,
+            flume_format: self.flume_event_format,
             default_partition: self.default_partition_id,
             partition_header: self.partition_id_header,
             timestamp_header: self.timestamp_header,
-            headers: self.header,
+            copied: Copied::new(self.header),
         };
         let brokers = kafka::brokers(self.servers, self.zookeeper_connect, review);
         self.producer.fall_back("acks", self.required_acks.map(|acks| acks.to_string()));
         BoxSink::new(KafkaSink {
             settings: ClientSettings::new(Role::Producer, &brokers, self.producer, review),
             encoding,
-            pacing: Pacing::new().acknowledged().remote().limited_to(self.flume_batch_size),
             open: None,
             unsynced: Vec::new(),
         })
@@ -135,7 +118,6 @@ impl Build<BoxSink> for Kafka {
 struct KafkaSink {
     settings: ClientSettings,
     encoding: Encoding,
-    pacing: Pacing,
     open: Option<Arc<(Producer, SinkContext)>>,
     unsynced: Vec<Flight>,
 }
@@ -167,7 +149,7 @@ impl Sink for KafkaSink {
     }
 
     fn pacing(&self) -> Pacing {
-        self.pacing
+        Pacing::new().acknowledged().remote()
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

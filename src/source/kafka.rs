@@ -12,7 +12,9 @@ use super::{PollContext, PollableSource, Source, Status};
 use crate::config::{self, Build, Millis, Review};
 use crate::dead_letter::DeadLetters;
 use crate::event::{BoxError, Mark};
-use crate::kafka::{self, ClientKeys, ClientSettings, Consumer, Decoding, Role, Run, Subscription};
+use crate::kafka::{
+    self, ClientKeys, ClientSettings, Consumer, Copied, Decoding, Role, Run, Subscription,
+};
 
 /// Reads Kafka topics as a member of a consumer group, and commits the offsets of safe events.
 #[serde_inline_default]
@@ -36,8 +38,8 @@ pub struct Kafka {
     /// The most events in one put. If unset, a put is what has arrived, up to 256 KiB.
     batch_size: Option<NonZeroUsize>,
     /// Whether a record's value is a whole event in Flume's Avro format, and not just a body.
-    #[serde(default)]
-    use_flume_event_format: bool,
+    #[serde(rename = "useFlumeEventFormat", default)]
+    flume_event_format: bool,
     /// Whether events get their topic as a header.
     #[serde_inline_default(true)]
     set_topic_header: bool,
@@ -70,25 +72,7 @@ impl Kafka {
         }
     }
 
-    /// Sets whether a record holds a whole event in Flume's Avro format.
-    #[must_use]
-    pub fn flume_event_format(self, use_flume_event_format: bool) -> Self {
-        Self { use_flume_event_format, ..self }
-    }
-
-    /// Sets the event header `name` from the record header `record_header`.
-    #[must_use]
-    pub fn header(mut self, name: impl Into<String>, record_header: impl Into<String>) -> Self {
-        self.header.insert(name.into(), record_header.into());
-        self
-    }
-
-    /// Gives the consumer a setting, such as `group.id`.
-    #[must_use]
-    pub fn consumer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.consumer.set(key, value);
-        self
-    }
+    kafka::setters!(flume_event_format, header, consumer);
 
     fn topics(&self, review: &mut Review<'_>) -> Vec<String> {
         if let Some(regex) = &self.topics_regex {
@@ -114,10 +98,10 @@ impl Build<Source> for Kafka {
             settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, review),
             topics,
             decoding: Decoding {
-                flume_format: self.use_flume_event_format,
+                flume_format: self.flume_event_format,
                 with_origin: true,
                 topic_header: self.set_topic_header.then_some(self.topic_header),
-                headers: self.header,
+                copied: Copied::new(self.header),
             },
             batch_size: self.batch_size.map_or(usize::MAX, NonZeroUsize::get),
         });

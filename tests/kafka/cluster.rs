@@ -56,7 +56,7 @@ impl Cluster {
             .unwrap()
     }
 
-    pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, [u8]>>) {
+    pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, [u8], [u8]>>) {
         let producer: BaseProducer = self.client("enable.idempotence", "true");
         records.into_iter().for_each(|record| producer.send(record).unwrap());
         producer.flush(TIMEOUT).unwrap();

@@ -3,7 +3,8 @@ use std::io::Write;
 
 use flumix::{Agent, Batch, Event, channel::Memory, sink::Kafka, source::Input};
 use rdkafka::Message;
-use rdkafka::message::Headers;
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
 use rdkafka::types::{RDKafkaApiKey::Produce, RDKafkaRespErr::*};
 
 use crate::cluster::Cluster;
@@ -157,6 +158,52 @@ fn events_do_not_loop_back_to_their_topic() {
     wait_until("all are committed", || cluster.committed() >= 100);
     agent.stop().succeeded();
     assert_eq!((cluster.values("copy"), cluster.values("logs")), (lines.clone(), lines));
+}
+
+#[test]
+fn binary_keys_and_headers_pass_from_topic_to_topic() {
+    let (cluster, bytes) = (Cluster::new(1), &b"\x00\xFF\xC3"[..]);
+    cluster.create_topic("copy", 1, 1).unwrap();
+    let headers = OwnedHeaders::new().insert(Header { key: "id", value: Some(bytes) });
+    let record = || BaseRecord::to("logs").payload(&b"hi"[..]).key(bytes);
+    cluster.send([record(), record().headers(headers), record().key(&b""[..])]);
+    let source = format!("{}\nheader.trace = id", source_of(&cluster.servers));
+    let site = sink_site(&cluster.servers, &source, "kafka.topic = copy\nheader.trace = id");
+    let _agent = site.start();
+    wait_until("all are committed", || cluster.committed() == 3);
+    let copies = cluster.records("copy");
+    assert_eq!(Vec::from_iter(copies.iter().map(|it| it.key().unwrap())), [bytes, bytes, b""]);
+    assert_eq!(copies[1].headers().unwrap().get(0).value, Some(bytes));
+}
+
+#[actix::test]
+async fn records_of_every_kind_keep_their_order_through_a_full_queue() {
+    let (cluster, lines) = (Cluster::new(1), numbered(0..3000));
+    let event = |(index, line): (usize, &String)| match index % 700 {
+        0..3 => Event::new(line.clone()).with_header("at", "1234"),
+        3 => Event::new(line.clone()).with_header("part", "0"),
+        _ => Event::new(line.clone()),
+    };
+    let mut events = Vec::from_iter(lines.iter().enumerate().map(event));
+    events.insert(1000, Event::new("unfit").with_header("key_base64", "?"));
+    let settings = "timestampHeader = at
+        partitionIdHeader = part
+        kafka.producer.queue.buffering.max.messages = 100";
+    let site = deliver(&cluster, settings, events).await;
+    assert!(cluster.values("logs") == lines);
+    assert!(matches!(&dead_letters(&site)[..], [letter] if letter.contains("not Base64")));
+}
+
+#[actix::test]
+async fn the_topic_header_can_be_turned_off() {
+    let cluster = Cluster::new(1);
+    let sink =
+        Kafka::new(&cluster.servers, "logs").allow_topic_override(false).producer("acks", "1");
+    let agent = Agent::builder().source("r", Input::new(), "c").channel("c", Memory::new());
+    let agent = agent.sink("k", sink, "c").start().await.unwrap();
+    agent.sender("r").unwrap().send(Event::new("hi").with_header("topic", "other")).await.unwrap();
+    agent.shutdown().await;
+    assert_eq!(cluster.values("logs"), ["hi"]);
 }
 
 #[test]

@@ -28,7 +28,7 @@ async fn first_event(source: Kafka) -> Event {
 async fn a_record_gives_flumes_headers() {
     let cluster = Cluster::new(2);
     let headers = OwnedHeaders::new().insert(Header { key: "trace-id", value: Some("abc") });
-    let record = BaseRecord::to("logs").payload(&b"hi"[..]).key("k").headers(headers);
+    let record = BaseRecord::to("logs").payload(&b"hi"[..]).key(&b"k"[..]).headers(headers);
     cluster.send([record.partition(1).timestamp(1234)]);
     let event = first_event(Kafka::new(&cluster.servers, "logs").header("trace", "trace-id")).await;
     let expected = [
@@ -46,7 +46,7 @@ async fn a_record_gives_flumes_headers() {
 async fn the_headers_of_a_flume_event_win_except_for_the_key() {
     let cluster = Cluster::new(1);
     let value = b"\x06\x12timestamp\x027\x0atopic\x02t\x06key\x06old\x00\x04hi";
-    cluster.send([BaseRecord::to("logs").payload(&value[..]).key("new")]);
+    cluster.send([BaseRecord::to("logs").payload(&value[..]).key(&b"new"[..])]);
     let event = first_event(Kafka::new(&cluster.servers, "logs").flume_event_format(true)).await;
     let headers = ["timestamp", "topic", "key", "offset"].map(|name| event.header(name).unwrap());
     assert_eq!((event.body(), headers), (&b"hi"[..], ["7", "t", "new", "0"]));
@@ -142,6 +142,20 @@ fn an_outage_and_broker_faults_lose_nothing() {
     agent.wait_for_log("works again");
     wait_until("all are committed", || cluster.committed() == 20_000);
     assert!(distinct_lines(&[&site]).into_iter().eq(lines));
+}
+
+#[test]
+fn a_forbidden_topic_is_a_fault_until_it_is_allowed() {
+    let cluster = Cluster::new(1);
+    cluster.send_lines(&numbered(0..1));
+    cluster.topic_error("logs", RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+    let site = site(&cluster).and("a.sources.r.kafka.consumer.metadata.max.age.ms = 500");
+    let agent = site.start();
+    agent.wait_for_log("refuses the subscription");
+    assert!(!agent.log().contains("works again"));
+    cluster.topic_error("logs", RD_KAFKA_RESP_ERR_NO_ERROR).unwrap();
+    agent.wait_for_log("works again");
+    site.wait_for_lines(1);
 }
 
 #[test]

@@ -47,8 +47,9 @@ pub struct Kafka {
     topic: String,
     /// Whether a record's value is the whole event in Flume's Avro format. If not, it is the body,
     /// and of the headers only `key` is kept.
+    #[serde(rename = "parseAsFlumeEvent")]
     #[serde_inline_default(true)]
-    parse_as_flume_event: bool,
+    flume_event_format: bool,
     /// The partition of events whose header names none. If unset, the header `key` picks it.
     default_partition_id: Option<u16>,
     /// The header that picks the partition.
@@ -80,25 +81,7 @@ impl Kafka {
         }
     }
 
-    /// Sets whether a record holds the whole event in Flume's Avro format.
-    #[must_use]
-    pub fn flume_event_format(self, parse_as_flume_event: bool) -> Self {
-        Self { parse_as_flume_event, ..self }
-    }
-
-    /// Gives the producer a setting, such as `compression.type`.
-    #[must_use]
-    pub fn producer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.producer.set(key, value);
-        self
-    }
-
-    /// Gives the consumer a setting, such as `group.id`.
-    #[must_use]
-    pub fn consumer(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.consumer.set(key, value);
-        self
-    }
+    kafka::setters!(flume_event_format, producer, consumer);
 }
 
 impl Build<Box<dyn Channel>> for Kafka {
@@ -111,7 +94,7 @@ impl Build<Box<dyn Channel>> for Kafka {
         self.consumer.fall_back("group.id", self.group_id);
         // One producer that never gives up repeats nothing, while its successor might.
         self.producer.fall_back("delivery.timeout.ms", Some("0"));
-        let flume_format = self.parse_as_flume_event;
+        let flume_format = self.flume_event_format;
         let (puts, arriving) = mpsc::unbounded_channel();
         let shared = Shared {
             producer: ClientSettings::new(Role::Producer, &brokers, self.producer, review),
@@ -121,7 +104,7 @@ impl Build<Box<dyn Channel>> for Kafka {
                 default_partition: self.default_partition_id,
                 partition_header: self.partition_id_header,
                 timestamp_header: None,
-                headers: Default::default(),
+                copied: Default::default(),
             },
             subscription: Arc::new(Subscription {
                 settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, review),

@@ -1,5 +1,6 @@
 //! The half of the channel that sends puts to the topic.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -98,39 +99,40 @@ impl Writer<'_> {
         self.gather().await;
         let producer = Producer::new(producer, encoding.clone(), monitor)?;
         let letters = dead_letters(self.context);
-        while self.gather().await {
-            // Acknowledgements are awaited beside the sending, which stalls while Kafka is away.
-            let batches: Vec<_> = self.held.iter().map(|put| put.batch.clone()).collect();
-            let (sent, mut flights) = mpsc::unbounded_channel();
-            let sending = async {
-                let sent = sent;
-                for batch in batches {
-                    let _ = sent.send(producer.send(batch).await);
-                }
-                Ok::<_, BoxError>(())
-            };
-            let settling = async {
-                while let Some(flight) = flights.recv().await {
-                    producer
-                        .settle(flight, async |batch, why| letters.set_aside(batch, why).await)
-                        .await?;
-                    self.held.pop_front().into_iter().for_each(|put| put.finish(self.shared));
-                    monitor.recover();
-                }
-                Ok(())
-            };
-            tokio::try_join!(sending, settling)?;
-        }
-        Ok(())
+        let (held, arriving) = (RefCell::new(&mut self.held), &mut self.arriving);
+        let (sent, mut flights) = mpsc::unbounded_channel();
+        // Acknowledgements are awaited beside the sending, which stalls while Kafka is away.
+        let sending = async {
+            let earlier = Vec::from_iter(held.borrow().iter().map(|put| put.batch.clone()));
+            for batch in earlier {
+                let _ = sent.send(producer.send(batch).await);
+            }
+            while let Some(put) = arriving.recv().await {
+                let batch = put.batch.clone();
+                held.borrow_mut().push_back(put);
+                let _ = sent.send(producer.send(batch).await);
+            }
+            Ok::<_, BoxError>(())
+        };
+        let settling = async {
+            while let Some(flight) = flights.recv().await {
+                producer
+                    .settle(flight, async |batch, why| letters.set_aside(batch, why).await)
+                    .await?;
+                held.borrow_mut().pop_front().into_iter().for_each(|put| put.finish(self.shared));
+                monitor.recover();
+            }
+            Ok(())
+        };
+        tokio::try_join!(sending, settling).map(drop)
     }
 
     /// Waits until there is a put, and takes on all that have come.
-    async fn gather(&mut self) -> bool {
+    async fn gather(&mut self) {
         if self.held.is_empty() {
             self.held.extend(self.arriving.recv().await);
         }
         self.held.extend(std::iter::from_fn(|| self.arriving.try_recv().ok()));
-        !self.held.is_empty()
     }
 
     /// Not every source can send its events again, so a stop during an outage keeps them on disk.
