@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::folder::Folder;
-use crate::storage::PathContext;
+use crate::storage::{PathContext, StateDir};
 
 /// The file of one source's or sink's dead letters. It can be used while the agent runs.
 #[derive(Clone, Debug)]
@@ -26,7 +26,8 @@ impl DeadLetterFile {
             }
             for entry in fs::read_dir(&kind).cannot("read", &kind)? {
                 let path = entry?.path();
-                let component = path.strip_prefix(state_dir).unwrap_or(&path).display().to_string();
+                let component = path.strip_prefix(state_dir).unwrap_or(&path);
+                let component = StateDir::unescape(&component.to_string_lossy());
                 let folder = Folder::of_component(path);
                 if folder.letters().try_exists().cannot("read", &folder.letters())? {
                     files.push(Self { component, folder });

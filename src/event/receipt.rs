@@ -125,7 +125,7 @@ impl Token {
     }
 
     /// Whether nobody waits for this token.
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.0.is_empty()
     }
 }

@@ -1,6 +1,6 @@
 //! The filesystem as a trait, so that a test can cut the power.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -88,31 +88,5 @@ impl DiskFile for RealFile {
 
     fn sync(&self) -> io::Result<()> {
         self.0.sync_data().cannot("sync", &self.1)
-    }
-}
-
-/// Keeps other channels and commands out of a folder for as long as it lives.
-#[derive(Debug)]
-pub(crate) struct FolderLock(File);
-
-impl FolderLock {
-    pub(crate) fn take(folder: &Path) -> io::Result<Self> {
-        // The folder itself is locked, so that looking at a channel creates nothing in it.
-        let file = File::open(folder).cannot("open", folder)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Self(file)),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
-                "another channel or command is using {folder:?}; \
-                 stop it, or give each channel `dataDirs` of its own"
-            ))),
-            Err(TryLockError::Error(error)) => Err(error).cannot("lock", folder),
-        }
-    }
-}
-
-impl Drop for FolderLock {
-    fn drop(&mut self) {
-        // A child that is being spawned shares the file, and would keep it locked.
-        let _ = self.0.unlock();
     }
 }

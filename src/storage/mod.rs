@@ -2,13 +2,16 @@
 
 pub(crate) mod atomic;
 mod disk;
+mod lock;
 mod state_dir;
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-pub(crate) use self::disk::{Disk, DiskFile, FolderLock, RealDisk};
+pub(crate) use self::disk::{Disk, DiskFile, RealDisk};
+pub(crate) use self::lock::Lock;
 pub(crate) use self::state_dir::StateDir;
 
 /// Says what was being done, and to which path, when an I/O call failed.
@@ -36,6 +39,15 @@ pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     std::fs::create_dir_all(&path).cannot("create", &path)?;
     missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_dir)
+}
+
+/// Creates a folder that will hold events for its owner alone. One that exists is left as it is.
+pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    create_dir(path)?;
+    std::fs::set_permissions(path, Permissions::from_mode(0o700)).cannot("protect", path)
 }
 
 /// Tries whether files could be created in a folder, which need not exist yet.

@@ -1,39 +1,28 @@
 //! The folder in which one agent keeps what has no Flume setting.
 
 use std::fmt::Write;
-use std::fs::{File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::{PathContext, create_dir};
+use super::{Lock, create_private_dir};
 use crate::lifecycle::ComponentKind;
 
 /// A state folder, locked against other agents for as long as this value lives.
 #[derive(Debug)]
 pub(crate) struct StateDir {
     path: PathBuf,
-    lock: File,
+    _lock: Lock,
 }
 
 impl StateDir {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        if !path.exists() {
-            create_dir(path)?;
-            // It comes to hold events.
-            std::fs::set_permissions(path, Permissions::from_mode(0o700))
-                .cannot("protect", path)?;
-        }
-        let lock_path = path.join("lock");
-        let lock = File::create(&lock_path).cannot("create", &lock_path)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: std::path::absolute(path)?, lock }),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
-                "another agent is using the state folder {path:?}; \
-                 stop that one, or give this one a folder of its own"
-            ))),
-            Err(TryLockError::Error(error)) => Err(error).cannot("lock", &lock_path),
-        }
+        create_private_dir(path)?;
+        let refusal = format_args!(
+            "another agent is using the state folder {path:?}; \
+             stop that one, or give this one a folder of its own"
+        );
+        let _lock = Lock::on_file(&path.join("lock"), refusal)?;
+        Ok(Self { path: std::path::absolute(path)?, _lock })
     }
 
     /// The folder of one component, which it creates when it has something to keep.
@@ -57,11 +46,15 @@ impl StateDir {
             segment
         })
     }
-}
 
-impl Drop for StateDir {
-    fn drop(&mut self) {
-        // Closing alone would leave it locked while a child that is being spawned shares the file.
-        let _ = self.lock.unlock();
+    /// The name that [`escape`](Self::escape) made a segment of.
+    pub(crate) fn unescape(segment: &str) -> String {
+        let mut parts = segment.split('%');
+        let mut name = Vec::from(parts.next().unwrap_or_default());
+        for (digits, rest) in parts.filter_map(|part| part.split_at_checked(2)) {
+            name.extend(u8::from_str_radix(digits, 16));
+            name.extend(rest.as_bytes());
+        }
+        String::from_utf8_lossy(&name).into_owned()
     }
 }

@@ -7,14 +7,14 @@ use std::{fmt, io};
 use super::segment::SegmentReader;
 use super::survey::Survey;
 use crate::event::{Batch, Cursor, Mark};
-use crate::storage::{FolderLock, RealDisk};
+use crate::storage::{Lock, RealDisk};
 
 /// What a stopped file channel holds, or a memory channel has spilled.
 ///
 /// It changes nothing, and keeps agents out of the folders for as long as it lives.
 pub struct Backlog {
     survey: Survey,
-    _locks: Vec<FolderLock>,
+    _locks: Vec<Lock>,
 }
 
 /// A stretch of a [`Backlog`].
@@ -54,7 +54,7 @@ impl Backlog {
     pub fn open(folders: &[impl AsRef<Path>]) -> io::Result<Self> {
         let folders: Vec<_> = folders.iter().map(|folder| folder.as_ref().to_owned()).collect();
         let _locks =
-            folders.iter().map(|path| FolderLock::take(path)).collect::<io::Result<_>>()?;
+            folders.iter().map(|path| super::queue::lock(path)).collect::<io::Result<_>>()?;
         let survey = Survey::of(&RealDisk, &folders)?;
         if !survey.saved_takes.exists() && survey.segments.is_empty() {
             return Err(io::Error::other(format!(

@@ -1,8 +1,6 @@
 //! An open log with its threads and locks.
 
-use std::fs::Permissions;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -15,7 +13,7 @@ use super::log::{Layout, Log};
 use super::positions::Change;
 use crate::channel::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
 use crate::event::{BoxError, Cursor};
-use crate::storage::{self, FolderLock, PathContext, RealDisk};
+use crate::storage::{self, Lock, RealDisk};
 
 /// The pause before a disk that failed, or was full, is tried again.
 pub(super) const RETRY: Duration = Duration::from_millis(250);
@@ -28,7 +26,7 @@ pub(in crate::channel) struct Queue {
 struct Running {
     appender: JoinHandle<io::Result<()>>,
     committer: JoinHandle<Committer>,
-    _locks: Vec<FolderLock>,
+    _locks: Vec<Lock>,
 }
 
 impl Queue {
@@ -37,8 +35,8 @@ impl Queue {
         room: Arc<Room>,
         context: ChannelContext,
     ) -> io::Result<Self> {
-        let _locks =
-            layout.folders.iter().map(|folder| claim(folder)).collect::<io::Result<_>>()?;
+        layout.folders.iter().try_for_each(|folder| storage::create_private_dir(folder))?;
+        let _locks = layout.folders.iter().map(|folder| lock(folder)).collect::<io::Result<_>>()?;
         let (log, appender, committer) = Log::open(Arc::new(RealDisk), layout, room, context)?;
         let queue = Self { log, running: Mutex::default() };
         let named = |name: &str| thread::Builder::new().name(name.to_owned());
@@ -49,13 +47,13 @@ impl Queue {
     }
 }
 
-fn claim(folder: &Path) -> io::Result<FolderLock> {
-    if !folder.exists() {
-        storage::create_dir(folder)?;
-        std::fs::set_permissions(folder, Permissions::from_mode(0o700))
-            .cannot("protect", folder)?;
-    }
-    FolderLock::take(folder)
+/// Keeps other channels and commands out of a folder.
+pub(super) fn lock(folder: &Path) -> io::Result<Lock> {
+    let refusal = format_args!(
+        "another channel or command is using {folder:?}; \
+         stop it, or give each channel `dataDirs` of its own"
+    );
+    Lock::on_folder(folder, refusal)
 }
 
 impl Channel for Queue {

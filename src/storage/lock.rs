@@ -1,0 +1,43 @@
+//! Keeps a second user out of what the first has stored.
+
+use std::fmt::Display;
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
+
+use super::PathContext;
+
+/// An exclusive lock, held for as long as this value lives.
+///
+/// If another holds it, taking it fails at once with the kind `ResourceBusy` and the `refusal` text.
+#[derive(Debug)]
+pub(crate) struct Lock(File);
+
+impl Lock {
+    /// Locks a file that is there for that alone, and creates it if it is missing.
+    pub(crate) fn on_file(path: &Path, refusal: impl Display) -> io::Result<Self> {
+        Self::take(File::create(path).cannot("create", path)?, path, refusal)
+    }
+
+    /// Locks the folder itself, which creates nothing in it.
+    pub(crate) fn on_folder(path: &Path, refusal: impl Display) -> io::Result<Self> {
+        Self::take(File::open(path).cannot("open", path)?, path, refusal)
+    }
+
+    fn take(file: File, path: &Path, refusal: impl Display) -> io::Result<Self> {
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => {
+                Err(io::Error::new(io::ErrorKind::ResourceBusy, refusal.to_string()))
+            }
+            Err(TryLockError::Error(error)) => Err(error).cannot("lock", path),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing alone would leave it locked while a child that is being spawned shares the file.
+        let _ = self.0.unlock();
+    }
+}
