@@ -55,17 +55,19 @@ pub struct Room {
     freed: Notify,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Space {
     limit: Load,
     used: Load,
     blocked: bool,
+    /// Whether the limit in events is set aside for now.
+    waived: bool,
 }
 
 impl Room {
     /// An empty room.
     pub fn new(limit: Load) -> Self {
-        let space = Mutex::new(Space { limit, used: Load::default(), blocked: false });
+        let space = Mutex::new(Space { limit, ..Space::default() });
         Self { space, turn: tokio::sync::Mutex::default(), freed: Notify::new() }
     }
 
@@ -84,6 +86,13 @@ impl Room {
     pub fn set_blocked(&self, blocked: bool) {
         self.space.lock().blocked = blocked;
         self.freed.notify_one();
+    }
+
+    /// Sets the limit in events aside, or applies it again. The limit in bytes stays.
+    pub(super) fn waive_event_limit(&self, waived: bool) {
+        if !std::mem::replace(&mut self.space.lock().waived, waived) && waived {
+            self.freed.notify_one();
+        }
     }
 
     pub(crate) fn set_limit(&self, limit: Load) {
@@ -134,9 +143,9 @@ impl Room {
             used == 0 || more == 0 || used.saturating_add(more) <= limit
         };
         let mut space = self.space.lock();
-        let Space { limit, used, blocked } = *space;
+        let Space { limit, used, blocked, waived } = *space;
         let admitted = !blocked
-            && fits(used.events, load.events, limit.events)
+            && (waived || fits(used.events, load.events, limit.events))
             && fits(used.bytes, load.bytes, limit.bytes);
         admitted.then(|| {
             space.used += load;

@@ -202,6 +202,7 @@ impl Appender {
             put.token.release();
             let _ = put.synced.send(());
         }
+        self.log.room.waive_event_limit(false);
         self.log.room.free(Load { events: 0, bytes });
         self.log.context.wake_sinks();
     }

@@ -156,7 +156,10 @@ impl Log {
     }
 
     pub(super) fn take(&self, limit: usize) -> io::Result<Option<Take>> {
-        self.reader.lock().take(self, limit)
+        let take = self.reader.lock().take(self, limit);
+        // A sink that finds nothing is waiting for a sync, which a small `capacity` must not keep small.
+        self.room.waive_event_limit(matches!(take, Ok(None)));
+        take
     }
 
     pub(super) fn written(&self, take: TakeId) {

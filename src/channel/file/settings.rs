@@ -26,7 +26,8 @@ pub struct File {
     /// The folders for the events, separated by commas. If unset, the channel's part of the state
     /// folder. A backlog that Flume left in them, or in its default folder if unset, is taken over.
     data_dirs: Option<TextOrList>,
-    /// The most events that wait to be taken; 1,000,000 if unset or not above 0.
+    /// The most events that wait to be taken; 1,000,000 if unset or not above 0. While a sink is
+    /// waiting for events it does not limit the next sync, so up to 10 MiB more can come in.
     capacity: Option<i64>,
     /// The size of its files at which the channel is full. If unset or 0, there is no such limit.
     byte_capacity: Option<ByteSize>,
