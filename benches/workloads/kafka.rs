@@ -6,39 +6,17 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::input::{self, log_lines};
-use crate::process::{Process, is_installed, wait_until};
-use crate::race::{Bench, RUN_AGENT, median};
+use crate::harness::input::{self, log_lines};
+use crate::harness::{
+    Bench, CAT, MEMORY, Process, RUN_AGENT, flow, is_installed, median, wait_until,
+};
 
 const SIZE: usize = 150_000_000;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// The mock keeps only the end of a topic, so this many records are compared with the input.
 const CHECKED: usize = 500;
 
-const CAT: &str = "
-a.sources = r
-a.channels = c
-a.sources.r.type = exec
-a.sources.r.command = cat ../in
-a.sources.r.channels = c
-";
-
-const SINK: &str = "
-a.sinks = k
-a.channels.c.type = memory
-a.sinks.k.type = kafka
-a.sinks.k.channel = c
-a.sinks.k.kafka.bootstrap.servers = $BROKER
-a.sinks.k.kafka.topic = logs
-";
-
-const CHANNEL: &str = "
-a.channels.c.type = kafka
-a.channels.c.kafka.bootstrap.servers = $BROKER
-a.channels.c.kafka.topic = logs
-a.channels.c.parseAsFlumeEvent = false
-";
-
+const SINK: &str = "type = kafka\nkafka.bootstrap.servers = $BROKER\nkafka.topic = logs";
 const KCAT: &str = "exec kcat -P -b $BROKER -t logs -l ../in";
 
 pub fn run(bench: &Bench) {
@@ -57,9 +35,7 @@ fn race(bench: &Bench, title: &str, input: &[u8]) {
     let mut entrants = vec![
         ("kcat -P", KCAT, String::new()),
         ("kcat -P, idempotent", &idempotent, String::new()),
-        ("flumix sink, no settings", RUN_AGENT, format!("{CAT}{SINK}")),
-        ("flumix sink, batches of 20", RUN_AGENT, format!("{CAT}{SINK}a.sinks.k.batchSize = 20")),
-        ("flumix channel", RUN_AGENT, format!("{CAT}{CHANNEL}")),
+        ("flumix", RUN_AGENT, flow(CAT, MEMORY, SINK)),
     ];
     entrants.retain(|(name, ..)| !name.starts_with("kcat") || is_installed("kcat"));
     let mut laps = vec![Vec::new(); entrants.len()];
@@ -99,7 +75,7 @@ fn lap(bench: &Bench, command: &str, config: &str, lines: &[&[u8]]) -> (f64, f64
         stored() >= lines.len()
     });
     let seconds = begun.elapsed().as_secs_f64();
-    process.stop();
+    drop(process);
 
     assert_eq!(stored(), lines.len(), "{command}");
     let mut end = TopicPartitionList::new();

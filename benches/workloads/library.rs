@@ -4,14 +4,12 @@ use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use flumix::channel::Memory;
-use flumix::sink::{FileRoll, Null};
-use flumix::source::{Exec, Input};
+use flumix::sink::Null;
+use flumix::source::Input;
 use flumix::{Agent, Batch, DeliveryError, Event};
 use futures::future::join_all;
 
-use crate::input::{self, FULL_SIZE, log_lines};
-use crate::process::{Process, wait_until};
-use crate::race::{Bench, RUN_AGENT, TO_FILE, median, read_all};
+use crate::harness::{Bench, median};
 
 const BODY: &[u8] = &[b'x'; 150];
 const BATCH: usize = 1000;
@@ -35,12 +33,6 @@ pub fn run(bench: &Bench) {
         messages(bench, "`send`, 64 tasks", Style::Awaited(64), 3_200_000);
         messages(bench, "`do_send`", Style::DoSend, 3_000_000);
         messages(bench, "batches of 1,000", Style::Batches, 20_000_000);
-    }
-    if bench.wants("library, exec") {
-        exec_to_file(bench);
-    }
-    if bench.wants("library, many commands") {
-        [100, 1000].into_iter().for_each(|count| many_commands(bench, count));
     }
 }
 
@@ -142,48 +134,4 @@ async fn agent(style: Style, events: usize) -> Duration {
     send(agent.sender("r").unwrap().processor(), style, events).await;
     assert_eq!(agent.shutdown().await.delivered, events as u64);
     begun.elapsed()
-}
-
-fn exec_to_file(bench: &Bench) {
-    let lines = log_lines(input::USUAL, FULL_SIZE);
-    let input = bench.provide("in", &lines);
-    let lap = async || {
-        let folder = bench.folder("");
-        let (out, begun) = (folder.path().join("out"), Instant::now());
-        let builder =
-            Agent::builder().source("r", Exec::new(["cat", input.to_str().unwrap()]), "c");
-        let builder = builder.channel("c", Memory::new()).sink("k", FileRoll::new(&out), "c");
-        let agent = builder.start().await.unwrap();
-        agent.until_done().await;
-        let rate = lines.len() as f64 / 1e6 / begun.elapsed().as_secs_f64();
-        agent.shutdown().await;
-        assert!(read_all(&out) == lines);
-        rate
-    };
-    let rates = (0..bench.runs).map(|_| futures::executor::block_on(lap())).collect();
-    println!("\nlibrary: exec to file at {:.0} MB/s", median(rates, |rate| *rate));
-}
-
-fn many_commands(bench: &Bench, count: usize) {
-    let names: Vec<_> = (0..count).map(|number| format!("s{number}")).collect();
-    let source = |name: &String| {
-        let settings = [
-            "type = exec",
-            "channels = c",
-            "shell = /bin/sh -c",
-            "command = echo up; exec sleep 600",
-        ];
-        settings.map(|setting| format!("a.sources.{name}.{setting}\n")).concat()
-    };
-    let sources: String = names.iter().map(source).collect();
-    let folder = bench.folder(&format!("{TO_FILE}a.sources = {}\n{sources}", names.join(" ")));
-    let (begun, agent) = (Instant::now(), Process::start(RUN_AGENT, folder.path()));
-    let all_heard = || read_all(&folder.path().join("out")) == b"up\n".repeat(count);
-    assert!(wait_until(Duration::from_secs(60), all_heard));
-    let (threads, peak) = (agent.status("Threads").unwrap(), agent.peak_mib().unwrap());
-    println!(
-        "{count} exec sources: all heard in {:.2?}, on {threads} threads, in {peak:.0} MiB",
-        begun.elapsed()
-    );
-    agent.stop();
 }

@@ -1,44 +1,50 @@
 //! Runs flumix beside the plain copy of the same bytes, and beside any peer that is installed.
 //!
-//! `cargo bench` runs every workload, and `cargo bench -- exec` those with `exec` in their names.
-//! `FLUMIX_BENCH_RUNS` sets the number of runs, of which the median is shown.
+//! `cargo bench` runs every workload, and `cargo bench -- tail` those with `tail` in their names.
+//! `FLUMIX_BENCH_RUNS` sets the number of runs, of which the median is shown. `FLUMIX_BENCH_BINARY`
+//! names another build of flumix to measure.
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
-#[cfg(feature = "http")]
 mod admin;
-#[cfg(feature = "tail")]
+mod baselines;
+mod chart;
 mod durable;
-mod exec;
-#[cfg(feature = "tail")]
-mod files;
-mod input;
+mod grid;
+mod harness;
+mod host;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod latency;
 mod library;
+mod multiline;
 mod network;
-mod process;
-#[cfg(feature = "tail")]
+mod peers;
 mod processing;
-mod race;
+mod scale;
 mod stores;
+#[path = "../../tests/support/mod.rs"]
+mod support;
 
-use race::Bench;
+use harness::Bench;
 
 fn main() {
+    if std::env::args().nth(1).is_some_and(|word| word == "agent") {
+        return host::run();
+    }
     let bench = Bench::from_arguments();
-    #[cfg(feature = "http")]
-    admin::run(&bench);
-    exec::run(&bench);
-    #[cfg(feature = "tail")]
-    files::run(&bench);
+    flumix::process::raise_descriptor_limit();
+    baselines::run(&bench);
+    grid::run(&bench);
+    latency::run(&bench);
+    scale::run(&bench);
+    processing::run(&bench);
+    multiline::run(&bench);
+    durable::run(&bench);
+    network::run(&bench);
+    stores::run(&bench);
     #[cfg(feature = "kafka")]
     kafka::run(&bench);
     library::run(&bench);
-    stores::run(&bench);
-    #[cfg(feature = "tail")]
-    durable::run(&bench);
-    #[cfg(feature = "tail")]
-    processing::run(&bench);
-    network::run(&bench);
+    admin::run(&bench);
 }

@@ -2,19 +2,33 @@
 
 use std::io::Write;
 
-use crate::input::{FULL_SIZE, USUAL, log_lines};
-use crate::race::{Bench, Course, Entrant};
+use crate::harness::input::{FULL_SIZE, USUAL, log_lines};
+use crate::harness::{Bench, Course, Entrant, TAIL, to_file};
 
-/// The source, which reads `../in`.
-const SOURCE: &str =
-    "a.sources.r.type = TAILDIR\na.sources.r.filegroups = g\na.sources.r.filegroups.g = ../in\n";
+const CONSTANT: &str = "
+interceptors = t h s
+interceptors.t.type = timestamp
+interceptors.h.type = host
+interceptors.s.type = static";
 
-const FILTER: &str = "(WARN|ERROR) .*(retry|replica)";
-const CONSTANT: &str = "= t h s;.t.type = timestamp;.h.type = host;.s.type = static";
-const REGEX: &str = r"= i;.i.type = regex_extractor;.i.regex = ^\\S+ (\\w+) (\\S+);.i.serializers = a b;.i.serializers.a.name = level;.i.serializers.b.name = module";
-const JSON: &str = "= i f;.i.type = json_extractor;.i.fields = level user.id";
-/// Lets through only the events from which `level` was extracted, so that the output shows it.
-const NEEDS_LEVEL: &str = ";= i f;.f.type = header_filter;.f.header = level";
+// In these two, `f` lets through only the events that got `level`, so that the output shows it.
+pub const TWO_GROUPS: &str = r"
+interceptors = i f
+interceptors.i.type = regex_extractor
+interceptors.i.regex = ^\\S+ (\\w+) (\\S+)
+interceptors.i.serializers = a b
+interceptors.i.serializers.a.name = level
+interceptors.i.serializers.b.name = module
+interceptors.f.type = header_filter
+interceptors.f.header = level";
+
+const TWO_FIELDS: &str = "
+interceptors = i f
+interceptors.i.type = json_extractor
+interceptors.i.fields = level user.id
+interceptors.f.type = header_filter
+interceptors.f.header = level";
+
 const FAN_OUT: &str = "
 a.channels = c d e
 a.sources.r.channels = c d e
@@ -27,61 +41,40 @@ a.sinks.m.type = null
 a.sinks.m.channel = e
 ";
 
-/// `settings` are what follows `interceptors` in each line, separated by semicolons.
-fn intercepting(name: &str, settings: &str) -> Entrant<'static> {
-    let lines = settings.split(';').map(|line| format!("a.sources.r.interceptors{line}\n"));
-    Entrant::flumix(name, &format!("{SOURCE}{}", lines.collect::<String>()))
+fn tailing(name: &str, settings: &str) -> Entrant<'static> {
+    Entrant::flumix(name, to_file(&format!("{TAIL}{settings}")))
 }
 
 pub fn run(bench: &Bench) {
-    let [filter, headers, json] = ["processing, filter", "processing, headers", "processing, JSON"];
-    if ![filter, headers, json].iter().any(|title| bench.wants(title)) {
-        return;
-    }
-    let text = log_lines(USUAL, FULL_SIZE);
-    let lines = || str::from_utf8(&text).unwrap().split_inclusive('\n');
-    let plain = || Entrant::flumix("flumix, no interceptor", SOURCE);
-    bench.provide("in", &text);
-    if bench.wants(filter) {
-        let is_kept = |line: &&str| {
-            let rest = line.split_once("WARN ").or(line.split_once("ERROR "));
-            rest.is_some_and(|(_, rest)| rest.contains("retry") || rest.contains("replica"))
-        };
-        let kept: String = lines().filter(is_kept).collect();
-        let entrants = vec![
-            Entrant::tool("grep -E", &format!("grep -E '{FILTER}' ../in > out/kept")),
-            intercepting(
-                "regex_filter",
-                &format!("= i;.i.type = regex_filter;.i.regex = {FILTER}"),
-            ),
-        ];
-        bench.race(
-            filter,
-            &Course { expected: kept.as_bytes(), ..Course::copy_of(&text) },
-            entrants,
-        );
-    }
+    let [headers, json] = ["processing, headers", "processing, JSON"];
     if bench.wants(headers) {
+        let text = log_lines(USUAL, FULL_SIZE);
+        bench.provide("in", &text);
         let entrants = vec![
-            plain(),
-            intercepting("timestamp, host and static", CONSTANT),
-            Entrant::flumix("fan-out to three channels", &format!("{SOURCE}{FAN_OUT}")),
-            intercepting("regex_extractor, two groups", &format!("{REGEX}{NEEDS_LEVEL}")),
+            tailing("no interceptor", ""),
+            tailing("timestamp, host and static", CONSTANT),
+            Entrant::flumix("fan-out to three channels", to_file(TAIL) + FAN_OUT),
+            tailing("regex_extractor, two groups", TWO_GROUPS),
         ];
         bench.race(headers, &Course::copy_of(&text), entrants);
     }
     if bench.wants(json) {
-        let mut objects = Vec::new();
-        for line in lines().take(1_400_000) {
-            let words: Vec<_> = line.trim_end().splitn(6, ' ').collect();
-            let [time, level, module, id, user, message] = words[..] else { panic!("{line}") };
-            let (id, user) = (&id[3..], &user[5..]);
-            write!(objects, r#"{{"time":"{time}","level":"{level}","module":"{module}","#).unwrap();
-            writeln!(objects, r#""id":{id},"user":{{"id":"{user}"}},"message":"{message}"}}"#)
-                .unwrap();
-        }
+        let objects = as_json(&log_lines(USUAL, FULL_SIZE * 2 / 3));
         bench.provide("in", &objects);
-        let extract = intercepting("json_extractor, two fields", &format!("{JSON}{NEEDS_LEVEL}"));
-        bench.race(json, &Course::copy_of(&objects), vec![plain(), extract]);
+        let entrants =
+            vec![tailing("no interceptor", ""), tailing("json_extractor, two fields", TWO_FIELDS)];
+        bench.race(json, &Course::copy_of(&objects), entrants);
     }
+}
+
+fn as_json(text: &[u8]) -> Vec<u8> {
+    let mut objects = Vec::new();
+    for line in str::from_utf8(text).unwrap().lines() {
+        let words: Vec<_> = line.splitn(6, ' ').collect();
+        let [time, level, module, id, user, message] = words[..] else { panic!("{line}") };
+        let (id, user) = (&id[3..], &user[5..]);
+        write!(objects, r#"{{"time":"{time}","level":"{level}","module":"{module}","#).unwrap();
+        writeln!(objects, r#""id":{id},"user":{{"id":"{user}"}},"message":"{message}"}}"#).unwrap();
+    }
+    objects
 }

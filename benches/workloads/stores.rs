@@ -1,67 +1,52 @@
 //! The `hdfs` sink on the local disk: time buckets beside `file_roll`, gzip beside the compressor.
 
-use crate::input::{self, FULL_SIZE, log_lines};
-use crate::race::{Bench, Course, Entrant};
+use std::io::{Read, Write};
+use std::time::{Duration, Instant};
+
+use crate::harness::input::{FULL_SIZE, USUAL, log_lines};
+use crate::harness::{
+    Bench, CAT, Course, Entrant, HDFS_TEXT, MEMORY, Process, RUN_AGENT, flow, median, to_file,
+    wait_until,
+};
+use crate::support::read_all;
+
+const STAMPED: &str = "\ninterceptors = time\ninterceptors.time.type = timestamp";
 
 /// Stamps each event, and sorts it into a folder for each ten minutes.
-const BUCKETED: &str = "
-a.sinks.k.type = hdfs
-a.sinks.k.hdfs.path = file://$PWD/out/%Y-%m-%d/%H%M
-a.sinks.k.hdfs.round = true
-a.sinks.k.hdfs.roundUnit = minute
-a.sinks.k.hdfs.roundValue = 10
-a.sinks.k.hdfs.fileType = DataStream
-a.sinks.k.hdfs.rollSize = 128MiB
-a.sinks.k.hdfs.rollCount = 0
-";
-
-const STAMPED: &str = "
-a.sources.r.type = exec
-a.sources.r.command = cat ../in
-a.sources.r.interceptors = time
-a.sources.r.interceptors.time.type = timestamp
-";
+fn bucketed(settings: &str) -> String {
+    let buckets = "hdfs.path = file://$PWD/out/%Y-%m-%d/%H%M\nhdfs.round = true
+        hdfs.roundUnit = minute\nhdfs.roundValue = 10\nhdfs.rollSize = 128MiB";
+    flow(&format!("{CAT}{STAMPED}"), MEMORY, &format!("{HDFS_TEXT}\n{buckets}\n{settings}"))
+}
 
 pub fn run(bench: &Bench) {
-    let bucketed = |name, more| Entrant::flumix(name, &format!("{STAMPED}{BUCKETED}{more}"));
-    for shape in [input::USUAL, input::SHORT] {
-        let title = format!("hdfs, time buckets, {} lines", shape.name);
-        if bench.wants(&title) {
-            let lines = log_lines(shape, FULL_SIZE);
-            bench.provide("in", &lines);
-            let entrants = vec![
-                Entrant::flumix("file_roll", STAMPED),
-                bucketed("hdfs", ""),
-                bucketed("hdfs, batchSize = 100", "a.sinks.k.hdfs.batchSize = 100"),
-            ];
-            bench.race(&title, &Course::copy_of(&lines), entrants);
-        }
+    let [buckets, tiny] = ["hdfs, time buckets", "hdfs, tiny files"];
+    if bench.wants(buckets) {
+        let lines = log_lines(USUAL, FULL_SIZE);
+        bench.provide("in", &lines);
+        let entrants = vec![
+            Entrant::flumix("file_roll", to_file(&format!("{CAT}{STAMPED}"))),
+            Entrant::flumix("hdfs", bucketed("")),
+        ];
+        bench.race(buckets, &Course::copy_of(&lines), entrants);
     }
-    if bench.wants("hdfs, tiny files") {
-        let lines = log_lines(input::USUAL, FULL_SIZE / 100);
+    if bench.wants(tiny) {
+        let lines = log_lines(USUAL, FULL_SIZE / 100);
         bench.provide("in", &lines);
         let entrants = vec![
             Entrant::tool("split, with no sync", "split -l 10 -a 5 ../in out/"),
-            bucketed("hdfs, rollCount = 10", "a.sinks.k.hdfs.rollCount = 10"),
+            Entrant::flumix("hdfs, rollCount = 10", bucketed("hdfs.rollCount = 10")),
         ];
-        bench.race("hdfs, tiny files", &Course::copy_of(&lines), entrants);
+        bench.race(tiny, &Course::copy_of(&lines), entrants);
     }
-    #[cfg(feature = "compression")]
     if bench.wants("hdfs, gzip") {
         gzip(bench);
     }
 }
 
 /// The size of the output is not known beforehand, so this times whole runs of the agent.
-#[cfg(feature = "compression")]
 fn gzip(bench: &Bench) {
-    use std::io::{Read, Write};
-    use std::process::Command;
-    use std::time::Instant;
-
-    use crate::race::{RUN_AGENT, TO_FILE, median, read_all};
-
-    let lines = log_lines(input::USUAL, FULL_SIZE / 3);
+    let lines = log_lines(USUAL, FULL_SIZE / 3);
     bench.provide("in", &lines);
     let rate = |begun: Instant| lines.len() as f64 / 1e6 / begun.elapsed().as_secs_f64();
     let lap = |_| {
@@ -70,14 +55,10 @@ fn gzip(bench: &Bench) {
         encoder.write_all(&lines).unwrap();
         let alone = (encoder.finish().unwrap().len(), rate(begun));
 
-        let gzip = "a.sinks.k.hdfs.fileType = CompressedStream\na.sinks.k.hdfs.codeC = gzip";
-        let folder = bench.folder(&format!("{TO_FILE}{STAMPED}{BUCKETED}{gzip}"));
-        let mut agent = Command::new("/bin/sh");
-        agent.args(["-c", &format!("{RUN_AGENT} --exit-when-done")]).current_dir(&folder);
+        let folder = bench.folder(&bucketed("hdfs.fileType = CompressedStream\nhdfs.codeC = gzip"));
         let begun = Instant::now();
-        assert!(
-            agent.env("FLUMIX", env!("CARGO_BIN_EXE_flumix")).output().unwrap().status.success()
-        );
+        let mut agent = Process::start(&format!("{RUN_AGENT} --exit-when-done"), folder.path());
+        assert!(wait_until(Duration::from_secs(60), || agent.has_ended()));
         let (rate, output) = (rate(begun), read_all(&folder.path().join("out")));
         let mut plain = Vec::new();
         flate2::read::MultiGzDecoder::new(&output[..]).read_to_end(&mut plain).unwrap();

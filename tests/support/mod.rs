@@ -6,6 +6,7 @@
 pub mod golden;
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -52,7 +53,11 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 /// The content of all files below `folder`, in order.
 pub fn read_all(folder: &Path) -> Vec<u8> {
-    files_in(folder).iter().flat_map(|file| fs::read(file).unwrap_or_default()).collect()
+    let mut all = Vec::new();
+    for mut file in files_in(folder).iter().flat_map(File::open) {
+        let _ = file.read_to_end(&mut all);
+    }
+    all
 }
 
 /// Whether a process exists and is no zombie.

@@ -45,7 +45,7 @@ const MODULES: &[&str] = &["http.server", "db.pool", "auth", "billing.worker", "
 pub struct Shape {
     pub name: &'static str,
     /// About how long a line is, on average.
-    length: usize,
+    pub length: usize,
     words: &'static [&'static str],
 }
 
@@ -88,4 +88,20 @@ pub fn log_lines(shape: Shape, bytes: usize) -> Vec<u8> {
         text.push(b'\n');
     }
     text
+}
+
+/// Each line with its LF.
+pub fn lines_of(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n')
+}
+
+/// The lines as RFC 3164 messages from forty hosts.
+pub fn syslog_messages(text: &[u8]) -> Vec<u8> {
+    let mut messages = Vec::new();
+    for (number, line) in lines_of(text).enumerate() {
+        let (second, host) = (number / 50_000 % 60, number % 40);
+        write!(messages, "<134>Mar  5 10:00:{second:02} web{host:02} app: ").unwrap();
+        messages.extend_from_slice(line);
+    }
+    messages
 }

@@ -1,11 +1,12 @@
-//! A process under measurement.
+//! A process under measurement, and the ways to wait for it.
 
 use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use crate::support::files_in;
 
 pub fn is_installed(program: &str) -> bool {
     let folders = std::env::var_os("PATH").unwrap_or_default();
@@ -24,6 +25,26 @@ pub fn wait_until(limit: Duration, mut condition: impl FnMut() -> bool) -> bool 
     true
 }
 
+/// The size of the files below `folder`.
+pub fn bytes_in(folder: &Path) -> u64 {
+    files_in(folder).iter().flat_map(fs::metadata).map(|file| file.len()).sum()
+}
+
+/// A loopback address on which nothing listens.
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+/// Connects as soon as something listens.
+pub fn connect(address: SocketAddr) -> TcpStream {
+    let mut stream = None;
+    wait_until(Duration::from_secs(10), || {
+        stream = TcpStream::connect(address).ok();
+        stream.is_some()
+    });
+    stream.expect("nothing listens")
+}
+
 pub struct Process(Child);
 
 impl Process {
@@ -32,7 +53,9 @@ impl Process {
     pub fn start(command: &str, folder: &Path) -> Self {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &format!("PATH=$PATH:/usr/sbin; {command}")]).current_dir(folder);
-        shell.env("FLUMIX", env!("CARGO_BIN_EXE_flumix")).env("LC_ALL", "C");
+        let binary = std::env::var_os("FLUMIX_BENCH_BINARY");
+        shell.env("FLUMIX", binary.unwrap_or(env!("CARGO_BIN_EXE_flumix").into()));
+        shell.env("HOST", std::env::current_exe().unwrap()).env("LC_ALL", "C");
         let log = File::create(folder.join("log")).unwrap();
         Self(shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap())
     }
@@ -48,8 +71,15 @@ impl Process {
         self.status("VmHWM").map(|kib| kib / 1024.0)
     }
 
+    /// How much of one core it uses in the coming `period`.
+    pub fn share_of_a_core(&self, period: Duration) -> f64 {
+        let before = self.cpu();
+        std::thread::sleep(period);
+        self.cpu().saturating_sub(before).div_duration_f64(period)
+    }
+
     /// The time that its living threads have run.
-    pub fn cpu(&self) -> Duration {
+    fn cpu(&self) -> Duration {
         let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap().flatten();
         let nanos = threads.filter_map(|thread| {
             let stat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
@@ -58,19 +88,17 @@ impl Process {
         Duration::from_nanos(nanos.sum())
     }
 
-    /// Ends it with SIGTERM. Gives the CPU time that it and its children used.
-    pub fn stop(mut self) -> Duration {
+    /// Kills it, which spares the benchmark a last sync that the plain tools do not make either.
+    /// Gives the CPU time that it and its children used.
+    pub fn end(mut self) -> Duration {
         let before = children_cpu();
-        // A plain tool is about to end by itself, and must first collect its children's times.
-        if !wait_until(Duration::from_millis(50), || self.has_ended()) {
-            kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
-            wait_until(Duration::from_secs(15), || self.has_ended());
-        }
+        // A shell is about to end by itself, and must first collect its children's times.
+        wait_until(Duration::from_millis(10), || self.has_ended());
         drop(self);
         children_cpu() - before
     }
 
-    fn has_ended(&mut self) -> bool {
+    pub fn has_ended(&mut self) -> bool {
         self.0.try_wait().unwrap().is_some()
     }
 }
