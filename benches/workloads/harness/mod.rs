@@ -1,0 +1,146 @@
+//! Times entrants in turns on one input, checks what they wrote, and prints a table.
+
+mod course;
+mod entrant;
+pub mod input;
+mod process;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+pub use self::course::Course;
+pub use self::entrant::*;
+pub use self::process::{Process, bytes_in, connect, free_address, is_installed, wait_until};
+
+/// A slow entrant gets its rate over this long.
+const TIME_LIMIT: Duration = Duration::from_secs(15);
+
+pub struct Bench {
+    filters: Vec<String>,
+    pub runs: usize,
+    scratch: TempDir,
+}
+
+/// One run of an entrant.
+#[derive(Clone, Copy)]
+pub struct Lap {
+    pub seconds: f64,
+    pub megabytes_per_second: f64,
+    pub cpu_seconds_per_gigabyte: f64,
+    /// Of the larger agent, if there are two.
+    pub peak_mib: f64,
+    finished: bool,
+}
+
+impl Bench {
+    pub fn from_arguments() -> Self {
+        Self {
+            filters: std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect(),
+            runs: std::env::var("FLUMIX_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap()),
+            // Beside the build, since a temporary folder may be in memory.
+            scratch: TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+        }
+    }
+
+    /// Whether the command line asks for this workload.
+    pub fn wants(&self, workload: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| workload.contains(filter))
+    }
+
+    /// Writes a file that entrants find at `../NAME`.
+    pub fn provide(&self, name: &str, content: &[u8]) -> PathBuf {
+        let path = self.scratch.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// A new folder for one run, with an empty `out` and the file `config`, in which `$PWD` stands
+    /// for the folder.
+    pub fn folder(&self, config: &str) -> TempDir {
+        let folder = TempDir::new_in(&self.scratch).unwrap();
+        let config = config.replace("$PWD", folder.path().to_str().unwrap());
+        fs::write(folder.path().join("config"), config).unwrap();
+        fs::create_dir(folder.path().join("out")).unwrap();
+        // So that no run pays for the writes of the one before.
+        rustix::fs::sync();
+        folder
+    }
+
+    /// Prints each entrant's median run, and returns them. The first entrant is the one that the
+    /// rest are compared to.
+    pub fn race(
+        &self,
+        title: &str,
+        course: &Course<'_>,
+        mut entrants: Vec<Entrant<'_>>,
+    ) -> Vec<(String, Lap)> {
+        entrants.retain(|entrant| entrant.peer.is_none_or(is_installed));
+        let laps = self.in_turns(&entrants, |entrant| self.lap(entrant, course));
+        println!("\n| {title} | MB/s | ÷ first | CPU s/GB | peak MiB |\n|---|--:|--:|--:|--:|");
+        for (entrant, lap) in entrants.iter().zip(&laps) {
+            let (rate, cpu) = (lap.megabytes_per_second, lap.cpu_seconds_per_gigabyte);
+            let ratio = rate / laps[0].megabytes_per_second;
+            let is_collector = !entrant.config.is_empty();
+            let peak = if is_collector { format!("{:.0}", lap.peak_mib) } else { String::new() };
+            let note = if lap.finished { "" } else { " (first 15 s)" };
+            println!("| {}{note} | {rate:.0} | {ratio:.2} | {cpu:.2} | {peak} |", entrant.name);
+        }
+        entrants.into_iter().map(|entrant| entrant.name).zip(laps).collect()
+    }
+
+    /// The median lap of each contender.
+    pub fn in_turns<T>(&self, contenders: &[T], lap: impl Fn(&T) -> Lap) -> Vec<Lap> {
+        let mut laps = vec![Vec::<Lap>::new(); contenders.len()];
+        for _ in 0..self.runs {
+            for (contender, laps) in contenders.iter().zip(&mut laps) {
+                // One run to the time limit tells enough.
+                if laps.iter().all(|lap| lap.finished) {
+                    laps.push(lap(contender));
+                }
+            }
+        }
+        laps.into_iter().map(|laps| median(laps, |lap| lap.megabytes_per_second)).collect()
+    }
+
+    /// Times an entrant until all of its output is there.
+    pub fn lap(&self, entrant: &Entrant<'_>, course: &Course<'_>) -> Lap {
+        let folder = self.folder(&entrant.config);
+        let upstream = entrant.upstream.as_ref().map(|(to, config)| (*to, self.folder(config)));
+        let mut begun = Instant::now();
+        let mut processes = vec![Process::start(&entrant.command, folder.path())];
+        if let Some((address, folder)) = &upstream {
+            drop(connect(*address));
+            begun = Instant::now();
+            processes.push(Process::start(&entrant.command, folder.path()));
+        }
+        let begun = entrant.feed.as_ref().map_or(begun, |feed| feed(folder.path()));
+        let (mut progress, mut peak_mib) = (0.0, 0.0);
+        let finished = wait_until(TIME_LIMIT, || {
+            progress = course.progress(folder.path());
+            peak_mib = processes.iter().filter_map(Process::peak_mib).fold(peak_mib, f64::max);
+            progress >= 1.0
+        });
+        let seconds = begun.elapsed().as_secs_f64();
+        let cpu: Duration = processes.into_iter().map(Process::end).sum();
+        let is_right = course.is_right(folder.path()) && (finished || entrant.peer.is_some());
+        let log = || fs::read_to_string(folder.path().join("log")).unwrap();
+        assert!(is_right, "{} wrote the wrong output, and logged: {:.2000}", entrant.name, log());
+        let megabytes = course.input_bytes as f64 * progress / 1e6;
+        Lap {
+            seconds,
+            megabytes_per_second: megabytes / seconds,
+            cpu_seconds_per_gigabyte: cpu.as_secs_f64() * 1000.0 / megabytes,
+            peak_mib,
+            finished,
+        }
+    }
+}
+
+pub fn median<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> T {
+    items.sort_by(|a, b| key(a).total_cmp(&key(b)));
+    items.swap_remove(items.len() / 2)
+}
