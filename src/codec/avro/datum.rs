@@ -5,6 +5,7 @@
 pub(crate) use crate::codec::rpc::MAX_HEADERS;
 use crate::event::{BatchBuilder, EventRef};
 
+#[inline]
 pub(crate) fn write_long(out: &mut Vec<u8>, value: i64) {
     let mut zigzag = (value << 1 ^ value >> 63) as u64;
     while zigzag >= 0x80 {
@@ -14,6 +15,7 @@ pub(crate) fn write_long(out: &mut Vec<u8>, value: i64) {
     out.push(zigzag as u8);
 }
 
+#[inline]
 pub(crate) fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     write_long(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
@@ -40,10 +42,12 @@ pub(crate) struct Malformed(pub(crate) &'static str);
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub(crate) fn fixed(&mut self, length: usize) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..length).ok_or(Malformed("the data ends too soon"))
     }
 
+    #[inline]
     pub(crate) fn long(&mut self) -> Result<i64, Malformed> {
         let mut zigzag = 0_u64;
         for shift in (0..64).step_by(7) {
@@ -56,6 +60,7 @@ impl<'a> Reader<'a> {
         Err(Malformed("a number is too long"))
     }
 
+    #[inline]
     pub(crate) fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let length =
             usize::try_from(self.long()?).map_err(|_| Malformed("a length is negative"))?;
@@ -63,6 +68,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Calls `item` for each item of an array or a map. It must read a byte or count its calls.
+    #[inline]
     pub(crate) fn items(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Result<(), Malformed>,
