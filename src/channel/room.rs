@@ -1,6 +1,7 @@
 //! Admission: a channel's limits, and the queue of puts that wait for them.
 
 use std::ops::{AddAssign, SubAssign};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -9,6 +10,9 @@ use crate::event::Batch;
 
 /// The limit in events of a channel that has no explicit `capacity`.
 pub(super) const DEFAULT_EVENTS: u64 = 1_000_000;
+
+/// How long a put holds out for half the room, before it takes whatever is enough for it.
+const PATIENCE: Duration = Duration::from_millis(1);
 
 /// A `capacity` setting, unless it is not above 0, which Flume reads as unset.
 pub(super) fn explicit_capacity(setting: Option<i64>) -> Option<u64> {
@@ -53,6 +57,8 @@ pub struct Room {
     /// Held by the put that is next. Its queue is fair, so a large put is not starved.
     turn: tokio::sync::Mutex<()>,
     freed: Notify,
+    /// Waking a source for each small take would cost its sink more than the take does.
+    half_freed: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -64,17 +70,25 @@ struct Space {
     waived: bool,
 }
 
+impl Space {
+    /// Whether at most one in `parts` is in use.
+    fn is_within(&self, parts: u64) -> bool {
+        let few_events = self.waived || self.used.events <= self.limit.events / parts;
+        few_events && self.used.bytes <= self.limit.bytes / parts
+    }
+}
+
 impl Room {
     /// An empty room.
     pub fn new(limit: Load) -> Self {
         let space = Mutex::new(Space { limit, ..Space::default() });
-        Self { space, turn: tokio::sync::Mutex::default(), freed: Notify::new() }
+        let (turn, freed, half_freed) = Default::default();
+        Self { space, turn, freed, half_freed }
     }
 
     /// Gives space back.
     pub fn free(&self, load: Load) {
-        self.space.lock().used -= load;
-        self.freed.notify_one();
+        self.change(|space| space.used -= load);
     }
 
     /// Takes space whatever the limit, for events that rolled back or were found at the start.
@@ -84,20 +98,16 @@ impl Room {
 
     /// Holds all puts back, or lets them in again, for a reason of the channel's own.
     pub fn set_blocked(&self, blocked: bool) {
-        self.space.lock().blocked = blocked;
-        self.freed.notify_one();
+        self.change(|space| space.blocked = blocked);
     }
 
     /// Sets the limit in events aside, or applies it again. The limit in bytes stays.
     pub(super) fn waive_event_limit(&self, waived: bool) {
-        if !std::mem::replace(&mut self.space.lock().waived, waived) && waived {
-            self.freed.notify_one();
-        }
+        self.change(|space| space.waived = waived);
     }
 
     pub(crate) fn set_limit(&self, limit: Load) {
-        self.space.lock().limit = limit;
-        self.freed.notify_one();
+        self.change(|space| space.limit = limit);
     }
 
     /// The limits.
@@ -112,12 +122,16 @@ impl Room {
 
     /// Whether at most a quarter is in use.
     pub(super) fn is_roomy(&self) -> bool {
-        let Space { limit, used, .. } = *self.space.lock();
-        used.events <= limit.events / 4 && used.bytes <= limit.bytes / 4
+        self.space.lock().is_within(4)
     }
 
     pub(crate) async fn reserve(&self, load: Load) -> Reservation<'_> {
         let _turn = self.turn.lock().await;
+        let half_freed = self.half_freed.notified();
+        if let Some(reservation) = self.reserve_if_free(load) {
+            return reservation;
+        }
+        let _ = tokio::time::timeout(PATIENCE, half_freed).await;
         loop {
             if let Some(reservation) = self.reserve_if_free(load) {
                 return reservation;
@@ -136,6 +150,18 @@ impl Room {
     pub(crate) fn overdraw(&self, load: Load) -> Reservation<'_> {
         self.occupy(load);
         Reservation { room: self, load }
+    }
+
+    /// Makes a change that may let the next put in.
+    fn change(&self, change: impl FnOnce(&mut Space)) {
+        let mut space = self.space.lock();
+        change(&mut space);
+        let is_half_free = space.is_within(2);
+        drop(space);
+        self.freed.notify_one();
+        if is_half_free {
+            self.half_freed.notify_waiters();
+        }
     }
 
     fn reserve_if_free(&self, load: Load) -> Option<Reservation<'_>> {

@@ -1,21 +1,18 @@
 //! What to run, and the pipes to it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::{env, fmt, io};
 
+use rustix::fs::{Access, access};
 use tokio::net::unix::pipe;
 
-use super::exec::Program;
-use super::{Child, Output, Watcher};
-
-use super::exec::locate;
-use crate::event::BoxError;
-use rustix::fs::{Access, access};
-use std::ffi::OsStr;
+use super::exec::{Program, locate};
+use super::{Child, Output, Watcher, platform};
+use crate::event::{BatchBuilder, BoxError};
 
 /// A program to run, with its surroundings.
 #[derive(Clone)]
@@ -70,6 +67,8 @@ impl Command {
         let program = Program::new(&self.argv, &self.environment(), self.dir.as_deref())?;
         let (stdin, their_stdin): (_, OwnedFd) = if self.pipe_stdin {
             let (reader, writer) = io::pipe()?;
+            // So that the command is woken once for each batch.
+            platform::grow_pipe(writer.as_fd(), BatchBuilder::GOOD_SIZE);
             (Some(pipe::Sender::from_owned_fd(writer.into())?), reader.into())
         } else {
             (None, File::open("/dev/null")?.into())

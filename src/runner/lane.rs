@@ -20,6 +20,11 @@ use crate::source::Status;
 /// The pause between attempts while a stop waits for a failing sink.
 pub(super) const DRAIN_RETRY: Duration = Duration::from_millis(250);
 
+/// Small writes follow one another within one poll, up to this many and for this long, since a poll
+/// costs as much as such a write.
+const WRITES_IN_A_POLL: usize = 64;
+const POLL_TIME: Duration = Duration::from_micros(500);
+
 pub(super) struct Lane {
     sink: Box<dyn DynSink>,
     pacing: Pacing,
@@ -85,7 +90,13 @@ impl Lane {
         }
     }
 
-    /// Does all that a poll does, except to take from the channel.
+    /// Takes and writes one batch, if there is one.
+    pub(super) async fn deliver(&mut self) -> Result<Status, Failure> {
+        let outcome = self.step().await;
+        self.reset_on_failure(outcome).await
+    }
+
+    /// Does all that a delivery does, except to take from the channel.
     pub(super) async fn stand_by(&mut self) -> Result<Status, Failure> {
         let outcome = self.prepare().await;
         self.reset_on_failure(outcome).await
@@ -305,8 +316,15 @@ async fn within<T>(
 
 impl Task for Lane {
     async fn poll(&mut self) -> Result<Status, Failure> {
-        let outcome = self.step().await;
-        self.reset_on_failure(outcome).await
+        let begun = Instant::now();
+        let status = self.deliver().await?;
+        for _ in 1..WRITES_IN_A_POLL {
+            let goes_on = status == Status::Ready && begun.elapsed() < POLL_TIME;
+            if !goes_on || self.deliver().await? != Status::Ready {
+                break;
+            }
+        }
+        Ok(status)
     }
 
     async fn chore_due(&mut self) {

@@ -17,6 +17,8 @@ use crate::harness::{Course, Entrant, MEMORY, bytes_in, wait_until};
 /// The mock keeps 5 MiB of each. So that a consumer may lag, the input fits and is spread evenly.
 const PARTITIONS: i32 = 16;
 const SPREAD: &str = "kafka.topic = logs\nkafka.producer.sticky.partitioning.linger.ms = 0";
+/// Unlike a broker, the mock lets an empty fetch wait its whole time even if records arrive.
+const PROMPT: &str = "kafka.consumer.fetch.max.wait.ms = 5";
 
 /// Holds the input back after its first line, so that joining the group is not timed.
 const GATED_CAT: &str = "type = exec\nshell = /bin/sh -c\n\
@@ -33,14 +35,14 @@ fn tiers(tuning: Tuning, _: &[u8]) -> Entrant<'_> {
     let sink = format!("{kafka}\n{SPREAD}\nflumeBatchSize = $BATCH");
     let sender = tuning.flow(&batched(GATED_CAT), MEMORY, &sink);
     let source =
-        format!("{kafka}\nkafka.topics = logs\nkafka.consumer.auto.offset.reset = earliest");
+        format!("{kafka}\nkafka.topics = logs\n{PROMPT}");
     let collector = from(tuning, &batched(&source)).behind(address.parse().unwrap(), sender);
     collector.fed_by(move |site| open_gate(&broker, site))
 }
 
 fn channel(tuning: Tuning, _: &[u8]) -> Entrant<'_> {
     let (broker, address) = broker();
-    let channel = format!("type = kafka\nkafka.bootstrap.servers = {address}\n{SPREAD}");
+    let channel = format!("type = kafka\nkafka.bootstrap.servers = {address}\n{SPREAD}\n{PROMPT}");
     // It has no capacity to set.
     let config = Tuning { channel: "", ..tuning }.flow(&batched(GATED_CAT), &channel, &file_roll());
     agent(config).fed_by(move |site| open_gate(&broker, site))

@@ -58,7 +58,7 @@ impl Member {
     }
 
     async fn take_turn(&mut self) -> Option<Status> {
-        let status = self.attempt(Lane::poll).await?;
+        let status = self.attempt(Lane::deliver).await?;
         if status == Status::Ready {
             self.place.pass_turn();
         }
