@@ -66,6 +66,8 @@ struct Condition {
     state: LifecycleState,
     paused: bool,
     fault: Option<String>,
+    /// A fault of one part, which lasts while the rest works.
+    standing_fault: Option<String>,
     /// Whether the log has told of the present fault, and so should tell of its end.
     fault_logged: bool,
     run: u64,
@@ -122,6 +124,11 @@ impl Monitor {
             drop(health);
             tracing::info!("{self}: works again");
         }
+    }
+
+    /// Marks the component unhealthy until this is called with `None`, even if it goes on working.
+    pub fn set_standing_fault(&self, fault: Option<String>) {
+        self.0.health.lock().standing_fault = fault;
     }
 
     /// Adds `amount` to a counter and logs a warning, at most a few times a minute for each counter.
@@ -211,6 +218,7 @@ impl Monitor {
         let held_up = self.0.flow.is_held_up();
         let inflow = self.0.flow.arrivals.lock().by_source();
         let health = self.0.health.lock();
+        let fault = health.fault.clone().or_else(|| health.standing_fault.clone());
         ComponentStatus {
             kind: self.0.kind,
             name: self.0.name.to_string(),
@@ -219,7 +227,7 @@ impl Monitor {
             state: health.state,
             health: match health.state {
                 LifecycleState::Error => Health::GaveUp,
-                _ if health.fault.is_some() => Health::Failing,
+                _ if fault.is_some() => Health::Failing,
                 LifecycleState::Idle => Health::Starting,
                 LifecycleState::Stop => Health::Ended,
                 _ if health.paused => Health::Paused,
@@ -228,7 +236,7 @@ impl Monitor {
                 LifecycleState::Start => Health::Ok,
             },
             paused: health.paused,
-            fault: health.fault.clone(),
+            fault,
             run: health.run,
             last_exit: health.last_exit,
             last_error: health.last_error.clone(),
