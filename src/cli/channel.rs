@@ -88,15 +88,12 @@ fn read(
         eprintln!("the files of the {lost} oldest events are missing");
     }
     let outcome = backlog.read(|finding| {
-        match finding {
-            Finding::Events(batch) => {
-                batch.iter().try_for_each(&mut visit)?;
-                intact += batch.len() as u64;
-            }
-            Finding::Damage(damage) => {
-                bar.suspend(|| eprintln!("{damage}"));
-                lost += damage.events;
-            }
+        if let Finding::Events(batch) = finding {
+            batch.iter().try_for_each(&mut visit)?;
+            intact += batch.len() as u64;
+        } else if let Finding::Damage(damage) = finding {
+            bar.suspend(|| eprintln!("{damage}"));
+            lost += damage.events;
         }
         bar.set_position(intact + lost);
         Ok(())

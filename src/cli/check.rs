@@ -108,7 +108,7 @@ impl Options {
 impl Verdict {
     fn show(&self) -> Result<(), BoxError> {
         self.diagnostics.iter().for_each(|diagnostic| eprintln!("{diagnostic}\n"));
-        for ProbeResult { key, ok, message } in &self.probes {
+        for ProbeResult { key, ok, message, .. } in &self.probes {
             print(format_args!(
                 "{} {}: {message}\n",
                 if *ok { "ok  " } else { "FAIL" },

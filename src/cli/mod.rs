@@ -23,6 +23,7 @@ mod resident;
 mod service;
 mod siblings;
 mod target;
+mod terminal;
 mod test;
 
 use std::process::ExitCode;

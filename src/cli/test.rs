@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::target::Target;
+use super::terminal::printable;
 use crate::{BoxError, DryRun, Event, Fate, MAX_EVENT_BYTES, Types};
 
 #[derive(clap::Args)]
@@ -95,30 +96,30 @@ fn read_line(sample: &mut impl BufRead) -> Result<Option<Vec<u8>>, String> {
 
 fn as_text(number: u64, fate: &Fate) -> String {
     let (verdict, event) = match fate {
-        Fate::Routed { event, required, optional } => {
+        Fate::Routed { event, required, optional, .. } => {
             let optional = optional.iter().map(|name| format!("{name} (optional)"));
             let channels = Vec::from_iter(required.iter().cloned().chain(optional));
             (format!("to {}", channels.join(", ")), event)
         }
-        Fate::SetAside { event, reason } => (format!("set aside: {reason}"), event),
-        Fate::Filtered => return format!("line {number}: filtered out"),
+        Fate::SetAside { event, reason, .. } => (format!("set aside: {reason}"), event),
+        _ => return format!("line {number}: filtered out"),
     };
-    let mut text = format!("line {number}: {}\n", visible(verdict.as_bytes()));
+    let mut text = format!("line {number}: {}\n", printable(verdict));
     for (name, value) in sorted_headers(event) {
-        text += &format!("  header {} = {}\n", visible(name.as_bytes()), visible(value.as_bytes()));
+        text += &format!("  header {} = {}\n", printable(name), printable(value));
     }
-    text + "  body   " + &visible(event.body())
+    text + "  body   " + &printable(event.body())
 }
 
 fn as_json(number: u64, fate: &Fate) -> String {
     let (mut object, event) = match fate {
-        Fate::Routed { event, required, optional } => {
+        Fate::Routed { event, required, optional, .. } => {
             (json!({ "fate": "routed", "channels": required, "optional": optional }), Some(event))
         }
-        Fate::SetAside { event, reason } => {
+        Fate::SetAside { event, reason, .. } => {
             (json!({ "fate": "set_aside", "reason": reason }), Some(event))
         }
-        Fate::Filtered => (json!({ "fate": "filtered" }), None),
+        _ => (json!({ "fate": "filtered" }), None),
     };
     object["line"] = number.into();
     if let Some(event) = event {
@@ -130,19 +131,4 @@ fn as_json(number: u64, fate: &Fate) -> String {
 
 fn sorted_headers(event: &Event) -> BTreeMap<&str, &str> {
     event.headers().iter().collect()
-}
-
-/// Escapes what would steer a terminal, and bytes that are not UTF-8.
-fn visible(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            match letter.is_control() {
-                true => text.extend(letter.escape_default()),
-                false => text.push(letter),
-            }
-        }
-        text.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    text
 }

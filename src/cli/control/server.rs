@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{Reply, Request, socket, text};
 use crate::cli::reload::Reloader;
+use crate::cli::terminal::printable;
 use crate::{Agent, BoxError, ComponentKind};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -150,7 +151,7 @@ impl Server {
             _ => ("several components are", found),
         };
         let choices = Vec::from_iter(choices.iter().map(in_full)).join(", ");
-        Err(text::printable(format!("{problem} called `{wanted}`; name one of {choices}")).into())
+        Err(printable(format!("{problem} called `{wanted}`; name one of {choices}")).into())
     }
 
     async fn reload(&self, client: &mut Client) -> Result<(), BoxError> {

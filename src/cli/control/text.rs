@@ -1,8 +1,9 @@
-//! Status and events as text that is safe on a terminal.
+//! Status and events as text for a terminal.
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use crate::cli::terminal::printable;
 use crate::{AgentStatus, ComponentKind, ComponentStatus, Health, LifecycleState, Sample};
 
 const HEADINGS: [&str; 10] =
@@ -74,7 +75,7 @@ pub(super) fn progress(status: &AgentStatus) -> String {
         ComponentKind::Channel => {
             (it.backlog() > 0).then(|| format!("{it} holds {} events", it.backlog()))
         }
-        ComponentKind::Sink => trouble(it),
+        _ => trouble(it),
     });
     let lines = Vec::from_iter(lines);
     if lines.is_empty() { "the agent is stopping".to_owned() } else { lines.join("\n") }
@@ -90,17 +91,4 @@ pub(super) fn sample(Sample { event, body_len, .. }: &Sample) -> String {
         let _ = write!(line, "… ({body_len} bytes)");
     }
     line
-}
-
-/// Escapes what is not UTF-8, and characters that control a terminal or cannot be seen.
-pub(super) fn printable(bytes: impl AsRef<[u8]>) -> String {
-    let mut text = String::new();
-    for chunk in bytes.as_ref().utf8_chunks() {
-        for piece in chunk.valid().split_inclusive(['"', '\'', '\\']) {
-            let plain = piece.trim_end_matches(['"', '\'', '\\']);
-            let _ = write!(text, "{}{}", plain.escape_debug(), &piece[plain.len()..]);
-        }
-        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
-    }
-    text
 }
