@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::plan::{Draft, Fingerprint, Part};
-use crate::config::{Section, nearest};
+use super::plan::{Draft, Part};
+use crate::config::Section;
 use crate::lifecycle::ComponentKind;
 use crate::runner::Place;
 use crate::sink::{Rule, SinkProcessor};
@@ -46,7 +47,9 @@ impl Draft {
         }
         for sink in &group.sinks {
             if !self.declared.contains_key(&(ComponentKind::Sink, sink.clone())) {
-                let help = nearest(sink, self.plan.sinks.keys().map(String::as_str))
+                let help = self
+                    .report
+                    .suggest(sink, self.plan.sinks.keys().map(String::as_str))
                     .map_or("add it to the agent's sinks".into(), |it| {
                         format!("did you mean `{it}`?")
                     });
@@ -55,7 +58,8 @@ impl Draft {
                 self.report.error(&list, format!("the sink `{sink}` is already in a group"));
             }
         }
-        for name in processor.priority.keys().filter(|name| !group.sinks.contains(name)) {
+        let members = BTreeSet::from_iter(&group.sinks);
+        for name in processor.priority.keys().filter(|name| !members.contains(name)) {
             let at = group.at.child(&format!("processor.priority.{name}"));
             self.report.warning(&at, "this sink is not in the group, so its priority does nothing");
         }
@@ -64,7 +68,7 @@ impl Draft {
     fn place_members(&mut self, group: &Group) {
         let Part { type_name, component: processor, .. } = &group.processor;
         let mut by_channel = BTreeMap::<_, Vec<_>>::new();
-        let fingerprint = self.shared_fingerprint(group);
+        let digest = self.digest(group);
         for name in &group.sinks {
             if let Some(part) = self.plan.sinks.get(name) {
                 by_channel.entry(part.component.channel.clone()).or_default().push(name);
@@ -85,18 +89,21 @@ impl Draft {
                     label += &format!(", choice {rank}");
                 }
                 part.component.group = Some(Membership { place, label });
-                part.fingerprint.clone_from(&fingerprint);
+                if let Some(settings) = &mut part.fingerprint {
+                    settings.insert("sink group".to_owned(), digest.clone());
+                }
             }
         }
     }
 
-    /// Members share a roster, so a change to one must restart them all.
-    fn shared_fingerprint(&self, group: &Group) -> Fingerprint {
-        let mut shared = group.processor.fingerprint.clone()?;
+    /// Stands for the settings of the group and of all its members. They share a roster, so a change
+    /// to one must restart them all.
+    fn digest(&self, group: &Group) -> String {
+        let mut digest = DefaultHasher::new();
+        group.processor.fingerprint.hash(&mut digest);
         for name in &group.sinks {
-            let own = self.plan.sinks.get(name)?.fingerprint.as_ref()?;
-            shared.extend(own.iter().map(|(key, value)| (format!("{name} {key}"), value.clone())));
+            self.plan.sinks.get(name).map(|part| &part.fingerprint).hash(&mut digest);
         }
-        Some(shared)
+        digest.finish().to_string()
     }
 }

@@ -85,6 +85,10 @@ impl Draft {
             (self.report.error(list, "quotes and commas are read as part of a name"))
                 .help("list bare names, separated by blanks");
         }
+        if let Some(name) = list.words().iter().find(|name| name.contains('.')) {
+            (self.report.error(list, format!("the name `{name}` has a dot, which ends a name")))
+                .help("use `-` or `_` in its place");
+        }
         members.iter().for_each(|at| self.declare(kind, at.name(), at));
         members
     }

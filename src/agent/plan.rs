@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Route;
 use super::groups::{Group, Membership};
 use crate::channel::{Backlog, Channel};
-use crate::config::{Build, ConfigError, Diagnostic, Report, Review, Section, nearest};
+use crate::config::{Build, ConfigError, Diagnostic, Report, Review, Section};
 use crate::lifecycle::ComponentKind;
 use crate::processor::Chain;
 use crate::sink::{BoxSink, SinkProcessor};
@@ -210,7 +210,7 @@ impl Draft {
         for (_, name, at) in
             self.wires.iter().filter(|(_, name, _)| !channels.contains_key(&**name))
         {
-            let help = match nearest(name, channels.keys().copied()) {
+            let help = match self.report.suggest(name, channels.keys().copied()) {
                 _ if name.contains(',') => "separate names with blanks, not commas".to_owned(),
                 _ if name.starts_with('#') => "a comment needs a line of its own".to_owned(),
                 Some(meant) => format!("did you mean `{meant}`?"),

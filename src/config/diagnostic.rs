@@ -6,9 +6,10 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::setting::Setting;
-use super::{Section, secret};
+use super::{Section, nearest, secret};
 
 const MAX_SHOWN_CHARS: usize = 500;
+const MAX_SUGGESTIONS: usize = 20;
 
 /// Whether a problem stops the agent from starting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -220,6 +221,16 @@ impl Report {
     pub(super) fn add(&mut self, diagnostic: Diagnostic) -> &mut Diagnostic {
         self.errors += usize::from(diagnostic.severity == Severity::Error);
         self.diagnostics.push_mut(diagnostic)
+    }
+
+    /// The candidate that `word` may be a misspelling of. Each search reads all candidates, so only
+    /// the first errors get one.
+    pub(crate) fn suggest<'a>(
+        &self,
+        word: &str,
+        candidates: impl IntoIterator<Item = &'a str>,
+    ) -> Option<&'a str> {
+        (self.errors < MAX_SUGGESTIONS).then(|| nearest(word, candidates))?
     }
 
     pub(crate) fn error_count(&self) -> usize {

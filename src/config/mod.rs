@@ -168,10 +168,6 @@ impl Config {
         settings.filter(|setting| wanted(setting) && seen.insert(setting.agent())).collect()
     }
 
-    pub(crate) fn system_properties(&self) -> &BTreeMap<String, String> {
-        &self.system_properties
-    }
-
     /// The keys of the named agent, or of the only one, with variables and filters substituted.
     pub(crate) fn agent(
         &self,
@@ -199,7 +195,7 @@ impl Config {
             .filter(|setting| std::ptr::eq(latest[setting.key.as_str()], *setting))
             .partition(|setting| setting.kind() == Some("configfilters"));
 
-        let mut variables = Variables::new(&latest, self.system_properties(), env);
+        let mut variables = Variables::new(&latest, &self.system_properties, env, mode);
         let agent_of = |settings: Vec<&Setting>, variables: &mut Variables, report: &mut Report| {
             let resolved = settings.into_iter().map(|setting| variables.resolve(setting, report));
             Section::new(Tree::new(resolved), &name)

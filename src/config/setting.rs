@@ -57,7 +57,7 @@ pub(super) struct Setting {
     pub(super) lost_backslash: bool,
     /// What variables and filters put into the value.
     pub(super) substituted: Vec<String>,
-    /// The value waits on a filter that was not run.
+    /// The value waits on a filter that was not run, or on a variable that has no value.
     pub(super) pending: bool,
 }
 

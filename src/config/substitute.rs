@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::filter::{Answer, Filters};
 use super::setting::{Setting, Value};
-use super::{Report, Severity, properties};
+use super::{Mode, Report, Severity, properties};
 
 const MAX_DEPTH: usize = 32;
 /// How much text all of an agent's variables may expand to.
@@ -12,12 +12,13 @@ const MAX_EXPANSION: usize = 32 << 20;
 /// Charged for each variable, so that those which expand to nothing count too.
 const VARIABLE_COST: usize = 64;
 /// For one value.
-const MAX_WARNINGS: usize = 8;
+const MAX_MISSING: usize = 8;
 
 pub(super) struct Variables<'a> {
     settings: &'a HashMap<&'a str, &'a Setting>,
     system: &'a BTreeMap<String, String>,
     env: &'a dyn Fn(&str) -> Option<String>,
+    mode: Mode,
     filters: Filters,
     now: std::cell::LazyCell<jiff::Zoned>,
     spent: usize,
@@ -29,7 +30,8 @@ pub(super) struct Variables<'a> {
 #[derive(Default)]
 struct Findings {
     substituted: Vec<String>,
-    warnings: Vec<String>,
+    /// Why each variable that needs a value has none.
+    missing: Vec<String>,
     pending: bool,
 }
 
@@ -38,12 +40,14 @@ impl<'a> Variables<'a> {
         settings: &'a HashMap<&'a str, &'a Setting>,
         system: &'a BTreeMap<String, String>,
         env: &'a dyn Fn(&str) -> Option<String>,
+        mode: Mode,
     ) -> Variables<'a> {
         let now = std::cell::LazyCell::new(jiff::Zoned::now as fn() -> _);
         Variables {
             settings,
             system,
             env,
+            mode,
             filters: Filters::default(),
             now,
             spent: 0,
@@ -77,10 +81,16 @@ impl<'a> Variables<'a> {
         };
         match value {
             Ok(value) => {
-                let Findings { substituted, mut warnings, pending } = found;
-                warnings.dedup();
-                for warning in warnings.into_iter().take(MAX_WARNINGS) {
-                    report.add(written.problem(Severity::Warning, warning));
+                let Findings { substituted, mut missing, pending } = found;
+                let pending = pending || !missing.is_empty();
+                // A check often runs outside the agent's environment.
+                let (severity, help) = match self.mode {
+                    Mode::Run => (Severity::Error, "set it, or add a fallback as in `${…:-text}`"),
+                    Mode::Check => (Severity::Warning, "the agent does not start without it"),
+                };
+                missing.dedup();
+                for message in missing.into_iter().take(MAX_MISSING) {
+                    report.add(written.problem(severity, message)).help(help);
                 }
                 Setting { value, substituted, pending, ..written.clone() }
             }
@@ -156,8 +166,8 @@ impl<'a> Variables<'a> {
             (Some(value), _) => Ok(Some(value)),
             (None, Some(fallback)) => self.expand(fallback, depth, found).map(Some),
             (None, None) => {
-                let warning = |why| format!("`${{{written}}}` stays as written: {why}");
-                found.warnings.extend(complaint.map(warning));
+                let message = |why| format!("`${{{written}}}` has no value: {why}");
+                found.missing.extend(complaint.map(message));
                 Ok(None)
             }
         }

@@ -62,6 +62,7 @@ fn names_the_usual_wiring_mistakes() {
     let cases = [
         (seq().and("a.sources.r.channels = c,d"), "blanks, not commas"),
         (seq().and("a.sources = \"r\""), "quotes and commas"),
+        (seq().and("a.sources = r web.1"), "the name `web.1` has a dot"),
         (seq().and("a.sources ="), "no source is listed"),
         (seq().and("a.sources = r ghost"), "a.sources.ghost.type"),
         (
@@ -195,4 +196,12 @@ fn live_shows_the_files_and_positions_that_taildir_would_find() {
     site.write("at.json", r#"[{"inode":1,"pos":5,"file":"/logs/app.log"}]"#);
     let found = site.run("check -f agent.conf --live").succeeded().stdout;
     assert!(found.contains("1 files in") && found.contains("positions of 1 files"), "{found}");
+}
+
+#[test]
+fn a_mistake_in_one_sink_starts_nothing() {
+    let site = crate::script("touch ran", "")
+        .and("a.sinks = k spare\na.sinks.spare.type = file_roll\na.sinks.spare.channel = c");
+    site.run_to_end().with_status(1).logged("a.sinks.spare.sink.directory");
+    assert!(!site.path("ran").exists() && !site.path("out").exists());
 }

@@ -12,7 +12,15 @@ fn variables_nest_and_unknown_ones_stay() {
     let year = jiff::Zoned::now().year() % 100;
     let expected = format!("prod deep ${{NAME}} at {year} ${{open");
     assert_eq!(resolve(value, "which = ENV", Mode::Run), (expected, vec![]));
-    assert!(resolve("${env:NO}", "", Mode::Run).1[0].contains("`${env:NO}` stays as written"));
+}
+
+#[test]
+fn an_unset_variable_is_an_error_except_in_a_check() {
+    for (mode, severity) in [(Mode::Run, "Error"), (Mode::Check, "Warning")] {
+        let problem = &resolve("${env:NO}", "", mode).1[0];
+        assert!(problem.starts_with(severity) && problem.contains("`${env:NO}` has no value"));
+    }
+    assert_eq!(resolve("x${env:NO:-}", "", Mode::Run), ("x".into(), vec![]));
 }
 
 #[test]
@@ -51,5 +59,5 @@ fn a_check_neither_runs_a_filter_nor_judges_its_value() {
 
     let (settings, report) = read_from::<Settings>(&config, Mode::Check);
     assert!(settings.is_some() && problems(report).is_empty() && !mark.exists());
-    assert!(read_from::<Settings>(&config, Mode::Run).0.is_none() && mark.exists());
+    assert!(read_from::<Settings>(&config, Mode::Run).1.finish().is_err() && mark.exists());
 }
