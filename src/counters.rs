@@ -41,6 +41,7 @@ pub(crate) const LEVELS: &[&str] = &[
     KEPT,
     "events.unreadable",
     "lag.bytes",
+    "port",
     "runner.backoffs.consecutive",
 ];
 /// Events that a closing channel has on disk, whatever becomes of the rest.
