@@ -45,7 +45,7 @@ impl History {
         let mut before = std::mem::take(&mut *series);
         for component in status.components {
             let key = format!("{}.{}", component.kind, component.name);
-            let mut points = before.remove(&key).unwrap_or_default();
+            let mut points = before.remove(&key).unwrap_or_else(|| Points::with_capacity(POINTS));
             if points.len() == POINTS {
                 points.pop_front();
             }

@@ -17,7 +17,6 @@ use super::{Agent, AgentError, Outline, Route, Types};
 use crate::channel::Channel;
 use crate::config::{Build, Config, ConfigError, Mode, Probe, Section};
 use crate::lifecycle::{LifecycleEvent, Subscribers};
-use crate::process::Watcher;
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 use crate::storage::{StateDir, probe_folder};
@@ -178,8 +177,7 @@ impl AgentBuilder {
         let plan = self.take_draft(Mode::Run).finish_and_warn()?;
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
         state_dir.iter().for_each(|folder| plan.report_orphans(folder));
-        let (subscribers, watcher) = (self.subscribers, Watcher::default());
-        let launcher = Launcher { threads, subscribers, state_dir, watcher };
+        let launcher = Launcher::new(threads, self.subscribers, state_dir);
         let (director, board) =
             Director::start(plan, Stage::new(launcher, self.stop_timeout), self.reader).await?;
         Ok(Agent::new(director, board))

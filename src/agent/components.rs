@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio_util::sync::DropGuard;
+use tokio::sync::Mutex;
 
 use super::AgentStatus;
 use super::difference::Difference;
 use super::plan::{Fingerprint, Part, WiredSource};
 use super::threads::Seat;
 use crate::channel::ChannelHandle;
+use crate::dead_letter::Resend;
 use crate::lifecycle::{ComponentKind, LifecycleState, Monitor};
 use crate::processor::{Reroute, Routing};
 use crate::runner::{Runner, SourceRunner};
@@ -26,8 +27,8 @@ pub(super) struct Running<R> {
     pub(super) dead_letter_channel: Option<String>,
     /// Whether it is a sink that waits on another machine.
     pub(super) is_remote: bool,
-    /// Ends the task that sends a source's dead letters again.
-    pub(super) _resending: Option<Arc<DropGuard>>,
+    /// A source's dead letters, locked while they are sent again.
+    pub(super) letters: Option<Arc<Mutex<Resend>>>,
 }
 
 impl<R> Running<R> {

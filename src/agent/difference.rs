@@ -24,6 +24,8 @@ pub(super) struct Difference {
     pub(super) resized: BTreeMap<String, (Load, Fingerprint)>,
     /// Channels that are removed, or replaced by one of the same name.
     pub(super) closed: BTreeSet<String>,
+    /// For each that is replaced, the keys that call for it.
+    reasons: BTreeMap<String, BTreeSet<String>>,
     /// Sources that go on running, with other interceptors or channels.
     pub(super) rerouted: BTreeMap<String, Part<WiredSource>>,
     pub(super) stopped_sources: BTreeSet<String>,
@@ -37,6 +39,15 @@ fn is_alike(old: &Fingerprint, new: &Fingerprint, ignored: &[&str]) -> bool {
     };
     (old.as_ref().zip(new.as_ref()))
         .is_some_and(|(old, new)| old.iter().filter(counts).eq(new.iter().filter(counts)))
+}
+
+/// The keys of a channel, other than its limits, that were set, removed or given another value.
+fn changed_keys(
+    old: &BTreeMap<String, String>,
+    new: &BTreeMap<String, String>,
+) -> BTreeSet<String> {
+    let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+    changed.filter(|key| !LIMIT_KEYS.contains(&key.as_str())).cloned().collect()
 }
 
 impl Difference {
@@ -57,7 +68,12 @@ impl Difference {
                     }
                     plan.channels.remove(name);
                 }
-                _ => drop(difference.closed.insert(name.clone())),
+                _ => {
+                    difference.closed.insert(name.clone());
+                    let new = plan.channels.get(name).and_then(|new| new.fingerprint.as_ref());
+                    let keys = old.as_ref().zip(new).map(|(old, new)| changed_keys(old, new));
+                    difference.reasons.extend(keys.map(|keys| (name.clone(), keys)));
+                }
             }
         }
         for (name, sink) in &running.sinks {
@@ -96,6 +112,29 @@ impl Difference {
             }),
             (None, None) => Ok(true),
             (Some(_), lost) => Ok(lost.is_none() && new.is_some_and(|new| old.is_alike(new, &[]))),
+        }
+    }
+
+    /// Why a new channel found its folder locked, if one that is still to be closed may hold it.
+    pub(super) fn explain_held_folder(
+        &self,
+        name: &str,
+        cause: impl fmt::Display,
+    ) -> Option<String> {
+        const REMEDY: &str = "restart the agent instead, which keeps the events";
+        match self.reasons.get(name).filter(|keys| !keys.contains("dataDirs")) {
+            Some(keys) => {
+                let keys =
+                    Vec::from_iter(keys.iter().map(|key| format!("`{}`", key.escape_debug())));
+                Some(format!(
+                    "{} cannot change while its folder is in use; {REMEDY}",
+                    keys.join(", ")
+                ))
+            }
+            None if self.closed.is_empty() => None,
+            None => Some(format!(
+                "{cause}. If that is a channel which this reload would close, {REMEDY}"
+            )),
         }
     }
 

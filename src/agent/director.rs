@@ -10,7 +10,7 @@ use actix::prelude::*;
 use super::load::Reader;
 use super::plan::{Draft, Plan};
 use super::stage::{Board, Stage};
-use super::{AgentError, AgentStatus, Changes, Route};
+use super::{AgentError, AgentStatus, Changes, Route, resend};
 use crate::config::{Build, Config, Mode};
 use crate::lifecycle::{ComponentKind, Control, LifecycleEvent};
 use crate::source::Source;
@@ -45,6 +45,14 @@ impl Director {
 
 impl Actor for Director {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        if matches!(self.stage.with_launcher(|launcher| Ok(launcher.state_dir.is_some())), Ok(true))
+        {
+            self.stage.resend_dead_letters();
+            ctx.run_interval(resend::CHECK_INTERVAL, |this, _| this.stage.resend_dead_letters());
+        }
+    }
 }
 
 /// Asks for every component's state, health and counters.
@@ -179,9 +187,9 @@ impl Handler<Reload> for Director {
             let read = move || reader.read(&config, Mode::Run, Draft::default());
             let mut draft =
                 tokio::task::spawn_blocking(read).await.map_err(std::io::Error::from)?;
-            let running = stage.board.components.read().clone();
-            running.built_in_code().for_each(|(kind, name)| draft.declare_running(kind, name));
-            drop(running);
+            for (kind, name) in stage.board.components.read().built_in_code() {
+                draft.declare_running(kind, name);
+            }
             draft.require_components();
             stage.apply(draft.finish_and_warn()?).await
         })

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use super::AgentBuilder;
 use crate::config::{ConfigError, Diagnostic, Mode};
@@ -25,7 +26,7 @@ use crate::processor::{Chain, Passage};
 pub struct DryRun {
     chain: Chain,
     channels: Vec<String>,
-    warnings: Vec<Diagnostic>,
+    warnings: Arc<[Diagnostic]>,
 }
 
 /// What would become of an event.
@@ -59,6 +60,7 @@ impl AgentBuilder {
     /// name. Nothing is started or stored, and no rate limit waits.
     pub fn dry_run(mut self) -> Result<BTreeMap<String, DryRun>, ConfigError> {
         let (plan, warnings) = self.take_draft(Mode::Check).finish()?;
+        let warnings = Arc::<[_]>::from(warnings);
         let sources = plan.sources.into_iter().map(|(name, part)| {
             let (chain, channels) = (part.component.chain, part.component.channels);
             (name, DryRun { chain, channels, warnings: warnings.clone() })

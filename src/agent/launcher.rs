@@ -2,58 +2,48 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
-
-use futures::FutureExt;
-use tokio_util::sync::CancellationToken;
 
 use super::AgentError;
 use super::components::{Components, OpenChannel, Running};
 use super::plan::{Part, WiredSink, WiredSource};
+use super::succession::Succession;
 use super::threads::Threads;
 use crate::channel::{Channel, ChannelHandle};
-use crate::dead_letter::{DeadLetters, Resend};
-use crate::lifecycle::{ComponentKind, Monitor, Subscribers};
+use crate::dead_letter::DeadLetters;
+use crate::lifecycle::{ComponentKind, Failure, Monitor, Subscribers};
 use crate::process::Watcher;
-use crate::processor::{EventSender, Routing};
+use crate::processor::Routing;
 use crate::runner::{Runner, SourceRunner, SourceSurroundings};
 use crate::sink::SinkContext;
 use crate::source::SourceKind;
 use crate::storage::StateDir;
-
-/// Passes a source's dead letters through its processor, whenever an operator asks for that.
-async fn resend(mut letters: Resend, sender: EventSender) {
-    loop {
-        while let Some(batch) = letters.next(usize::MAX).await
-            && (batch.is_empty() || sender.send_safe(batch).await.is_ok())
-        {
-            letters.confirm().await;
-        }
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
-}
 
 /// What all components of an agent share, and from which new ones are started.
 pub(super) struct Launcher {
     pub(super) threads: Threads,
     pub(super) subscribers: Subscribers,
     pub(super) state_dir: Option<StateDir>,
-    pub(super) watcher: Watcher,
+    watcher: Watcher,
+    pub(super) succession: Succession,
 }
 
 impl Launcher {
+    pub(super) fn new(
+        threads: Threads,
+        subscribers: Subscribers,
+        state_dir: Option<StateDir>,
+    ) -> Self {
+        let (watcher, succession) = Default::default();
+        Self { threads, subscribers, state_dir, watcher, succession }
+    }
+
     pub(super) fn open_channel(
         &self,
         name: &str,
         part: Part<Box<dyn Channel>>,
-    ) -> Result<OpenChannel, AgentError> {
+    ) -> Result<OpenChannel, Failure> {
         let (monitor, state_dir) = self.provide(ComponentKind::Channel, name, &part.type_name);
-        match ChannelHandle::open(part.component, monitor, state_dir) {
-            Ok(channel) => Ok((channel, part.fingerprint)),
-            Err(failure) => {
-                Err(AgentError::Channel { name: name.to_owned(), cause: failure.into() })
-            }
-        }
+        Ok((ChannelHandle::open(part.component, monitor, state_dir)?, part.fingerprint))
     }
 
     pub(super) fn start_sink(
@@ -80,6 +70,7 @@ impl Launcher {
             undeducted: Arc::default(),
         };
         let is_remote = sink.pacing.remote;
+        let sink = self.succession.line_up_sink(name, &seat, sink);
         let runner = Runner::for_sink(sink, context, group.map(|group| group.place), &seat.arbiter);
         Ok(Running {
             runner,
@@ -89,7 +80,7 @@ impl Launcher {
             fingerprint,
             dead_letter_channel,
             is_remote,
-            _resending: None,
+            letters: None,
         })
     }
 
@@ -108,16 +99,12 @@ impl Launcher {
         };
         let routing = Routing { chain, channels: channels.as_slice().into() };
         let (watcher, arbiter) = (self.watcher.clone(), seat.arbiter.clone());
-        let letters =
-            (state_dir.is_some()).then(|| DeadLetters::new(monitor.clone(), state_dir.clone()));
+        let letters = state_dir.clone().map(|folder| {
+            Arc::new(DeadLetters::new(monitor.clone(), Some(folder)).resend().into())
+        });
+        let source = self.succession.line_up_source(name, &seat, source);
         let around = SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, arbiter };
         let runner = SourceRunner::for_source(source, routing, around);
-        let _resending = letters.map(|letters| {
-            let gone = CancellationToken::new();
-            let resending = resend(letters.resend(), runner.sender().clone());
-            seat.arbiter.spawn(gone.clone().run_until_cancelled_owned(resending).map(drop));
-            Arc::new(gone.drop_guard())
-        });
         Ok(Running {
             runner,
             monitor,
@@ -126,7 +113,7 @@ impl Launcher {
             fingerprint,
             dead_letter_channel: None,
             is_remote: false,
-            _resending,
+            letters,
         })
     }
 

@@ -74,6 +74,7 @@ impl Stage {
     }
 
     pub(super) fn start_sources(&self, plan: &mut Plan) -> Result<(), AgentError> {
+        self.launcher.lock().iter_mut().for_each(|launcher| launcher.succession.forget_ended());
         let running = &self.board.components;
         for (name, part) in std::mem::take(&mut plan.sources) {
             let source =

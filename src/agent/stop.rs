@@ -8,6 +8,7 @@
 //! Each step has its own deadline, and time that one does not need goes to the next. A component
 //! whose thread is stuck is left behind.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ const DRAIN_OF_KEPT_BACKLOG: Duration = Duration::from_secs(2);
 const CLOSE_OF_FAILING_SINK: Duration = Duration::from_millis(500);
 /// Nor does it wait long on one that may be: a peer that works answers well within this.
 const CLOSE_OF_REMOTE_SINK: Duration = Duration::from_secs(2);
+
+const NO_DEADLINE: Duration = Duration::from_hours(24 * 365);
 
 /// The deadlines of one stop, as percentages of its timeout.
 #[derive(Clone, Copy)]
@@ -80,6 +83,15 @@ impl Retirements {
         (self.flushing.token(), self.unfinished.token())
     }
 
+    /// Lets a stopped source save its positions whenever its events are safe. The agent's stop
+    /// settles them at the latest, when it closes the channels.
+    pub(super) fn finish_in_own_time(&self, source: Running<SourceRunner>) {
+        actix_rt::spawn(self.unfinished.track_future(async move {
+            source.runner.finish(Instant::now() + NO_DEADLINE).await;
+            drop(source);
+        }));
+    }
+
     pub(super) fn are_under_way(&self) -> bool {
         !self.unfinished.is_empty()
     }
@@ -94,11 +106,11 @@ impl Components {
         tokio::join!(self.stop_sources(schedule), schedule.flush(earlier.flushing.wait()));
         self.drain_sinks(schedule).await;
         let channels = self.channels.values().map(|(channel, _)| close(channel, schedule));
-        for (backlog, kept) in join_all(channels).await {
+        for (backlog, kept) in all_of(channels).await {
             report.count_backlog(backlog, kept);
         }
         tokio::join!(
-            join_all(self.sources.values().map(|source| source.finish(schedule, Instant::now()))),
+            all_of(self.sources.values().map(|source| source.finish(schedule, Instant::now()))),
             schedule.step(Schedule::POSITIONS_SAVED, async |_| earlier.unfinished.wait().await),
         );
         let status = self.status();
@@ -107,19 +119,19 @@ impl Components {
     }
 
     pub(super) async fn stop_sources(&self, schedule: Schedule) {
-        join_all(self.sources.values().map(|source| source.stop(schedule))).await;
+        all_of(self.sources.values().map(|source| source.stop(schedule))).await;
     }
 
     /// The sinks of dead-letter channels go last, since the others wait for their letters.
     async fn drain_sinks(&self, schedule: Schedule) {
-        let has_letters = |channel: &ChannelHandle| {
-            let name = Some(&**channel.monitor().name());
-            self.sinks.values().any(|sink| sink.dead_letter_channel.as_deref() == name)
-        };
+        let of_letters: HashSet<_> =
+            self.sinks.values().filter_map(|sink| sink.dead_letter_channel.as_deref()).collect();
+        let has_letters =
+            |channel: &ChannelHandle| of_letters.contains(&**channel.monitor().name());
         let (last, first): (Vec<_>, Vec<_>) =
             self.sinks.values().partition(|sink| sink.channels.iter().any(has_letters));
         let drain = async |sinks: Vec<&Running<Runner>>| {
-            join_all(sinks.into_iter().map(|sink| sink.drain(schedule))).await;
+            all_of(sinks.into_iter().map(|sink| sink.drain(schedule))).await;
         };
         let mut first = std::pin::pin!(maybe_done(drain(first)));
         let _ = timeout_at(schedule.at(Schedule::SINKS_DRAINED), &mut first).await;
@@ -139,14 +151,14 @@ impl Components {
                 sink.close(schedule, None).await;
             }
         };
-        join_all(self.sinks.values().map(retire)).await;
+        all_of(self.sinks.values().map(retire)).await;
     }
 
     /// Has stopped sources wait for their events to be safe, and save their positions. What is not
     /// safe in time, a successor reads again.
     pub(super) async fn finish_sources(&self, schedule: Schedule) {
         let until = schedule.at(Schedule::SINKS_CLOSED);
-        join_all(self.sources.values().map(|source| source.finish(schedule, until))).await;
+        all_of(self.sources.values().map(|source| source.finish(schedule, until))).await;
     }
 
     pub(super) fn into_seats(self) -> impl Iterator<Item = Seat> {
@@ -190,6 +202,14 @@ impl Running<Runner> {
             self.monitor.fault("is stuck, and did not stop in time");
         }
     }
+}
+
+/// Awaits one future for each component. Under tokio's budget only 128 could advance in a turn, while
+/// all were polled, and the time would grow with the square of their number.
+pub(super) fn all_of<F: Future>(
+    futures: impl IntoIterator<Item = F>,
+) -> impl Future<Output = Vec<F::Output>> {
+    tokio::task::unconstrained(join_all(futures))
 }
 
 /// Gives the channel's backlog, and how much of it is kept.

@@ -8,10 +8,15 @@ use std::io;
 use std::num::NonZeroUsize;
 
 use actix::{Arbiter, ArbiterHandle};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 const MAX_SHARED: usize = 8;
 
-thread_local!(static OF_AN_AGENT: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static OF_AN_AGENT: Cell<bool> = const { Cell::new(false) };
+    /// Dropped after the thread's runtime, which waits for its blocking calls.
+    static ALIVE: Cell<Option<DropGuard>> = const { Cell::new(None) };
+}
 
 /// Whether an agent started the current thread.
 #[cfg(feature = "tracing-layer")]
@@ -32,19 +37,27 @@ pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
 /// Where a component runs. Dropping it ends a thread that the component had to itself.
 pub(super) struct Seat {
     pub(super) arbiter: ArbiterHandle,
-    own: Option<Arbiter>,
+    own: Option<(Arbiter, CancellationToken)>,
 }
 
 impl Seat {
     fn on_new_thread(name: &'static str) -> io::Result<Self> {
         let own =
             Arbiter::builder().name(move |_, _| name.to_owned()).runtime(runtime).try_build()?;
-        Ok(Self { arbiter: own.handle(), own: Some(own) })
+        let ended = CancellationToken::new();
+        let alive = ended.clone().drop_guard();
+        own.spawn_fn(|| ALIVE.set(Some(alive)));
+        Ok(Self { arbiter: own.handle(), own: Some((own, ended)) })
+    }
+
+    /// Cancelled at the end of a thread that the component has to itself.
+    pub(super) fn thread_ended(&self) -> Option<CancellationToken> {
+        self.own.as_ref().map(|(_, ended)| ended.clone())
     }
 
     /// Ends the thread, and blocks until it is gone.
     pub(super) fn join(mut self) {
-        if let Some(own) = self.own.take() {
+        if let Some((own, _)) = self.own.take() {
             own.stop();
             let _ = own.join();
         }
@@ -53,7 +66,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.own.as_ref().map(Arbiter::stop);
+        self.own.as_ref().map(|(own, _)| own.stop());
     }
 }
 

@@ -22,6 +22,7 @@ pub(super) struct Arrivals {
     milestones: Vec<(u64, Instant)>,
     total: u64,
     by_source: BTreeMap<Arc<str>, u64>,
+    sources_at_sweep: usize,
 }
 
 impl Arrivals {
@@ -33,11 +34,14 @@ impl Arrivals {
             self.milestones.push((self.total, now));
         }
         self.total += events;
-        if !self.by_source.contains_key(source) {
+        if self.by_source.len() > 2 * self.sources_at_sweep {
             // A name that nobody else holds is that of a source which is gone.
             self.by_source.retain(|name, _| Arc::strong_count(name) > 1);
+            self.sources_at_sweep = self.by_source.len();
         }
-        *self.by_source.entry(source.clone()).or_default() += events;
+        // Inserted anew, so that the key is the name which the source holds, not its predecessor's.
+        let before = self.by_source.remove(source).unwrap_or(0);
+        self.by_source.insert(source.clone(), before + events);
     }
 
     /// When the oldest of the last `backlog` events was put, unless that was before the first record.

@@ -47,10 +47,11 @@ impl From<BoxError> for Failure {
 
 /// Awaits a call into a component. One that panicked is started afresh before it is used again,
 /// which is what makes the unwind safe.
-pub(crate) async fn guard<T>(
+// An `async fn` would hold room for `call` twice.
+pub(crate) fn guard<T>(
     call: impl Future<Output = Result<T, BoxError>>,
-) -> Result<T, Failure> {
-    Ok(AssertUnwindSafe(call).catch_unwind().await.map_err(Failure::from_panic)??)
+) -> impl Future<Output = Result<T, Failure>> {
+    AssertUnwindSafe(call).catch_unwind().map(|caught| Ok(caught.map_err(Failure::from_panic)??))
 }
 
 /// Like [`guard`], for a call that does not wait.

@@ -218,3 +218,89 @@ fn systemd_hears_of_readiness_reloads_and_life_though_the_sink_is_dead() {
     hear("STOPPING=1");
     agent.wait().succeeded().logged("kept for the next start");
 }
+
+#[test]
+fn a_file_channel_that_cannot_be_opened_anew_says_why_and_runs_on() {
+    let site = script(COUNTER, "").and("a.channels.c.type = file\na.channels.c.dataDirs = data");
+    let (agent, good) = (start(&site), site.read("agent.conf"));
+    let edits = [
+        (
+            "a.channels.c.byteCapacity = 1GiB",
+            "`byteCapacity` cannot change while its folder is in use",
+        ),
+        ("a.channels.c.dataDirs = data,more", "a channel which this reload would close, restart"),
+    ];
+    for (edit, reason) in edits {
+        wait_for_more(&site, "out");
+        site.write("agent.conf", &good);
+        assert_eq!(reload(&site, &agent, edit), "not reloaded");
+        agent.wait_for_log(reason);
+    }
+    wait_for_more(&site, "out");
+    agent.stop().succeeded();
+    site.write("agent.conf", format!("{good}{}", edits[0].0));
+    site.write("script", "");
+    site.run_to_end().succeeded();
+    assert_counts_up(&site.output());
+}
+
+#[test]
+fn a_changed_taildir_behind_a_dead_sink_reads_nothing_again() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
+    let numbers =
+        |range: std::ops::Range<u32>| range.map(|it| format!("{it}\n")).collect::<String>();
+    site.write("log", numbers(0..100));
+    site.write("out", "");
+    let agent =
+        site.spawn(&mut site.command("agent -f agent.conf --no-reload-conf --stop-timeout 4"));
+    wait_until("the lines are queued", || {
+        site.run("status -f agent.conf --json").stdout.contains(r#""ChannelSize":100"#)
+    });
+    for size in [10, 20] {
+        let outcome = reload(&site, &agent, &format!("a.sources.r.batchSize = {size}"));
+        assert_eq!(outcome, "reloaded: restarted source r");
+    }
+    site.write("more", numbers(100..200));
+    site.spawn(site.program("/bin/sh").args(["-c", "cat more >> log"])).wait().succeeded();
+    agent.wait_for_log("waits until the sinks have delivered");
+    fs::remove_file(site.path("out")).unwrap();
+    site.wait_for_lines(200);
+    agent.stop().succeeded();
+    assert_eq!(site.output(), numbers(0..200).as_bytes());
+}
+
+#[test]
+fn a_stop_while_a_changed_taildir_waits_repeats_nothing() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
+    site.write("log", "0\n1\n");
+    site.write("out", "");
+    let agent = start(&site);
+    wait_until("the lines are queued", || {
+        site.run("status -f agent.conf --json").stdout.contains(r#""ChannelSize":2"#)
+    });
+    reload(&site, &agent, "a.sources.r.batchSize = 10");
+    agent.stop().succeeded().logged("2 kept for the next start");
+
+    fs::remove_file(site.path("out")).unwrap();
+    site.spawn(site.program("/bin/sh").args(["-c", "echo 2 >> log"])).wait().succeeded();
+    let agent = start(&site);
+    wait_until("the last line is there", || site.lines().contains(&"2".to_owned()));
+    agent.stop().succeeded();
+    assert_eq!(site.lines(), ["0", "1", "2"]);
+}
+
+#[test]
+fn a_secret_that_cannot_be_fetched_again_changes_nothing() {
+    let site = script(COUNTER, "").and(
+        "a.configfilters = f\na.configfilters.f.type = external\na.configfilters.f.command = cat
+        a.sinks.k.sink.directory = ${f['vault']}",
+    );
+    site.write("vault", "out");
+    let agent = start(&site);
+    wait_for_more(&site, "out");
+    fs::remove_file(site.path("vault")).unwrap();
+    assert_eq!(reload(&site, &agent, ""), "not reloaded");
+    wait_for_more(&site, "out");
+    agent.stop().succeeded().logged("has no value: the filter's command failed");
+    assert_counts_up(&site.output());
+}

@@ -1,7 +1,13 @@
 //! Reloads from the library, beside components that were built in code.
 
+use std::sync::Barrier;
+
+use flumix::sink::SinkContext;
 use flumix::testkit::CollectingSink;
-use flumix::{Agent, AgentError, Config, Event};
+use flumix::{Agent, AgentError, Batch, BoxError, Config, Event, Sink, Types};
+use parking_lot::Mutex;
+
+use crate::support::until;
 
 fn config(channels: &str, more: &str) -> Config {
     let text = format!(
@@ -46,4 +52,53 @@ async fn with_no_state_folder_a_removed_channel_stays_open_for_its_events() {
     let report = agent.shutdown().await;
     assert_eq!((report.delivered, report.undelivered), (1, 0));
     assert!(matches!(agent.reload(config("c", "")).await, Err(AgentError::Stopped)));
+}
+
+#[actix::test]
+async fn a_sink_waits_for_a_predecessor_that_is_stuck_but_not_under_another_name() {
+    static CALLS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    static KERNEL: Barrier = Barrier::new(2);
+
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+
+    impl Sink for Versioned {
+        async fn open(&mut self, _: &SinkContext) -> Result<(), BoxError> {
+            CALLS.lock().push(format!("{} opens", self.version));
+            Ok(())
+        }
+
+        async fn write(&mut self, _: &Batch) -> Result<(), BoxError> {
+            CALLS.lock().push(format!("{} writes", self.version));
+            if self.version == 1 {
+                KERNEL.wait();
+            }
+            CALLS.lock().push(format!("{} has written", self.version));
+            Ok(())
+        }
+    }
+
+    let with = |name: &str, version: u32| {
+        let keys = format!("type = versioned\nchannel = c\nversion = {version}");
+        let keys = crate::support::prefixed(&format!("a.sinks.{name}."), &keys);
+        config("c", &format!("a.sinks = {name}\n{keys}"))
+    };
+    let builder = Agent::builder().types(Types::default().sink::<Versioned>("versioned"));
+    let agent = builder.config(with("k", 1)).stop_timeout(crate::SECOND).start().await.unwrap();
+    let has = |call: &str| CALLS.lock().iter().any(|it| it == call);
+    agent.sender("r").unwrap().send(Event::new("one")).await.unwrap();
+    until("it is stuck", || has("1 writes")).await;
+
+    agent.reload(with("other", 2)).await.unwrap();
+    until("the other one runs", || has("2 opens")).await;
+    agent.reload(with("k", 3)).await.unwrap();
+    let fault = || agent.status().sink("k").unwrap().fault.clone().unwrap_or_default();
+    until("it says why it waits", || fault().contains("which is stuck")).await;
+    assert!(!has("3 opens"));
+
+    KERNEL.wait();
+    until("the successor runs", || has("3 opens")).await;
+    assert_eq!(CALLS.lock()[..5], ["1 opens", "1 writes", "2 opens", "1 has written", "3 opens"]);
 }
