@@ -54,7 +54,6 @@ use serde::de::DeserializeOwned;
 use setting::{Document, Format, Setting, Value};
 use substitute::Variables;
 pub(crate) use suggest::nearest;
-use tree::Tree;
 pub use units::{ByteSize, Millis, Seconds, TextOrList};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
@@ -195,14 +194,12 @@ impl Config {
             .filter(|setting| std::ptr::eq(latest[setting.key.as_str()], *setting))
             .partition(|setting| setting.kind() == Some("configfilters"));
 
-        let mut variables = Variables::new(&latest, &self.system_properties, env, mode);
-        let agent_of = |settings: Vec<&Setting>, variables: &mut Variables, report: &mut Report| {
-            let resolved = settings.into_iter().map(|setting| variables.resolve(setting, report));
-            Section::new(Tree::new(resolved), &name)
-        };
-        let filters = agent_of(of_filters, &mut variables, report).child("configfilters");
+        let mut variables = Variables::new(&latest, &self.system_properties, env);
+        let filters =
+            Section::new(variables.resolve_all(of_filters, report), &name).child("configfilters");
         variables.use_filters(Filters::new(&filters, mode, report));
-        let agent = agent_of(others, &mut variables, report);
+        let agent = Section::new(variables.resolve_all(others, report), &name);
+        variables.report_missing(&agent, mode, report);
         for key in variables.used.iter().filter_map(|key| key.strip_prefix(&format!("{name}."))) {
             agent.below(key).mark_read();
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::setting::{Document, Origin, Setting, Value};
 use super::{Report, Severity};
 
-const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
+/// Java's, and the no-break space that text copied from a web page brings.
+const BLANKS: [char; 4] = [' ', '\t', '\x0c', '\u{a0}'];
 
 pub(super) fn parse(text: &str, document: &Arc<Document>, report: &mut Report) -> Vec<Setting> {
     let text = text.replace("\r\n", "\n");
@@ -23,7 +24,7 @@ pub(super) fn parse(text: &str, document: &Arc<Document>, report: &mut Report) -
         }
         logical.push_str(line);
 
-        let (key, value) = split(&logical);
+        let (key, value) = split(without_trailing_blanks(&logical));
         let (head, tail) = first.split_at(first.len() - split(first).1.len());
         let origin = Origin {
             document: document.clone(),
@@ -47,6 +48,11 @@ pub(super) fn parse(text: &str, document: &Arc<Document>, report: &mut Report) -
 
 pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
+}
+
+/// Unless the first of them is escaped.
+fn without_trailing_blanks(line: &str) -> &str {
+    Some(line.trim_end_matches(BLANKS)).filter(|rest| !rest.ends_with('\\')).unwrap_or(line)
 }
 
 fn without_continuation(line: &str) -> Option<&str> {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::filter::{Answer, Filters};
-use super::setting::{Setting, Value};
-use super::{Mode, Report, Severity, properties};
+use super::setting::{Setting, Value, split_component};
+use super::tree::Tree;
+use super::{Mode, Report, Section, Severity, properties};
 
 const MAX_DEPTH: usize = 32;
 /// How much text all of an agent's variables may expand to.
@@ -18,10 +19,11 @@ pub(super) struct Variables<'a> {
     settings: &'a HashMap<&'a str, &'a Setting>,
     system: &'a BTreeMap<String, String>,
     env: &'a dyn Fn(&str) -> Option<String>,
-    mode: Mode,
     filters: Filters,
     now: std::cell::LazyCell<jiff::Zoned>,
     spent: usize,
+    /// Each variable that needs a value and has none: where, and why.
+    missing: Vec<(&'a Setting, String)>,
     /// The keys outside any component that served as variables.
     pub(super) used: HashSet<&'a str>,
 }
@@ -40,17 +42,16 @@ impl<'a> Variables<'a> {
         settings: &'a HashMap<&'a str, &'a Setting>,
         system: &'a BTreeMap<String, String>,
         env: &'a dyn Fn(&str) -> Option<String>,
-        mode: Mode,
     ) -> Variables<'a> {
         let now = std::cell::LazyCell::new(jiff::Zoned::now as fn() -> _);
         Variables {
             settings,
             system,
             env,
-            mode,
             filters: Filters::default(),
             now,
             spent: 0,
+            missing: Vec::new(),
             used: HashSet::new(),
         }
     }
@@ -59,8 +60,12 @@ impl<'a> Variables<'a> {
         self.filters = filters;
     }
 
-    /// The setting with its variables substituted.
-    pub(super) fn resolve(&mut self, written: &Setting, report: &mut Report) -> Setting {
+    /// The settings with their variables substituted.
+    pub(super) fn resolve_all(&mut self, written: Vec<&'a Setting>, report: &mut Report) -> Tree {
+        Tree::new(written.into_iter().map(|setting| self.resolve(setting, report)))
+    }
+
+    fn resolve(&mut self, written: &'a Setting, report: &mut Report) -> Setting {
         if written.lost_backslash {
             let message = format!("a single backslash is dropped, leaving {}", written.quoted());
             report
@@ -83,20 +88,35 @@ impl<'a> Variables<'a> {
             Ok(value) => {
                 let Findings { substituted, mut missing, pending } = found;
                 let pending = pending || !missing.is_empty();
-                // A check often runs outside the agent's environment.
-                let (severity, help) = match self.mode {
-                    Mode::Run => (Severity::Error, "set it, or add a fallback as in `${…:-text}`"),
-                    Mode::Check => (Severity::Warning, "the agent does not start without it"),
-                };
                 missing.dedup();
-                for message in missing.into_iter().take(MAX_MISSING) {
-                    report.add(written.problem(severity, message)).help(help);
-                }
+                let missing = missing.into_iter().take(MAX_MISSING);
+                self.missing.extend(missing.map(|message| (written, message)));
                 Setting { value, substituted, pending, ..written.clone() }
             }
             Err(message) => {
                 report.add(written.problem(Severity::Error, message));
                 Setting { pending: true, ..written.clone() }
+            }
+        }
+    }
+
+    /// Reports the variables that have no value, except in components that `agent` does not list.
+    pub(super) fn report_missing(&self, agent: &Section, mode: Mode, report: &mut Report) {
+        // A check often runs outside the agent's environment.
+        let (severity, help) = match mode {
+            Mode::Run => (Severity::Error, "set it, or add a fallback as in `${…:-text}`"),
+            Mode::Check => (Severity::Warning, "the agent does not start without it"),
+        };
+        let mut lists = HashMap::new();
+        for (setting, message) in &self.missing {
+            let name = split_component(&setting.key).and_then(|(key, _)| key.rsplit('.').next());
+            let is_unlisted = setting.kind().zip(name).is_some_and(|(kind, name)| {
+                let words = || HashSet::<String>::from_iter(agent.below(kind).words());
+                let listed = lists.entry(kind).or_insert_with(words);
+                !listed.is_empty() && !listed.contains(name)
+            });
+            if !is_unlisted {
+                report.add(setting.problem(severity, message)).help(help);
             }
         }
     }

@@ -37,7 +37,8 @@ fn properties_are_read_as_flume_read_them() {
         let config = properties.fold(config.unwrap(), |config, (k, v)| config.property(k, v));
         let (agent, report) = open(&config, Mode::Run);
         assert_eq!(agent.child("sources.r").fingerprint(), expected, "{}", case.name);
-        assert_eq!(report.error_count(), 0);
+        // Flume runs with a variable that is not set.
+        assert_eq!(report.error_count(), usize::from(case.name == "defaults-and-unset"));
     }
 }
 
@@ -51,7 +52,10 @@ fn load(name: &str, bytes: &[u8]) -> Result<Config, ConfigError> {
 fn files_work_however_they_were_saved() {
     let text = "\u{feff}a.sources = é\r\n";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for bytes in [text.as_bytes(), &utf16, b"# \xd6\xd0\xce\ra.sources = \xc3\xa9"] {
+    let pasted = "\u{a0}a.sources\u{a0}=\u{a0} é\u{a0} ";
+    for bytes in
+        [text.as_bytes(), &utf16, pasted.as_bytes(), b"# \xd6\xd0\xce\ra.sources = \xc3\xa9"]
+    {
         let (agent, _) = open(&load("a.conf", bytes).unwrap(), Mode::Run);
         assert_eq!(agent.child("sources").text(), Some("é"));
     }

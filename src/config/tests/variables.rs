@@ -20,7 +20,8 @@ fn an_unset_variable_is_an_error_except_in_a_check() {
         let problem = &resolve("${env:NO}", "", mode).1[0];
         assert!(problem.starts_with(severity) && problem.contains("`${env:NO}` has no value"));
     }
-    assert_eq!(resolve("x${env:NO:-}", "", Mode::Run), ("x".into(), vec![]));
+    let unlisted = "a.sources.spare.x = ${env:NO}";
+    assert_eq!(resolve("x${env:NO:-}", unlisted, Mode::Run), ("x".into(), vec![]));
 }
 
 #[test]
