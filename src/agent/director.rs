@@ -137,19 +137,24 @@ impl fmt::Debug for AddSource {
 }
 
 impl Handler<AddSource> for Director {
-    type Result = Result<(), AgentError>;
+    type Result = ResponseFuture<Result<(), AgentError>>;
 
     fn handle(
         &mut self,
         AddSource { name, mut draft }: AddSource,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        let running = self.stage.board.components.read();
-        let taken = running.sources.contains_key(&name).then_some((ComponentKind::Source, &name));
-        let channels = running.channels.keys().map(|name| (ComponentKind::Channel, name));
-        channels.chain(taken).for_each(|(kind, name)| draft.declare_running(kind, name));
-        drop(running);
-        self.stage.start_sources(&mut draft.finish_and_warn()?)
+        let stage = self.stage.clone();
+        Box::pin(async move {
+            let _turn = stage.changing.lock().await;
+            let running = stage.board.components.read();
+            let taken =
+                running.sources.contains_key(&name).then_some((ComponentKind::Source, &name));
+            let channels = running.channels.keys().map(|name| (ComponentKind::Channel, name));
+            channels.chain(taken).for_each(|(kind, name)| draft.declare_running(kind, name));
+            drop(running);
+            stage.start_sources(&mut draft.finish_and_warn()?)
+        })
     }
 }
 
@@ -162,8 +167,11 @@ impl Handler<RemoveSource> for Director {
     type Result = ResponseFuture<Result<(), AgentError>>;
 
     fn handle(&mut self, RemoveSource(name): RemoveSource, _: &mut Context<Self>) -> Self::Result {
-        let (stage, removal) = (self.stage.clone(), self.stage.remove_source(name));
+        let stage = self.stage.clone();
         Box::pin(async move {
+            let turn = stage.changing.lock().await;
+            let removal = stage.remove_source(name);
+            drop(turn);
             let last_status = removal?.await;
             stage.tally.lock().count(&last_status);
             Ok(())

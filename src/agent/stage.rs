@@ -33,7 +33,8 @@ pub(super) struct Stage {
     pub(super) subscribers: Subscribers,
     pub(super) stop_timeout: Duration,
     pub(super) retirements: Retirements,
-    /// Held while a plan is applied. Its queue is fair, so the last plan is the one in force.
+    /// Held while components are added or taken away, since one that restarts is missing for a while.
+    /// Its queue is fair, so the last plan is the one in force.
     pub(super) changing: tokio::sync::Mutex<()>,
     /// Gone once the stop has begun.
     launcher: Mutex<Option<Launcher>>,

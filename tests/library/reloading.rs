@@ -102,3 +102,17 @@ async fn a_sink_waits_for_a_predecessor_that_is_stuck_but_not_under_another_name
     until("the successor runs", || has("3 opens")).await;
     assert_eq!(CALLS.lock()[..5], ["1 opens", "1 writes", "2 opens", "1 has written", "3 opens"]);
 }
+
+#[actix::test]
+async fn sources_are_added_and_removed_after_a_reload_that_is_under_way() {
+    let agent = Agent::builder().config(config("c", "")).start().await.unwrap();
+    let more = "a.sources = r s\na.sources.s.type = input\na.sources.s.channels = c";
+    let (reloaded, added, removed) = futures::join!(
+        agent.reload(config("c", more)),
+        agent.add_source("s", flumix::source::Input::new(), "c"),
+        agent.remove_source("s"),
+    );
+    assert_eq!(reloaded.unwrap().to_string(), "added source s");
+    assert!(added.unwrap_err().to_string().contains("already a source called `s`"));
+    assert!(removed.is_ok() && agent.status().source("s").is_none());
+}
