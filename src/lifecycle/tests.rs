@@ -21,3 +21,16 @@ fn ages_stay_close_through_days_of_puts() {
     assert_eq!(arrivals.oldest(200_001), None);
     assert!(format!("{arrivals:?}").matches("Instant").count() <= 1024);
 }
+
+#[test]
+fn sources_that_are_gone_are_forgotten_and_one_that_restarted_is_not() {
+    let (mut arrivals, now) = (Arrivals::default(), Instant::now());
+    arrivals.record(&Arc::from("r"), 1, now);
+    let [restarted, other] = ["r", "other"].map(Arc::from);
+    arrivals.record(&restarted, 1, now);
+    let counted = arrivals.by_source()["r"];
+    arrivals.record(&other, 1, now);
+    (0..1000).for_each(|tenant| arrivals.record(&tenant.to_string().into(), 1, now));
+    let sources = arrivals.by_source();
+    assert!(sources.len() < 10 && sources["r"] == counted, "{sources:?}");
+}

@@ -304,3 +304,17 @@ fn a_secret_that_cannot_be_fetched_again_changes_nothing() {
     agent.stop().succeeded().logged("has no value: the filter's command failed");
     assert_counts_up(&site.output());
 }
+
+#[test]
+fn a_source_sends_its_dead_letters_again_by_its_new_mapping() {
+    let site =
+        script("echo 0; exec sleep 600", "selector.type = multiplexing\nselector.header = h")
+            .and("a.sources.r.selector.mapping.x = c");
+    let agent = start(&site);
+    agent.wait_for_log("set 1 event(s) aside");
+    reload(&site, &agent, "a.sources.r.selector.default = c");
+    site.run("dead-letters resend -f agent.conf").succeeded();
+    site.wait_for_lines(1);
+    agent.stop().succeeded();
+    assert_eq!(site.lines(), ["0"]);
+}
