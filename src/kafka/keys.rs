@@ -34,7 +34,7 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("auto.offset.reset", "earliest"),
     ("check.crcs", "true"),
     ("fetch.max.bytes", "1048576"),
-    ("fetch.queue.backoff.ms", "1"),
+    ("fetch.queue.backoff.ms", "5"),
     ("group.id", "flume"),
     ("queued.max.messages.kbytes", "2048"),
     ("queued.min.messages", "10000"),
