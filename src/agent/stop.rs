@@ -39,6 +39,8 @@ const NO_DEADLINE: Duration = Duration::from_hours(24 * 365);
 pub(super) struct Schedule {
     begun: Instant,
     timeout: Duration,
+    /// How long after its deadline a step is given up.
+    margin: Duration,
 }
 
 impl Schedule {
@@ -50,7 +52,13 @@ impl Schedule {
     const THREADS_ENDED: u32 = 98;
 
     pub(super) fn from_now(timeout: Duration) -> Self {
-        Self { begun: Instant::now(), timeout }
+        Self { begun: Instant::now(), timeout, margin: timeout / 100 }
+    }
+
+    /// For a sink that a reload cuts short. On a busy machine it needs a moment to roll back, and
+    /// a successor that started sooner would deliver later events first.
+    fn for_cutting_short(timeout: Duration) -> Self {
+        Self { margin: Duration::from_secs(1), ..Self::from_now(timeout) }
     }
 
     fn at(self, percent: u32) -> Instant {
@@ -64,7 +72,7 @@ impl Schedule {
 
     /// Runs a step with its deadline, and gives up on it just after.
     async fn step<T>(self, percent: u32, step: impl AsyncFnOnce(Instant) -> T) -> Option<T> {
-        timeout_at(self.at(percent + 1), step(self.at(percent))).await.ok()
+        timeout_at(self.at(percent) + self.margin, step(self.at(percent))).await.ok()
     }
 }
 
@@ -142,11 +150,11 @@ impl Components {
     pub(super) async fn retire_sinks(&self, schedule: Schedule, is_going: impl Fn(&str) -> bool) {
         let retire = async |sink: &Running<Runner>| {
             if sink.monitor.status().fault.is_some() {
-                sink.close(Schedule::from_now(CLOSE_OF_FAILING_SINK), None).await;
+                sink.close(Schedule::for_cutting_short(CLOSE_OF_FAILING_SINK), None).await;
             } else if sink.channels.iter().any(|channel| is_going(channel.monitor().name())) {
                 sink.drain(schedule).await;
             } else if sink.is_remote && schedule.timeout > CLOSE_OF_REMOTE_SINK {
-                sink.close(Schedule::from_now(CLOSE_OF_REMOTE_SINK), None).await;
+                sink.close(Schedule::for_cutting_short(CLOSE_OF_REMOTE_SINK), None).await;
             } else {
                 sink.close(schedule, None).await;
             }

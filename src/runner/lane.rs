@@ -370,7 +370,13 @@ impl Task for Lane {
             Ok(Ok(())) => {}
             Ok(Err(failure)) => self.context.monitor.fail(&failure),
             Err(_) => {
-                self.context.monitor.fault("did not finish syncing before the stop's deadline")
+                self.context.monitor.fault("did not finish syncing before the stop's deadline");
+                // Its takes are the oldest, and must be back before a successor takes the others.
+                if let Some(syncing) = self.syncing.take() {
+                    syncing.abort();
+                    let _ = syncing.await;
+                }
+                drop(self.transaction.split_off());
             }
         }
     }
