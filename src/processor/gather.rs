@@ -20,7 +20,7 @@ pub(super) struct Shipment {
 #[derive(Default)]
 pub(super) struct Senders {
     admitted: Option<(Reply, Claim)>,
-    /// The reply for a batch, with its number of events.
+    /// The reply for a batch, with the number of events that are lost if it is not heard.
     committed: Option<(Reply, usize)>,
     /// The replies for single events, by the event's index in the batch.
     singles: Vec<(usize, Option<Reply>)>,
@@ -67,7 +67,9 @@ impl Shipment {
             Waiter::Tracked(tracking) => {
                 let Tracking { admitted, committed, token, mark, claim, whole } = *tracking;
                 senders.admitted = Some((admitted, claim));
-                (senders.committed, senders.whole) = (Some((committed, payload.len())), whole);
+                // What has a mark is read again after a failure, and so is never dropped.
+                let at_risk = if mark.is_some() { 0 } else { payload.len() };
+                (senders.committed, senders.whole) = (Some((committed, at_risk)), whole);
                 (self.token, self.mark) = (token, mark);
             }
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod atomic;
 mod disk;
+mod last_write;
 mod lock;
 mod state_dir;
 
@@ -11,6 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 pub(crate) use self::disk::{Disk, DiskFile, RealDisk};
+pub(crate) use self::last_write::{LastWrite, Write};
 pub(crate) use self::lock::Lock;
 pub(crate) use self::state_dir::StateDir;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Stdio;
 
 use crate::script;
-use crate::support::{Site, files_in, wait_until};
+use crate::support::{Ended, Site, files_in, wait_until};
 
 fn names(site: &Site) -> Vec<String> {
     let files = files_in(&site.path("out"));
@@ -59,16 +59,33 @@ fn a_deleted_output_file_is_replaced() {
     assert_eq!(site.lines(), ["two"]);
 }
 
-#[test]
-fn a_write_that_fails_halfway_leaves_no_torn_line() {
+/// Runs an agent whose files may have 8 KiB, so that the second write to each is cut short.
+fn run_with_small_files(on_signal: &str) -> (Site, Ended) {
     let site = Site::with_source("type = seq\ntotalEvents = 3000\nbatchSize = 1000")
         .and("a.sinks.k.sink.batchSize = 1000");
-    // Files may have 8 KiB, so the second write to each is cut short.
-    let limited = "trap '' XFSZ; ulimit -f 16; exec \"$0\" agent -f agent.conf --exit-when-done";
+    let limited = format!(
+        "trap {on_signal} XFSZ; ulimit -c 0; ulimit -f 16; \
+         exec \"$0\" agent -f agent.conf --exit-when-done"
+    );
     let mut shell = site.program("/bin/sh");
-    shell.args(["-c", limited, env!("CARGO_BIN_EXE_flumix")]);
-    site.spawn(&mut shell).wait().succeeded().logged("File too large");
+    let ended = site.spawn(shell.args(["-c", &limited, env!("CARGO_BIN_EXE_flumix")])).wait();
+    (site, ended)
+}
+
+#[test]
+fn a_write_that_fails_halfway_leaves_no_torn_line() {
+    let (site, ended) = run_with_small_files("''");
+    ended.succeeded().logged("File too large");
     assert!(site.lines().into_iter().eq((0..3000).map(|number| number.to_string())));
+}
+
+#[test]
+fn a_write_that_a_kill_cuts_short_is_removed_at_the_next_start() {
+    let (site, killed) = run_with_small_files("-");
+    assert_eq!((killed.status.code(), site.output().len()), (None, 8192));
+    let site = site.and("a.sources.r.totalEvents = 0");
+    site.run_to_end().succeeded();
+    assert!(site.lines().into_iter().eq((0..1000).map(|number| number.to_string())));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! Behind a durable channel the sink's cursor names its open file and the length that is committed.
 //! The name is committed before the file is created, and cleared when the file is finished. So
 //! whatever a crash leaves past the cursor is ours to cut off, and the channel delivers it again.
+//! Behind any other channel, only a write that a kill left unfinished is cut off.
 
 mod names;
 mod output;
@@ -22,7 +23,7 @@ use super::{BoxSink, Pacing, Serializer, Sink, SinkContext, Syncing};
 use crate::codec::Encoder;
 use crate::config::{self, Build, Review, Seconds};
 use crate::event::{Batch, BoxError, Cursor};
-use crate::storage;
+use crate::storage::{self, LastWrite};
 
 /// Syncing without a pause costs a third of the throughput; once a second costs nothing.
 const SYNC_DELAY: Duration = Duration::from_millis(900);
@@ -103,6 +104,7 @@ impl Build<BoxSink> for FileRoll {
             settings: self,
             context: None,
             current: None,
+            last_write: None,
         })
     }
 }
@@ -114,6 +116,8 @@ struct FileRollSink {
     /// Created at its first event, so that no file is empty.
     current: Option<(OutputFile, Instant)>,
     encoder: Encoder,
+    /// Kept where there is a state folder and no cursor.
+    last_write: Option<LastWrite>,
 }
 
 impl FileRollSink {
@@ -156,6 +160,9 @@ impl FileRollSink {
 impl Sink for FileRollSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         self.context = Some(context.clone());
+        let last_write = context.state_dir().map(LastWrite::in_folder);
+        last_write.iter().try_for_each(OutputFile::mend)?;
+        self.last_write = last_write.filter(|_| context.channel.ledger().is_none());
         self.finish_file().await?;
         Ok(storage::create_dir(&self.settings.directory)?)
     }
@@ -166,7 +173,7 @@ impl Sink for FileRollSink {
             None => (self.create_file().await?, Instant::now()),
         };
         let (file, _) = self.current.insert(current);
-        Ok(file.append(self.encoder.encode(batch)?)?)
+        Ok(file.append(self.encoder.encode(batch)?, self.last_write.as_ref())?)
     }
 
     fn sync(&mut self) -> Syncing {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::event::Cursor;
-use crate::storage::{self, PathContext};
+use crate::storage::{self, LastWrite, PathContext};
 
 pub(super) struct OutputFile {
     file: Arc<File>,
@@ -33,17 +33,22 @@ impl OutputFile {
         Cursor::new(path.as_os_str().as_bytes().to_vec(), length)
     }
 
-    /// Appends all of `bytes`, or none.
-    pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Appends all of `bytes`, or none. With a `note`, that holds through a kill too.
+    pub(super) fn append(&mut self, bytes: &[u8], note: Option<&LastWrite>) -> io::Result<()> {
         let before = self.file.metadata().cannot("inspect", &self.path)?;
         if before.nlink() == 0 {
             return Err(io::Error::other("it was deleted")).cannot("write to", &self.path);
+        }
+        let end = before.len() + bytes.len() as u64;
+        if let Some(note) = note {
+            // A state folder that is full is no reason to hold the events up.
+            let _ = note.record(before.ino(), &self.path, before.len()..end);
         }
         if let Err(error) = (&*self.file).write_all(bytes) {
             let _ = self.file.set_len(before.len());
             return Err(error).cannot("write to", &self.path);
         }
-        self.length = before.len() + bytes.len() as u64;
+        self.length = end;
         Ok(())
     }
 
@@ -65,6 +70,17 @@ impl OutputFile {
     /// Closes the file, and removes it if nothing was written.
     pub(super) fn close(self) -> io::Result<()> {
         if self.length == 0 { Self::cut_back(&Self::cursor(&self.path, 0)) } else { Ok(()) }
+    }
+
+    /// Removes the write in `note` from its file, if that holds only a part of it.
+    pub(super) fn mend(note: &LastWrite) -> io::Result<()> {
+        let Some(write) = note.read()? else { return Ok(()) };
+        match fs::metadata(&write.path) {
+            Ok(file) if file.ino() == write.file && write.whole_length(file.len()) < file.len() => {
+                Self::cut_back(&Self::cursor(&write.path, write.whole_length(file.len())))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Removes what the file of `cursor` holds past it, and the file itself if that is all.

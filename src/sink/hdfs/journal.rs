@@ -6,11 +6,10 @@
 //! files in the sink's state folder or, if there is none, last only as long as the process.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -20,13 +19,12 @@ use super::names;
 use crate::channel::Transaction;
 use crate::event::{BoxError, Cursor};
 use crate::sink::SinkContext;
-use crate::storage::{self, PathContext};
+use crate::storage::{self, LastWrite, PathContext, Write};
 
 /// The first byte of each record. JSON follows.
 const VERSION: u8 = b'1';
 const CLAIMS: &str = "in-use";
 const LENGTHS: &str = "lengths";
-const LAST_WRITE: &str = "last-write";
 
 /// The length of each file, by its number.
 pub(super) type Lengths = BTreeMap<u64, u64>;
@@ -69,12 +67,13 @@ pub(super) struct Journal {
     /// Whether a volatile channel keeps events until their sync.
     acknowledged: bool,
     synced: Arc<Mutex<Lengths>>,
-    last_write: Arc<OnceLock<File>>,
+    last_write: Option<Arc<LastWrite>>,
 }
 
 impl Journal {
     pub(super) fn new(context: SinkContext, store: String, acknowledged: bool) -> Self {
-        Self { context, store, acknowledged, synced: Arc::default(), last_write: Arc::default() }
+        let last_write = context.state_dir().map(LastWrite::in_folder).map(Arc::new);
+        Self { context, store, acknowledged, synced: Arc::default(), last_write }
     }
 
     /// The files that an earlier run left, each with the length that it is to keep.
@@ -82,13 +81,11 @@ impl Journal {
         let claims: Claims = decode(self.read(CLAIMS)?)?;
         let (acknowledged, mut files) = (claims.acknowledged, self.in_this_store(claims));
         let synced: Lengths = decode(self.read(LENGTHS)?)?;
-        let last_write = self.read(LAST_WRITE)?.unwrap_or_default();
-        let last_write = last_write.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let last_write = Vec::from_iter(last_write);
+        let last_write = self.last_write.as_deref().map_or(Ok(None), LastWrite::read)?;
         for file in &mut files {
             file.kept = match acknowledged {
                 true => file.kept.max(synced.get(&file.number).copied().unwrap_or(0)),
-                false => whole_length(file, &last_write)?,
+                false => whole_length(file, last_write.as_ref())?,
             };
         }
         let in_channel = self.context.channel.ledger().and_then(|it| it.cursor(&self.claims_key()));
@@ -141,19 +138,9 @@ impl Journal {
     }
 
     /// Says where a write begins and ends, so that one which a kill cuts short can be removed.
-    /// This needs no sync: a file that ends inside any write is better off without that write.
     pub(super) fn writing(&self, number: u64, start: u64, end: u64) -> io::Result<()> {
-        let needed = !self.is_durable() && !self.acknowledged;
-        let Some(path) = self.path(LAST_WRITE).filter(|_| needed) else { return Ok(()) };
-        let file = match self.last_write.get() {
-            Some(file) => file,
-            None => {
-                let file = File::create(&path).cannot("create", &path)?;
-                self.last_write.get_or_init(|| file)
-            }
-        };
-        let words = [VERSION.into(), number, start, end].map(u64::to_le_bytes);
-        file.write_all_at(words.as_flattened(), 0).cannot("write to", &path)
+        let note = self.last_write.as_ref().filter(|_| !self.is_durable() && !self.acknowledged);
+        note.map_or(Ok(()), |note| note.record(number, Path::new(""), start..end))
     }
 
     fn is_durable(&self) -> bool {
@@ -198,15 +185,13 @@ impl Journal {
 }
 
 /// The length of a local file, less a write that it holds only a part of.
-fn whole_length(file: &Claim, last_write: &[u64]) -> io::Result<u64> {
+fn whole_length(file: &Claim, last_write: Option<&Write>) -> io::Result<u64> {
     let length = match fs::metadata(&file.path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
         metadata => metadata.cannot("inspect", file.path.as_ref())?.len(),
     };
-    Ok(match *last_write {
-        [_, number, start, end] if number == file.number && (start..end).contains(&length) => start,
-        _ => length,
-    })
+    let last_write = last_write.filter(|write| write.file == file.number);
+    Ok(last_write.map_or(length, |write| write.whole_length(length)))
 }
 
 fn encode(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {

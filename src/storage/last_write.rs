@@ -1,0 +1,77 @@
+//! A note of where a file's latest write begins and ends.
+//!
+//! A kill can cut a write short between two pages, which leaves half an event at the end of the
+//! file. The note tells the next start how much to remove. It needs no sync: a file that ends inside
+//! any write is better off without that write.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::{PathContext, create_dir};
+
+const VERSION: u64 = b'1' as u64;
+
+pub(crate) struct LastWrite {
+    folder: PathBuf,
+    note: OnceLock<File>,
+}
+
+/// What a note says.
+pub(crate) struct Write {
+    /// Tells the file from the writer's others.
+    pub(crate) file: u64,
+    /// Empty if the writer finds the file by its number.
+    pub(crate) path: PathBuf,
+    bytes: Range<u64>,
+}
+
+impl Write {
+    /// What stays of the file, given its length.
+    pub(crate) fn whole_length(&self, length: u64) -> u64 {
+        if self.bytes.contains(&length) { self.bytes.start } else { length }
+    }
+}
+
+impl LastWrite {
+    pub(crate) fn in_folder(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), note: OnceLock::new() }
+    }
+
+    /// Notes a write that is about to begin.
+    pub(crate) fn record(&self, file: u64, path: &Path, bytes: Range<u64>) -> io::Result<()> {
+        let note = match self.note.get() {
+            Some(note) => note,
+            None => {
+                create_dir(&self.folder)?;
+                let note = File::create(self.path()).cannot("create", &self.path())?;
+                self.note.get_or_init(|| note)
+            }
+        };
+        let words = [VERSION, file, bytes.start, bytes.end].map(u64::to_le_bytes);
+        let record = [words.as_flattened(), path.as_os_str().as_bytes(), b"\0"].concat();
+        note.write_all_at(&record, 0).cannot("write in", &self.folder)
+    }
+
+    /// The write that was noted last, if any.
+    pub(crate) fn read(&self) -> io::Result<Option<Write>> {
+        let record = match fs::read(self.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            record => record.cannot("read", &self.path())?,
+        };
+        let Some((words, rest)) = record.split_first_chunk::<32>() else { return Ok(None) };
+        let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
+        let path = OsStr::from_bytes(rest.split(|&byte| byte == 0).next().unwrap_or_default());
+        let write = Write { file: word(1), path: path.into(), bytes: word(2)..word(3) };
+        Ok((word(0) == VERSION).then_some(write))
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join("last-write")
+    }
+}
