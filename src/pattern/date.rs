@@ -1,4 +1,5 @@
-//! Joda-Time date patterns, for parsing.
+//! Joda-Time date patterns, for parsing. `jiff` reads only `strptime`'s, which cannot say how Joda
+//! reads short years, zone names and weekdays.
 
 use std::ops::RangeInclusive;
 
@@ -119,12 +120,23 @@ impl DatePattern {
     }
 
     /// Like `parse`, for logs as syslog writes them: a field may be padded with blanks, and a date
-    /// with no year is the latest that is at most a month after `now`.
+    /// with no year is the latest that is at most a month after `now`. A time with no date is the
+    /// latest that is at most an hour after it.
     pub(crate) fn parse_recent(&self, text: &[u8], zone: &TimeZone, now: Timestamp) -> Option<i64> {
-        const MONTH_MILLIS: i64 = 31 * 24 * 3_600_000;
+        const HOUR_MILLIS: i64 = 3_600_000;
+        const MONTH_MILLIS: i64 = 31 * 24 * HOUR_MILLIS;
         let mut fields = self.fields(text, true)?;
         if fields.values[Field::Year as usize].is_some() {
             return fields.millis(zone);
+        }
+        if !fields.has_day() {
+            let today = fields.zone.as_ref().unwrap_or(zone).to_datetime(now).date();
+            return [1, 0, -1].into_iter().find_map(|shift| {
+                let date = today.checked_add(shift.days()).ok()?;
+                fields.values[Field::Year as usize] = Some(date.year().into());
+                fields.values[Field::DayOfYear as usize] = Some(date.day_of_year().into());
+                fields.millis(zone).filter(|&millis| millis <= now.as_millisecond() + HOUR_MILLIS)
+            });
         }
         let this_year = i32::from(Offset::UTC.to_datetime(now).year());
         (this_year - 4..=this_year + 1).rev().find_map(|year| {
@@ -170,7 +182,8 @@ impl Item {
             ('m', _) => number(Field::Minute, 2, 0..=59),
             ('s', _) => number(Field::Second, 2, 0..=59),
             ('S', _) => Self::Fraction { digits: length },
-            ('Z', ..=2) => Self::Offset,
+            // `X` is Java's own, which syslog's `format.dateFormat` was written for.
+            ('Z', ..=2) | ('X', ..=3) => Self::Offset,
             ('Z', _) => Self::ZoneId,
             ('z', ..=3) => Self::ZoneName(
                 (ZONE_NAMES.iter())
@@ -221,12 +234,17 @@ impl Item {
 }
 
 impl Fields {
+    /// Whether anything names a time of year.
+    fn has_day(&self) -> bool {
+        let fields = [Field::Month, Field::Day, Field::DayOfYear, Field::Weekday];
+        fields.into_iter().any(|field| self.values[field as usize].is_some())
+    }
+
     fn millis(&self, default_zone: &TimeZone) -> Option<i64> {
         let get = |field: Field| self.values[field as usize];
         let small = |field, default| get(field).map_or(default, |value| value as i8);
         // Joda puts a date with no year in 2000, so that 29 February is valid.
-        let dated = [Field::Month, Field::Day, Field::DayOfYear, Field::Weekday].map(get);
-        let year = get(Field::Year).unwrap_or(if dated == [None; 4] { 1970 } else { 2000 });
+        let year = get(Field::Year).unwrap_or(if self.has_day() { 2000 } else { 1970 });
         let mut date =
             Date::new(year.try_into().ok()?, small(Field::Month, 1), small(Field::Day, 1)).ok()?;
         if let Some(day) = get(Field::DayOfYear).filter(|_| get(Field::Day).is_none()) {

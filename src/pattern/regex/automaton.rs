@@ -143,6 +143,11 @@ impl Conditions {
         !(self.ascii || self.utf8 || self.ends_inside_a_line)
     }
 
+    /// Whether a match is one in any text. Invalid bytes can only hide one.
+    pub(super) fn trust_matches(self) -> bool {
+        !(self.ascii || self.ends_inside_a_line)
+    }
+
     #[inline]
     pub(super) fn hold(self, text: &[u8]) -> bool {
         if self.ends_inside_a_line && utf8::last(text).is_none_or(|(c, _)| ends_line(c)) {

@@ -4,6 +4,10 @@
 //! wherever its answer is Java's. A backtracker with a memo and a budget takes matches apart into
 //! groups, and searches where an automaton cannot: for lookaround, atomic groups and
 //! backreferences, and in the texts on which Java's `$`, `\b` or `.` differ from an automaton's.
+//!
+//! `fancy-regex` does not do this job. Its syntax and its `\w`, `$` and `(?i)` are not Java's, its
+//! `.` stops at a byte that is not UTF-8, so a mask would miss such a line, and it has no memo, so
+//! it gives up on patterns that finish here.
 
 mod anchor;
 mod automaton;
@@ -112,10 +116,14 @@ impl Pattern {
     /// Whether the pattern matches anywhere: Java's `find()`.
     #[inline]
     pub(crate) fn is_match(&mut self, text: &[u8]) -> Result<bool, GaveUp> {
-        match &mut self.exact {
-            Some(exact) if self.conditions.hold(text) => Ok(exact.detect(text, 0).is_some()),
-            _ => Ok(self.captures(text)?.is_some()),
+        let Some(exact) = &mut self.exact else { return Ok(self.captures(text)?.is_some()) };
+        let text = self.backtracker.program().without_leading_run(text);
+        // The conditions take a pass over the whole text, which most matches do not need.
+        let found = exact.detect(text, 0).is_some();
+        if found && self.conditions.trust_matches() || self.conditions.hold(text) {
+            return Ok(found);
         }
+        Ok(self.captures(text)?.is_some())
     }
 
     /// Whether the pattern matches all of `text`: Java's `matches()`.

@@ -137,6 +137,24 @@ impl Program {
         }
     }
 
+    /// For a pattern that begins as `^\S+ ` does, leaves out all but the last character of that run,
+    /// which a table passes several times faster than an automaton. Without lookbehind and
+    /// backreferences, what is left matches if the whole text does.
+    #[inline]
+    pub(super) fn without_leading_run<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        match &self.ops[..] {
+            [
+                Op::Anchor(Anchor::Start),
+                Op::Run { set, min: ..=1, extra: UNBOUNDED, .. },
+                Op::Literal(next),
+                ..,
+            ] if set.step(next, 0).is_none() => {
+                &text[utf8::step_back(text, set.skip(text, 0)).unwrap_or(0)..]
+            }
+            _ => text,
+        }
+    }
+
     /// Keeps a place for an instruction whose target is not yet known.
     fn reserve(&mut self) -> usize {
         self.ops.push(Op::Accept);

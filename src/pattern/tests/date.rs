@@ -30,6 +30,7 @@ fn reads_each_kind_of_field() {
         ("yyMMdd", "991231", "1999-12-31T00:00Z"),
         ("d/M/yy", "1/2/1923", "1923-02-01T00:00Z"),
         ("yyyy-MM-dd'T'HH:mmZZ", "2023-11-14t22:13-03:30", "2023-11-15T01:43Z"),
+        ("yyyy-MM-dd HH:mmXXX", "2023-11-14 22:13+01:00", "2023-11-14T21:13Z"),
         ("HH:mm:ss.SSSSSSZ", "01:02:03.5Z", "1970-01-01T01:02:03.5Z"),
         ("EEE, d MMM yyyy H z", "TUESDAY, 4 july 2023 12 PDT", "2023-07-04T19:00Z"),
         ("EEE yyyy-MM-dd", "Mon 2023-07-04", "2023-07-03T00:00Z"),
@@ -53,6 +54,20 @@ fn takes_the_first_of_a_repeated_hour_and_refuses_a_skipped_one() {
     let berlin = |text| millis("yyyy-MM-dd HH:mm", text, "Europe/Berlin");
     assert_eq!(berlin("2023-10-29 02:30"), instant("2023-10-29T00:30Z"));
     assert_eq!(berlin("2023-03-26 02:30"), None);
+}
+
+#[test]
+fn a_time_without_a_date_is_recent() {
+    let (pattern, zone) =
+        (DatePattern::new("HH:mm").unwrap(), TimeZone::get("Asia/Tokyo").unwrap());
+    for (now, text, meant) in [
+        ("2026-06-15T12:00+09:00", "11:59", "2026-06-15T11:59+09:00"),
+        ("2027-01-01T00:01+09:00", "23:59", "2026-12-31T23:59+09:00"),
+        ("2026-06-15T23:59+09:00", "00:01", "2026-06-16T00:01+09:00"),
+    ] {
+        let read = pattern.parse_recent(text.as_bytes(), &zone, now.parse().unwrap());
+        assert_eq!(read, instant(meant), "{text}");
+    }
 }
 
 #[test]

@@ -59,6 +59,19 @@ proptest! {
     }
 
     #[test]
+    fn a_leading_run_can_be_skipped(
+        run in one_of(r"\S+ \S* [^b]+ a+ [aé]* \w{2,} .+"),
+        next in one_of(r"b a é \x20 \r"),
+        rest in patterns(),
+        lines in lines(),
+    ) {
+        let mut pattern = Pattern::new(&format!("^{run}{next}(?:{rest})")).unwrap();
+        for text in lines {
+            prop_assert_eq!(pattern.is_match(&text), pattern.captures(&text).map(|c| c.is_some()));
+        }
+    }
+
+    #[test]
     fn no_text_panics(
         pieces in vec(one_of(r"\ \ ( ) (? [ ] { } ^ $ - && < > = : , | * + ? ' # 0 1 99999999 é Q E p x u c k y M S Z \uD800 (?x) \p{"), 0..8),
         body in vec(any::<u8>(), 0..12),

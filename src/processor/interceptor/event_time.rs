@@ -1,7 +1,5 @@
 //! The `event_time` interceptor.
 
-use std::fmt::Write;
-
 use jiff::Timestamp;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
@@ -26,7 +24,8 @@ pub struct EventTime {
     /// A Java regular expression that finds it instead: its first group, or else its whole match.
     regex: Option<String>,
     /// The time's Joda-Time pattern. A date without a year is taken as the latest that is at most a
-    /// month ahead. Without a pattern, the time is in ISO 8601 or is a number since 1970.
+    /// month ahead, and a time without a date as the latest that is at most an hour ahead.
+    /// Without a pattern, the time is in ISO 8601 or is a number since 1970.
     pattern: Option<String>,
     /// What such a number counts. By default its size tells, which is right from 1974 on.
     unit: Option<TimeUnit>,
@@ -144,7 +143,7 @@ enum Place {
 impl Interceptor for Stamper {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
         let now = Timestamp::now();
-        let (mut digits, mut missing, mut index) = (String::new(), Vec::new(), 0);
+        let (mut missing, mut index) = (Vec::new(), 0);
         try_annotate(batch, |event, headers| {
             let (body, mut millis) = (event.body(), None);
             let mut read = |text: &[u8]| millis = self.format.read(text, now);
@@ -153,9 +152,7 @@ impl Interceptor for Stamper {
                 Place::Match(regex) => regex.find(body)?.into_iter().for_each(|at| read(&body[at])),
             }
             if let Some(millis) = millis {
-                digits.clear();
-                write!(digits, "{millis}")?;
-                headers.set(&self.header, &digits);
+                headers.set(&self.header, itoa::Buffer::new().format(millis));
             } else {
                 missing.push(index);
             }

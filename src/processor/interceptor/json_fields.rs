@@ -168,13 +168,9 @@ impl<'de> Visitor<'de> for Search<'_> {
     }
 
     fn visit_seq<S: SeqAccess<'de>>(mut self, mut items: S) -> Result<(), S::Error> {
-        let (mut index, mut digits) = (0_usize, [0; 20]);
+        let mut index = 0_usize;
         while let Some(item) = items.next_element()? {
-            let mut key = std::io::Cursor::new(&mut digits[..]);
-            std::io::Write::write_fmt(&mut key, format_args!("{index}"))
-                .map_err(de::Error::custom)?;
-            let length = key.position() as usize;
-            self.take(self.level.step(&digits[..length]), item)?;
+            self.take(self.level.step(itoa::Buffer::new().format(index).as_bytes()), item)?;
             index += 1;
         }
         Ok(())

@@ -1,7 +1,5 @@
 //! The `regex_extractor` interceptor.
 
-use std::fmt::Write;
-
 use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -105,7 +103,7 @@ impl Build<Box<dyn Interceptor>> for RegexExtractor {
             review.warning("serializers", format!("the pattern has no group for `{name}`"));
         }
 
-        let (zone, mut millis) = (TimeZone::system(), String::new());
+        let zone = TimeZone::system();
         fallible(move |batch| {
             try_annotate(batch, |event, headers| {
                 let Some(groups) = pattern.captures(event.body())? else { return Ok(()) };
@@ -119,9 +117,8 @@ impl Build<Box<dyn Interceptor>> for RegexExtractor {
                     };
                     let misfit =
                         || format!("the time for the header `{name}` does not fit its pattern");
-                    millis.clear();
-                    write!(millis, "{}", date.parse(text, &zone).ok_or_else(misfit)?)?;
-                    headers.set(name, &millis);
+                    let millis = date.parse(text, &zone).ok_or_else(misfit)?;
+                    headers.set(name, itoa::Buffer::new().format(millis));
                 }
                 Ok(())
             })
