@@ -13,11 +13,17 @@ mod codec {
         pub(crate) mod datum;
         pub(crate) mod rpc;
     }
+    mod collector;
     pub(crate) mod http;
     pub(crate) mod invariants;
     pub(crate) mod rpc;
+    mod serializer {
+        pub(crate) mod json;
+    }
     pub(crate) mod syslog;
     pub(crate) mod thrift;
+
+    use self::serializer::json::write_json_fields;
 }
 
 macro_rules! targets {

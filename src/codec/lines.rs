@@ -4,13 +4,15 @@
 //! is copied. The buffer grows while reads fill it and shrinks when they do not: a quiet stream
 //! costs a few kilobytes, and a fast one is read in large pieces.
 
-use std::ops::Range;
+use std::convert::Infallible;
+use std::ops::{ControlFlow, Range};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::charset::{Charset, Units};
+use super::line_ends::LineEnds;
 use super::multiline::Grouper;
 use crate::config::{ByteSize, Review};
 use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span};
@@ -144,18 +146,6 @@ impl LineSplitter {
         &mut self.buffer
     }
 
-    /// Takes out the lines that are complete.
-    #[allow(dead_code, reason = "used by sources behind features")]
-    pub(crate) fn split(&mut self) -> Batch {
-        self.take(Flush::Nothing, |_, _| {})
-    }
-
-    /// Takes out all that is left at the end of the stream, an unterminated line too.
-    #[allow(dead_code, reason = "used by sources behind features")]
-    pub(crate) fn finish(&mut self) -> Batch {
-        self.take(Flush::All, |_, _| {})
-    }
-
     /// Takes events out, after showing `observe` where they lie and how many bytes they use up.
     pub(super) fn take(&mut self, flush: Flush, observe: impl FnOnce(&[Span], usize)) -> Batch {
         self.adapt_read_size();
@@ -235,13 +225,15 @@ impl LineSplitter {
 
     fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut Found) -> usize {
         let (mut start, scanned, drops_cr) = (self.line_start, self.scanned, !self.keeps_cr);
-        let fresh = &buffer[scanned..];
-        found.spans.reserve_exact(memchr::memchr_iter(b'\n', fresh).count());
-        for lf in memchr::memchr_iter(b'\n', fresh).map(|at| at + scanned) {
+        let ends = LineEnds::of(&buffer[scanned..]);
+        found.spans.reserve_exact(ends.count());
+        let ControlFlow::<Infallible>::Continue(()) = ends.visit(|at| {
+            let lf = scanned + at;
             let end = lf - usize::from(lf > start && buffer[lf - 1] == b'\r' && drops_cr);
             self.push_line(buffer, found, start..end);
             start = lf + 1;
-        }
+            ControlFlow::Continue(())
+        });
         start
     }
 

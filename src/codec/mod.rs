@@ -3,6 +3,7 @@
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
+mod collector;
 mod compress;
 mod convert;
 mod framer;
@@ -10,6 +11,7 @@ mod framer;
 pub(crate) mod http;
 #[cfg(test)]
 mod invariants;
+mod line_ends;
 mod lines;
 mod multiline;
 pub(crate) mod rpc;
@@ -27,9 +29,10 @@ pub(crate) use self::convert::DecodeErrorPolicy;
 pub(crate) use self::framer::Framing;
 #[cfg(feature = "tail")]
 pub(crate) use self::framer::{Framer, Frames};
-pub(crate) use self::lines::{Flush, LineSettings};
+pub(crate) use self::line_ends::LineEnds;
 #[cfg(feature = "tail")]
-pub(crate) use self::lines::{pieces_sent, set_piece};
+pub(crate) use self::lines::pieces_sent;
+pub(crate) use self::lines::{Flush, LineSettings, set_piece};
 pub use self::multiline::Multiline;
 pub(crate) use self::sequence_file::{SequenceFile, ValueClass};
 pub use self::serializer::Serializer;

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::charset::Charset;
-use super::lines::LineSplitter;
+use super::lines::{Flush, LineSplitter};
 use crate::event::Event;
 
 /// Feeds `input` in reads of the given sizes, over and over.
@@ -15,9 +15,9 @@ fn split(input: &[u8], reads: &[usize], max_line: usize, charset: &str) -> Vec<E
             break;
         };
         splitter.buffer().extend_from_slice(read);
-        events.extend(splitter.split().to_events());
+        events.extend(splitter.take(Flush::Nothing, |_, _| {}).to_events());
     }
-    events.extend(splitter.finish().to_events());
+    events.extend(splitter.take(Flush::All, |_, _| {}).to_events());
     events
 }
 
@@ -36,6 +36,36 @@ fn framer() -> super::Framer {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_line_end_is_found(lengths in prop::collection::vec(prop_oneof![9 => 0..70_usize, 1 => 0..2000_usize], 0..30)) {
+        let bytes = Vec::from_iter(lengths.iter().map(|&length| vec![0x8A; length])).join(&b'\n');
+        let mut found = Vec::new();
+        let _ = super::LineEnds::of(&bytes).visit(|at| {
+            found.push(at);
+            std::ops::ControlFlow::<()>::Continue(())
+        });
+        prop_assert_eq!(found, Vec::from_iter(memchr::memchr_iter(b'\n', &bytes)));
+    }
+
+    #[test]
+    fn collected_headers_are_those_that_were_set(
+        events in prop::collection::vec(prop::collection::vec((0..4_usize, 0..4_usize), 0..3), 0..20),
+    ) {
+        let texts: [&[u8]; 4] = [b"a", b"b", b"\xfe", b"\xff"];
+        let (mut batch, mut expected) = (crate::BatchBuilder::default(), Vec::new());
+        let mut collector = super::collector::Collector::new(&mut batch);
+        for headers in events {
+            let mut event = Event::new("body");
+            for (name, value) in headers.into_iter().map(|(name, value)| (texts[name], texts[value])) {
+                collector.header(name.into(), value.into()).unwrap();
+                event = event.with_header(String::from_utf8_lossy(name), String::from_utf8_lossy(value));
+            }
+            collector.body(b"body").unwrap();
+            expected.push(event);
+        }
+        prop_assert_eq!(batch.finish().to_events(), expected);
+    }
 
     #[test]
     fn lines_do_not_depend_on_the_reads(
@@ -71,7 +101,7 @@ proptest! {
             let (mut framer, mut events, mut starts, mut at, mut pieces) = (framer(), vec![], vec![], 0, 0);
             while at < text.len() as u64 {
                 framer.resume(b"", at, pieces, 0);
-                let frames = framer.pull(read, cut.filter(|&cut| cut > at), |_| super::Flush::All).unwrap();
+                let frames = framer.pull(read, cut.filter(|&cut| cut > at), |_| Flush::All).unwrap();
                 assert!(cut.is_none_or(|cut| at >= cut || frames.end <= cut));
                 (at, pieces) = (frames.end, super::pieces_sent(&frames.batch));
                 events.extend(frames.batch.to_events());

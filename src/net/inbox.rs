@@ -64,13 +64,17 @@ impl Inbox {
         }
         self.busy = None;
         self.buffer.shrink_to(2 * self.buffer.len());
+        let before = self.buffer.len();
         if self.hold.is_empty() {
             self.read(FIRST_READ).await;
-        } else if timeout(STALL_TIMEOUT, self.read(FIRST_READ)).await.is_err() {
+        } else if Box::pin(timeout(STALL_TIMEOUT, self.read(FIRST_READ))).await.is_err() {
             self.end(Some(io::Error::other("silent for a minute within a large message")));
         }
-        self.busy = self.token.upgrade();
-        self.read_ready();
+        // A client that has little to say needs no large buffer.
+        if self.buffer.len() - before == FIRST_READ {
+            self.busy = self.token.upgrade();
+            self.read_ready();
+        }
     }
 
     /// Reads this connection's share of what has arrived. Says whether anything had, or the end.

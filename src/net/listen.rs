@@ -1,5 +1,6 @@
 //! Binds ports, accepts within the limits, and gives each connection a task.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
@@ -154,7 +155,7 @@ impl Listen {
 
 /// What a socket goes through before a protocol reads it.
 struct Entrance {
-    acceptor: Acceptor,
+    acceptor: RefCell<Acceptor>,
     deflate: Option<Deflate>,
     filter: Option<IpFilter>,
 }
@@ -167,9 +168,9 @@ impl Entrance {
             return Err(io::Error::other("denied by `ipFilterRules`"));
         }
         let next_to_socket = self.deflate.is_some() && socket.peek().await? != TLS_HELLO;
-        let secure = async |stream| {
-            tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await?
-        };
+        let acceptor = self.acceptor.borrow().clone();
+        let secure =
+            async |stream| tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await?;
         layers::stack(Box::new(socket), self.deflate, next_to_socket, secure).await
     }
 }
@@ -208,7 +209,7 @@ impl Listener {
     ) -> Result<(), BoxError> {
         let Listen { address, limits, tls } = &self.settings;
         let entrance = Entrance {
-            acceptor: tls.acceptor()?,
+            acceptor: tls.acceptor()?.into(),
             deflate: self.deflate,
             filter: self.filter.clone(),
         };
@@ -221,6 +222,10 @@ impl Listener {
                 let reason = format_args!("refused {peer}: `maxConnections` are open");
                 monitor.report(REFUSED, 1, reason);
                 return Ok(());
+            }
+            if let Err(error) = tls.renew(&mut shared.0.acceptor.borrow_mut()) {
+                let message = format_args!("goes on with its old TLS stores: {error}");
+                monitor.report("tls.renewalsFailed", 1, message);
             }
             socket::tune(&tcp)?;
             let port = tcp.local_addr()?.port();

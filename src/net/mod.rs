@@ -22,8 +22,10 @@ mod filter;
 mod inbox;
 mod layers;
 mod listen;
+mod sizing;
 mod socket;
 mod tls;
+mod udp;
 #[cfg(feature = "http")]
 pub(crate) mod web;
 
@@ -40,9 +42,11 @@ pub(crate) use self::inbox::Inbox;
 pub(crate) use self::layers::Compression;
 pub use self::listen::Bound;
 pub(crate) use self::listen::{Address, Connection, Listen, Listener};
+pub(crate) use self::sizing::Sizing;
 pub use self::tls::Tls;
 #[cfg(feature = "kafka")]
 pub(crate) use self::tls::stores::Store;
+pub(crate) use self::udp::Datagrams;
 pub use crate::codec::thrift::ThriftProtocol;
 use crate::event::BoxError;
 

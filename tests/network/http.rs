@@ -59,6 +59,29 @@ fn lenient_json_is_read_and_broken_json_is_not() {
 }
 
 #[test]
+fn numbers_stay_as_they_were_written() {
+    let collector = Collector::new("type = http");
+    let written = ["7", "-7", "-0", "1.50", "1e999", "123456789012345678901234567890", "true"];
+    for value in written {
+        let json = format!(r#"[{{"body":{value},"headers":{{"n":{value}}}}}]"#);
+        assert_eq!(status(&collector, "POST /", "", json.as_bytes()), 200, "{value}");
+    }
+    let broken = http_request("POST /", "", br#"[{"body":1.5},{"body":[]}]"#);
+    assert!(exchange_text(collector.port, broken).contains("the text of a body"));
+    assert_eq!(collector.stop(), written.map(|value| Event::new(value).with_header("n", value)));
+}
+
+#[test]
+fn a_sink_that_could_never_connect_stops_the_start() {
+    for (settings, key) in [
+        ("endpoint = http://127.0.0.1:99999/", "endpoint"),
+        ("endpoint = http://127.0.0.1:9/\nrequestTimeout = 0", "cannot be 0"),
+    ] {
+        forwarder("seq 1", &format!("type = http\n{settings}")).check().with_status(1).logged(key);
+    }
+}
+
+#[test]
 fn a_blob_takes_its_headers_from_the_url() {
     let collector = Collector::new(
         "type = http\nhandler = org.apache.flume.source.http.BLOBHandler

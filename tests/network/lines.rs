@@ -168,6 +168,47 @@ fn a_stop_delivers_what_waits_in_the_sockets() {
 }
 
 #[test]
+fn a_line_that_a_stop_cuts_short_is_marked_or_left_unanswered() {
+    for (type_name, mark) in [
+        ("netcat\nack-every-event = false", "flumix.continues"),
+        ("syslogtcp", "flume.syslog.status"),
+    ] {
+        let collector = Collector::new(&format!("type = {type_name}"));
+        let mut client = connect(collector.port);
+        client.write_all(b"<13>1 - web01 whole\n<13>1 - web01 ha").unwrap();
+        let events = collector.stop();
+        let marked = Vec::from_iter(events.iter().map(|event| event.header(mark).is_some()));
+        assert_eq!(marked, [false, true], "{type_name}");
+    }
+    let collector = Collector::new("type = netcat");
+    let mut client = connect(collector.port);
+    client.write_all(b"one\ntw").unwrap();
+    assert_eq!(collector.stop_for_bodies(), ["one"]);
+    assert_eq!(std::io::read_to_string(client).unwrap(), "OK\n");
+}
+
+#[test]
+fn a_time_after_a_blank_is_not_taken_for_the_host() {
+    let (collector, message) = (Collector::new("type = syslogtcp"), "<13>2023-11-14 22:13:20 db m");
+    exchange(collector.port, message.as_bytes());
+    let event = collector.stop().remove(0);
+    assert_eq!((event.body(), event.header("host")), (message.as_bytes(), None));
+}
+
+#[test]
+fn each_datagram_of_a_burst_names_its_own_sender() {
+    let collector = Collector::new("type = netcatudp\nremoteAddress = from");
+    let senders = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    for sender in (0..100).map(|turn| &senders[turn / 3 % 2]) {
+        let own = format!("/{}", sender.local_addr().unwrap());
+        sender.send_to(own.as_bytes(), ("127.0.0.1", collector.port)).unwrap();
+    }
+    let events = collector.stop();
+    assert_eq!(events.len(), 100);
+    assert!(events.iter().all(|event| event.header("from").unwrap().as_bytes() == event.body()));
+}
+
+#[test]
 fn a_custom_syslog_format_comes_first() {
     let format = r"timeZone = UTC
         format.regex = <(\\d+)>(?:(\\d) )?(\\S+ at \\S+) \\[(\\w+)\\] (.*)

@@ -112,6 +112,27 @@ fn a_failover_group_hands_over_from_a_dead_peer() {
 }
 
 #[test]
+fn a_sink_replaces_a_connection_that_is_old_or_was_closed_while_idle() {
+    for (source, sink) in [("", "reset-connection-interval = 1"), ("idleTimeout = 300", "")] {
+        let collector = Collector::new(&format!("type = thrift\n{source}"));
+        let site = relay(&(sink_to("thrift", collector.port) + sink));
+        let agent = site.start();
+        let mut client = connect(port_of(&agent));
+        say(&mut client, &numbers(1));
+        wait_until("it has come", || collector.sink.events().len() == 1);
+        std::thread::sleep(Duration::from_millis(1100));
+        say(&mut client, &numbers(3)[1..]);
+        wait_until("all have come", || collector.sink.events().len() == 3);
+        let status = site.run("status -f agent.conf --json").succeeded().stdout;
+        let status = String::from_iter(status.split_whitespace());
+        assert!(!status.contains(r#""ConnectionCreatedCount":1,"#), "{status}");
+        assert!(status.contains("ConnectionClosedCount"), "{status}");
+        agent.stop().succeeded().never_logged("ERROR");
+        assert_eq!(collector.stop_for_bodies(), numbers(3));
+    }
+}
+
+#[test]
 fn connections_outlast_a_reload() {
     let site = Site::with_source(&format!("type = netcat\n{LOCAL}"));
     let agent = start_for_signals(&site);

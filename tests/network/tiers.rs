@@ -33,6 +33,18 @@ fn events_pass_in_order_and_once() {
 }
 
 #[test]
+fn headers_that_events_share_reach_each_of_them() {
+    for type_name in ["avro", "thrift"] {
+        let collector = Collector::new(&format!("type = {type_name}"));
+        let site = forwarder("seq 300", &sink_to(type_name, collector.port));
+        site.and("a.sources.r.runHeader = run").run_to_end().succeeded();
+        let expected =
+            numbers(300).into_iter().map(|body| Event::new(body).with_header("run", "1"));
+        assert_eq!(collector.stop(), Vec::from_iter(expected));
+    }
+}
+
+#[test]
 fn a_refused_window_is_not_stored_twice() {
     let collector = Collector::blocked("type = avro\nputTimeout = 100");
     let site = forwarder("seq 30000", &sink_to("avro", collector.port));

@@ -3,6 +3,13 @@
 //! The stores hold a test authority and its certificate for `localhost`. `openssl` made the PEM
 //! files and `keytool` the others, whose password is `changeit`.
 
+use std::time::{Duration, UNIX_EPOCH};
+
+use flumix::net::{Limits, Tls};
+use flumix::source::{self, HttpEndpoint, HttpHandler};
+use flumix::testkit::CollectingSink;
+use flumix::{Agent, Batch, Event, channel::Memory, sink};
+
 use crate::support::Site;
 use crate::{Collector, LOCAL, forwarder, numbers, port_of, sink_to};
 
@@ -85,6 +92,56 @@ fn global_stores_and_lists_fill_what_is_not_set() {
     send("exclude-protocols = SSLv3", &format!("agent --exit-when-done {without_1_2}")).succeeded();
     collector.stop().succeeded();
     assert_eq!(collecting.lines(), numbers(3));
+}
+
+#[test]
+fn a_source_reads_a_changed_store_for_its_next_client() {
+    let (stores, own) = (Site::new(""), keystore("pem"));
+    let install = |content: &[u8], seconds| {
+        stores.write("trusted", content);
+        let file = std::fs::File::open(stores.path("trusted")).unwrap();
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    };
+    let stored = |name| std::fs::read(format!("{STORES}/{name}")).unwrap();
+    // A certificate that is no authority vouches for nobody.
+    install(&stored("localhost.pem"), 1);
+    let trust = format!("client-auth = true\ntruststore = {}", stores.path("trusted").display());
+    let (collector, sender) = tiers(&(own.clone() + &trust), &(own + &truststore("pem")));
+    let check = || sender.run("check -f agent.conf --live");
+    check().with_status(1);
+    install(&stored("ca.pem"), 2);
+    check().succeeded();
+    install(b"half written", 3);
+    check().succeeded();
+    assert_eq!(collector.counter("tls.renewalsFailed"), 1);
+}
+
+#[actix::test]
+async fn typed_http_tiers_take_their_settings() {
+    let store = |name| format!("{STORES}/{name}");
+    let tls =
+        Tls::new().keystore(store("localhost.p12"), "changeit").truststore(store("ca.pem"), "");
+    let limits =
+        Limits::default().idle_timeout(Duration::from_secs(60)).max_buffered_bytes(1 << 20);
+    let endpoint = HttpEndpoint::new(HttpHandler::Lines)
+        .max_request_size(10)
+        .put_timeout(Duration::from_secs(60));
+    let source = source::Http::new(([127, 0, 0, 1], 0)).endpoint(endpoint).limits(limits);
+    let (source, collected) = (source.tls(tls.clone().client_auth(true)), CollectingSink::new());
+    let (bound, state) = (source.bound(), tempfile::tempdir().unwrap());
+    let tier = || Agent::builder().channel("c", Memory::new());
+    let collector = tier().source("r", source, "c").sink("k", collected.clone(), "c");
+    let collector = collector.start().await.unwrap();
+    let sink = sink::Http::new(format!("https://{}/", bound.address().await))
+        .batched(100.try_into().unwrap(), sink::HttpFormat::Body)
+        .tls(tls.verify_hostname(false));
+    let sender = tier().source("r", source::Input::new(), "c").sink("k", sink, "c");
+    let sender = sender.state_dir(state.path()).start().await.unwrap();
+    let events = Batch::from_iter(["1", "2", "over ten bytes", "3"].map(Event::new));
+    sender.sender("r").unwrap().send_safe(events).await.unwrap();
+    assert_eq!(sender.shutdown().await.status.total("events.setAside"), 1);
+    collector.shutdown().await;
+    assert_eq!(collected.bodies(), numbers(3));
 }
 
 #[test]

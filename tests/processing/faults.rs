@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flumix::interceptor::{HeaderFilter, RateLimit, Sample, SearchReplace, Uuid};
+use flumix::interceptor::{EventTime, HeaderFilter, RateLimit, Sample, SearchReplace, Tag, Uuid};
 use flumix::testkit::CollectingSink;
 use flumix::{
     Agent, AgentBuilder, Batch, Event, Multiplexing, Route, channel::Memory, source::Input,
@@ -60,6 +60,25 @@ async fn without_a_state_folder_each_sender_hears_of_its_own_event() {
     assert_eq!(sink.bodies(), ["good"]);
     let counters = ["EventReceivedCount", "EventAcceptedCount", "events.refused", "events.dropped"];
     assert_eq!(counters.map(|name| status.total(name)), [6, 2, 4, 1]);
+}
+
+#[actix::test]
+async fn an_unmapped_event_is_set_aside_unless_it_is_to_be_dropped() {
+    let selector = Multiplexing::on("kind").map("error", ["c"]);
+    for (selector, counter) in
+        [(selector.clone(), "events.setAside"), (selector.drop_unmapped(), "events.filtered")]
+    {
+        let (state, sink) = (tempfile::tempdir().unwrap(), CollectingSink::new());
+        let route = Route::multiplexing(selector)
+            .intercept(Tag::containing("ERROR", "kind", "error"))
+            .intercept(EventTime::from_regex(r"^\S+").time_zone("Asia/Tokyo"));
+        let agent = agent(route, &sink).state_dir(state.path()).start().await.unwrap();
+        let events = vec![Event::new("1970-01-01T09:00:01 ERROR"), Event::new("other")];
+        agent.sender("r").unwrap().send_batch(events).await.unwrap();
+        assert_eq!(agent.shutdown().await.status.total(counter), 1);
+        let [event] = &sink.events()[..] else { panic!("not one event") };
+        assert_eq!(event.header("timestamp"), Some("1000"));
+    }
 }
 
 #[actix::test]

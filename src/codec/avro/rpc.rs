@@ -1,4 +1,4 @@
-//! Avro RPC as Flume speaks it over Netty.
+//! Avro RPC as Flume speaks it over Netty. The `apache-avro` crate has no RPC.
 //!
 //! A frame is a serial number, a count of buffers, and each buffer after its length. A handshake
 //! rides on each call until one succeeds. Its hashes are only cache keys, so the server keeps
@@ -11,9 +11,9 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
 use super::datum::{Malformed, Reader, write_bytes, write_event, write_long};
+use crate::codec::collector::Collector;
 use crate::codec::rpc::{
-    Call, MAX_EVENTS, MAX_REPLY, Method, Reply, Requester, Responder, RpcError, length_prefixed,
-    u32_at,
+    Call, MAX_REPLY, Method, Reply, Requester, Responder, RpcError, length_prefixed, u32_at,
 };
 use crate::event::{Batch, BatchBuilder};
 
@@ -143,6 +143,17 @@ fn optional<'a, T>(
     if reader.long()? == 0 { Ok(None) } else { read(reader).map(Some) }
 }
 
+#[inline]
+fn read_event<'a>(
+    reader: &mut Reader<'a>,
+    events: &mut Collector<'a, '_>,
+) -> Result<(), Malformed> {
+    reader.items(|header| {
+        events.header(header.bytes()?.into(), header.bytes()?.into()).map_err(Malformed)
+    })?;
+    events.body(reader.bytes()?).map_err(Malformed)
+}
+
 fn skip_metadata(reader: &mut Reader<'_>) -> Result<(), Malformed> {
     reader.items(|entry| entry.bytes().and_then(|_name| entry.bytes()).map(drop))
 }
@@ -206,14 +217,11 @@ impl Responder for Server {
         skip_metadata(reader)?;
         let name = reader.bytes()?;
         call.method = (!name.is_empty()).then(|| Method::named(name)).transpose()?;
-        let most = batch.len() + MAX_EVENTS;
+        let events = &mut Collector::new(batch);
         match call.method {
             None => {}
-            Some(Method::Append) => reader.event(batch)?,
-            Some(Method::AppendBatch) => reader.items(|reader| match batch.len() < most {
-                true => reader.event(batch),
-                false => Err(Malformed("a call has over 1,048,576 events")),
-            })?,
+            Some(Method::Append) => read_event(reader, events)?,
+            Some(Method::AppendBatch) => reader.items(|reader| read_event(reader, events))?,
         }
         self.connected = true;
         Ok(Some(call))

@@ -1,7 +1,8 @@
 //! The lenient JSON that Flume takes through Gson: comments, single quotes or none, line breaks
 //! within strings, `=` or `=>` for a colon, and `;` for a comma.
 //!
-//! JSON5 has no values without quotes, so its crates do not fit.
+//! No crate reads this: JSON5 and `serde_json_lenient` have no values without quotes, and in Hjson
+//! such a value runs to the end of its line. So it is rewritten for `serde_json`.
 
 /// What ends a word that has no quotes.
 const DELIMITERS: &[u8] = b"{}[]:,;=#/\\ \t\r\n\x0c";

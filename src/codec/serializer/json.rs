@@ -9,12 +9,30 @@ use crate::event::EventRef;
 
 /// Appends `"headers":{…},"body":"…"`, with `body_base64` in place of a body that is not UTF-8.
 pub(crate) fn write_json_fields(out: &mut Vec<u8>, event: EventRef<'_>) -> io::Result<()> {
-    out.extend_from_slice(br#""headers":"#);
-    serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut *out), event.headers())?;
+    out.extend_from_slice(br#""headers":{"#);
+    for (index, (name, value)) in event.headers().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        write_string(out, name)?;
+        out.push(b':');
+        write_string(out, value)?;
+    }
     if let Ok(text) = str::from_utf8(event.body()) {
-        out.extend_from_slice(br#","body":"#);
+        out.extend_from_slice(br#"},"body":"#);
+        return write_string(out, text);
+    }
+    out.extend_from_slice(br#"},"body_base64":"#);
+    write_string(out, &BASE64_STANDARD.encode(event.body()))
+}
+
+/// `serde_json` looks for what to escape a byte at a time. This test takes many at once.
+#[inline]
+fn write_string(out: &mut Vec<u8>, text: &str) -> io::Result<()> {
+    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
         return Ok(serde_json::to_writer(out, text)?);
     }
-    out.extend_from_slice(br#","body_base64":"#);
-    Ok(serde_json::to_writer(out, &BASE64_STANDARD.encode(event.body()))?)
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+    Ok(())
 }

@@ -19,7 +19,7 @@ pub(super) fn length(text: &[u8]) -> Option<usize> {
     let word_from = |start| Some(start + memchr::memchr(b' ', text.get(start..)?)?);
     match text {
         [b'-', b' ', ..] => Some(1),
-        [b'0'..=b'9', _, _, _, b'-', _, _, b'-', ..] => word_from(10),
+        [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, b'T' | b't', ..] => word_from(10),
         [b'A'..=b'Z', _, _, b' ', _, _, b' ', _, _, b':', _, _, b':', ..] => word_from(15),
         [b'A'..=b'Z', _, _, b' ', _, b' ', _, _, b':', _, _, b':', ..] => word_from(14),
         _ => None,

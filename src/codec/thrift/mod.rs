@@ -1,6 +1,7 @@
 //! Flume's Thrift service over the framed transport.
 //!
-//! Generated code would allocate a map and two strings for each header. This reads in place.
+//! The `thrift` crate gives each body, name and value in an allocation of its own. This reads them
+//! in place.
 
 mod read;
 mod write;
@@ -8,11 +9,10 @@ mod write;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::read::Reader;
+use self::read::{Malformed, Reader};
 use self::write::Writer;
-use super::rpc::{
-    Call, MAX_EVENTS, MAX_HEADERS, MAX_REPLY, Method, Reply, Requester, Responder, RpcError, u32_at,
-};
+use super::collector::Collector;
+use super::rpc::{Call, MAX_REPLY, Method, Reply, Requester, Responder, RpcError, u32_at};
 use crate::event::{Batch, BatchBuilder};
 
 const CALL: u8 = 1;
@@ -62,15 +62,25 @@ impl Kind {
         (Self::Struct, [12, 12]),
     ];
 
+    /// The kind of each compact and each binary code. Compact has a second one for truth values.
+    const BY_CODE: [[Option<Self>; 16]; 2] = {
+        let (mut kinds, mut index) = ([[None; 16]; 2], 0);
+        while index < Self::CODES.len() {
+            let (kind, [compact, binary]) = Self::CODES[index];
+            (kinds[0][compact as usize], kinds[1][binary as usize]) = (Some(kind), Some(kind));
+            index += 1;
+        }
+        kinds[0][1] = Some(Self::Bool);
+        kinds
+    };
+
     fn code(self, protocol: ThriftProtocol) -> u8 {
         Self::CODES[self as usize].1[protocol as usize]
     }
 
+    #[inline]
     fn of(code: u8, protocol: ThriftProtocol) -> Option<Self> {
-        if (code, protocol) == (1, ThriftProtocol::Compact) {
-            return Some(Self::Bool);
-        }
-        Self::CODES.into_iter().map(|(kind, _)| kind).rfind(|kind| kind.code(protocol) == code)
+        *Self::BY_CODE[protocol as usize].get(usize::from(code))?
     }
 }
 
@@ -81,37 +91,51 @@ fn frame<'a>(input: &mut &'a [u8], limit: usize) -> Result<Option<&'a [u8]>, Rpc
     }
 }
 
-fn read_event(reader: &mut Reader<'_>, batch: &mut BatchBuilder) -> Result<(), RpcError> {
-    // The body is needed first, so the headers are skipped and read afterwards.
-    let (mut headers, mut body) = (None, None);
+#[inline]
+fn read_event<'a>(
+    reader: &mut Reader<'a>,
+    events: &mut Collector<'a, '_>,
+) -> Result<(), Malformed> {
+    let mut body = Err("an event has no body");
     reader.fields(|reader, id, kind| {
         match (id, kind) {
-            (1, Kind::Map) => headers = Some(*reader),
-            (2, Kind::Bytes) => body = Some(reader.bytes()?),
-            _ => {}
+            (1, Kind::Map) => {
+                let ([Kind::Bytes, Kind::Bytes], count) = reader.map()? else {
+                    return Err("an event's headers are not text");
+                };
+                for _ in 0..count {
+                    events.header(reader.bytes()?.into(), reader.bytes()?.into())?;
+                }
+            }
+            (2, Kind::Bytes) => body = Ok(reader.bytes()?),
+            _ => return Ok(false),
         }
-        Ok((id, kind) == (2, Kind::Bytes))
+        Ok(true)
     })?;
-    let mut event = batch.push(body.ok_or(RpcError::Malformed("an event has no body"))?);
-    let Some(mut headers) = headers else { return Ok(()) };
-    let count = match headers.map()? {
-        ([Kind::Bytes, Kind::Bytes], count) if count as usize <= MAX_HEADERS => count,
-        _ => return Err(RpcError::Malformed("an event's headers are not text, or over 1,024")),
-    };
-    for _ in 0..count {
-        let (name, value) = (headers.bytes()?, headers.bytes()?);
-        event.set(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));
-    }
-    Ok(())
+    events.body(body?)
 }
 
-fn read_events(reader: &mut Reader<'_>, batch: &mut BatchBuilder) -> Result<(), RpcError> {
-    match reader.list()? {
-        (Kind::Struct, count) if count as usize <= MAX_EVENTS => {
-            (0..count).try_for_each(|_| read_event(reader, batch))
-        }
-        _ => Err(RpcError::Malformed("a batch is not a list of events, or has over 1,048,576")),
-    }
+/// Reads a call's one parameter.
+fn read_events<'a>(
+    reader: &mut Reader<'a>,
+    method: Method,
+    events: &mut Collector<'a, '_>,
+) -> Result<(), Malformed> {
+    let mut outcome = Err("the call has no events");
+    reader.fields(|reader, id, kind| {
+        let count = match (method, id, kind) {
+            _ if outcome.is_ok() => return Ok(false),
+            (Method::Append, 1, Kind::Struct) => 1,
+            (Method::AppendBatch, 1, Kind::List) => match reader.list()? {
+                (Kind::Struct, count) => count,
+                _ => return Err("a batch is not a list of events"),
+            },
+            _ => return Ok(false),
+        };
+        outcome = (0..count).try_for_each(|_| read_event(reader, events));
+        outcome.map(|()| true)
+    })?;
+    outcome
 }
 
 /// Answers a Thrift client.
@@ -137,21 +161,14 @@ impl Responder for Server {
     ) -> Result<Option<Call>, RpcError> {
         let Some(frame) = frame(input, self.max_frame)? else { return Ok(None) };
         let mut reader = Reader::new(frame, self.protocol);
-        let header = reader.header()?;
+        let header = reader.header().map_err(RpcError::Malformed)?;
         self.serial = header.serial;
-        let (method, mut has_events) = (Method::named(header.name)?, false);
-        reader.fields(|reader, id, kind| {
-            match (method, id, kind) {
-                (Method::Append, 1, Kind::Struct) if !has_events => read_event(reader, batch)?,
-                (Method::AppendBatch, 1, Kind::List) if !has_events => read_events(reader, batch)?,
-                _ => return Ok(false),
-            }
-            has_events = true;
-            Ok(true)
-        })?;
-        if header.message_type != CALL || !has_events {
-            return Err(RpcError::Malformed("it is not a call with events"));
+        if header.message_type != CALL {
+            return Err(RpcError::Malformed("it is not a call"));
         }
+        let method = Method::named(header.name)?;
+        read_events(&mut reader, method, &mut Collector::new(batch))
+            .map_err(RpcError::Malformed)?;
         Ok(Some(Call { serial: self.serial, method: Some(method), ..Call::default() }))
     }
 
@@ -175,25 +192,26 @@ impl Requester for ThriftProtocol {
     fn request(&self, serial: u32, batch: &Batch, out: &mut Vec<u8>) {
         Writer::message(out, *self, (CALL, Method::AppendBatch.name(), serial), |writer| {
             writer.field(1, Kind::List);
-            writer.events(batch.iter());
+            writer.events(batch);
         });
     }
 
     fn reply(&mut self, input: &mut &[u8]) -> Result<Option<Reply>, RpcError> {
         let Some(frame) = frame(input, MAX_REPLY)? else { return Ok(None) };
         let mut reader = Reader::new(frame, *self);
-        let (header, mut status) = (reader.header()?, None);
-        reader.fields(|reader, id, kind| match (header.message_type, id, kind) {
-            (REPLY, 0, Kind::I32) => {
-                status = Some(reader.i32()?);
-                Ok(true)
-            }
-            (EXCEPTION, 1, Kind::Bytes) => {
-                Err(RpcError::Remote(String::from_utf8_lossy(reader.bytes()?).into_owned()))
-            }
-            _ => Ok(false),
-        })?;
-        let status = status.ok_or(RpcError::Malformed("a reply has no status"))?;
-        Ok(Some(Reply { serial: header.serial, stored: status == 0 }))
+        let header = reader.header().map_err(RpcError::Malformed)?;
+        let mut status = Err(RpcError::Malformed("a reply has no status"));
+        let read = reader.fields(|reader, id, kind| {
+            status = match (header.message_type, id, kind) {
+                (REPLY, 0, Kind::I32) => Ok(reader.i32()?),
+                (EXCEPTION, 1, Kind::Bytes) => {
+                    Err(RpcError::Remote(String::from_utf8_lossy(reader.bytes()?).into_owned()))
+                }
+                _ => return Ok(false),
+            };
+            Ok(true)
+        });
+        read.map_err(RpcError::Malformed)?;
+        Ok(Some(Reply { serial: header.serial, stored: status? == 0 }))
     }
 }

@@ -1,17 +1,19 @@
 //! Reads Thrift's values in place, in either protocol.
 
 use super::{Kind, ThriftProtocol};
-use crate::codec::rpc::RpcError;
+use crate::event::encoding::Decoder;
 
 /// How deep unknown values may nest.
 const MAX_DEPTH: u8 = 64;
 
-type Result<T> = std::result::Result<T, RpcError>;
+/// What is wrong with a message.
+pub(super) type Malformed = &'static str;
 
-const ENDS_EARLY: RpcError = RpcError::Malformed("the data ends too soon");
-const OTHER_PROTOCOL: RpcError = RpcError::Malformed("the two ends differ in `protocol`");
+type Result<T> = std::result::Result<T, Malformed>;
 
-#[derive(Clone, Copy)]
+const ENDS_EARLY: Malformed = "the data ends too soon";
+const OTHER_PROTOCOL: Malformed = "the two ends differ in `protocol`";
+
 pub(super) struct Reader<'a> {
     input: &'a [u8],
     protocol: ThriftProtocol,
@@ -47,6 +49,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Offers each field of a struct to `read`, and skips those for which it gives `false`.
+    #[inline]
     pub(super) fn fields(
         &mut self,
         mut read: impl FnMut(&mut Self, i16, Kind) -> Result<bool>,
@@ -65,6 +68,7 @@ impl<'a> Reader<'a> {
         Ok(if self.is_compact() { (raw >> 1) as i32 ^ -((raw & 1) as i32) } else { raw as i32 })
     }
 
+    #[inline(always)]
     pub(super) fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.size()?;
         self.take(length as usize)
@@ -81,6 +85,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The kinds of a map's keys and values, and the number of entries.
+    #[inline]
     pub(super) fn map(&mut self) -> Result<([Kind; 2], u32)> {
         let ([key, value], count) = match self.is_compact() {
             true => match self.size()? {
@@ -92,6 +97,7 @@ impl<'a> Reader<'a> {
         Ok(([self.kind(key)?, self.kind(value)?], count))
     }
 
+    #[inline(always)]
     fn field(&mut self, id: &mut i16) -> Result<Option<Kind>> {
         let first = self.byte()?;
         if first == 0 {
@@ -112,7 +118,7 @@ impl<'a> Reader<'a> {
 
     /// Reads at least one byte, so that no declared count can keep it busy.
     fn skip(&mut self, kind: Kind, depth: u8) -> Result<()> {
-        let depth = depth.checked_sub(1).ok_or(RpcError::Malformed("values nest over 64 deep"))?;
+        let depth = depth.checked_sub(1).ok_or("values nest over 64 deep")?;
         match kind {
             Kind::I16 | Kind::I32 | Kind::I64 if self.is_compact() => self.varint().map(drop),
             Kind::Bool | Kind::Byte => self.take(1).map(drop),
@@ -138,37 +144,38 @@ impl<'a> Reader<'a> {
         }
     }
 
+    #[inline]
     fn kind(&self, code: u8) -> Result<Kind> {
-        Kind::of(code, self.protocol).ok_or(RpcError::Malformed("a value has an unknown type"))
+        Kind::of(code, self.protocol).ok_or("a value has an unknown type")
     }
 
+    #[inline(always)]
     fn size(&mut self) -> Result<u32> {
         match self.is_compact() {
-            true => self.varint()?.try_into().or(Err(RpcError::Malformed("a size is too large"))),
+            true => self.varint()?.try_into().or(Err("a size is too large")),
             false => self.array().map(u32::from_be_bytes),
         }
     }
 
+    #[inline(always)]
     fn varint(&mut self) -> Result<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7F) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(RpcError::Malformed("a number is too long"))
+        let mut decoder = Decoder(self.input);
+        let number = decoder.number().ok_or("a number is too long, or cut short")?;
+        self.input = decoder.0;
+        Ok(number)
     }
 
+    #[inline]
     fn byte(&mut self) -> Result<u8> {
         self.array().map(|[byte]| byte)
     }
 
+    #[inline]
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         self.take(N)?.try_into().or(Err(ENDS_EARLY))
     }
 
+    #[inline]
     fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.input.split_off(..length).ok_or(ENDS_EARLY)
     }

@@ -2,7 +2,8 @@
 
 use super::{Kind, ThriftProtocol};
 use crate::codec::rpc::length_prefixed;
-use crate::event::EventRef;
+use crate::event::encoding::Encode;
+use crate::event::{Batch, EventRef};
 
 pub(super) struct Writer<'a> {
     out: &'a mut Vec<u8>,
@@ -34,6 +35,7 @@ impl Writer<'_> {
     }
 
     /// Begins field 0, or the field that follows the one before.
+    #[inline]
     pub(super) fn field(&mut self, id: u8, kind: Kind) {
         let code = kind.code(self.protocol);
         match (self.is_compact(), id) {
@@ -47,12 +49,13 @@ impl Writer<'_> {
         self.size(usize::from(value) << u8::from(self.is_compact()));
     }
 
+    #[inline]
     pub(super) fn bytes(&mut self, bytes: &[u8]) {
         self.size(bytes.len());
         self.out.extend_from_slice(bytes);
     }
 
-    pub(super) fn events<'e>(&mut self, events: impl ExactSizeIterator<Item = EventRef<'e>>) {
+    pub(super) fn events(&mut self, events: &Batch) {
         let code = Kind::Struct.code(self.protocol);
         match (self.is_compact(), events.len()) {
             (true, count @ ..15) => self.out.push((count as u8) << 4 | code),
@@ -61,10 +64,23 @@ impl Writer<'_> {
                 self.size(count);
             }
         }
-        events.for_each(|event| self.event(event));
+        // Where the first event's headers lie, if all have the same.
+        let mut shared = None::<std::ops::Range<usize>>;
+        for event in events.iter() {
+            if let Some(written) = shared.clone() {
+                self.out.extend_from_within(written);
+            } else {
+                let start = self.out.len();
+                self.headers(event);
+                shared = events.shares_headers().then_some(start..self.out.len());
+            }
+            self.bytes(event.body());
+            self.out.push(0);
+        }
     }
 
-    fn event(&mut self, event: EventRef<'_>) {
+    /// Writes an event up to its body.
+    fn headers(&mut self, event: EventRef<'_>) {
         self.field(1, Kind::Map);
         let (count, code) = (event.headers().count(), Kind::Bytes.code(self.protocol));
         if self.is_compact() {
@@ -79,19 +95,14 @@ impl Writer<'_> {
             self.bytes(value.as_bytes());
         }
         self.field(2, Kind::Bytes);
-        self.bytes(event.body());
-        self.out.push(0);
     }
 
-    fn size(&mut self, mut size: usize) {
-        if !self.is_compact() {
-            return self.out.extend((size as u32).to_be_bytes());
+    #[inline]
+    fn size(&mut self, size: usize) {
+        match self.is_compact() {
+            true => self.out.number(size as u64),
+            false => self.out.extend((size as u32).to_be_bytes()),
         }
-        while size >= 0x80 {
-            self.out.push(size as u8 | 0x80);
-            size >>= 7;
-        }
-        self.out.push(size as u8);
     }
 
     fn is_compact(&self) -> bool {

@@ -9,6 +9,7 @@ pub(super) mod stores;
 
 use std::io;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -122,9 +123,24 @@ impl Tls {
     /// Reads the stores.
     pub(super) fn acceptor(&self) -> Result<Acceptor, BoxError> {
         Ok(Acceptor {
+            read_at: self.changed_at(),
             #[cfg(feature = "tls")]
             config: self.ssl.then(|| config::server(self)).transpose()?.map(Into::into),
         })
+    }
+
+    /// Reads the stores again if they have changed. After an error the old ones go on serving.
+    pub(super) fn renew(&self, acceptor: &mut Acceptor) -> Result<(), BoxError> {
+        let changed_at = self.changed_at();
+        if std::mem::replace(&mut acceptor.read_at, changed_at) != changed_at {
+            *acceptor = self.acceptor()?;
+        }
+        Ok(())
+    }
+
+    fn changed_at(&self) -> [Option<SystemTime>; 3] {
+        [&self.keystore, &self.keystore_key, &self.truststore]
+            .map(|path| path.as_ref().filter(|_| self.ssl)?.metadata().ok()?.modified().ok())
     }
 
     /// Reads the stores.
@@ -203,7 +219,10 @@ fn global(review: &Review<'_>, property: &str, variable: &str) -> Option<String>
 }
 
 /// A server's TLS, if it has any.
+#[derive(Clone)]
 pub(super) struct Acceptor {
+    /// When each store had last changed, as it was read.
+    read_at: [Option<SystemTime>; 3],
     #[cfg(feature = "tls")]
     config: Option<std::sync::Arc<rustls::ServerConfig>>,
 }

@@ -1,6 +1,7 @@
 //! The `http` sink: its settings, and what each status means.
 
 mod client;
+mod poster;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,14 +9,17 @@ use std::num::NonZeroUsize;
 
 use bytes::Bytes;
 use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use self::client::Client;
-use super::{BoxSink, Pacing, Sink, SinkContext};
+use self::poster::Poster;
+use super::BoxSink;
 use crate::codec::http::write_events;
+use crate::codec::rpc::MAX_EVENTS;
 use crate::config::{self, Build, Millis, Review};
 use crate::event::{Batch, BoxError};
 use crate::net::{Dialer, Secret, Tls};
@@ -39,9 +43,9 @@ pub enum HttpFormat {
 pub struct Http {
     /// The URL, with `http` or `https`.
     endpoint: String,
-    /// The most events in one request.
-    #[serde_inline_default(NonZeroUsize::MIN)]
-    batch_size: NonZeroUsize,
+    /// The most events in one request. If unset, 1, or for `json` those that have arrived, up to
+    /// 512 KiB.
+    batch_size: Option<NonZeroUsize>,
     /// What the body of a request holds.
     #[serde(default)]
     format: HttpFormat,
@@ -93,7 +97,7 @@ impl Http {
     /// Puts up to `events` events into one request.
     #[must_use]
     pub fn batched(self, events: NonZeroUsize, format: HttpFormat) -> Self {
-        Self { batch_size: events, format, ..self }
+        Self { batch_size: Some(events), format, ..self }
     }
 
     /// Adds a header to each request.
@@ -152,6 +156,11 @@ impl Http {
         rule.copied().unwrap_or(usual)
     }
 
+    fn most_events(&self) -> usize {
+        let usual = if self.format == HttpFormat::Json { MAX_EVENTS } else { 1 };
+        self.batch_size.map_or(usual, NonZeroUsize::get)
+    }
+
     fn body(&self, batch: &Batch) -> Result<Bytes, BoxError> {
         if self.format == HttpFormat::Json {
             return Ok(write_events(batch)?.into());
@@ -159,7 +168,7 @@ impl Http {
         let mut body = Vec::new();
         for event in batch.iter() {
             body.extend_from_slice(event.body());
-            body.extend((self.batch_size.get() > 1).then_some(b'\n'));
+            body.extend((self.most_events() > 1).then_some(b'\n'));
         }
         Ok(body.into())
     }
@@ -181,8 +190,17 @@ impl Build<BoxSink> for Http {
         } else if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
             (review.error("endpoint", "a URL cannot hold credentials"))
                 .help("use `bearerToken` or `headers.Authorization`");
+        } else if url.port_u16().is_none() && url.authority().map(Authority::as_str) != url.host() {
+            review.error("endpoint", "the port is not a number from 0 to 65535");
         } else if self.tls.ssl && !is_secure {
             review.error("endpoint", "TLS needs an https URL");
+        }
+        for (key, timeout) in
+            [("connectTimeout", self.connect_timeout), ("requestTimeout", self.request_timeout)]
+        {
+            if timeout.0.is_zero() {
+                review.error(key, "cannot be 0");
+            }
         }
         for key in self.rollback.keys() {
             if !matches!(
@@ -199,57 +217,6 @@ impl Build<BoxSink> for Http {
         dialer.probe(review);
         let headers = self.request_headers(&url, review);
         let client = Client::new(dialer, &url, headers, self.request_timeout.0);
-        BoxSink::new(Poster { settings: self, client, context: None })
-    }
-}
-
-struct Poster {
-    settings: Http,
-    client: Client,
-    context: Option<SinkContext>,
-}
-
-impl Sink for Poster {
-    async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
-        self.context = Some(context.clone());
-        self.client.dialer.jitter().await;
-        Ok(())
-    }
-
-    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        let context = self.context.as_ref().ok_or("the sink is not open")?;
-        // A batch that is refused for good is halved, until the events to blame stand alone.
-        let mut parts = vec![batch.clone()];
-        while let Some(mut part) = parts.pop() {
-            let is_writable = self.settings.format != HttpFormat::Json
-                || part.iter().all(|event| str::from_utf8(event.body()).is_ok());
-            let reason = if is_writable {
-                let status = self.client.post(self.settings.body(&part)?, &context.monitor).await?;
-                let answer = || format!("{} answered {status}", self.client.dialer);
-                match self.settings.is_retried(status) {
-                    true => return Err(answer().into()),
-                    false if status.is_success() => continue,
-                    false => answer(),
-                }
-            } else {
-                "the body is not UTF-8, so JSON cannot hold it".to_owned()
-            };
-            if part.len() > 1 {
-                let first = part.split_to(part.len() / 2);
-                parts.extend([part, first]);
-            } else {
-                context.set_aside(part, &reason).await?;
-            }
-        }
-        Ok(())
-    }
-
-    fn pacing(&self) -> Pacing {
-        Pacing::new().remote().batch_size(self.settings.batch_size.get())
-    }
-
-    async fn close(&mut self) -> Result<(), BoxError> {
-        self.client.disconnect();
-        Ok(())
+        BoxSink::new(Poster::new(self, client))
     }
 }

@@ -41,6 +41,7 @@ use std::future::pending;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use serde::de::DeserializeOwned;
 
 #[cfg(feature = "avro")]
@@ -92,14 +93,19 @@ async fn put_unanswered(batch: Batch, context: &SourceContext) {
     if batch.is_empty() {
         return;
     }
-    let (events, monitor) = (batch.len(), context.monitor.clone());
+    let events = batch.len();
     let admitted = context.sender.admit(batch, Token::default(), None, pending()).await;
-    let commit = async { admitted?.await.unwrap_or(Err(DeliveryError::Closed)) };
-    actix_rt::spawn(async move {
+    let monitor = context.monitor.clone();
+    let mut commit = Box::pin(async move {
+        let commit = async { admitted?.await.unwrap_or(Err(DeliveryError::Closed)) };
         if let Err(cause) = commit.await {
             monitor.report(DROPPED, events, cause);
         }
     });
+    // A memory channel has committed by now.
+    if (&mut commit).now_or_never().is_none() {
+        actix_rt::spawn(commit);
+    }
 }
 
 /// Lines are found before they are decoded, so an LF must be one byte.

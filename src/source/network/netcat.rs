@@ -1,20 +1,20 @@
 //! The `netcat` and `netcatudp` sources.
 
-use std::io::Write;
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::datagrams::{Datagram, DatagramFormat, receive};
+use super::datagrams::{DatagramFormat, Names, SenderText, receive};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
-use crate::codec::Charset;
+use crate::codec::{Charset, LineEnds, set_piece};
 use crate::config::{Build, ByteSize, Review};
-use crate::event::{BatchBuilder, BoxError};
-use crate::net::{Address, Bound, Connection, Inbox, Listen};
+use crate::event::{Batch, BatchBuilder, BoxError};
+use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
 
 /// Makes an event of each line that TCP clients send.
 #[serde_inline_default]
@@ -51,31 +51,42 @@ impl Netcat {
         Self { ack_every_event, ..self }
     }
 
-    /// Moves the whole lines into `batch`. `searched` bytes are known to hold no LF.
-    fn split(
-        &self,
-        inbox: &mut Inbox,
-        searched: usize,
-        batch: &mut BatchBuilder,
-    ) -> Result<(), BoxError> {
+    /// Takes the whole lines, up to one that is too long, and says whether there is such a one.
+    /// `searched` bytes are known to hold no LF.
+    fn split(&self, inbox: &mut Inbox, searched: usize, is_stopping: bool) -> (Batch, bool) {
         let (limit, bytes, mut start) = (self.max_line_length.0 as usize, inbox.bytes(), 0);
-        let too_long = || {
-            format!("Event exceeds the maximum length ({limit} chars, including newline)").into()
+        let fits = |line: &[u8]| {
+            line.len() < limit || String::from_utf8_lossy(line).chars().count() < limit
         };
-        let ends = memchr::memchr_iter(b'\n', &bytes[searched..]).map(|end| searched + end);
-        let is_open = bytes.last().is_some_and(|last| *last != b'\n');
-        for end in ends.chain((inbox.has_ended_well() && is_open).then_some(bytes.len())) {
-            let line = self.encoding.to_utf8(&bytes[start..end]);
-            if line.len() >= limit && String::from_utf8_lossy(&line).chars().count() >= limit {
-                return Err(too_long());
+        let ends = LineEnds::of(&bytes[searched..]);
+        let room = if ends.count() == 0 { 0 } else { bytes.len() - ends.count() };
+        let mut batch = BatchBuilder::with_capacity(ends.count(), room);
+        let is_utf8 = self.encoding.encoding() == encoding_rs::UTF_8;
+        let lines = ends.visit(|at| {
+            let line = &bytes[start..searched + at];
+            let line = if is_utf8 { line.into() } else { self.encoding.to_utf8(line) };
+            if !fits(&line) {
+                return ControlFlow::Break(());
             }
             batch.push(&line);
-            start = end + 1;
-        }
-        let unread = bytes.len().saturating_sub(start);
-        inbox.keep(unread);
+            start = searched + at + 1;
+            ControlFlow::Continue(())
+        });
+        let rest = &bytes[start..];
         // No character has more than four bytes.
-        if unread / 4 >= limit { Err(too_long()) } else { Ok(()) }
+        let mut is_too_long = lines.is_break() || rest.len() / 4 >= limit;
+        // A stop may have cut the last line. Its client sends it again if it misses the `OK`.
+        let comes_again = is_stopping && self.ack_every_event;
+        if !is_too_long && !rest.is_empty() && inbox.has_ended_well() && !comes_again {
+            let last = self.encoding.to_utf8(rest);
+            is_too_long = !fits(&last);
+            match (!is_too_long).then(|| batch.push(&last)) {
+                Some(headers) if is_stopping => set_piece(headers, 1, true),
+                _ => {}
+            }
+        }
+        inbox.keep(rest.len());
+        (batch.finish(), is_too_long)
     }
 
     async fn take_lines(&self, inbox: &mut Inbox, context: &SourceContext) -> Result<(), BoxError> {
@@ -83,16 +94,20 @@ impl Netcat {
         while !inbox.has_ended() {
             let searched = inbox.bytes().len();
             inbox.fill().await;
-            let mut batch = BatchBuilder::with_capacity(0, inbox.bytes().len() - searched);
-            let split = self.split(inbox, searched, &mut batch);
+            let (batch, is_too_long) = self.split(inbox, searched, context.is_stopping());
+            // Boxed, so that an idle connection is small.
             if !self.ack_every_event {
-                put_unanswered(batch.finish(), context).await;
+                Box::pin(put_unanswered(batch, context)).await;
             } else if let lines @ 1.. = batch.len() {
-                context.sender.send_batch(batch.finish()).await?;
+                Box::pin(context.sender.send_batch(batch)).await?;
                 // A client that has stopped listening may still have lines on their way.
                 is_heard = is_heard && inbox.reply(&b"OK\n".repeat(lines)).await.is_ok();
             }
-            split?;
+            if is_too_long {
+                let limit = self.max_line_length.0;
+                let problem = "Event exceeds the maximum length";
+                return Err(format!("{problem} ({limit} chars, including newline)").into());
+            }
         }
         Ok(inbox.failure().map_or(Ok(()), Err)?)
     }
@@ -103,7 +118,7 @@ impl Protocol for Netcat {
         let mut inbox = client.into_inbox();
         let outcome = self.take_lines(&mut inbox, context).await;
         let failure = outcome.as_ref().err().map(|error| format!("FAILED: {error}\n"));
-        inbox.close(failure.unwrap_or_default().as_bytes()).await;
+        Box::pin(inbox.close(failure.unwrap_or_default().as_bytes())).await;
         outcome
     }
 }
@@ -142,21 +157,17 @@ impl NetcatUdp {
 }
 
 impl DatagramFormat for NetcatUdp {
-    fn push(
-        &self,
-        Datagram { bytes, peer, .. }: Datagram<'_>,
-        batch: &mut BatchBuilder,
-        _: &SourceContext,
-    ) {
-        let mut text = std::io::Cursor::new([0; 64]);
-        let header = self.remote_address.as_ref().and_then(|name| {
-            write!(text, "/{peer}").ok()?;
-            Some((name, str::from_utf8(&text.get_ref()[..text.position() as usize]).ok()?))
-        });
-        for line in bytes.strip_suffix(b"\n").unwrap_or(bytes).split(|byte| *byte == b'\n') {
-            batch
-                .push(line)
-                .append_all(header.map(|(name, peer)| (name.as_str(), peer)).into_iter());
+    fn push(&self, datagrams: &Datagrams, _: &Names, batch: &mut BatchBuilder, _: &SourceContext) {
+        let mut sender = SenderText::new();
+        for (bytes, peer) in datagrams.iter() {
+            let (text, mut start) = (bytes.strip_suffix(b"\n").unwrap_or(bytes), 0);
+            for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
+                let mut headers = batch.push(&text[start..end]);
+                if let Some(name) = &self.remote_address {
+                    headers.append(name, sender.of(peer, format_args!("/{peer}")));
+                }
+                start = end + 1;
+            }
         }
     }
 }

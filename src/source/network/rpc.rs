@@ -7,8 +7,7 @@ use serde_inline_default::serde_inline_default;
 use super::{Protocol, SourceContext};
 use crate::codec::rpc::{Call, Method, Responder};
 use crate::config::{ByteSize, Millis};
-use crate::counters::BATCH_CALLS;
-use crate::counters::Counter;
+use crate::counters::{BATCH_CALLS, Counter};
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError, MAX_EVENT_BYTES};
 use crate::net::Connection;
 use crate::processor::EventSender;
@@ -54,7 +53,9 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
         loop {
             inbox.fill().await;
             // The calls that a client has pipelined are stored together.
-            let (mut input, mut batch) = (inbox.bytes(), BatchBuilder::default());
+            let mut input = inbox.bytes();
+            let room = input.len().min(2 * BatchBuilder::GOOD_SIZE);
+            let mut batch = BatchBuilder::with_capacity(0, room);
             let (mut calls, mut events) = (Vec::new(), 0);
             let fault: Option<BoxError> = loop {
                 match responder.request(&mut input, &mut batch) {
@@ -66,8 +67,9 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
             inbox.keep(input.len());
             let fault = fault.or(inbox.failure().map(Into::into));
 
-            let outcome =
-                self.requests.store(batch.finish().split_to(events), &context.sender).await;
+            let batch = batch.finish().split_to(events);
+            // Boxed, so that an idle connection is small.
+            let outcome = Box::pin(self.requests.store(batch, &context.sender)).await;
             let mut replies = Vec::new();
             for call in &calls {
                 counters.count(call, outcome.is_ok());
@@ -80,7 +82,7 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
             let has_sent_more =
                 outcome.is_err() && (inbox.read_ready() || !inbox.bytes().is_empty());
             if fault.is_some() || has_sent_more || inbox.has_ended() {
-                inbox.close(&replies).await;
+                Box::pin(inbox.close(&replies)).await;
                 return fault.map_or(Ok(()), Err);
             }
             if !replies.is_empty() {

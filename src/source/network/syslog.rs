@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::datagrams::{Datagram, DatagramFormat, receive};
+use super::datagrams::{DatagramFormat, Names, SenderText, receive};
 use super::syslog_format::{CustomFormat, FormatSettings};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
@@ -19,9 +19,9 @@ use super::{
 use crate::codec::Charset;
 use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Message, Parser};
 use crate::config::{self, Build, ByteSize, Review};
-use crate::event::{BatchBuilder, BoxError};
+use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::host;
-use crate::net::{Address, Bound, Connection, Listen};
+use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
 
 /// How messages become events.
 #[serde_inline_default]
@@ -80,10 +80,10 @@ struct Reader {
     charsets: Charsets,
 }
 
-fn report_marked(parser: &Parser<'_>, peer: SocketAddr, context: &SourceContext) {
-    if parser.marked > 0 {
+fn report_marked(marked: usize, peer: SocketAddr, context: &SourceContext) {
+    if marked > 0 {
         let message = format_args!("{peer} sent what is not syslog or is over `eventSize`");
-        context.monitor.report("events.marked", parser.marked, message);
+        context.monitor.report("events.marked", marked, message);
     }
 }
 
@@ -103,6 +103,34 @@ impl Reader {
         }
         headers
     }
+
+    /// Takes the whole messages, and says how many it marked. `seen` bytes were there last time.
+    fn split(
+        &self,
+        (inbox, seen): (&mut Inbox, usize),
+        (framer, charset): (&mut Framer, &Charset),
+        is_stopping: bool,
+    ) -> (Batch, usize) {
+        let (now, is_utf8) = (Timestamp::now(), charset.encoding() == encoding_rs::UTF_8);
+        let (mut input, mut parser) = (inbox.bytes(), Parser::new(&self.format, now));
+        let mut batch = Parser::builder_for(input.len(), &input[seen..]);
+        let mut push = |frame: Frame<'_>| {
+            let text = &*if is_utf8 { frame.text.into() } else { charset.to_utf8(frame.text) };
+            parser.push(Frame { text, ..frame }, self.read_custom(text, now), &mut batch);
+        };
+        while let Some(frame) = framer.next(&mut input, false) {
+            push(frame);
+        }
+        // A last message without an LF is whole only if the client ended it.
+        let is_whole = inbox.has_ended_well() && !is_stopping;
+        while inbox.has_ended()
+            && let Some(frame) = framer.next(&mut input, true)
+        {
+            push(Frame { ends: frame.ends && is_whole, ..frame });
+        }
+        inbox.keep(input.len());
+        (batch.finish(), parser.marked)
+    }
 }
 
 impl Protocol for Reader {
@@ -114,51 +142,50 @@ impl Protocol for Reader {
         loop {
             let seen = inbox.bytes().len();
             inbox.fill().await;
-            let (ended, failure, now) = (inbox.has_ended(), inbox.failure(), Timestamp::now());
-            let (mut input, mut parser) = (inbox.bytes(), Parser::new(&self.format, now));
-            let mut batch = Parser::builder_for(input.len(), &input[seen..]);
-            let mut push = |frame: Frame<'_>| {
-                let text = &*charset.to_utf8(frame.text);
-                parser.push(Frame { text, ..frame }, self.read_custom(text, now), &mut batch);
-            };
-            while let Some(frame) = framer.next(&mut input, false) {
-                push(frame);
-            }
-            // A last message without an LF is whole only if the client ended it.
-            let was_cut = failure.is_some() || context.is_stopping();
-            while ended && let Some(frame) = framer.next(&mut input, true) {
-                push(Frame { ends: frame.ends && !was_cut, ..frame });
-            }
-            report_marked(&parser, peer, context);
-            inbox.keep(input.len());
-            let mut batch = batch.finish();
+            let ended = inbox.has_ended();
+            let (mut batch, marked) =
+                self.split((&mut inbox, seen), (&mut framer, charset), context.is_stopping());
+            report_marked(marked, peer, context);
             headers.iter().for_each(|(name, value)| batch.set_header(name, value));
-            tokio::select! {
-                biased;
-                () = put_unanswered(batch, context) => {}
-                never = inbox.release_if_closed() => never,
-            }
+            let put = async {
+                tokio::select! {
+                    biased;
+                    () = put_unanswered(batch, context) => {}
+                    never = inbox.release_if_closed() => never,
+                }
+            };
+            // Boxed, so that an idle connection is small.
+            Box::pin(put).await;
             if ended {
-                return Ok(failure.map_or(Ok(()), Err)?);
+                return Ok(inbox.failure().map_or(Ok(()), Err)?);
             }
         }
     }
 }
 
 impl DatagramFormat for Reader {
-    fn push(&self, datagram: Datagram<'_>, batch: &mut BatchBuilder, context: &SourceContext) {
-        let mut parser = Parser::new(&self.format, datagram.arrived);
-        let frame = Frame::whole(datagram.bytes);
-        let custom = self.read_custom(frame.text, datagram.arrived);
-        if let Some(mut headers) = parser.push(frame, custom, batch) {
-            if let Some(name) = &self.messages.client_ip_header {
-                headers.set(name, &datagram.peer.ip().to_string());
+    fn push(
+        &self,
+        datagrams: &Datagrams,
+        names: &Names,
+        batch: &mut BatchBuilder,
+        context: &SourceContext,
+    ) {
+        let now = Timestamp::now();
+        let (mut parser, mut address) = (Parser::new(&self.format, now), SenderText::new());
+        for (bytes, peer) in datagrams.iter() {
+            let frame = Frame::whole(bytes);
+            if let Some(mut headers) = parser.push(frame, self.read_custom(frame.text, now), batch)
+            {
+                if let Some(name) = &self.messages.client_ip_header {
+                    headers.set(name, address.of(peer.ip(), peer.ip()));
+                }
+                if let Some(name) = &self.messages.client_hostname_header {
+                    headers.set(name, names.get(&peer.ip()).map_or("", String::as_str));
+                }
             }
-            if let Some(name) = &self.messages.client_hostname_header {
-                headers.set(name, datagram.peer_name);
-            }
+            report_marked(std::mem::take(&mut parser.marked), peer, context);
         }
-        report_marked(&parser, datagram.peer, context);
     }
 
     fn wants_names(&self) -> bool {

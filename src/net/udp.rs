@@ -1,0 +1,127 @@
+//! A UDP socket that gives many datagrams at a time, and tells how many the kernel dropped.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+
+/// The most datagrams from one system call.
+const SLOTS: usize = 32;
+/// Any datagram fits. Only the pages that datagrams have reached take memory.
+const SLOT_BYTES: usize = 1 << 16;
+
+pub(crate) struct Datagrams {
+    socket: UdpSocket,
+    slots: Vec<u8>,
+    /// The length and the sender of what each slot holds.
+    received: Vec<(usize, SocketAddr)>,
+}
+
+impl Datagrams {
+    /// What the kernel is asked to hold. The system's own limit may be lower, and then holds.
+    pub(crate) const KERNEL_BYTES: usize = 8 << 20;
+
+    pub(crate) fn open(address: SocketAddr) -> io::Result<(SocketAddr, Self)> {
+        let socket = std::net::UdpSocket::bind(address)?;
+        socket.set_nonblocking(true)?;
+        let _ = socket2::SockRef::from(&socket).set_recv_buffer_size(Self::KERNEL_BYTES);
+        let (address, socket) = (socket.local_addr()?, UdpSocket::from_std(socket)?);
+        Ok((address, Self { socket, slots: vec![0; SLOTS * SLOT_BYTES], received: Vec::new() }))
+    }
+
+    pub(crate) async fn readable(&self) -> io::Result<()> {
+        self.socket.readable().await
+    }
+
+    /// Takes some of the datagrams that have arrived, and gives their number.
+    pub(crate) fn receive(&mut self) -> usize {
+        let Self { socket, slots, received } = self;
+        received.clear();
+        // No error of an unconnected socket lasts.
+        let _ = socket.try_io(Interest::READABLE, || system::receive(socket, slots, received));
+        received.iter_mut().for_each(|(_, peer)| peer.set_ip(peer.ip().to_canonical()));
+        received.len()
+    }
+
+    /// What the last [`receive`](Self::receive) took, each with its sender.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], SocketAddr)> {
+        let slots = self.slots.chunks(SLOT_BYTES).zip(&self.received);
+        slots.map(|(slot, &(length, peer))| (&slot[..length], peer))
+    }
+
+    /// How many datagrams the kernel has dropped for this socket, where it tells.
+    pub(crate) fn kernel_drops(&self) -> Option<u32> {
+        system::drops(&self.socket)
+    }
+}
+
+/// Neither rustix nor socket2 has these two calls.
+#[cfg(target_os = "linux")]
+mod system {
+    use std::os::fd::AsRawFd;
+    use std::{array, mem, ptr};
+
+    use socket2::{SockAddr, SockAddrStorage};
+
+    use super::{SLOT_BYTES, SLOTS, SocketAddr, UdpSocket, io};
+
+    pub(super) fn receive(
+        socket: &UdpSocket,
+        slots: &mut [u8],
+        received: &mut Vec<(usize, SocketAddr)>,
+    ) -> io::Result<()> {
+        let mut slots = slots.chunks_mut(SLOT_BYTES);
+        let mut places: [_; SLOTS] = array::from_fn(|_| {
+            (io::IoSliceMut::new(slots.next().unwrap_or_default()), SockAddrStorage::zeroed())
+        });
+        let mut messages = places.each_mut().map(|(slot, peer)| {
+            // SAFETY: it holds only numbers and raw pointers, for which zero is valid.
+            let mut message: libc::mmsghdr = unsafe { mem::zeroed() };
+            // `IoSliceMut` is documented to have the layout of `iovec`.
+            (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (ptr::from_mut(slot).cast(), 1);
+            message.msg_hdr.msg_namelen = peer.size_of();
+            message.msg_hdr.msg_name = ptr::from_mut(peer).cast();
+            message
+        });
+        let (descriptor, first) = (socket.as_raw_fd(), messages.as_mut_ptr());
+        // SAFETY: each message points into `places`, which outlives the call, with true lengths.
+        let count = unsafe { libc::recvmmsg(descriptor, first, SLOTS as _, 0, ptr::null_mut()) };
+        let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+        for (message, (_, peer)) in messages[..count].iter().zip(places) {
+            // SAFETY: the kernel has written an address of that length.
+            let peer = unsafe { SockAddr::new(peer, message.msg_hdr.msg_namelen) };
+            let peer = peer.as_socket().ok_or(io::ErrorKind::InvalidData)?;
+            received.push((message.msg_len as usize, peer));
+        }
+        Ok(())
+    }
+
+    pub(super) fn drops(socket: &UdpSocket) -> Option<u32> {
+        let mut figures = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
+        let mut length = size_of_val(&figures) as libc::socklen_t;
+        let (descriptor, room) = (socket.as_raw_fd(), figures.as_mut_ptr().cast());
+        // SAFETY: the kernel writes at most `length` bytes, which `figures` has.
+        let status = unsafe {
+            libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, room, &mut length)
+        };
+        (status == 0).then_some(figures[libc::SK_MEMINFO_DROPS as usize])
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use super::{SLOT_BYTES, SocketAddr, UdpSocket, io};
+
+    pub(super) fn receive(
+        socket: &UdpSocket,
+        slots: &mut [u8],
+        received: &mut Vec<(usize, SocketAddr)>,
+    ) -> io::Result<()> {
+        socket.try_recv_from(&mut slots[..SLOT_BYTES]).map(|datagram| received.push(datagram))
+    }
+
+    pub(super) fn drops(_: &UdpSocket) -> Option<u32> {
+        None
+    }
+}
