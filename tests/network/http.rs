@@ -158,6 +158,16 @@ fn the_sink_writes_what_the_source_reads() {
 }
 
 #[test]
+fn the_sink_posts_an_empty_body() {
+    let collector = Collector::new("type = http\nhandler = blob");
+    let sink = format!("type = http\nendpoint = http://127.0.0.1:{}", collector.port);
+    let site = forwarder("cat in", &sink);
+    site.write("in", "1\n\n2\n");
+    site.run_to_end().succeeded();
+    assert_eq!(collector.stop_for_bodies(), ["1", "", "2"]);
+}
+
+#[test]
 fn the_sink_tries_again_until_a_2xx() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let site = forwarder(

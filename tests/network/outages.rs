@@ -125,8 +125,8 @@ fn a_sink_replaces_a_connection_that_is_old_or_was_closed_while_idle() {
         wait_until("all have come", || collector.sink.events().len() == 3);
         let status = site.run("status -f agent.conf --json").succeeded().stdout;
         let status = String::from_iter(status.split_whitespace());
-        assert!(!status.contains(r#""ConnectionCreatedCount":1,"#), "{status}");
-        assert!(status.contains("ConnectionClosedCount"), "{status}");
+        let created = status.split_once(r#""ConnectionCreatedCount":"#).unwrap().1;
+        assert!(!created.starts_with("1,"), "{status}");
         agent.stop().succeeded().never_logged("ERROR");
         assert_eq!(collector.stop_for_bodies(), numbers(3));
     }

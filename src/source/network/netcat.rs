@@ -61,10 +61,8 @@ impl Netcat {
         let ends = LineEnds::of(&bytes[searched..]);
         let room = if ends.count() == 0 { 0 } else { bytes.len() - ends.count() };
         let mut batch = BatchBuilder::with_capacity(ends.count(), room);
-        let is_utf8 = self.encoding.encoding() == encoding_rs::UTF_8;
         let lines = ends.visit(|at| {
-            let line = &bytes[start..searched + at];
-            let line = if is_utf8 { line.into() } else { self.encoding.to_utf8(line) };
+            let line = self.encoding.to_utf8(&bytes[start..searched + at]);
             if !fits(&line) {
                 return ControlFlow::Break(());
             }

@@ -111,11 +111,11 @@ impl Reader {
         (framer, charset): (&mut Framer, &Charset),
         is_stopping: bool,
     ) -> (Batch, usize) {
-        let (now, is_utf8) = (Timestamp::now(), charset.encoding() == encoding_rs::UTF_8);
+        let now = Timestamp::now();
         let (mut input, mut parser) = (inbox.bytes(), Parser::new(&self.format, now));
         let mut batch = Parser::builder_for(input.len(), &input[seen..]);
         let mut push = |frame: Frame<'_>| {
-            let text = &*if is_utf8 { frame.text.into() } else { charset.to_utf8(frame.text) };
+            let text = &*charset.to_utf8(frame.text);
             parser.push(Frame { text, ..frame }, self.read_custom(text, now), &mut batch);
         };
         while let Some(frame) = framer.next(&mut input, false) {
