@@ -1,6 +1,6 @@
 //! Follows marked batches, and finds how far each stream's unbroken safe prefix reaches.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -13,8 +13,8 @@ use crate::event::{Mark, Safety};
 pub(crate) struct Progress {
     /// Each resolves to a stream, the batch's number, and whether it became safe.
     open: FuturesUnordered<BoxFuture<'static, (Arc<str>, u64, bool)>>,
-    /// For each stream, its batches past the safe prefix, by number.
-    streams: HashMap<Arc<str>, BTreeMap<u64, Step>>,
+    /// For each stream, its batches past the safe prefix, in the order of their numbers.
+    streams: HashMap<Arc<str>, VecDeque<Step>>,
     next_number: u64,
     /// The ends of safe prefixes that the source has not been told of.
     reached: HashMap<Arc<str>, Mark>,
@@ -22,6 +22,7 @@ pub(crate) struct Progress {
 }
 
 struct Step {
+    number: u64,
     mark: Mark,
     safe: bool,
 }
@@ -30,7 +31,10 @@ impl Progress {
     pub(super) fn follow(&mut self, mark: Mark, safety: Safety) {
         let (stream, number) = (mark.stream.clone(), self.next_number);
         self.next_number += 1;
-        self.streams.entry(stream.clone()).or_default().insert(number, Step { mark, safe: false });
+        // Thousands of streams may have one batch each.
+        let steps =
+            self.streams.entry(stream.clone()).or_insert_with(|| VecDeque::with_capacity(1));
+        steps.push_back(Step { number, mark, safe: false });
         self.open.push(safety.map(move |outcome| (stream, number, outcome.is_ok())).boxed());
     }
 
@@ -63,15 +67,16 @@ impl Progress {
 
     fn record_safe(&mut self, stream: &str, number: u64) -> Option<()> {
         let steps = self.streams.get_mut(stream)?;
-        steps.get_mut(&number)?.safe = true;
+        let at = steps.binary_search_by_key(&number, |step| step.number).ok()?;
+        steps[at].safe = true;
         // Of safe neighbours only the last is needed, so one stuck batch holds no growing list.
-        if let Some((&before, Step { safe: true, .. })) = steps.range(..number).next_back() {
-            steps.remove(&before);
+        if steps.get(at + 1).is_some_and(|next| next.safe) {
+            steps.remove(at);
         }
-        if let Some((_, Step { safe: true, .. })) = steps.range(number + 1..).next() {
-            steps.remove(&number);
+        if at > 0 && steps[at - 1].safe {
+            steps.remove(at - 1);
         }
-        let mark = steps.first_entry().filter(|first| first.get().safe)?.remove().mark;
+        let mark = steps.pop_front_if(|first| first.safe)?.mark;
         self.reached.insert(mark.stream.clone(), mark);
         if steps.is_empty() {
             self.streams.remove(stream);

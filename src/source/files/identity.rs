@@ -48,7 +48,10 @@ impl Identity {
     }
 
     pub(crate) fn matches(self, metadata: &Metadata) -> bool {
-        let other = Self::of(metadata);
+        self.is(Self::of(metadata))
+    }
+
+    pub(crate) fn is(self, other: Self) -> bool {
         self.inode == other.inode && self.born.zip(other.born).is_none_or(|(one, two)| one == two)
     }
 }

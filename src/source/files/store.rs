@@ -80,7 +80,9 @@ impl Store {
     }
 
     pub(crate) fn save(&self, state: impl Serialize) -> io::Result<()> {
-        atomic::write(&self.path, &encode(state)?)
+        atomic::write_with(&self.path, |out| {
+            Ok(serde_json::to_writer(out, &Versioned { version: VERSION, state })?)
+        })
     }
 }
 

@@ -1,10 +1,10 @@
 //! How far a file is read, how far that is safe, and the marks that say so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::Metadata;
 use std::io;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -25,10 +25,10 @@ pub(crate) struct Record {
     pub(crate) id: StreamId,
     /// The last name under which the file matched.
     #[serde(serialize_with = "lossy")]
-    pub(crate) path: PathBuf,
+    pub(crate) path: Arc<Path>,
     /// Where the file really is, if `path` is a link or no longer its name.
     #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "lossy_option")]
-    pub(crate) location: Option<PathBuf>,
+    pub(crate) location: Option<Arc<Path>>,
     pub(crate) identity: Identity,
     /// How often it has been renamed or has moved to a copy.
     pub(crate) rotations: u32,
@@ -43,13 +43,13 @@ fn lossy<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(&path.to_string_lossy())
 }
 
-fn lossy_option<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
+fn lossy_option<S: Serializer>(path: &Option<Arc<Path>>, to: S) -> Result<S::Ok, S::Error> {
     path.as_deref().map(Path::to_string_lossy).serialize(to)
 }
 
 impl Record {
-    pub(crate) fn location(&self) -> &Path {
-        self.location.as_deref().unwrap_or(&self.path)
+    pub(crate) fn location(&self) -> &Arc<Path> {
+        self.location.as_ref().unwrap_or(&self.path)
     }
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct Stream {
     /// Covers all that has been put.
     pub(crate) print: Fingerprint,
     /// The offsets, ascending, at which a batch must end.
-    cuts: Vec<u64>,
+    cuts: Box<[u64]>,
     /// The last mark that was put, until it is safe.
     awaited: Option<u64>,
 }
@@ -70,7 +70,7 @@ pub(crate) struct Stream {
 impl From<Record> for Stream {
     fn from(safe: Record) -> Self {
         let Record { offset, pieces, print, .. } = safe;
-        Self { safe, offset, pieces, print, cuts: Vec::new(), awaited: None }
+        Self { safe, offset, pieces, print, cuts: Box::default(), awaited: None }
     }
 }
 
@@ -104,7 +104,7 @@ impl Stream {
             self.pieces = pieces_sent(&batch);
             if note.is_empty() || record.pieces != self.pieces {
                 record.pieces = self.pieces;
-                note = encode(&record).unwrap_or_default().into();
+                note = encode(&record).unwrap_or_default().into_boxed_slice().into();
             }
             self.offset = frames.starts.get(events).copied().unwrap_or(frames.end);
             self.awaited = Some(self.offset);
@@ -132,7 +132,8 @@ impl Stream {
         if point.offset > self.safe.offset {
             self.advance(&Mark::new(point.mark.stream, point.offset).with_note(point.note));
         }
-        (self.offset, self.pieces, self.cuts) = (self.safe.offset, self.safe.pieces, point.cuts);
+        (self.offset, self.pieces) = (self.safe.offset, self.safe.pieces);
+        self.cuts = point.cuts.into();
     }
 }
 
@@ -140,46 +141,56 @@ impl Stream {
 #[derive(Default)]
 pub(crate) struct Streams {
     last: StreamId,
-    ended: Vec<StreamId>,
+    /// In the order of their ends, after the `forgotten` ones.
+    ended: VecDeque<StreamId>,
+    forgotten: usize,
 }
 
 impl Streams {
-    /// The saved streams and those that only the durable channels know, each where it is to resume.
+    /// The saved streams and those that only the durable channels know, oldest first, each where it
+    /// is to resume.
     pub(crate) fn recover(
         &mut self,
         saved: Vec<Record>,
         context: &PollContext,
-    ) -> io::Result<BTreeMap<StreamId, Stream>> {
-        let mut streams: BTreeMap<_, Stream> =
-            saved.into_iter().map(|record| (record.id, record.into())).collect();
+    ) -> io::Result<impl Iterator<Item = Stream> + use<>> {
+        let mut streams: BTreeMap<_, Box<Stream>> =
+            saved.into_iter().map(|record| (record.id, Box::new(record.into()))).collect();
+        let ended: HashSet<_> = self.ended.iter().collect();
         for point in context.resume_points() {
             let noted = decode::<Record>(&point.mark.note).map_err(|error| {
                 io::Error::other(format!("cannot read its position in a channel: {error}"))
             })?;
             let Some(noted) = noted else { continue };
-            if !self.ended.contains(&noted.id) {
-                let unsaved = || Record { offset: 0, pieces: 0, ..noted.clone() }.into();
+            if !ended.contains(&noted.id) {
+                let unsaved = || Box::new(Record { offset: 0, pieces: 0, ..noted.clone() }.into());
                 streams.entry(noted.id).or_insert_with(unsaved).resume(point, noted);
             }
         }
         self.last = streams.keys().copied().fold(self.last, u64::max);
-        Ok(streams)
+        Ok(streams.into_values().map(|stream| *stream))
     }
 
     /// A new stream, at the start of the file at `path`.
     pub(crate) fn begin(&mut self, path: &Path, metadata: &Metadata, print: Fingerprint) -> Record {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         self.last = (self.last + 1).max(now.as_nanos() as u64);
-        let (id, path, identity) = (self.last, path.to_owned(), Identity::of(metadata));
+        let (id, path, identity) = (self.last, path.into(), Identity::of(metadata));
         Record { id, path, location: None, identity, rotations: 0, print, offset: 0, pieces: 0 }
     }
 
     pub(crate) fn end(&mut self, id: StreamId) {
-        self.ended.push(id);
+        self.ended.push_back(id);
     }
 
-    /// Lets the channels drop the marks of ended streams. Call it once no crash can bring them back.
-    pub(crate) fn forget_ended(&mut self, context: &PollContext) {
-        self.ended.drain(..).for_each(|id| context.forget(&id.to_string()));
+    /// How many streams have ended.
+    pub(super) fn ended(&self) -> usize {
+        self.forgotten + self.ended.len()
+    }
+
+    /// Lets the channels drop the marks of the first `count` streams that ended.
+    pub(super) fn forget(&mut self, count: usize, context: &PollContext) {
+        self.ended.drain(..count - self.forgotten).for_each(|id| context.forget(&id.to_string()));
+        self.forgotten = count;
     }
 }

@@ -1,7 +1,7 @@
 //! Lists the spool, and marks its files complete.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::cmp::Ordering;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -10,8 +10,14 @@ use std::path::{Path, PathBuf};
 
 use super::{ConsumeOrder, DeletePolicy, SpoolDir, TrackingPolicy};
 use crate::pattern::Pattern;
-use crate::source::files::{Record, Troubles, decode, encode};
-use crate::storage::{self, PathContext, atomic};
+use crate::source::files::{Identity, Record, Stamp, Troubles, decode, encode};
+use crate::storage::{self, PathContext};
+
+pub(super) struct Listed {
+    pub(super) path: PathBuf,
+    pub(super) identity: Identity,
+    pub(super) stamp: Stamp,
+}
 
 /// What a tracker says of the file that now has its name.
 pub(super) enum Tracked {
@@ -23,7 +29,7 @@ pub(super) enum Tracked {
 
 impl SpoolDir {
     /// The files to read, in order, and whether every folder could be listed.
-    pub(super) fn list(&mut self, troubles: &mut Troubles) -> (Vec<(PathBuf, Metadata)>, bool) {
+    pub(super) fn list(&mut self, troubles: &mut Troubles) -> (Vec<Listed>, bool) {
         let (mut files, mut folders) = (Vec::new(), vec![self.spool_dir.clone()]);
         let (mut visited, mut complete) = (HashSet::new(), true);
         while let Some(folder) = folders.pop() {
@@ -34,22 +40,21 @@ impl SpoolDir {
                 });
             complete &= troubles.check(&folder, listed.cannot("list", &folder)).is_some();
         }
-        let age = |(path, metadata): &(PathBuf, Metadata)| (metadata.modified().ok(), path.clone());
-        match self.consume_order {
-            ConsumeOrder::Oldest => files.sort_by_cached_key(age),
-            ConsumeOrder::Youngest => files.sort_by_cached_key(|file| {
-                let (modified, path) = age(file);
-                (Reverse(modified), path)
-            }),
-            ConsumeOrder::Random => {}
-        }
+        files.sort_unstable_by(|one, other| {
+            let by_age = match self.consume_order {
+                ConsumeOrder::Oldest => one.stamp.modified.cmp(&other.stamp.modified),
+                ConsumeOrder::Youngest => other.stamp.modified.cmp(&one.stamp.modified),
+                ConsumeOrder::Random => return Ordering::Equal,
+            };
+            by_age.then_with(|| one.path.cmp(&other.path))
+        });
         (files, complete)
     }
 
     fn list_one(
         &mut self,
         folder: &Path,
-        files: &mut Vec<(PathBuf, Metadata)>,
+        files: &mut Vec<Listed>,
         folders: &mut Vec<PathBuf>,
     ) -> io::Result<()> {
         for entry in fs::read_dir(folder)? {
@@ -67,7 +72,8 @@ impl SpoolDir {
             if metadata.is_dir() && self.recursive_directory_search && path != self.tracker_dir {
                 folders.push(path);
             } else if metadata.is_file() && self.include_pattern.as_mut().is_none_or(matches) {
-                files.push((path, metadata));
+                let (identity, stamp) = (Identity::of(&metadata), Stamp::of(&metadata));
+                files.push(Listed { path, identity, stamp });
             }
         }
         Ok(())
@@ -94,18 +100,27 @@ impl SpoolDir {
         }
     }
 
-    /// Deletes, renames or tracks a file. A rename or a deletion is durable once its folder is synced.
-    pub(super) fn complete(&self, record: &Record) -> io::Result<()> {
-        let path = &record.path;
+    /// Deletes, renames or tracks a file. That is durable once all in `unsynced` is synced.
+    pub(super) fn complete(
+        &self,
+        record: &Record,
+        unsynced: &mut BTreeSet<PathBuf>,
+    ) -> io::Result<()> {
+        let path = &*record.path;
+        if self.uses_trackers() {
+            let tracker = self.tracker_of(path);
+            let folder = tracker.parent().unwrap_or(&self.tracker_dir).to_owned();
+            storage::create_dir(&folder)?;
+            // One that a crash leaves empty says, as Flume's do, that the file was complete by then.
+            fs::write(&tracker, encode(record)?).cannot("write", &tracker)?;
+            unsynced.extend([tracker, folder]);
+            return Ok(());
+        }
+        unsynced.extend(path.parent().map(Path::to_owned));
         if self.delete_policy == DeletePolicy::Immediate {
             return fs::remove_file(path).cannot("delete", path);
         }
-        if self.uses_trackers() {
-            let tracker = self.tracker_of(path);
-            tracker.parent().map_or(Ok(()), storage::create_dir)?;
-            return atomic::write(&tracker, &encode(record)?);
-        }
-        let mut completed = self.with_suffix(path.clone());
+        let mut completed = self.with_suffix(path.to_owned());
         if fs::symlink_metadata(&completed).is_ok() {
             completed = self.with_suffix(path.with_added_extension(record.id.to_string()));
         }

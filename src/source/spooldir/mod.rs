@@ -1,12 +1,13 @@
 //! The `spooldir` source: its settings, and the checks on them.
 //!
-//! `folder` lists the spool and marks files complete, `content` reads one file, and `source` takes
-//! each from the one to the other.
+//! `folder` lists the spool and marks files complete, `content` reads one file, `positions` saves
+//! how far, and `source` takes each file through those steps.
 
 #[cfg(feature = "avro")]
 mod avro;
 mod content;
 mod folder;
+mod positions;
 mod source;
 mod writers;
 
@@ -17,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use self::source::SpoolDirSource;
-use super::files::ReadSettings;
-use super::{Multiline, Source};
+use super::Source;
+use super::files::{ReadSettings, read_setters};
 use crate::config::{self, Build, ByteSize, Millis, Review};
 use crate::pattern::Pattern;
 use crate::storage::{PathContext, probe_folder};
@@ -161,19 +162,7 @@ impl SpoolDir {
         Self { recursive_directory_search, ..self }
     }
 
-    /// Puts the file's absolute path into a header of each event.
-    #[must_use]
-    pub fn file_header(mut self, name: impl Into<String>) -> Self {
-        self.read.set_file_header(name.into());
-        self
-    }
-
-    /// Joins lines into records, such as a stack trace.
-    #[must_use]
-    pub fn multiline(mut self, multiline: Multiline) -> Self {
-        self.read.multiline = Some(multiline);
-        self
-    }
+    read_setters!();
 }
 
 impl Build<Source> for SpoolDir {
@@ -190,8 +179,7 @@ impl Build<Source> for SpoolDir {
         }
         self.tracker_dir = self.spool_dir.join(&self.tracker_dir);
         let (spool, trackers) = (self.spool_dir.clone(), self.tracker_dir.clone());
-        let only_read = self.tracking_policy == TrackingPolicy::TrackerDir
-            && self.delete_policy == DeletePolicy::Never;
+        let only_read = self.uses_trackers();
         review.probe("spoolDir", move || {
             std::fs::read_dir(&spool).cannot("list", &spool)?;
             probe_folder(if only_read { &trackers } else { &spool })

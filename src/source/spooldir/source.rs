@@ -8,20 +8,22 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::content::{Content, is_compressed};
-use super::folder::Tracked;
+use super::folder::{Listed, Tracked};
+use super::positions::Positions;
 use super::writers::has_writer;
 use super::{Deserializer, SpoolDir};
 use crate::codec::{Framer, Frames};
 use crate::event::{BoxError, Event, Mark};
 use crate::policy::Backoff;
 use crate::source::files::{
-    Fingerprint, Loaded, Record, Stamp, Store, Stream, StreamId, Streams, Troubles, open,
+    Fingerprint, Record, Saver, Stamp, Stream, StreamId, Streams, Troubles, open,
 };
 use crate::source::{PollContext, PollableSource, Status};
-use crate::storage::{PathContext, StateDir, sync_dir};
+use crate::storage::PathContext;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Listings that find nothing to read are this many times further apart than they take.
@@ -43,9 +45,9 @@ struct Spooled {
     read: bool,
 }
 
-impl From<Stream> for Spooled {
-    fn from(stream: Stream) -> Self {
-        Self { stream, stamp: Stamp::UNSEEN, changed: Instant::now(), read: false }
+impl Spooled {
+    fn new(stream: Stream) -> Box<Self> {
+        Box::new(Self { stream, stamp: Stamp::UNSEEN, changed: Instant::now(), read: false })
     }
 }
 
@@ -57,21 +59,24 @@ struct Current {
 }
 
 struct Run {
-    store: Store,
+    position_file: PathBuf,
+    saver: Saver<Positions>,
     streams: Streams,
     troubles: Troubles,
-    files: BTreeMap<StreamId, Spooled>,
-    by_path: HashMap<PathBuf, StreamId>,
+    files: BTreeMap<StreamId, Box<Spooled>>,
+    by_path: HashMap<Arc<Path>, StreamId>,
     /// Files that need no look until they change, each with its inode: tracked or malformed ones.
     passed: HashMap<PathBuf, (u64, Stamp)>,
     queue: VecDeque<PathBuf>,
     current: Option<Current>,
-    /// Folders in which files have been completed since the last save.
+    /// What has been written in completing files since the last save.
     unsynced: BTreeSet<PathBuf>,
     dirty: bool,
+    /// Whether a stream begins inside its file. Marks alone cannot tell that to a channel that has
+    /// none, so it is saved before it is read.
+    must_save: bool,
     must_rewind: bool,
     next_listing: Instant,
-    next_save: Instant,
 }
 
 impl SpoolDirSource {
@@ -84,7 +89,7 @@ impl Run {
     fn add(&mut self, stream: Stream) -> StreamId {
         let id = stream.safe.id;
         self.by_path.insert(stream.safe.path.clone(), id);
-        self.files.insert(id, stream.into());
+        self.files.insert(id, Spooled::new(stream));
         id
     }
 
@@ -101,17 +106,22 @@ impl Run {
         let begun = Instant::now();
         let (listed, complete) = settings.list(&mut self.troubles);
         self.troubles.prune();
-        let by_inode: HashMap<_, _> = listed.iter().map(|file| (file.1.ino(), file)).collect();
+        let by_inode: HashMap<_, _> = match self.files.is_empty() {
+            true => HashMap::new(),
+            false => listed.iter().map(|file| (file.identity.inode, file)).collect(),
+        };
         let mut gone = Vec::new();
         for (id, file) in &mut self.files {
             let record = &mut file.stream.safe;
             if fs::metadata(&record.path).is_ok_and(|it| record.identity.matches(&it)) {
                 continue;
             }
-            match by_inode.get(&record.identity.inode).filter(|it| record.identity.matches(&it.1)) {
-                Some((renamed, _)) => {
-                    self.by_path.remove(&std::mem::replace(&mut record.path, renamed.clone()));
-                    self.by_path.insert(renamed.clone(), *id);
+            match by_inode.get(&record.identity.inode).filter(|it| record.identity.is(it.identity))
+            {
+                Some(renamed) => {
+                    self.by_path.remove(&record.path);
+                    record.path = renamed.path.as_path().into();
+                    self.by_path.insert(record.path.clone(), *id);
                 }
                 None if complete && self.current.as_ref().is_none_or(|it| it.id != *id) => {
                     gone.push(*id)
@@ -122,9 +132,9 @@ impl Run {
         gone.into_iter().for_each(|id| self.remove(id));
         let mut passed = std::mem::take(&mut self.passed);
         self.queue.clear();
-        for (path, metadata) in listed {
+        for Listed { path, identity, stamp } in listed {
             match passed.remove(&path) {
-                Some(seen) if seen == (metadata.ino(), Stamp::of(&metadata)) => {
+                Some(seen) if seen == (identity.inode, stamp) => {
                     self.passed.insert(path, seen);
                 }
                 _ => self.queue.push_back(path),
@@ -158,8 +168,7 @@ impl Run {
                 if record.print.length == metadata.len() {
                     return Ok(None);
                 }
-                // Marks alone cannot say where a channel that has none is to begin.
-                (self.dirty, self.next_save) = (true, Instant::now());
+                self.must_save = true;
                 let begun = self.streams.begin(path, metadata, record.print);
                 Record { offset: record.offset, ..begun }
             }
@@ -208,7 +217,7 @@ impl Run {
         let path = file.stream.safe.path.clone();
         let frames = current.content.next(&file.stream, framer, current.finished);
         if frames.as_ref().is_err_and(|error| error.raw_os_error().is_none()) {
-            self.passed.insert(path.clone(), (file.stream.safe.identity.inode, file.stamp));
+            self.passed.insert(path.to_path_buf(), (file.stream.safe.identity.inode, file.stamp));
         }
         let mut frames = self.troubles.check(&path, frames.cannot("read", &path))?;
         if !frames.batch.is_empty() {
@@ -240,28 +249,38 @@ impl Run {
         let unchanged =
             |now: Metadata| record.identity.matches(&now) && Stamp::of(&now) == file.stamp;
         if fs::metadata(&record.path).is_ok_and(unchanged) {
-            settings.complete(&Record { print: file.stream.print, ..record.clone() })?;
-            self.unsynced.extend(record.path.parent().map(Path::to_owned));
+            let record = Record { print: file.stream.print, ..record.clone() };
+            settings.complete(&record, &mut self.unsynced)?;
             self.remove(id);
         }
         Ok(())
     }
 
-    fn save(&mut self, context: &PollContext) -> io::Result<()> {
-        // A power cut could undo a rename, and the file's position would then be needed again.
-        self.unsynced.iter().filter(|folder| folder.exists()).try_for_each(|it| sync_dir(it))?;
-        self.unsynced.clear();
-        self.store.save(Vec::from_iter(self.files.values().map(|file| &file.stream.safe)))?;
-        self.streams.forget_ended(context);
+    /// The save of the positions as they are now.
+    fn snapshot(&mut self) -> impl FnOnce(&mut Positions) -> io::Result<()> + use<> {
+        let (records, unsynced) = (self.records(), std::mem::take(&mut self.unsynced));
         self.dirty = false;
-        Ok(())
+        move |positions| positions.save(&records, unsynced)
+    }
+
+    fn records(&self) -> Vec<Record> {
+        self.files.values().map(|file| file.stream.safe.clone()).collect()
+    }
+
+    fn save_now(&mut self) -> io::Result<()> {
+        let save = self.snapshot();
+        self.saver.save_now(&self.streams, save)
     }
 
     fn save_if_due(&mut self, context: &PollContext) {
-        if self.dirty && Instant::now() >= self.next_save {
-            let saved = self.save(context);
-            self.troubles.check(self.store.path(), saved);
-            self.next_save = Instant::now() + SAVE_INTERVAL;
+        let saved = std::mem::take(&mut self.must_save).then(|| self.save_now());
+        if let Some(saved) = saved.or_else(|| self.saver.outcome()) {
+            self.dirty |= self.troubles.check(&self.position_file, saved).is_none();
+            self.saver.forget_ended(&mut self.streams, context);
+        }
+        if self.dirty && self.saver.is_due() {
+            let save = self.snapshot();
+            self.saver.begin(&self.streams, save);
         }
     }
 
@@ -277,7 +296,7 @@ impl Run {
         if counts_bytes && is_new && !is_compressed(path) {
             let mut record = self.streams.begin(path, &metadata, Fingerprint::default());
             record.offset = offset;
-            (self.dirty, self.next_save) = (true, Instant::now());
+            self.must_save = true;
             self.add(record.into());
         }
         Some(())
@@ -289,14 +308,10 @@ impl PollableSource for SpoolDirSource {
         self.run = None;
         let (folder, monitor) = (&self.settings.spool_dir, context.monitor());
         fs::read_dir(folder).cannot("list", folder)?;
-        let name = format!(".flumix-{}.json", StateDir::escape(monitor.name()));
-        let store = Store::open(self.settings.tracker_dir.join(name))?;
-        let saved = match store.load(monitor)? {
-            Loaded::Good(records) => records,
-            Loaded::Missing | Loaded::Damaged => Vec::new(),
-        };
+        let (positions, saved) = Positions::open(&self.settings.tracker_dir, monitor)?;
         let run = self.run.insert(Run {
-            store,
+            position_file: positions.path().to_owned(),
+            saver: Saver::new(positions, SAVE_INTERVAL),
             streams: Streams::default(),
             troubles: Troubles::new(monitor),
             files: BTreeMap::new(),
@@ -306,11 +321,11 @@ impl PollableSource for SpoolDirSource {
             current: None,
             unsynced: BTreeSet::new(),
             dirty: false,
+            must_save: false,
             must_rewind: false,
             next_listing: Instant::now(),
-            next_save: Instant::now() + SAVE_INTERVAL,
         });
-        for stream in run.streams.recover(saved, context)?.into_values() {
+        for stream in run.streams.recover(saved, context)? {
             // Of two streams with one name, the later has replaced the earlier.
             let earlier = run.by_path.get(&stream.safe.path).copied();
             let inode = |id: &StreamId| run.files[id].stream.safe.identity.inode;
@@ -327,9 +342,8 @@ impl PollableSource for SpoolDirSource {
     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
         let run = self.run.as_mut().ok_or("the source has not started")?;
         if std::mem::take(&mut run.must_rewind) {
-            let saved = run.files.values().map(|file| file.stream.safe.clone()).collect();
-            let streams = run.streams.recover(saved, context)?;
-            run.files = streams.into_iter().map(|(id, stream)| (id, stream.into())).collect();
+            let streams = run.streams.recover(run.records(), context)?;
+            run.files = streams.map(|stream| (stream.safe.id, Spooled::new(stream))).collect();
             (run.current, run.next_listing) = (None, Instant::now());
         }
         run.save_if_due(context);
@@ -371,7 +385,11 @@ impl PollableSource for SpoolDirSource {
     }
 
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
-        Ok(self.run.take().map_or(Ok(()), |mut run| run.save(context))?)
+        if let Some(mut run) = self.run.take() {
+            run.save_now()?;
+            run.saver.forget_ended(&mut run.streams, context);
+        }
+        Ok(())
     }
 
     fn backoff(&self) -> Backoff {

@@ -1,9 +1,10 @@
 //! The `taildir` source: its settings, and the checks on them.
 //!
 //! `groups` says which paths are wanted and `notices` which have changed. `tracker` knows which
-//! file is which, `positions` saves that, and `source` gives each file its turn.
+//! file is which, `positions` and `journal` save that, and `source` gives each file its turn.
 
 mod groups;
+mod journal;
 mod notices;
 mod positions;
 mod source;
@@ -20,8 +21,8 @@ use serde_inline_default::serde_inline_default;
 
 use self::groups::{GLOB, Groups};
 use self::source::TailDirSource;
-use super::files::ReadSettings;
-use super::{Multiline, Source};
+use super::Source;
+use super::files::{ReadSettings, read_setters};
 use crate::config::{self, Build, ByteSize, Millis, Review};
 
 /// Follows files through their rotations, and makes an event of each line.
@@ -121,19 +122,7 @@ impl TailDir {
         Self { ignore_older_than: Some(Millis(age)), ..self }
     }
 
-    /// Puts the file's absolute path into a header of each event.
-    #[must_use]
-    pub fn file_header(mut self, name: impl Into<String>) -> Self {
-        self.read.set_file_header(name.into());
-        self
-    }
-
-    /// Joins lines into records, such as a stack trace.
-    #[must_use]
-    pub fn multiline(mut self, multiline: Multiline) -> Self {
-        self.read.multiline = Some(multiline);
-        self
-    }
+    read_setters!();
 }
 
 impl Build<Source> for TailDir {

@@ -1,6 +1,7 @@
 //! Hears of changes in folders, on systems that tell of them.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,9 @@ use crate::lifecycle::Wakeup;
 
 #[derive(Default)]
 pub(super) struct Changes {
-    pub(super) paths: BTreeSet<PathBuf>,
+    pub(super) paths: BTreeSet<OsString>,
+    /// Those of the paths that are new files, oldest first.
+    pub(super) created: Vec<PathBuf>,
     /// Whether a name has gone away.
     pub(super) removed: bool,
     /// Whether some changes went untold.
@@ -83,7 +86,9 @@ mod inotify {
                 }
                 if let Some((folder, name)) = self.folders.get(&notice.wd()).zip(notice.file_name())
                 {
-                    changes.paths.insert(folder.join(OsStr::from_bytes(name.to_bytes())));
+                    let path = folder.join(OsStr::from_bytes(name.to_bytes()));
+                    changes.created.extend((kind == ReadFlags::CREATE).then(|| path.clone()));
+                    changes.paths.insert(path.into());
                 }
             }
             changes

@@ -3,12 +3,14 @@
 //! The fuller file holds checksums of what flumix has put into Flume's. Any other content there was
 //! written by Flume or by an operator, and is honoured.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::journal::{Generation, Journal};
 use crate::event::BoxError;
 use crate::source::PollContext;
 use crate::source::files::{Loaded, Record, Store, set_aside};
@@ -17,17 +19,20 @@ use crate::storage::{PathContext, atomic, probe_folder};
 const DEFAULT_NAME: &str = "taildir_position.json";
 
 #[derive(Deserialize, Serialize)]
-pub(super) struct FlumeEntry {
+pub(super) struct FlumeEntry<F = String> {
     pub(super) inode: u64,
     pub(super) pos: u64,
-    pub(super) file: String,
+    pub(super) file: F,
 }
 
 #[derive(Deserialize, Serialize)]
 struct State<R> {
     /// Of Flume's file after this save and before it, since a crash may come between the two.
     checksums: [Option<u32>; 2],
-    streams: Vec<R>,
+    /// The last generation of the journal that this covers.
+    #[serde(default)]
+    generation: u64,
+    streams: R,
 }
 
 /// What earlier runs have left.
@@ -38,6 +43,8 @@ pub(super) struct History {
     pub(super) foreign: Option<(Vec<FlumeEntry>, SystemTime)>,
     /// When positions were last saved, if ever. It is the epoch if they were damaged.
     pub(super) saved: Option<SystemTime>,
+    /// Whether an operator has asked to start over.
+    pub(super) is_reset: bool,
 }
 
 pub(super) struct Positions {
@@ -47,7 +54,10 @@ pub(super) struct Positions {
 }
 
 impl Positions {
-    pub(super) fn open(set: Option<&Path>, context: &PollContext) -> io::Result<(Self, History)> {
+    pub(super) fn open(
+        set: Option<&Path>,
+        context: &PollContext,
+    ) -> io::Result<(Self, Journal, History)> {
         let default = || Some(context.state_dir()?.join(DEFAULT_NAME));
         let path = set.map(Path::to_owned).or_else(default).ok_or_else(|| {
             io::Error::other(
@@ -57,16 +67,18 @@ impl Positions {
         })?;
         let (monitor, mut history) = (context.monitor(), History::default());
         let store = Store::open(path.with_added_extension("flumix"))?;
-        let own = store.load::<State<Record>>(monitor)?;
+        let own = store.load::<State<Vec<Record>>>(monitor)?;
         let mut flume = read(&path)?;
         let checksum = flume.as_ref().map(|(bytes, _)| crc32fast::hash(bytes));
-        let mut is_ours = false;
+        let (mut is_ours, mut generation) = (false, 0);
         match own {
             // Deleting the position file is how Flume's users start over.
-            Loaded::Good(state) if checksum.is_none() && !state.checksums.contains(&None) => {}
+            Loaded::Good(state) if checksum.is_none() && !state.checksums.contains(&None) => {
+                (history.is_reset, generation) = (true, state.generation);
+            }
             Loaded::Good(state) => {
                 is_ours = state.checksums.contains(&checksum);
-                history.records = state.streams;
+                (history.records, generation) = (state.streams, state.generation);
                 history.saved = fs::metadata(store.path())?.modified().ok();
             }
             Loaded::Damaged => history.saved = Some(SystemTime::UNIX_EPOCH),
@@ -74,6 +86,10 @@ impl Positions {
                 flume = flume_default().and_then(|shared| read(&shared).ok()?);
             }
             Loaded::Missing => {}
+        }
+        let journal = Journal::replay(store.path(), generation, &mut history.records)?;
+        if history.is_reset {
+            history.records.clear();
         }
         let mut positions = Self { path, store, checksum };
         match flume.filter(|_| !is_ours).map(|(bytes, at)| (serde_json::from_slice(&bytes), at)) {
@@ -86,27 +102,40 @@ impl Positions {
             }
             _ => {}
         }
-        Ok((positions, history))
+        Ok((positions, journal, history))
     }
 
-    pub(super) fn save(&mut self, streams: Vec<&Record>) -> io::Result<()> {
-        let entries = Vec::from_iter(streams.iter().map(|record| FlumeEntry {
+    pub(super) fn save(&mut self, streams: &[Record], covered: Generation) -> io::Result<()> {
+        let mut crc = crc32fast::Hasher::new();
+        flume_text(streams).try_for_each(|text| text.map(|text| crc.update(text.as_bytes())))?;
+        let checksum = Some(crc.finalize());
+        let checksums = [checksum, self.checksum];
+        self.store.save(State { checksums, generation: covered.number, streams })?;
+        covered.delete();
+        atomic::write_with(&self.path, |out| {
+            flume_text(streams).try_for_each(|text| out.write_all(text?.as_bytes()))
+        })?;
+        self.checksum = checksum;
+        Ok(())
+    }
+}
+
+/// Flume's file in pieces, escaped as Flume does it.
+fn flume_text(records: &[Record]) -> impl Iterator<Item = io::Result<String>> {
+    let entries = records.iter().enumerate().map(|(index, record)| {
+        let mut text = serde_json::to_string(&FlumeEntry {
             inode: record.identity.inode,
             pos: record.offset.min(record.print.length),
-            file: record.path.to_string_lossy().into_owned(),
-        }));
-        let mut text = serde_json::to_string(&entries)?;
+            file: record.path.to_string_lossy(),
+        })?;
         for character in ['<', '>', '&', '=', '\''] {
             if text.contains(character) {
                 text = text.replace(character, &format!("\\u{:04x}", u32::from(character)));
             }
         }
-        let checksum = Some(crc32fast::hash(text.as_bytes()));
-        self.store.save(State { checksums: [checksum, self.checksum], streams })?;
-        atomic::write(&self.path, text.as_bytes())?;
-        self.checksum = checksum;
-        Ok(())
-    }
+        Ok(if index == 0 { text } else { format!(",{text}") })
+    });
+    [Ok("[".to_owned())].into_iter().chain(entries).chain([Ok("]".to_owned())])
 }
 
 fn read(path: &Path) -> io::Result<Option<(Vec<u8>, SystemTime)>> {

@@ -1,21 +1,26 @@
 //! Polls the tracker, puts what it reads, and saves its positions.
 
 use std::io;
+use std::path::PathBuf;
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
 
 use super::TailDir;
 use super::groups::Groups;
+use super::journal::Journal;
 use super::positions::Positions;
 use super::tracker::Tracker;
 use crate::codec::Framer;
 use crate::event::{Batch, BoxError, DeliveryError, Mark};
+use crate::source::files::Saver;
 use crate::source::{PollContext, PollableSource, Status};
 
 /// The turns in one poll, between which the runner's mailbox waits.
 const TURNS: usize = 4;
+/// The longest that the journal, which a power cut may empty, stands in for a save.
+const JOURNAL_TIME: Duration = Duration::from_secs(1);
 
 pub(super) struct TailDirSource {
     settings: TailDir,
@@ -26,9 +31,9 @@ pub(super) struct TailDirSource {
 
 struct Run {
     tracker: Tracker,
-    positions: Positions,
-    save_interval: Duration,
-    next_save: Instant,
+    position_file: PathBuf,
+    saver: Saver<Positions>,
+    journal: Journal,
     must_rewind: bool,
     /// Ends a backoff that would outlast the next thing to do.
     alarm: Option<AbortOnDropHandle<()>>,
@@ -41,20 +46,38 @@ impl TailDirSource {
 }
 
 impl Run {
-    fn save(&mut self) -> io::Result<()> {
-        self.tracker.urgent = false;
-        self.positions.save(self.tracker.records())?;
+    /// The save of the positions as they are now.
+    fn snapshot(&mut self) -> impl FnOnce(&mut Positions) -> io::Result<()> + use<> {
+        let (records, covered) = (self.tracker.records(), self.journal.turn());
+        self.tracker.news.clear();
         self.tracker.dirty = false;
-        Ok(())
+        move |positions| positions.save(&records, covered)
     }
 
-    /// Catches up with the disk, and saves the positions if that is due.
+    fn save_now(&mut self) -> io::Result<()> {
+        let save = self.snapshot();
+        self.saver.save_now(&self.tracker.streams, save)
+    }
+
+    /// Catches up with the disk, notes what is new there, and begins a save if that is due.
     fn look(&mut self) {
-        self.tracker.look();
-        if self.tracker.urgent || self.tracker.dirty && Instant::now() >= self.next_save {
-            let saved = self.save();
-            self.tracker.troubles.check(&self.positions.path, saved);
-            self.next_save = Instant::now() + self.save_interval;
+        let tracker = &mut self.tracker;
+        tracker.look();
+        if !tracker.news.is_empty() {
+            let news = std::mem::take(&mut tracker.news).into_iter();
+            // Only a save shows that all is well again.
+            if let failed @ Err(_) = self.journal.append(news.map(|id| (id, tracker.record(id)))) {
+                tracker.troubles.check(&self.position_file, failed);
+            }
+        }
+        if let Some(saved) = self.saver.outcome() {
+            tracker.dirty |= tracker.troubles.check(&self.position_file, saved).is_none();
+        }
+        if tracker.dirty && self.saver.is_due()
+            || self.journal.has_entries() && self.saver.has_rested(JOURNAL_TIME)
+        {
+            let save = self.snapshot();
+            self.saver.begin(&self.tracker.streams, save);
         }
     }
 
@@ -81,17 +104,18 @@ impl Run {
 impl PollableSource for TailDirSource {
     async fn start(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         self.run = None;
-        let (positions, history) =
+        let (positions, journal, history) =
             Positions::open(self.settings.position_file.as_deref(), context)?;
+        // Until these decisions are saved, the start after a crash would make them again.
+        let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
         let mut tracker = Tracker::new(self.settings.clone(), self.groups.clone(), context);
         tracker.restore(history, context)?;
-        // The first save comes at once, so that a file rotated after an early crash is found again.
-        let (save_interval, next_save) = (self.settings.write_pos_interval.0, Instant::now());
+        let position_file = positions.path.clone();
+        let saver = Saver::new(positions, self.settings.write_pos_interval.0);
         let mut run =
-            Run { tracker, positions, save_interval, next_save, must_rewind: false, alarm: None };
-        // With nothing saved, the start after a crash would skip again.
-        if run.tracker.urgent || self.settings.skip_to_end {
-            run.save()?;
+            Run { tracker, position_file, saver, journal, must_rewind: false, alarm: None };
+        if must_save {
+            run.save_now()?;
         }
         self.run = Some(run);
         Ok(())
@@ -104,10 +128,11 @@ impl PollableSource for TailDirSource {
         }
         for _ in 0..TURNS {
             run.look();
-            if !run.tracker.dirty {
-                run.tracker.streams.forget_ended(context);
-            }
+            run.saver.forget_ended(&mut run.tracker.streams, context);
             let Some(parts) = run.tracker.take_turn(&mut self.framer) else {
+                if run.tracker.has_chores() {
+                    break;
+                }
                 let (wakeup, due) = (context.wakeup().clone(), run.tracker.next_look());
                 run.alarm = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     tokio::time::sleep_until(due.into()).await;
@@ -142,8 +167,9 @@ impl PollableSource for TailDirSource {
 
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         if let Some(mut run) = self.run.take() {
-            run.save()?;
-            run.tracker.streams.forget_ended(context);
+            run.save_now()?;
+            run.saver.forget_ended(&mut run.tracker.streams, context);
+            run.journal.delete();
         }
         Ok(())
     }

@@ -1,25 +1,28 @@
 //! Knows which file is which, which have something to read, and which are open.
 //!
-//! `scan` finds files, `copies` follows content through a truncation, `start` decides where a file
-//! is first read, and `turn` reads it.
+//! `scan` finds files, `handles` keeps them open, `copies` and `gaps` follow content through a
+//! truncation, `start` decides where a file is first read, and `turn` reads it.
+//!
+//! Whatever takes a system call for each file is a *chore*, done in steps between the turns.
 
 mod copies;
+mod gaps;
+mod handles;
 mod scan;
 mod start;
 mod turn;
 
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, VecDeque};
-use std::fs::{self, File, Metadata};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, getrlimit};
-
 use self::copies::Twin;
+use self::gaps::{Gap, MAX_GAPS};
+use self::scan::Scan;
 use super::TailDir;
 use super::groups::Groups;
 use super::notices::Notices;
@@ -28,6 +31,8 @@ use crate::lifecycle::Monitor;
 use crate::source::PollContext;
 use crate::source::files::{Record, Stamp, Stream, StreamId, Streams, Troubles};
 
+/// How long chores may keep a file waiting for its turn.
+const CHORE_TIME: Duration = Duration::from_micros(200);
 /// How often open files are checked and gauges set.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a file that is deleted or missing gets before it is given up.
@@ -53,15 +58,18 @@ struct Tailed {
     drained: bool,
     queued: bool,
     deleted: bool,
-    missing_since: Option<Instant>,
     /// The number of the last scan that saw it.
-    seen: u64,
-    twin: Option<Twin>,
+    seen: u32,
+    /// Its place in `by_stem`.
+    stem: u32,
+    /// What followed the end of this copy in the original.
+    rescued: Box<[u8]>,
 }
 
 impl Tailed {
-    fn new(stream: Stream, group: Option<usize>) -> Self {
-        Self {
+    /// Boxed, because the nodes of a tree whose keys only rise stay half empty.
+    fn new(stream: Stream, group: Option<usize>) -> Box<Self> {
+        Box::new(Self {
             stream,
             key: None,
             group,
@@ -70,18 +78,26 @@ impl Tailed {
             drained: false,
             queued: false,
             deleted: false,
-            missing_since: None,
             seen: 0,
-            twin: None,
-        }
+            stem: 0,
+            rescued: Box::default(),
+        })
+    }
+
+    /// Where its content ends.
+    fn end(&self) -> u64 {
+        self.stamp.size + self.rescued.len() as u64
     }
 
     fn unread(&self) -> u64 {
-        self.group.map_or(0, |_| self.stamp.size.saturating_sub(self.stream.offset))
+        self.group.map_or(0, |_| self.end().saturating_sub(self.stream.offset))
     }
 
     fn restamp(&mut self, metadata: &Metadata) {
         let stamp = Stamp::of(metadata);
+        if self.stamp.size != stamp.size {
+            self.rescued = Box::default();
+        }
         if std::mem::replace(&mut self.stamp, stamp) != stamp {
             (self.changed, self.drained) = (Instant::now(), false);
         }
@@ -96,30 +112,45 @@ pub(super) struct Tracker {
     pub(super) streams: Streams,
     /// Whether the records have changed since they were saved.
     pub(super) dirty: bool,
-    /// Whether they hold a decision that must be saved before more is read.
-    pub(super) urgent: bool,
-    files: BTreeMap<StreamId, Tailed>,
+    /// The streams that have begun, moved or ended, which must be noted before more is read.
+    pub(super) news: BTreeSet<StreamId>,
+    files: BTreeMap<StreamId, Box<Tailed>>,
     by_key: HashMap<Key, StreamId>,
-    /// Saved files that have not been found again, by inode, oldest first.
-    unbound: HashMap<u64, Vec<StreamId>>,
-    /// The link that leads to each path.
-    links: HashMap<PathBuf, PathBuf>,
+    /// The files that are being read, by a hash of what a copy's name would begin with.
+    by_stem: BTreeSet<(u32, StreamId)>,
+    /// Saved files that have not been found again, by inode.
+    unbound: BTreeSet<(u64, StreamId)>,
+    /// Files that scans have missed, and since when.
+    missing: BTreeMap<StreamId, Instant>,
+    /// The link that leads to each path, and the last scan that saw it.
+    links: HashMap<PathBuf, (PathBuf, u32)>,
     open: HashMap<StreamId, Arc<File>>,
     max_open: usize,
+    /// The open files that have no name.
+    deleted: BTreeSet<StreamId>,
+    /// The open files that the present round of checks has yet to reach.
+    unchecked: Vec<StreamId>,
+    check_wanted: bool,
     ready: VecDeque<StreamId>,
-    /// Files that get a turn at a set time.
+    /// Files that get a turn at a set time. None of those is before `next_timer`.
     timers: HashMap<StreamId, Instant>,
+    next_timer: Option<Instant>,
     /// Files that are not read yet, since each may be a copy of another.
     newcomers: BTreeSet<StreamId>,
     /// Those of them that have content. Empty ones cost nothing until they do.
-    candidates: BTreeSet<StreamId>,
+    candidates: BTreeMap<StreamId, Option<Box<Twin>>>,
     truncated: Vec<StreamId>,
+    gaps: Vec<Gap>,
+    /// The rescued bytes that files hold, or held at the last tick.
+    rescued: usize,
     notices: Option<Notices>,
     /// The groups that have been reported as empty.
     empty_groups: BTreeSet<usize>,
-    scans: u64,
+    scan: Option<Scan>,
+    scans: u32,
     next_scan: Instant,
-    /// The time before which even an urgent scan would cost too much.
+    /// Whether to scan as soon as that does not cost too much, which is at `earliest_scan`.
+    scan_wanted: bool,
     earliest_scan: Instant,
     next_tick: Instant,
 }
@@ -130,39 +161,52 @@ impl Tracker {
         let notices = Notices::new(context.wakeup().clone()).inspect_err(|error| {
             monitor.report("watches.failed", 1, format_args!("can only poll for changes: {error}"));
         });
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let max_open = settings.max_open_files.map_or_else(handles::default_limit, Into::into);
+        handles::make_room_for(max_open);
         Self {
-            max_open: settings
-                .max_open_files
-                .map_or((limit / 4).clamp(1, 4096) as usize, Into::into),
             settings,
             groups,
             troubles: Troubles::new(&monitor),
             monitor,
             streams: Streams::default(),
             dirty: false,
-            urgent: false,
+            news: BTreeSet::new(),
             files: BTreeMap::new(),
             by_key: HashMap::new(),
-            unbound: HashMap::new(),
+            by_stem: BTreeSet::new(),
+            unbound: BTreeSet::new(),
+            missing: BTreeMap::new(),
             links: HashMap::new(),
             open: HashMap::new(),
+            max_open,
+            deleted: BTreeSet::new(),
+            unchecked: Vec::new(),
+            check_wanted: false,
             ready: VecDeque::new(),
             timers: HashMap::new(),
+            next_timer: None,
             newcomers: BTreeSet::new(),
-            candidates: BTreeSet::new(),
+            candidates: BTreeMap::new(),
             truncated: Vec::new(),
+            gaps: Vec::new(),
+            rescued: 0,
             notices: notices.ok(),
             empty_groups: BTreeSet::new(),
+            scan: None,
             scans: 0,
             next_scan: now,
+            scan_wanted: false,
             earliest_scan: now,
             next_tick: now,
         }
     }
 
-    pub(super) fn records(&self) -> Vec<&Record> {
-        self.files.values().map(|file| &file.stream.safe).collect()
+    pub(super) fn record(&self, id: StreamId) -> Option<&Record> {
+        self.files.get(&id).map(|file| &file.stream.safe)
+    }
+
+    pub(super) fn records(&self) -> Vec<Record> {
+        self.files.values().map(|file| file.stream.safe.clone()).collect()
     }
 
     pub(super) fn advance(&mut self, mark: &Mark) {
@@ -174,8 +218,8 @@ impl Tracker {
 
     /// Takes every file back to where its events are safe.
     pub(super) fn rewind(&mut self, context: &PollContext) -> io::Result<()> {
-        let saved = self.records().into_iter().cloned().collect();
-        for (id, stream) in self.streams.recover(saved, context)? {
+        for stream in self.streams.recover(self.records(), context)? {
+            let id = stream.safe.id;
             if let Some(file) = self.files.get_mut(&id) {
                 (file.stream, file.drained) = (stream, false);
                 self.enqueue(id);
@@ -187,32 +231,52 @@ impl Tracker {
     /// Catches up with what has happened on disk.
     pub(super) fn look(&mut self) {
         let changes = self.notices.as_mut().map(Notices::take).unwrap_or_default();
-        for path in changes.paths {
-            self.examine(&path);
+        for path in changes.created.iter().rev().take(MAX_GAPS) {
+            self.suspect(path);
         }
-        if changes.incomplete {
-            self.scan_soon();
+        self.fill_gaps();
+        for path in changes.paths {
+            self.examine(Path::new(&path));
         }
         let now = Instant::now();
-        if changes.removed || now >= self.next_tick {
-            self.check_open_files();
-        }
-        if now >= self.next_scan {
-            self.scan();
-        }
+        self.scan_wanted |= changes.incomplete;
+        self.check_wanted |= changes.removed || now >= self.next_tick;
+        let has_time = || now.elapsed() < CHORE_TIME;
+        while self.check_step() && has_time() {}
+        while self.scan_step(now) && has_time() {}
         self.follow_truncations();
         self.admit_newcomers();
-        let due = Vec::from_iter(self.timers.extract_if(|_, due| *due <= now));
-        due.into_iter().for_each(|(id, _)| self.enqueue(id));
+        if self.next_timer.is_some_and(|next| next <= now) {
+            let due = Vec::from_iter(self.timers.extract_if(|_, due| *due <= now));
+            due.into_iter().for_each(|(id, _)| self.enqueue(id));
+            self.next_timer = self.timers.values().min().copied();
+        }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.set_gauges();
+            self.take_stock();
         }
+    }
+
+    /// Whether another look would have something to do at once.
+    pub(super) fn has_chores(&self) -> bool {
+        self.scan.is_some() || self.check_wanted || !self.unchecked.is_empty()
     }
 
     /// When there is next something to do, if no notice comes.
     pub(super) fn next_look(&self) -> Instant {
-        self.timers.values().copied().fold(self.next_tick.min(self.next_scan), Instant::min)
+        let times = self.next_timer.into_iter().chain(self.has_chores().then(Instant::now));
+        times.fold(self.next_tick.min(self.scan_due()), Instant::min)
+    }
+
+    fn set_timer(&mut self, id: StreamId, due: Instant) {
+        self.timers.insert(id, due);
+        self.next_timer = Some(self.next_timer.map_or(due, |next| next.min(due)));
+    }
+
+    /// Says that a stream has begun, moved or ended.
+    fn note(&mut self, id: StreamId) {
+        self.news.insert(id);
+        self.dirty = true;
     }
 
     fn enqueue(&mut self, id: StreamId) {
@@ -228,80 +292,31 @@ impl Tracker {
     fn update(&mut self, id: StreamId, metadata: &Metadata) {
         let Some(file) = self.files.get_mut(&id) else { return };
         file.restamp(metadata);
-        file.missing_since = None;
+        self.missing.remove(&id);
         if file.stamp.size < file.stream.print.length {
             self.truncated.push(id);
         } else if self.newcomers.contains(&id) {
-            self.candidates.extend((file.stamp.size > 0).then_some(id));
+            if file.stamp.size > 0 {
+                self.candidates.entry(id).or_default();
+            }
         } else if !file.drained {
             self.enqueue(id);
         }
     }
 
-    /// Keeps `handle` open. At the limit, the quarter that seems least needed is closed first.
-    fn hold(&mut self, id: StreamId, handle: Arc<File>) {
-        if self.open.len() >= self.max_open {
-            let files = self.open.keys().filter_map(|id| Some((*id, self.files.get(id)?)));
-            let mut closable = Vec::from_iter(
-                (files.filter(|(_, file)| !file.deleted))
-                    .map(|(id, file)| (file.unread() > 0, file.stamp.modified, id)),
-            );
-            closable.sort_unstable();
-            for (.., id) in closable.into_iter().take(self.max_open.div_ceil(4)) {
-                self.open.remove(&id);
-            }
-        }
-        self.open.insert(id, handle);
-    }
-
-    fn check_open_files(&mut self) {
-        let open = Vec::from_iter(self.open.iter().map(|(id, handle)| (*id, handle.metadata())));
-        let mut held = BinaryHeap::new();
-        for (id, metadata) in open {
-            let Ok(metadata) = metadata else {
-                // A stale handle of a network file system.
-                self.open.remove(&id);
-                continue;
-            };
-            self.update(id, &metadata);
-            let Some(file) = self.files.get_mut(&id) else { continue };
-            let finished = file.unread() == 0 && file.stream.is_settled();
-            let quiet = file.changed.elapsed();
-            if metadata.nlink() == 0 {
-                held.push((file.unread(), id));
-                if finished && quiet >= GRACE {
-                    self.remove(id);
-                } else if !std::mem::replace(&mut file.deleted, true) {
-                    self.enqueue(id);
-                }
-            } else if finished && quiet >= self.settings.idle_timeout.0 {
-                self.open.remove(&id);
-            }
-        }
-        let mut bytes: u64 = held.iter().map(|(unread, _)| unread).sum();
-        while self.settings.max_deleted_bytes.is_some_and(|limit| bytes > limit.0)
-            && let Some((unread, largest)) = held.pop()
-        {
-            bytes -= unread;
-            self.remove(largest);
-        }
-        self.monitor.counter("deleted.bytes").set(bytes);
-    }
-
-    /// Where an open file is now, on systems that tell.
-    fn whereabouts(&self, id: StreamId) -> Option<PathBuf> {
-        fs::read_link(format!("/proc/self/fd/{}", self.open.get(&id)?.as_raw_fd())).ok()
-    }
-
-    fn set_gauges(&self) {
-        self.monitor.counter("lag.bytes").set(self.files.values().map(Tailed::unread).sum());
+    fn take_stock(&mut self) {
+        let sum =
+            |(lag, rescued), file: &Tailed| (lag + file.unread(), rescued + file.rescued.len());
+        let (lag, rescued) = self.files.values().map(Box::as_ref).fold((0, 0), sum);
+        self.rescued = rescued;
+        self.monitor.counter("lag.bytes").set(lag);
         self.monitor.counter("files.followed").set(self.files.len() as u64);
         self.monitor.counter("files.open").set(self.open.len() as u64);
     }
 
     /// Ends a stream whose file's present size says nothing of what was lost.
     fn discard(&mut self, id: StreamId) {
-        self.files.entry(id).and_modify(|file| file.stamp = Stamp::UNSEEN);
+        self.files.entry(id).and_modify(|file| file.group = None);
         self.remove(id);
     }
 
@@ -317,8 +332,12 @@ impl Tracker {
             self.by_key.remove(&key);
         }
         self.open.remove(&id);
+        self.by_stem.remove(&(file.stem, id));
+        self.deleted.remove(&id);
+        self.missing.remove(&id);
         self.newcomers.remove(&id);
+        self.candidates.remove(&id);
         self.streams.end(id);
-        self.dirty = true;
+        self.note(id);
     }
 }

@@ -1,12 +1,13 @@
 //! Finds new files, and finds known ones again under other names.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata, ReadDir};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{GRACE, TICK, Tailed, Tracker, key_of};
+use super::{GRACE, Key, TICK, Tailed, Tracker, key_of};
 use crate::source::files::{Fingerprint, Stream, StreamId, open};
 use crate::storage::PathContext;
 
@@ -16,50 +17,87 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// How long positions are kept for a folder that is missing, and may just not be mounted yet.
 const FOLDER_GRACE: Duration = Duration::from_secs(600);
 
+/// A scan that is under way. It lists the folders, and then seeks the files that it has not seen.
+#[derive(Default)]
+pub(super) struct Scan {
+    folders: Vec<PathBuf>,
+    visited: HashSet<Key>,
+    listing: Option<(PathBuf, ReadDir)>,
+    /// Whether a folder could not be listed.
+    has_failed: bool,
+    unseen: Option<Vec<StreamId>>,
+    cost: Duration,
+}
+
 impl Tracker {
-    pub(super) fn scan_soon(&mut self) {
-        self.next_scan = self.next_scan.min(self.earliest_scan);
+    pub(super) fn scan_due(&self) -> Instant {
+        if self.scan_wanted { self.earliest_scan } else { self.next_scan }
     }
 
-    pub(super) fn scan(&mut self) {
-        let begun = Instant::now();
-        self.scans += 1;
-        self.links.clear();
-        let homes = self.files.values().filter_map(|file| file.stream.safe.location.as_ref());
-        let homes = BTreeSet::from_iter(homes.filter_map(|path| path.parent()));
-        let groups = self.groups.all.iter().map(|group| group.folder.as_path());
-        let mut folders = Vec::from_iter(homes.into_iter().chain(groups).map(Path::to_owned));
-        let (mut visited, mut complete) = (HashSet::new(), true);
-        while let Some(folder) = folders.pop() {
-            let listed = match fs::metadata(&folder) {
-                Ok(metadata) if !visited.insert(key_of(&metadata)) => continue,
-                _ => self.list(&folder, &mut folders),
-            };
-            if !listed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-                complete &= self.troubles.check(&folder, listed.cannot("list", &folder)).is_some();
-            }
+    /// Looks at one folder or file, if a scan is due at `now` or under way. Tells whether one is
+    /// still under way.
+    pub(super) fn scan_step(&mut self, now: Instant) -> bool {
+        if self.scan.is_none() && now < self.scan_due() {
+            return false;
         }
-        self.seek_missing(complete);
+        let begun = Instant::now();
+        let mut scan = self.scan.take().unwrap_or_else(|| self.begin_scan());
+        if let Some((folder, mut entries)) = scan.listing.take() {
+            match entries.next().transpose() {
+                Ok(Some(entry)) => {
+                    let path = entry.path();
+                    // Unlike a path, an entry needs no walk through its folders.
+                    if entry.metadata().is_ok_and(|metadata| self.sight(&path, metadata)) {
+                        scan.folders.push(path);
+                    }
+                    scan.listing = Some((folder, entries));
+                }
+                end => scan.has_failed |= self.has_failed(&folder, end.map(drop)),
+            }
+        } else if let Some(folder) = scan.folders.pop() {
+            if fs::metadata(&folder).ok().is_none_or(|it| scan.visited.insert(key_of(&it))) {
+                match fs::read_dir(&folder) {
+                    Ok(entries) => {
+                        self.watch(&folder);
+                        scan.listing = Some((folder, entries));
+                    }
+                    Err(error) => scan.has_failed |= self.has_failed(&folder, Err(error)),
+                }
+            }
+        } else if let Some(id) = scan.unseen.get_or_insert_with(|| self.unseen()).pop() {
+            self.seek(id, !scan.has_failed);
+        } else {
+            self.end_scan(scan.cost);
+            return false;
+        }
+        scan.cost += begun.elapsed();
+        self.scan = Some(scan);
+        true
+    }
+
+    fn begin_scan(&mut self) -> Scan {
+        (self.scans, self.scan_wanted) = (self.scans.wrapping_add(1), false);
+        let homes = self.files.values().filter_map(|file| file.stream.safe.location.as_ref());
+        let homes = BTreeSet::from_iter(homes.filter_map(|it| Some(it.parent()?.as_os_str())));
+        let groups = self.groups.all.iter().map(|group| group.folder.as_os_str());
+        let folders = homes.into_iter().chain(groups).map(PathBuf::from).collect();
+        Scan { folders, ..Scan::default() }
+    }
+
+    fn end_scan(&mut self, cost: Duration) {
+        self.links.retain(|_, (_, seen)| *seen == self.scans);
+        self.unbound.retain(|(_, id)| self.files.get(id).is_some_and(|file| file.key.is_none()));
         self.troubles.prune();
         self.warn_of_empty_groups();
-        let (now, cost) = (Instant::now(), begun.elapsed());
+        let now = Instant::now();
         self.next_scan = now + (cost * PAUSE_FACTOR).clamp(TICK, LONGEST_PAUSE);
-        self.earliest_scan = now + cost * 10;
+        self.earliest_scan = self.next_scan.min(now + cost * 10);
     }
 
-    fn list(&mut self, folder: &Path, subfolders: &mut Vec<PathBuf>) -> io::Result<()> {
-        let entries = fs::read_dir(folder)?;
-        self.watch(folder);
-        for entry in entries {
-            let entry = entry?;
-            let path = entry.path();
-            // Unlike a path, an entry needs no walk through its folders.
-            let Ok(metadata) = entry.metadata() else { continue };
-            if self.sight(&path, metadata) {
-                subfolders.push(path);
-            }
-        }
-        Ok(())
+    /// Reports how a listing ended. A folder that is not there has no files.
+    fn has_failed(&mut self, folder: &Path, listed: io::Result<()>) -> bool {
+        !listed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+            && self.troubles.check(folder, listed.cannot("list", folder)).is_none()
     }
 
     fn watch(&mut self, folder: &Path) {
@@ -71,11 +109,9 @@ impl Tracker {
 
     /// Looks at one path that may have changed.
     pub(super) fn examine(&mut self, path: &Path) {
-        let link = self.links.get(path).cloned();
+        let link = self.links.get(path).map(|(link, _)| link.clone());
         for path in [path].into_iter().chain(link.as_deref()) {
-            if fs::symlink_metadata(path).is_ok_and(|metadata| self.sight(path, metadata)) {
-                self.scan_soon();
-            }
+            self.scan_wanted |= fs::symlink_metadata(path).is_ok_and(|it| self.sight(path, it));
         }
     }
 
@@ -91,7 +127,7 @@ impl Tracker {
             return metadata.is_dir() && self.groups.lead_into(path);
         }
         if let Some(target) = target.as_ref().filter(|_| self.groups.find(path).is_some()) {
-            self.links.insert(target.clone(), path.to_owned());
+            self.links.insert(target.clone(), (path.to_owned(), self.scans));
         }
         let known = self.by_key.get(&key_of(&metadata)).copied().filter(|id| {
             self.files.get(id).is_some_and(|file| file.stream.safe.identity.matches(&metadata))
@@ -101,7 +137,7 @@ impl Tracker {
             None => self.identify(path, &metadata),
         };
         if let Some(id) = found {
-            self.relocate(id, path, target, &metadata);
+            self.relocate(id, path, target.map(Arc::from), &metadata);
             self.update(id, &metadata);
         }
         false
@@ -110,7 +146,8 @@ impl Tracker {
     /// Gives an unknown file the saved stream that it holds or, if it is wanted, a new one.
     fn identify(&mut self, path: &Path, metadata: &Metadata) -> Option<StreamId> {
         let (key, group) = (key_of(metadata), self.groups.find(path));
-        let saved = self.unbound.get(&key.1).cloned().unwrap_or_default();
+        let saved = self.unbound.range((key.1, 0)..=(key.1, StreamId::MAX));
+        let saved = Vec::from_iter(saved.map(|(_, id)| *id));
         if group.is_none() && saved.is_empty() {
             return None;
         }
@@ -123,21 +160,8 @@ impl Tracker {
             return None;
         }
         let (print, handle) = self.troubles.check(path, opened.cannot("read", path))??;
-        let mut found = None;
-        for id in saved.into_iter().rev() {
-            let Some(file) = self.files.get(&id).filter(|file| file.key.is_none()) else {
-                continue;
-            };
-            if !file.stream.safe.identity.matches(metadata) {
-                continue;
-            }
-            let fits = file.stream.print.fits(&handle).cannot("read", path);
-            match self.troubles.check(path, fits)? {
-                true => _ = found.get_or_insert(id),
-                false => self.truncated.push(id),
-            }
-        }
-        let id = match found {
+        let found = self.saved_in(&handle, metadata, saved).cannot("read", path);
+        let id = match self.troubles.check(path, found)? {
             Some(id) => id,
             None => {
                 let group = group?;
@@ -145,7 +169,7 @@ impl Tracker {
                 self.skip_if_old(&mut record, &handle, metadata);
                 let id = record.id;
                 self.files.insert(id, Tailed::new(Stream::from(record), Some(group)));
-                self.dirty = true;
+                self.note(id);
                 id
             }
         };
@@ -154,10 +178,33 @@ impl Tracker {
         file.restamp(metadata);
         if file.stream.is_untouched() {
             self.newcomers.insert(id);
+        } else {
+            self.admit(id);
         }
         self.by_key.insert(key, id);
         self.hold(id, handle.into());
         Some(id)
+    }
+
+    /// Which of the `saved` streams of its inode a file holds. The others were truncated away.
+    fn saved_in(
+        &mut self,
+        handle: &File,
+        metadata: &Metadata,
+        saved: Vec<StreamId>,
+    ) -> io::Result<Option<StreamId>> {
+        let mut fitting = Vec::new();
+        for id in saved {
+            let Some(file) = self.files.get(&id) else { continue };
+            if file.key.is_none() && file.stream.safe.identity.matches(metadata) {
+                match file.stream.print.fits(handle)? {
+                    true => fitting.push((!file.stream.is_untouched(), id)),
+                    false => self.truncated.push(id),
+                }
+            }
+        }
+        // After a power cut a copy may be known both as a new file and as its original's stream.
+        Ok(fitting.into_iter().max().map(|(_, id)| id))
     }
 
     /// Notes that a known file is at `path`, unless it still has the names that it had.
@@ -165,7 +212,7 @@ impl Tracker {
         &mut self,
         id: StreamId,
         path: &Path,
-        target: Option<PathBuf>,
+        target: Option<Arc<Path>>,
         metadata: &Metadata,
     ) {
         let Some(file) = self.files.get_mut(&id) else { return };
@@ -177,53 +224,50 @@ impl Tracker {
         let leads_here =
             |path: &Path| fs::metadata(path).is_ok_and(|it| key_of(&it) == key_of(metadata));
         let (was_named, group) = (leads_here(&record.path), self.groups.find(path));
-        if record.path == path {
+        if *record.path == *path {
             record.location = target;
         } else if group.is_some() && (!was_named || file.group.is_none()) {
-            (record.path, record.location, file.group) = (path.to_owned(), target, group);
+            (record.path, record.location, file.group) = (path.into(), target, group);
             record.rotations += 1;
         } else if !leads_here(record.location()) {
-            record.location = Some(target.unwrap_or_else(|| path.to_owned()));
+            record.location = Some(target.unwrap_or_else(|| path.into()));
             record.rotations += 1;
         } else {
             return;
         }
-        (file.drained, self.dirty) = (false, true);
+        file.drained = false;
         if let Some(home) = record.location.as_deref().and_then(Path::parent).map(Path::to_owned) {
             self.watch(&home);
         }
+        self.note(id);
     }
 
-    /// Looks for the files that the scan did not see, and gives up on those that stay away.
-    fn seek_missing(&mut self, scan_was_complete: bool) {
-        let missing =
-            self.files.iter().filter(|(_, file)| file.seen != self.scans && !file.deleted);
-        let missing = missing.map(|(id, file)| (*id, file.stream.safe.location().to_owned()));
-        for (id, location) in Vec::from_iter(missing) {
-            self.examine(&self.whereabouts(id).unwrap_or_else(|| location.clone()));
-            let Some(file) = self.files.get_mut(&id) else { continue };
-            if file.seen == self.scans || self.open.contains_key(&id) || !scan_was_complete {
-                continue;
-            }
-            // An unreadable file is not found again, but it is not gone either.
-            let identity = file.stream.safe.identity;
-            let is_there = fs::metadata(&location).is_ok_and(|it| identity.matches(&it));
-            let grace =
-                if location.parent().is_some_and(Path::exists) { GRACE } else { FOLDER_GRACE };
-            let overdue = file.missing_since.get_or_insert_with(Instant::now).elapsed() >= grace;
-            if overdue && !(is_there && open(&location).is_err()) {
-                self.remove(id);
-            }
+    fn unseen(&self) -> Vec<StreamId> {
+        let unseen = self.files.iter().filter(|(_, file)| file.seen != self.scans && !file.deleted);
+        unseen.map(|(id, _)| *id).collect()
+    }
+
+    /// Looks for a file that the scan did not see, and gives it up if it stays away.
+    fn seek(&mut self, id: StreamId, scan_was_complete: bool) -> Option<()> {
+        let location = self.record(id)?.location().clone();
+        self.examine(self.whereabouts(id).as_deref().unwrap_or(&location));
+        let file = self.files.get(&id)?;
+        if file.seen == self.scans || self.open.contains_key(&id) || !scan_was_complete {
+            return None;
         }
-        self.unbound.retain(|_, ids| {
-            ids.retain(|id| self.files.get(id).is_some_and(|file| file.key.is_none()));
-            !ids.is_empty()
-        });
+        // An unreadable file is not found again, but it is not gone either.
+        let identity = file.stream.safe.identity;
+        let is_there = fs::metadata(&location).is_ok_and(|it| identity.matches(&it));
+        let grace = if location.parent().is_some_and(Path::exists) { GRACE } else { FOLDER_GRACE };
+        let overdue = self.missing.entry(id).or_insert_with(Instant::now).elapsed() >= grace;
+        (overdue && !(is_there && open(&location).is_err())).then(|| self.remove(id))
     }
 
     fn warn_of_empty_groups(&mut self) {
+        let mut has_files = vec![false; self.groups.all.len()];
+        self.files.values().filter_map(|file| file.group).for_each(|it| has_files[it] = true);
         for (index, group) in self.groups.all.iter().enumerate() {
-            if self.files.values().any(|file| file.group == Some(index)) {
+            if has_files[index] {
                 self.empty_groups.remove(&index);
             } else if self.empty_groups.insert(index) {
                 let (name, folder) = (&group.name, &group.folder);

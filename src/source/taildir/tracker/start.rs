@@ -1,11 +1,11 @@
 //! Decides where each file is first read: at a saved position, at Flume's, at its end, or at 0.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::{Tailed, Tracker};
 use crate::source::PollContext;
@@ -14,10 +14,6 @@ use crate::source::taildir::positions::{FlumeEntry, History};
 
 /// A file born this shortly before the last save may not have been noticed by then.
 const NOTICE_TIME: Duration = Duration::from_secs(60);
-
-fn born(metadata: &Metadata) -> Option<SystemTime> {
-    metadata.created().ok()
-}
 
 /// Moves a record to `offset`, if the file is that long.
 fn place(record: &mut Record, handle: &File, offset: u64) -> Option<()> {
@@ -34,14 +30,17 @@ fn before(handle: &File, offset: u64, limit: u64) -> Option<Vec<u8>> {
 
 impl Tracker {
     pub(crate) fn restore(&mut self, history: History, context: &PollContext) -> io::Result<()> {
-        for (id, stream) in self.streams.recover(history.records, context)? {
-            self.unbound.entry(stream.safe.identity.inode).or_default().push(id);
+        for stream in self.streams.recover(history.records, context)? {
+            let id = stream.safe.id;
+            self.unbound.insert((stream.safe.identity.inode, id));
             let group = self.groups.find(&stream.safe.path);
             self.files.insert(id, Tailed::new(stream, group));
         }
         let last_saved = self.files.keys().next_back().copied();
-        self.scan();
-        let mut imported = Vec::new();
+        while self.scan_step(Instant::now()) {}
+        // What the journal and the marks have added is not saved yet.
+        self.dirty = true;
+        let mut imported = HashSet::new();
         if let Some((entries, written)) = history.foreign {
             // The other program has been through those truncations.
             std::mem::take(&mut self.truncated).into_iter().for_each(|id| self.remove(id));
@@ -59,7 +58,7 @@ impl Tracker {
         self.admit_newcomers();
         self.ready
             .make_contiguous()
-            .sort_by_key(|id| self.files.get(id).map(|it| it.stamp.modified));
+            .sort_by_cached_key(|id| self.files.get(id).map(|it| it.stamp.modified));
         Ok(())
     }
 
@@ -69,19 +68,18 @@ impl Tracker {
         entries: Vec<FlumeEntry>,
         written: SystemTime,
         context: &PollContext,
-    ) -> Vec<StreamId> {
+    ) -> HashSet<StreamId> {
         let by_inode: HashMap<_, _> = self.by_key.iter().map(|(key, id)| (key.1, *id)).collect();
         let held: HashMap<_, _> =
             context.resume_points().into_iter().map(|it| (it.mark.stream, it.offset)).collect();
         let is_wide = self.settings.read.input_charset.is_wide();
-        self.urgent = true;
         let import = |entry: FlumeEntry| {
             let id = *by_inode.get(&entry.inode)?;
             let handle = self.handle(id).ok()??;
             let (metadata, file) = (handle.metadata().ok()?, self.files.get_mut(&id)?);
-            let same_file = match born(&metadata) {
+            let same_file = match metadata.created().ok() {
                 Some(born) => born <= written,
-                None => file.stream.safe.path == Path::new(&entry.file),
+                None => *file.stream.safe.path == *Path::new(&entry.file),
             };
             // A position in the middle of a line belongs to content that has been replaced.
             let ends_line = is_wide
@@ -91,8 +89,7 @@ impl Tracker {
             if same_file && ends_line && !in_channels && file.stream.next_cut().is_none() {
                 place(&mut file.stream.safe, &handle, entry.pos)?;
                 file.stream = Stream::from(file.stream.safe.clone());
-                self.newcomers.remove(&id);
-                self.enqueue(id);
+                self.admit(id);
             }
             Some(id)
         };
@@ -108,13 +105,12 @@ impl Tracker {
             let mut record = self.files.get(&id)?.stream.safe.clone();
             self.skip(&mut record, &handle, metadata.len());
             self.files.get_mut(&id)?.stream = record.into();
-            self.newcomers.remove(&id);
-            self.enqueue(id);
+            self.admit(id);
         }
         Some(())
     }
 
-    pub(super) fn skip_if_old(&mut self, record: &mut Record, handle: &File, metadata: &Metadata) {
+    pub(super) fn skip_if_old(&self, record: &mut Record, handle: &File, metadata: &Metadata) {
         let age = metadata.modified().ok().and_then(|modified| modified.elapsed().ok());
         if self.settings.ignore_older_than.is_some_and(|limit| age > Some(limit.0)) {
             self.skip(record, handle, metadata.len());
@@ -122,8 +118,7 @@ impl Tracker {
     }
 
     /// Moves a record past the last complete line.
-    fn skip(&mut self, record: &mut Record, handle: &File, size: u64) -> Option<()> {
-        self.urgent = true;
+    fn skip(&self, record: &mut Record, handle: &File, size: u64) -> Option<()> {
         if self.settings.read.input_charset.is_wide() {
             return place(record, handle, size & !1);
         }

@@ -3,17 +3,15 @@
 //! Nothing is kept from one turn to the next: an unfinished line or record stays in the file and is
 //! read again. So memory does not grow with the number of files, and a stop splits nothing.
 
-use std::fmt::Write;
+use std::fmt::Write as _;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write as _};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
-use std::time::Instant;
 
-use super::{GRACE, Tailed, Tracker, key_of};
+use super::{GRACE, Tracker};
 use crate::codec::{Flush, Framer, Frames};
 use crate::event::{Batch, Mark};
-use crate::source::files::{Fingerprint, StreamId, open, read_at};
+use crate::source::files::{Fingerprint, StreamId, read_at};
 use crate::storage::PathContext;
 
 /// A file that begins with this many NULs was truncated under a writer that kept its offset.
@@ -28,10 +26,11 @@ impl Tracker {
 
     /// Reads from a deleted file, which the next run could not. `None` if none has anything left.
     pub(crate) fn take_last_turn(&mut self, framer: &mut Framer) -> Option<Vec<(Batch, Mark)>> {
-        self.check_open_files();
-        let deleted = self.files.iter().filter(|(_, file)| file.deleted && file.unread() > 0);
-        let deleted = Vec::from_iter(deleted.map(|(id, _)| *id));
-        self.newcomers.retain(|id| !deleted.contains(id));
+        self.check_wanted = true;
+        while self.check_step() {}
+        let deleted = self.deleted.iter().copied();
+        let deleted = Vec::from_iter(deleted.filter(|id| self.files[id].unread() > 0));
+        deleted.iter().for_each(|&id| self.admit(id));
         deleted.into_iter().map(|id| self.turn_of(id, framer, true)).find(|parts| !parts.is_empty())
     }
 
@@ -41,7 +40,7 @@ impl Tracker {
         if self.newcomers.contains(&id) {
             return Vec::new();
         }
-        let path = file.stream.safe.location().to_owned();
+        let path = file.stream.safe.location().clone();
         let frames = self.read(id, framer, last).cannot("read", &path);
         let frames = self.troubles.check(&path, frames).flatten();
         let (Some(mut frames), Some(file)) = (frames, self.files.get_mut(&id)) else {
@@ -68,28 +67,6 @@ impl Tracker {
         parts
     }
 
-    /// The open file, or `None` if it is no longer where it was.
-    pub(super) fn handle(&mut self, id: StreamId) -> io::Result<Option<Arc<File>>> {
-        if let Some(handle) = self.open.get(&id) {
-            return Ok(Some(handle.clone()));
-        }
-        let Some(file) = self.files.get(&id) else { return Ok(None) };
-        match open(file.stream.safe.location()).and_then(|it| Ok((it.metadata()?, Arc::new(it)))) {
-            Ok((metadata, handle))
-                if file.key == Some(key_of(&metadata))
-                    && file.stream.safe.identity.matches(&metadata) =>
-            {
-                self.hold(id, handle.clone());
-                Ok(Some(handle))
-            }
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => {
-                self.scan_soon();
-                Ok(None)
-            }
-        }
-    }
-
     fn read(
         &mut self,
         id: StreamId,
@@ -108,9 +85,9 @@ impl Tracker {
             offset = end_of_hole(&handle)? & !u64::from(is_wide);
         }
         let (quiet, settings) = (file.changed.elapsed(), &self.settings);
-        let line_timeout = match file {
-            Tailed { deleted: true, .. } => Some(GRACE),
-            _ => (settings.partial_line_timeout.into_iter())
+        let line_timeout = match file.deleted {
+            true => Some(GRACE),
+            false => (settings.partial_line_timeout.into_iter())
                 .chain((file.stream.safe.rotations > 0).then_some(settings.idle_timeout))
                 .min()
                 .map(|timeout| timeout.0),
@@ -120,16 +97,20 @@ impl Tracker {
             Some(timeout) if quiet >= timeout => Flush::Record,
             _ => Flush::Nothing,
         };
-        let read = |buffer: &mut _, at: u64, limit: usize| {
-            read_at(&handle, buffer, at, size.saturating_sub(at).min(limit as u64) as usize)
+        let read = |buffer: &mut Vec<u8>, at: u64, limit: usize| match at.checked_sub(size) {
+            None => read_at(&handle, buffer, at, (size - at).min(limit as u64) as usize),
+            Some(past) => {
+                let rescued = file.rescued.get(past as usize..).unwrap_or_default();
+                buffer.write(&rescued[..limit.min(rescued.len())])
+            }
         };
-        framer.resume(&head, offset, file.stream.pieces, size.saturating_sub(offset));
+        framer.resume(&head, offset, file.stream.pieces, file.end().saturating_sub(offset));
         let frames = framer.pull(read, file.stream.next_cut(), at_end)?;
 
         // The old fingerprint is checked last, so that it vouches for everything read before.
-        let old = file.stream.print;
-        let grew = !frames.batch.is_empty() && frames.end > old.length;
-        let print = if grew { Fingerprint::take(&handle, frames.end)? } else { Some(old) };
+        let (old, end) = (file.stream.print, frames.end.min(size));
+        let grew = !frames.batch.is_empty() && end > old.length;
+        let print = if grew { Fingerprint::take(&handle, end)? } else { Some(old) };
         // A stream that is past the end of its copy has no offsets for bytes added to that.
         let overtaken = file.stream.offset > old.length && size > old.length;
         match print {
@@ -143,8 +124,9 @@ impl Tracker {
             file.drained = true;
             let timeouts = line_timeout.into_iter().chain(framer.record_timeout());
             let due = timeouts.min().and_then(|timeout| file.changed.checked_add(timeout));
-            let due = due.filter(|_| frames.end < size).map(|due| due.max(Instant::now()));
-            self.timers.extend(due.map(|due| (id, due)));
+            if let Some(due) = due.filter(|_| frames.end < file.end()) {
+                self.set_timer(id, due);
+            }
             return Ok(None);
         }
         Ok(Some(frames))
