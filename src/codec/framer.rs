@@ -9,7 +9,7 @@ use super::convert::{Converter, DecodeErrorPolicy};
 use super::lines::{Flush, LineSettings, LineSplitter};
 use super::multiline::Multiline;
 use crate::config::Review;
-use crate::event::{Batch, MAX_EVENT_BYTES};
+use crate::event::{Batch, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
 
 /// All that decides where a stream's events begin and what their bodies are.
@@ -41,13 +41,19 @@ impl Framing {
         let mut splitter = lines.splitter();
         splitter.keeps_cr = self.keeps_cr;
         splitter.records = self.multiline.as_ref().and_then(|records| records.grouper(charset));
-        Framer { lines, splitter, converter, offset: 0 }
+        Framer {
+            lines,
+            splitter,
+            converter,
+            #[cfg(feature = "tail")]
+            offset: 0,
+        }
     }
 }
 
 /// Events, and where they lie in their stream.
+#[cfg(feature = "tail")]
 #[derive(Debug, Default)]
-#[cfg_attr(not(feature = "tail"), allow(dead_code, reason = "only files have positions"))]
 pub(crate) struct Frames {
     pub(crate) batch: Batch,
     /// The offset of each event.
@@ -62,6 +68,7 @@ pub(crate) struct Framer {
     splitter: LineSplitter,
     converter: Option<Converter>,
     /// Where the splitter's buffer starts in the stream.
+    #[cfg(feature = "tail")]
     offset: u64,
 }
 
@@ -71,16 +78,17 @@ impl Framer {
         self.splitter.buffer()
     }
 
-    pub(crate) fn split(&mut self, flush: Flush) -> Frames {
-        let mut starts = Vec::new();
-        let mut batch = self.splitter.take(flush, |spans, length| {
-            starts.extend(spans.iter().map(|span| self.offset + span.range().start as u64));
-            self.offset += length as u64;
-        });
-        if let Some(converter) = &mut self.converter {
-            batch = converter.convert(&batch, self.splitter.units());
+    pub(crate) fn split(&mut self, flush: Flush) -> Batch {
+        self.take(flush, |_, _| {})
+    }
+
+    /// `observe` sees where the events lie in the buffer, and how many bytes they use up.
+    fn take(&mut self, flush: Flush, observe: impl FnOnce(&[Span], usize)) -> Batch {
+        let batch = self.splitter.take(flush, observe);
+        match &mut self.converter {
+            Some(converter) => converter.convert(&batch, self.splitter.units()),
+            None => batch,
         }
-        Frames { batch, starts, end: self.offset }
     }
 
     /// How long the open record may wait for its next line, if there is one.
@@ -129,9 +137,14 @@ impl Framer {
                 0 => at_end(self),
                 _ => Flush::Nothing,
             };
-            let frames = self.split(flush);
-            if count == 0 || !frames.batch.is_empty() {
-                return Ok(frames);
+            let (mut starts, mut end) = (Vec::new(), self.offset);
+            let batch = self.take(flush, |spans, length| {
+                starts.extend(spans.iter().map(|span| end + span.range().start as u64));
+                end += length as u64;
+            });
+            self.offset = end;
+            if count == 0 || !batch.is_empty() {
+                return Ok(Frames { batch, starts, end });
             }
         }
     }

@@ -7,7 +7,8 @@ use crate::support::Site;
 use crate::{SPOOLDIR, TAILDIR, run_until};
 
 /// A source, the file that it keeps, and that file's fixture.
-const STORES: [(&str, &str, &str); 3] = [
+const STORES: [(&str, &str, &str); 4] = [
+    (TAILDIR, "saved/positions.flumix.new1", "journal"),
     (TAILDIR, "saved/positions.flumix", "taildir"),
     (SPOOLDIR, "saved/.flumix-r.json", "spooldir"),
     (SPOOLDIR, "saved/a.COMPLETED", "record"),

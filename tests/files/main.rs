@@ -6,6 +6,7 @@
 mod exactly_once;
 mod formats;
 mod framing;
+mod outage;
 mod rewind;
 mod spooldir;
 #[path = "../support/mod.rs"]

@@ -88,6 +88,23 @@ fn a_file_is_not_complete_while_its_events_are_unsafe() {
 }
 
 #[test]
+fn each_unfinished_file_resumes_after_a_kill() {
+    let site = spooling("settleTime = 1h");
+    site.write("spool/a", "1\n");
+    site.write("spool/b", "2\n");
+    let agent = site.start();
+    let saved = || site.read("spool/.flumespool/.flumix-r.json").matches("\"offset\":2").count();
+    wait_until("both positions are saved", || saved() == 2);
+    agent.kill();
+    site.write("spool/older", "3\n");
+    File::open(site.path("spool/older")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    append(&site, "spool/a", "4\n");
+    append(&site, "spool/b", "5\n");
+    run_until(&site, 5);
+    assert_eq!(site.lines(), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
 fn blobs_are_whole_files_up_to_their_limit() {
     let site = spooling(
         "deserializer = org.apache.flume.sink.solr.morphline.BlobDeserializer$Builder

@@ -1,12 +1,12 @@
 use std::fs;
 
-use crate::support::{Site, wait_until};
+use crate::support::{Site, prefixed, wait_until};
 use crate::{append, rename, run_until, sorted};
 
 /// Follows `app.log` and its rotations, or only `app.log`.
-const PATTERNS: [&str; 2] = ["logs/app.log.*", "logs/app.log"];
+pub(crate) const PATTERNS: [&str; 2] = ["logs/app.log.*", "logs/app.log"];
 
-fn tailing(pattern: &str, settings: &str) -> Site {
+pub(crate) fn tailing(pattern: &str, settings: &str) -> Site {
     let site = Site::with_source(&format!(
         "type = TAILDIR\npositionFile = pos.json\nfilegroups = g\nfilegroups.g = {pattern}\n{settings}"
     ));
@@ -14,7 +14,7 @@ fn tailing(pattern: &str, settings: &str) -> Site {
     site
 }
 
-fn copy_and_truncate(site: &Site, copy: &str, content: &str) {
+pub(crate) fn copy_and_truncate(site: &Site, copy: &str, content: &str) {
     fs::copy(site.path("logs/app.log"), site.path(copy)).unwrap();
     site.write("logs/app.log", content);
 }
@@ -84,28 +84,17 @@ fn files_that_begin_alike_are_each_read_in_full() {
 }
 
 #[test]
-fn deleted_files_are_held_while_the_sink_is_down_up_to_a_limit() {
-    let site = tailing("logs/.*", "maxDeletedBytes = 1000").and("a.channels.c.capacity = 1");
-    site.write("out", "in the sink's way");
-    site.write("logs/first", "0\n");
-    let agent = site.start();
-    let holds = |name: &str| {
-        let handles = fs::read_dir(format!("/proc/{}/fd", agent.id())).unwrap().flatten();
-        handles
-            .flat_map(|it| fs::read_link(it.path()))
-            .any(|it| it.to_str().unwrap().contains(name))
-    };
-    let large = format!("{}\n", "x".repeat(2000));
-    for (name, content) in [("logs/b", "1\n"), ("logs/large", &large), ("logs/c", "2\n3")] {
-        site.write(name, content);
-        wait_until("the file is open", || holds(name));
-        fs::remove_file(site.path(name)).unwrap();
+fn a_scan_finds_a_change_that_no_notice_tells_of() {
+    let site = tailing("logs/.*", "maxOpenFiles = 1");
+    (0..500).for_each(|number| site.write(&format!("logs/{number}.log"), "line\n"));
+    for name in ["0.log", "499.log"] {
+        fs::hard_link(site.path("logs").join(name), site.path(name)).unwrap();
     }
-    agent.wait_for_log("gave up 2001 unread bytes");
-    fs::remove_file(site.path("out")).unwrap();
-    site.wait_for_lines(4);
-    wait_until("the handles close", || !holds("(deleted)"));
-    assert_eq!(sorted(site.lines()), ["0", "1", "2", "3"]);
+    let _agent = site.start();
+    site.wait_for_lines(500);
+    ["0.log", "499.log"].into_iter().for_each(|name| append(&site, name, "late\n"));
+    site.wait_for_lines(502);
+    assert_eq!(site.lines()[500..], ["late", "late"]);
 }
 
 #[test]
@@ -337,15 +326,29 @@ fn an_unreadable_match_is_reported_and_read_once_it_can_be() {
 }
 
 #[test]
-fn a_file_rotated_after_an_early_kill_is_not_lost() {
-    let site = tailing("logs/app.log", "writePosInterval = 1h");
-    site.write("out", "in the sink's way");
-    site.write("logs/app.log", "1\n");
-    let agent = site.start();
-    wait_until("the file is known", || site.read("pos.json").contains("\"pos\":0"));
-    agent.kill();
-    rename(&site, "logs/app.log", "logs/app.log.1");
-    fs::remove_file(site.path("out")).unwrap();
+fn two_sources_cannot_share_a_position_file() {
+    let other =
+        "type = taildir\nchannels = c\npositionFile = pos.json\nfilegroups = g\nfilegroups.g = x";
+    let site = tailing("logs/.*", "").and("a.sources = r s").and(&prefixed("a.sources.s.", other));
+    site.start().wait_for_log("another source keeps its positions");
+}
+
+#[test]
+fn deleting_the_position_file_starts_over() {
+    let site = tailing("logs/.*", "");
+    site.write("logs/a", "1\n");
     run_until(&site, 1);
-    assert_eq!(site.lines(), ["1"]);
+    fs::remove_file(site.path("pos.json")).unwrap();
+    run_until(&site, 2);
+    assert_eq!(site.lines(), ["1", "1"]);
+}
+
+#[test]
+fn a_log_named_like_the_position_file_is_read_and_that_file_is_not() {
+    let site = tailing("logs/.*", "positionFile = logs/pos");
+    site.write("logs/postgres.log", "1\n");
+    run_until(&site, 1);
+    append(&site, "logs/postgres.log", "2\n");
+    run_until(&site, 2);
+    assert_eq!(site.read("logs/pos").matches("inode").count(), 1);
 }

@@ -57,7 +57,7 @@ impl Pump<'_> {
                 },
                 () = sleep_until(record_due) => Flush::Record,
             };
-            let lines = framer.split(flush).batch;
+            let lines = framer.split(flush);
             if stream == Stream::Stdout || self.settings.stderr_events {
                 framer.report(monitor);
             }

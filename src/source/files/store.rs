@@ -1,6 +1,6 @@
 //! The file in which a source saves its records: one JSON object that starts with its version.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,14 +8,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::lifecycle::Monitor;
-use crate::storage::{self, PathContext, atomic};
+use crate::storage::{self, Lock, PathContext, atomic};
 
 const VERSION: u32 = 1;
 
 /// Locked against other sources for as long as this value lives.
 pub(crate) struct Store {
     path: PathBuf,
-    lock: File,
+    _lock: Lock,
 }
 
 pub(crate) enum Loaded<T> {
@@ -53,15 +53,9 @@ impl Store {
     pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
         let path = std::path::absolute(&path).cannot("create", &path)?;
         path.parent().map_or(Ok(()), storage::create_dir)?;
-        let lock_path = path.with_added_extension("lock");
-        let lock = File::create(&lock_path).cannot("create", &lock_path)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, lock }),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
-                "another source keeps its positions in {path:?}; give each a place of its own"
-            ))),
-            Err(TryLockError::Error(error)) => Err(error).cannot("lock", &lock_path),
-        }
+        let refusal =
+            format!("another source keeps its positions in {path:?}; give each a place of its own");
+        Ok(Self { _lock: Lock::on_file(&path.with_added_extension("lock"), refusal)?, path })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -83,13 +77,6 @@ impl Store {
         atomic::write_with(&self.path, |out| {
             Ok(serde_json::to_writer(out, &Versioned { version: VERSION, state })?)
         })
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        // Closing alone would leave it locked while a child that is being spawned shares the file.
-        let _ = self.lock.unlock();
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::lifecycle::Monitor;
 
 pub(crate) struct Troubles {
     monitor: Monitor,
+    /// The trouble with the positions has no path, so that it stays even if their file is missing.
     paths: BTreeMap<PathBuf, String>,
 }
 
@@ -31,10 +33,16 @@ impl Troubles {
         outcome.ok()
     }
 
+    /// Like [`check`](Self::check), for a write of the positions. Tells whether it worked.
+    pub(crate) fn check_save(&mut self, outcome: io::Result<()>) -> bool {
+        self.check(Path::new(""), outcome).is_some()
+    }
+
     /// Drops the troubles of paths that no longer exist.
     pub(crate) fn prune(&mut self) {
         let before = self.paths.len();
-        self.paths.retain(|path, _| path.try_exists().unwrap_or(true));
+        self.paths
+            .retain(|path, _| path.as_os_str().is_empty() || path.try_exists().unwrap_or(true));
         if self.paths.len() < before {
             self.show();
         }

@@ -26,10 +26,6 @@ impl Positions {
         Ok((Self { store, unsynced: BTreeSet::new() }, saved))
     }
 
-    pub(super) fn path(&self) -> &Path {
-        self.store.path()
-    }
-
     /// Syncs first, since a power cut could undo a completion, and the file's record would then be
     /// needed again.
     pub(super) fn save(

@@ -59,7 +59,6 @@ struct Current {
 }
 
 struct Run {
-    position_file: PathBuf,
     saver: Saver<Positions>,
     streams: Streams,
     troubles: Troubles,
@@ -275,7 +274,7 @@ impl Run {
     fn save_if_due(&mut self, context: &PollContext) {
         let saved = std::mem::take(&mut self.must_save).then(|| self.save_now());
         if let Some(saved) = saved.or_else(|| self.saver.outcome()) {
-            self.dirty |= self.troubles.check(&self.position_file, saved).is_none();
+            self.dirty |= !self.troubles.check_save(saved);
             self.saver.forget_ended(&mut self.streams, context);
         }
         if self.dirty && self.saver.is_due() {
@@ -310,7 +309,6 @@ impl PollableSource for SpoolDirSource {
         fs::read_dir(folder).cannot("list", folder)?;
         let (positions, saved) = Positions::open(&self.settings.tracker_dir, monitor)?;
         let run = self.run.insert(Run {
-            position_file: positions.path().to_owned(),
             saver: Saver::new(positions, SAVE_INTERVAL),
             streams: Streams::default(),
             troubles: Troubles::new(monitor),

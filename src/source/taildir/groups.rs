@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::TailDir;
+use super::{TailDir, positions};
 use crate::config::Review;
 use crate::event::BoxError;
 use crate::pattern::Pattern;
@@ -19,8 +19,7 @@ const ARCHIVES: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
 pub(super) struct Groups {
     pub(super) all: Vec<Group>,
     excluded: Vec<GlobMatcher>,
-    /// What the names of the source's own files begin with.
-    own: Option<PathBuf>,
+    position_file: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -93,18 +92,16 @@ impl Groups {
         };
         let excluded = settings.exclude.iter().map(anywhere).collect::<Result<_, _>>();
         let excluded = excluded.map_err(|message| _ = review.error("exclude", message));
-        let own = settings.position_file.as_ref().and_then(|path| absolute(path).ok());
-        Self { all, excluded: excluded.unwrap_or_default(), own }
+        let position_file = settings.position_file.as_ref().and_then(|path| absolute(path).ok());
+        Self { all, excluded: excluded.unwrap_or_default(), position_file }
     }
 
     /// The first group that wants the file at `path`.
     pub(super) fn find(&mut self, path: &Path) -> Option<usize> {
         let group = self.all.iter_mut().position(|group| group.matches(path))?;
-        let is_own =
-            |own: &PathBuf| path.as_os_str().as_bytes().starts_with(own.as_os_str().as_bytes());
         let unwanted =
             path.extension().is_some_and(|end| ARCHIVES.iter().any(|known| end == *known))
-                || self.own.as_ref().is_some_and(is_own)
+                || self.position_file.as_ref().is_some_and(|file| positions::is_own(path, file))
                 || self.excluded.iter().any(|glob| glob.is_match(path));
         (!unwanted).then_some(group)
     }

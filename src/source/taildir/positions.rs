@@ -4,6 +4,7 @@
 //! written by Flume or by an operator, and is honoured.
 
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -48,7 +49,7 @@ pub(super) struct History {
 }
 
 pub(super) struct Positions {
-    pub(super) path: PathBuf,
+    path: PathBuf,
     store: Store,
     checksum: Option<u32>,
 }
@@ -118,6 +119,12 @@ impl Positions {
         self.checksum = checksum;
         Ok(())
     }
+}
+
+/// Whether the file at `path` is `position_file`, or one of those that are kept beside it.
+pub(super) fn is_own(path: &Path, position_file: &Path) -> bool {
+    let ending = path.as_os_str().as_bytes().strip_prefix(position_file.as_os_str().as_bytes());
+    ending.is_some_and(|it| matches!(it, b"" | b".tmp" | b".damaged") || it.starts_with(b".flumix"))
 }
 
 /// Flume's file in pieces, escaped as Flume does it.

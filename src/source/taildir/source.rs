@@ -1,7 +1,6 @@
 //! Polls the tracker, puts what it reads, and saves its positions.
 
 use std::io;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -31,7 +30,6 @@ pub(super) struct TailDirSource {
 
 struct Run {
     tracker: Tracker,
-    position_file: PathBuf,
     saver: Saver<Positions>,
     journal: Journal,
     must_rewind: bool,
@@ -67,11 +65,11 @@ impl Run {
             let news = std::mem::take(&mut tracker.news).into_iter();
             // Only a save shows that all is well again.
             if let failed @ Err(_) = self.journal.append(news.map(|id| (id, tracker.record(id)))) {
-                tracker.troubles.check(&self.position_file, failed);
+                tracker.troubles.check_save(failed);
             }
         }
         if let Some(saved) = self.saver.outcome() {
-            tracker.dirty |= tracker.troubles.check(&self.position_file, saved).is_none();
+            tracker.dirty |= !tracker.troubles.check_save(saved);
         }
         if tracker.dirty && self.saver.is_due()
             || self.journal.has_entries() && self.saver.has_rested(JOURNAL_TIME)
@@ -110,10 +108,8 @@ impl PollableSource for TailDirSource {
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
         let mut tracker = Tracker::new(self.settings.clone(), self.groups.clone(), context);
         tracker.restore(history, context)?;
-        let position_file = positions.path.clone();
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
-        let mut run =
-            Run { tracker, position_file, saver, journal, must_rewind: false, alarm: None };
+        let mut run = Run { tracker, saver, journal, must_rewind: false, alarm: None };
         if must_save {
             run.save_now()?;
         }
