@@ -29,6 +29,8 @@ mod inotify {
     use std::os::fd::OwnedFd;
     use std::os::unix::ffi::OsStrExt;
     use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::time::Duration;
 
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
     use tokio::io::Interest;
@@ -39,11 +41,30 @@ mod inotify {
 
     /// The most notices read at once, so that a fast writer cannot keep the source from reading.
     const MAX_NOTICES: usize = 16_384;
+    /// How long notices gather after a wake, which the timer rounds up to a millisecond. Waking for
+    /// each write of a busy program takes a whole core, for batches of a line or two.
+    const PAUSE: Duration = Duration::from_micros(1);
 
     pub(crate) struct Notices {
         queue: Arc<OwnedFd>,
         folders: HashMap<i32, PathBuf>,
+        bell: Arc<Bell>,
         _waker: AbortOnDropHandle<()>,
+    }
+
+    /// What the source shares with the task that wakes it.
+    struct Bell {
+        has_rung: AtomicBool,
+        source: Wakeup,
+        /// Ends the pause.
+        hurry: Wakeup,
+    }
+
+    impl Bell {
+        fn ring(&self) {
+            self.has_rung.store(true, Ordering::Relaxed);
+            self.source.wake();
+        }
     }
 
     impl Notices {
@@ -53,13 +74,22 @@ mod inotify {
             // registered. tokio has no safe call for this.
             let readiness =
                 unsafe { AsyncFd::register_with_interest(queue.clone(), Interest::READABLE) }?;
-            let waker = tokio::spawn(async move {
+            let bell =
+                Arc::new(Bell { has_rung: false.into(), source: wakeup, hurry: Wakeup::default() });
+            let shared = bell.clone();
+            let waker = AbortOnDropHandle::new(tokio::spawn(async move {
                 while let Ok(mut ready) = readiness.readable().await {
                     ready.clear_ready();
-                    wakeup.wake();
+                    shared.ring();
+                    let _ = tokio::time::timeout(PAUSE, shared.hurry.woken()).await;
                 }
-            });
-            Ok(Self { queue, folders: HashMap::new(), _waker: AbortOnDropHandle::new(waker) })
+            }));
+            Ok(Self { queue, folders: HashMap::new(), bell, _waker: waker })
+        }
+
+        /// Has the next notice told without a pause.
+        pub(crate) fn hurry(&self) {
+            self.bell.hurry.wake();
         }
 
         pub(crate) fn watch(&mut self, folder: &Path) -> io::Result<()> {
@@ -69,11 +99,16 @@ mod inotify {
             Ok(())
         }
 
-        pub(crate) fn take(&mut self) -> Changes {
+        /// The changes that the source has been woken for or, if it is `urgent`, all so far.
+        pub(crate) fn take(&mut self, urgent: bool) -> Changes {
+            if !self.bell.has_rung.swap(false, Ordering::Relaxed) && !urgent {
+                return Changes::default();
+            }
             let (mut changes, mut buffer) = (Changes::default(), [MaybeUninit::uninit(); 8192]);
             let mut reader = inotify::Reader::new(&self.queue, &mut buffer);
             for count in 0.. {
                 if count >= MAX_NOTICES && reader.is_buffer_empty() {
+                    self.bell.ring();
                     break;
                 }
                 let Ok(notice) = reader.next() else { break };
@@ -109,7 +144,9 @@ impl Notices {
         Ok(())
     }
 
-    pub(super) fn take(&mut self) -> Changes {
+    pub(super) fn hurry(&self) {}
+
+    pub(super) fn take(&mut self, _: bool) -> Changes {
         Changes::default()
     }
 }

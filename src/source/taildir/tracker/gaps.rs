@@ -59,6 +59,9 @@ impl Tracker {
         let mut room = MAX_RESCUED.saturating_sub(held);
         gaps.retain_mut(|gap| self.fill(gap, &mut room).is_some() && Instant::now() < gap.until);
         self.gaps = gaps;
+        if let Some(notices) = self.notices.as_ref().filter(|_| !self.gaps.is_empty()) {
+            notices.hurry();
+        }
     }
 
     /// Gives a stream that has just moved to `copy` the bytes that follow it.

@@ -230,7 +230,9 @@ impl Tracker {
 
     /// Catches up with what has happened on disk.
     pub(super) fn look(&mut self) {
-        let changes = self.notices.as_mut().map(Notices::take).unwrap_or_default();
+        // A file that a turn has found truncated may have a copy that only a notice tells of.
+        let urgent = !self.truncated.is_empty();
+        let changes = self.notices.as_mut().map(|it| it.take(urgent)).unwrap_or_default();
         for path in changes.created.iter().rev().take(MAX_GAPS) {
             self.suspect(path);
         }
