@@ -103,7 +103,7 @@ impl PollContext {
         parts: Vec<(Batch, Mark)>,
     ) -> Result<(), DeliveryError> {
         let Some((_, last)) = parts.last() else { return Ok(()) };
-        let (token, safety) = Token::new(false);
+        let (token, safety) = Token::new(self.progress.is_crowded());
         self.progress.follow(last.clone(), safety);
         for (batch, mark) in parts {
             self.source.sender.admit(batch, token.share(), Some(mark), pending()).await?;

@@ -9,6 +9,9 @@ use futures::{FutureExt, StreamExt};
 
 use crate::event::{Mark, Safety};
 
+/// From this many streams with unsafe batches on, following them takes megabytes.
+const CROWD: usize = 2048;
+
 #[derive(Default)]
 pub(crate) struct Progress {
     /// Each resolves to a stream, the batch's number, and whether it became safe.
@@ -36,6 +39,11 @@ impl Progress {
             self.streams.entry(stream.clone()).or_insert_with(|| VecDeque::with_capacity(1));
         steps.push_back(Step { number, mark, safe: false });
         self.open.push(safety.map(move |outcome| (stream, number, outcome.is_ok())).boxed());
+    }
+
+    /// Whether the sinks should sync without their usual delay.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.streams.len() >= CROWD
     }
 
     /// Waits for one more batch to become safe or fail. Gives `false` if none is under way.

@@ -352,3 +352,18 @@ fn a_log_named_like_the_position_file_is_read_and_that_file_is_not() {
     run_until(&site, 2);
     assert_eq!(site.read("logs/pos").matches("inode").count(), 1);
 }
+
+#[test]
+fn a_writer_of_many_small_writes_is_followed_through_renames() {
+    let (site, lines) =
+        (tailing("logs/app.log.*", ""), Vec::from_iter((0..30_000).map(|it| it.to_string())));
+    let agent = site.start();
+    wait_until("the source has started", || site.read("pos.json") == "[]");
+    for (round, lines) in lines.chunks(10_000).enumerate() {
+        lines.iter().for_each(|line| append(&site, "logs/app.log", format!("{line}\n")));
+        rename(&site, "logs/app.log", &format!("logs/app.log.{round}"));
+    }
+    site.wait_for_lines(lines.len());
+    agent.stop().succeeded();
+    assert_eq!(sorted(site.lines()), sorted(lines));
+}

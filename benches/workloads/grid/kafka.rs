@@ -34,8 +34,7 @@ fn tiers(tuning: Tuning, _: &[u8]) -> Entrant<'_> {
     let kafka = format!("type = kafka\nkafka.bootstrap.servers = {address}");
     let sink = format!("{kafka}\n{SPREAD}\nflumeBatchSize = $BATCH");
     let sender = tuning.flow(&batched(GATED_CAT), MEMORY, &sink);
-    let source =
-        format!("{kafka}\nkafka.topics = logs\n{PROMPT}");
+    let source = format!("{kafka}\nkafka.topics = logs\n{PROMPT}");
     let collector = from(tuning, &batched(&source)).behind(address.parse().unwrap(), sender);
     collector.fed_by(move |site| open_gate(&broker, site))
 }
