@@ -1,5 +1,7 @@
 use std::fs;
 
+use rustix::process::Signal;
+
 use crate::support::{Site, prefixed, wait_until};
 use crate::{append, rename, run_until, sorted};
 
@@ -366,4 +368,23 @@ fn a_writer_of_many_small_writes_is_followed_through_renames() {
     site.wait_for_lines(lines.len());
     agent.stop().succeeded();
     assert_eq!(sorted(site.lines()), sorted(lines));
+}
+
+#[test]
+fn files_that_are_rotated_before_a_slow_agent_looks_are_read() {
+    let site = tailing("logs/app.log", "");
+    site.write("logs/other", "unwanted\n");
+    let agent = site.start();
+    wait_until("the source has started", || site.read("pos.json") == "[]");
+    agent.signal(Signal::STOP);
+    site.write("logs/app.log", "1\n");
+    rename(&site, "logs/app.log", "logs/app.log.1");
+    site.write("logs/app.log", "2\n");
+    rename(&site, "logs/app.log.1", "logs/app.log.2");
+    rename(&site, "logs/app.log", "logs/app.log.1");
+    rename(&site, "logs/other", "logs/other.1");
+    agent.signal(Signal::CONT);
+    site.wait_for_lines(2);
+    agent.stop().succeeded();
+    assert_eq!(sorted(site.lines()), ["1", "2"]);
 }

@@ -33,6 +33,8 @@ const BUSY_WAKES: u64 = 100;
 pub(crate) struct Notices {
     bell: Arc<Bell>,
     folders: HashMap<i32, PathBuf>,
+    /// The first half of the latest rename: its cookie and the old name.
+    leaving: Option<(u32, PathBuf)>,
     /// How often the source has been woken, and since when.
     wakes: (u64, Instant),
     _ringer: AbortOnDropHandle<()>,
@@ -85,7 +87,13 @@ impl Notices {
         let (births, has_rung, hurry) = Default::default();
         let bell = Arc::new(Bell { queue: new_queue()?, births, has_rung, source, hurry });
         let _ringer = AbortOnDropHandle::new(tokio::spawn(bell.clone().ring_for_notices()));
-        Ok(Self { bell, folders: HashMap::new(), wakes: (0, Instant::now()), _ringer })
+        Ok(Self {
+            bell,
+            folders: HashMap::new(),
+            leaving: None,
+            wakes: (0, Instant::now()),
+            _ringer,
+        })
     }
 
     pub(crate) fn watch(&mut self, folder: &Path) -> io::Result<()> {
@@ -125,7 +133,15 @@ impl Notices {
             }
             if let Some((folder, name)) = self.folders.get(&notice.wd()).zip(notice.file_name()) {
                 let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-                changes.created.extend((kind == ReadFlags::CREATE).then(|| path.clone()));
+                if kind == ReadFlags::CREATE {
+                    changes.created.push(path.clone());
+                } else if kind == ReadFlags::MOVED_FROM {
+                    let first = changes.renamed.remove(&path).unwrap_or_else(|| path.clone());
+                    self.leaving = Some((notice.cookie(), first));
+                } else if let Some((_, first)) = self.leaving.take_if(|it| it.0 == notice.cookie())
+                {
+                    changes.renamed.insert(path.clone(), first);
+                }
                 changes.paths.insert(path.into());
             }
         }

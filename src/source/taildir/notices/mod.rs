@@ -3,7 +3,7 @@
 #[cfg(target_os = "linux")]
 mod inotify;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -15,6 +15,8 @@ pub(super) struct Changes {
     pub(super) paths: BTreeSet<OsString>,
     /// Those of the paths that are new files, oldest first.
     pub(super) created: Vec<PathBuf>,
+    /// The first name of each file that was renamed, by its last.
+    pub(super) renamed: BTreeMap<PathBuf, PathBuf>,
     /// Whether a name has gone away.
     pub(super) removed: bool,
     /// Whether some changes went untold.

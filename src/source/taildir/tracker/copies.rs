@@ -211,8 +211,7 @@ impl Tracker {
     fn copy_at(&self, path: PathBuf, id: StreamId) -> Option<Duplicate> {
         let stream = &self.files.get(&id)?.stream;
         let metadata = fs::metadata(&path).ok().filter(Metadata::is_file)?;
-        let known = self.by_key.get(&key_of(&metadata)).and_then(|id| self.files.get(id));
-        let known = known.map(|file| &file.stream).filter(|it| it.safe.identity.matches(&metadata));
+        let known = self.known(&metadata).map(|id| &self.files[&id].stream);
         if stream.safe.identity.matches(&metadata) || known.is_some_and(|it| !it.is_untouched()) {
             return None;
         }

@@ -240,6 +240,9 @@ impl Tracker {
         for path in changes.paths {
             self.examine(Path::new(&path));
         }
+        for (path, first_name) in changes.renamed {
+            self.catch_renamed(&path, &first_name);
+        }
         let now = Instant::now();
         self.scan_wanted |= changes.incomplete;
         self.check_wanted |= changes.removed || now >= self.next_tick;

@@ -129,13 +129,7 @@ impl Tracker {
         if let Some(target) = target.as_ref().filter(|_| self.groups.find(path).is_some()) {
             self.links.insert(target.clone(), (path.to_owned(), self.scans));
         }
-        let known = self.by_key.get(&key_of(&metadata)).copied().filter(|id| {
-            self.files.get(id).is_some_and(|file| file.stream.safe.identity.matches(&metadata))
-        });
-        let found = match known {
-            Some(id) => Some(id),
-            None => self.identify(path, &metadata),
-        };
+        let found = self.known(&metadata).or_else(|| self.identify(path, path, &metadata));
         if let Some(id) = found {
             self.relocate(id, path, target.map(Arc::from), &metadata);
             self.update(id, &metadata);
@@ -143,9 +137,25 @@ impl Tracker {
         false
     }
 
-    /// Gives an unknown file the saved stream that it holds or, if it is wanted, a new one.
-    fn identify(&mut self, path: &Path, metadata: &Metadata) -> Option<StreamId> {
-        let (key, group) = (key_of(metadata), self.groups.find(path));
+    /// Follows a file that was renamed out of its group before it could be looked at.
+    pub(super) fn catch_renamed(&mut self, path: &Path, first_name: &Path) -> Option<()> {
+        let metadata = fs::symlink_metadata(path).ok().filter(Metadata::is_file)?;
+        if self.known(&metadata).is_none() {
+            self.identify(path, first_name, &metadata)?;
+            self.examine(path);
+        }
+        Some(())
+    }
+
+    pub(super) fn known(&self, metadata: &Metadata) -> Option<StreamId> {
+        let id = *self.by_key.get(&key_of(metadata))?;
+        self.record(id)?.identity.matches(metadata).then_some(id)
+    }
+
+    /// Gives the unknown file at `path` the saved stream that it holds or, if `name` is wanted, a
+    /// new one.
+    fn identify(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> Option<StreamId> {
+        let (key, group) = (key_of(metadata), self.groups.find(name));
         let saved = self.unbound.range((key.1, 0)..=(key.1, StreamId::MAX));
         let saved = Vec::from_iter(saved.map(|(_, id)| *id));
         if group.is_none() && saved.is_empty() {
@@ -165,7 +175,7 @@ impl Tracker {
             Some(id) => id,
             None => {
                 let group = group?;
-                let mut record = self.streams.begin(path, metadata, print);
+                let mut record = self.streams.begin(name, metadata, print);
                 self.skip_if_old(&mut record, &handle, metadata);
                 let id = record.id;
                 self.files.insert(id, Tailed::new(Stream::from(record), Some(group)));
