@@ -97,7 +97,10 @@ impl Tracker {
         }
         // This comes last, so that it vouches for what was read.
         if !gap.print.fits(&original).ok()? {
-            gap.bytes.truncate(held);
+            // New content that has not grown to `end` cannot be what was read there.
+            if original.metadata().ok()?.len() > end {
+                gap.bytes.truncate(held);
+            }
             let was_truncated = !self.files.get(&id)?.stream.print.fits(&original).ok()?;
             self.truncated.push(was_truncated.then_some(id)?);
         }
