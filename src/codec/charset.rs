@@ -43,6 +43,7 @@ impl Charset {
     }
 
     /// Text in this character set as UTF-8. What is meant to be UTF-8 passes unchanged.
+    #[inline]
     pub(crate) fn to_utf8<'a>(&self, text: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
         if self.encoding == encoding_rs::UTF_8 {
             return text.into();
