@@ -1,0 +1,247 @@
+//! The agents' configs. Each component has one harmless setting that a reload can change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::event::PULSE;
+use crate::layout::{Channel, FILE_HDFS, Hop, ROUTES, Route, STREAMS, Sink, Source, Stream, Tier};
+use crate::support::prefixed;
+
+pub const TOPIC: &str = "soak";
+
+/// What a reload can change, with the name of its stream or route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Knob {
+    Source(&'static str),
+    Interceptors(&'static str),
+    Channel(&'static str),
+    Sink(&'static str),
+}
+
+pub struct Config {
+    tier: Tier,
+    brokers: String,
+    turned: BTreeSet<Knob>,
+    /// The part that the `seq` source's numbers belong to.
+    pub seq_part: usize,
+}
+
+impl Config {
+    pub fn new(tier: Tier, brokers: String) -> Self {
+        Self { tier, brokers, turned: BTreeSet::new(), seq_part: 0 }
+    }
+
+    pub fn knobs(&self) -> Vec<Knob> {
+        let mut knobs = Vec::new();
+        for route in self.routes() {
+            knobs.extend([Knob::Channel(route.name), Knob::Sink(route.name)]);
+            knobs.extend((self.tier == Tier::Hub).then_some(Knob::Source(route.name)));
+        }
+        // A `seq` source that is restarted would count from 0 again.
+        for stream in
+            STREAMS.iter().filter(|it| self.tier == Tier::Edge && it.source != Source::Seq)
+        {
+            knobs.extend([Knob::Source(stream.name), Knob::Interceptors(stream.name)]);
+        }
+        knobs
+    }
+
+    pub fn turn(&mut self, knob: Knob) {
+        if !self.turned.remove(&knob) {
+            self.turned.insert(knob);
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut kinds = BTreeMap::<&str, Vec<(&str, String)>>::new();
+        let mut add = |kind, name, settings| kinds.entry(kind).or_default().push((name, settings));
+        if self.tier == Tier::Edge {
+            STREAMS.iter().for_each(|stream| add("sources", stream.name, self.source(stream)));
+            add("sources", "pulse", pulse());
+        }
+        for route in self.routes() {
+            let sink = match (route.hop, self.tier) {
+                (Some(hop), Tier::Edge) => self.hop_sink(route, hop),
+                (Some(hop), Tier::Hub) => {
+                    add("sources", route.name, self.hop_source(route, hop));
+                    self.file_sink(route)
+                }
+                (None, _) => self.file_sink(route),
+            };
+            add("channels", route.name, self.channel(route));
+            add("sinks", route.name, format!("{sink}\nchannel = {}", route.name));
+        }
+        let (agent, mut text) = (self.tier.name(), String::new());
+        for (kind, components) in kinds {
+            let names = Vec::from_iter(components.iter().map(|(name, _)| *name));
+            text += &format!("{agent}.{kind} = {}\n", names.join(" "));
+            for (name, settings) in components {
+                text += &prefixed(&format!("{agent}.{kind}.{name}."), &settings);
+            }
+        }
+        text
+    }
+
+    fn routes(&self) -> impl Iterator<Item = &'static Route> {
+        ROUTES.iter().filter(|route| self.tier == Tier::Edge || route.hop.is_some())
+    }
+
+    /// 200 or 201, which suits every setting that is turned.
+    fn value(&self, knob: Knob) -> u32 {
+        200 + u32::from(self.turned.contains(&knob))
+    }
+
+    fn source(&self, stream: &Stream) -> String {
+        let (input, value) = (stream.input(), self.value(Knob::Source(stream.name)));
+        let input = input.display();
+        let own = match stream.source {
+            Source::Taildir => format!(
+                "type = taildir
+                filegroups = logs
+                filegroups.logs = {input}/app[.]log[.0-9]*
+                maxOpenFiles = {value}"
+            ),
+            Source::Spooldir => format!(
+                "type = spooldir
+                spoolDir = {input}
+                deletePolicy = immediate
+                settleTime = {value}"
+            ),
+            Source::Exec => format!(
+                "type = exec
+                shell = /bin/sh -c
+                command = sleep infinity & echo $$ > {input}/pid; wait
+                restart = always
+                linger = 200
+                restartThrottle = {value}"
+            ),
+            Source::Seq => format!(
+                "type = seq
+                batchSize = 10
+                interceptors = name pace
+                interceptors.name.type = search_replace
+                interceptors.name.searchPattern = ^([0-9]+)
+                interceptors.name.replaceString = {} {} $1
+                interceptors.pace.type = rate_limit
+                interceptors.pace.eventsPerSecond = 100",
+                stream.name, self.seq_part
+            ),
+            Source::Netcat(port) => listener("netcat", port, value),
+            Source::SyslogTcp(port) => listener("syslogtcp", port, value),
+            Source::Http(port) => listener("http", port, value) + "\nputTimeout = 500",
+            Source::Multiport(port) => format!(
+                "type = multiport_syslogtcp
+                bind = 127.0.0.1
+                ports = {port} {}
+                maxConnections = {value}",
+                port + 1
+            ),
+            Source::NetcatUdp(port) => {
+                format!(
+                    "type = netcatudp\nbind = 127.0.0.1\nport = {port}\nremoteAddress = h{value}"
+                )
+            }
+            Source::SyslogUdp(port) => {
+                format!(
+                    "type = syslogudp\nbind = 127.0.0.1\nport = {port}\nclientIPHeader = h{value}"
+                )
+            }
+        };
+        let stamps = self.turned.contains(&Knob::Interceptors(stream.name));
+        let stamp = if stamps { "interceptors = i\ninterceptors.i.type = timestamp" } else { "" };
+        format!("{own}\n{stamp}\nchannels = {}", stream.route.name)
+    }
+
+    fn channel(&self, route: &Route) -> String {
+        let capacity = route.capacity + self.value(Knob::Channel(route.name));
+        if self.tier == Tier::Edge && route.channel == Channel::Memory {
+            return format!("type = memory\ncapacity = {capacity}");
+        }
+        // One channel holds its sources back in time. The others write until the disk refuses.
+        let reserve = if *route == FILE_HDFS { "1MiB" } else { "0" };
+        format!(
+            "type = file
+            capacity = {capacity}
+            maxFileSize = 1MiB
+            minimumRequiredSpace = {reserve}"
+        )
+    }
+
+    fn file_sink(&self, route: &Route) -> String {
+        let (output, value) = (route.output(), self.value(Knob::Sink(route.name)));
+        let output = output.display();
+        match route.sink {
+            Sink::FileRoll => format!(
+                "type = file_roll
+                sink.directory = {output}
+                sink.rollInterval = 1500ms
+                sink.batchSize = {value}"
+            ),
+            // Each second is a bucket of its own.
+            Sink::Hdfs => format!(
+                "type = hdfs
+                hdfs.path = file:{output}
+                hdfs.filePrefix = %s
+                hdfs.useLocalTimeStamp = true
+                hdfs.fileType = DataStream
+                hdfs.rollInterval = 1500ms
+                hdfs.rollSize = 0
+                hdfs.rollCount = 0
+                hdfs.retryInterval = 1
+                hdfs.batchSize = {value}"
+            ),
+        }
+    }
+
+    fn hop_sink(&self, route: &Route, hop: Hop) -> String {
+        let value = self.value(Knob::Sink(route.name));
+        let rpc = |kind, port| {
+            format!("type = {kind}\nhostname = 127.0.0.1\nport = {port}\nbatch-size = {value}")
+        };
+        match hop {
+            Hop::Avro(port) => rpc("avro", port),
+            Hop::Thrift(port) => rpc("thrift", port),
+            Hop::Http(port) => format!(
+                "type = http
+                endpoint = http://127.0.0.1:{port}/
+                format = json
+                batchSize = {value}"
+            ),
+            Hop::Kafka => format!(
+                "type = kafka
+                kafka.bootstrap.servers = {}
+                kafka.topic = {TOPIC}
+                flumeBatchSize = {value}",
+                self.brokers
+            ),
+        }
+    }
+
+    fn hop_source(&self, route: &Route, hop: Hop) -> String {
+        let value = self.value(Knob::Source(route.name));
+        let own = match hop {
+            Hop::Avro(port) => listener("avro", port, value),
+            Hop::Thrift(port) => listener("thrift", port, value),
+            Hop::Http(port) => listener("http", port, value),
+            Hop::Kafka => format!(
+                "type = kafka
+                kafka.bootstrap.servers = {}
+                kafka.topics = {TOPIC}
+                kafka.consumer.session.timeout.ms = 6000
+                kafka.consumer.heartbeat.interval.ms = 500
+                batchSize = {value}",
+                self.brokers
+            ),
+        };
+        format!("{own}\nchannels = {}", route.name)
+    }
+}
+
+fn listener(kind: &str, port: u16, connections: u32) -> String {
+    format!("type = {kind}\nbind = 127.0.0.1\nport = {port}\nmaxConnections = {connections}")
+}
+
+/// A trickle down every route, which keeps the sinks rolling their files after the feeds have ended.
+fn pulse() -> String {
+    let channels = Vec::from_iter(ROUTES.iter().map(|route| route.name)).join(" ");
+    format!("type = stress\nsize = {}\nmaxEventsPerSecond = 4\nchannels = {channels}", PULSE.len())
+}

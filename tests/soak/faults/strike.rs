@@ -1,0 +1,158 @@
+//! Faults that are over at once, and what each excuses.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::Outage;
+use crate::audit::Ledger;
+use crate::config::Knob;
+use crate::feeds::{Feed, Rotation};
+use crate::layout::{Channel, Stream, Tier};
+use crate::log;
+use crate::rig::Rig;
+
+/// How long a reload waits for the answers of a network sink.
+const SLOW_PEER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strike {
+    Rotate(Rotation),
+    CrashCommands,
+    Reload(Tier),
+    ReloadMistake,
+    Stop(Tier),
+    Kill(Tier),
+}
+
+impl Strike {
+    pub const ALL: &[Self] = &[
+        Self::Rotate(Rotation::Rename),
+        Self::Rotate(Rotation::RenameAway),
+        Self::Rotate(Rotation::Delete),
+        Self::Rotate(Rotation::CopyTruncate),
+        Self::CrashCommands,
+        Self::Reload(Tier::Edge),
+        Self::Reload(Tier::Hub),
+        Self::ReloadMistake,
+        Self::Stop(Tier::Edge),
+        Self::Stop(Tier::Hub),
+        Self::Kill(Tier::Edge),
+        Self::Kill(Tier::Hub),
+    ];
+
+    pub fn restarts(self) -> bool {
+        matches!(self, Self::Stop(_) | Self::Kill(_))
+    }
+
+    pub fn can_come_during(self, outage: Outage) -> bool {
+        let needs_hub =
+            [Self::Reload, Self::Stop, Self::Kill].iter().any(|it| it(Tier::Hub) == self);
+        !(needs_hub && outage == Outage::Hub)
+    }
+
+    pub fn inflict(self, rig: &mut Rig, outage: Outage) {
+        match self {
+            Self::Rotate(rotation) => rotate(rig, rotation),
+            Self::CrashCommands => crash_commands(rig),
+            Self::Reload(tier) => reload(rig, tier, outage),
+            Self::ReloadMistake => {
+                rig.note("reload with a mistake", "");
+                assert!(!load_config(rig, Tier::Edge, "edge.sinks.file-roll.type = no-such-type"));
+            }
+            Self::Stop(tier) => stop(rig, tier, outage),
+            Self::Kill(tier) => {
+                rig.note(&format!("SIGKILL of the {}", tier.name()), "");
+                rig.end(tier, Signal::KILL);
+                rig.audit.ledgers.iter_mut().for_each(|ledger| ledger.note_kill(tier));
+                rig.launch(tier);
+            }
+        }
+    }
+}
+
+/// Rotates each log for which the docs promise that this loses nothing.
+fn rotate(rig: &mut Rig, rotation: Rotation) {
+    for index in 0..rig.feeds.len() {
+        let Feed::Log(log) = &rig.feeds[index] else { continue };
+        let (path, ledger) = (log.path.clone(), &rig.audit.ledgers[index]);
+        let (stream, (arrived, _)) = (ledger.stream, ledger.progress(ledger.part()));
+        let is_safe = match rotation {
+            Rotation::Rename | Rotation::CopyTruncate => true,
+            // Only a file channel is sure to know the file by now.
+            Rotation::RenameAway => arrived > 0 && stream.route.channel == Channel::File,
+            // After a truncation, what is open may not yet be known as the current part.
+            Rotation::Delete => arrived > 0 && rig.agent(Tier::Edge).has_open(&path),
+        };
+        if is_safe && let Feed::Log(log) = &mut rig.feeds[index] {
+            log.rotate(rotation, &mut rig.audit.ledgers[index]);
+            rig.note(&format!("rotation: {rotation:?}"), stream.name);
+        }
+    }
+}
+
+fn crash_commands(rig: &mut Rig) {
+    for index in 0..rig.feeds.len() {
+        let ledger = &mut rig.audit.ledgers[index];
+        if let Feed::Pipe(pipe) = &mut rig.feeds[index]
+            && pipe.is_running()
+        {
+            pipe.crash(ledger);
+            let name = ledger.stream.name;
+            rig.note("crash of a command", name);
+        }
+    }
+}
+
+/// Changes about a third of an agent's components.
+fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
+    let mut knobs = rig.agent(tier).config.knobs();
+    knobs.retain(|_| rig.random.u8(..3) == 0);
+    rig.note(&format!("reload of the {}", tier.name()), &format!("{knobs:?}"));
+    knobs.iter().for_each(|knob| rig.agent(tier).config.turn(*knob));
+    rig.hush(|stream| knobs.contains(&Knob::Source(stream.name)));
+    let begun = Instant::now();
+    assert!(load_config(rig, tier, ""));
+    let was_slow = begun.elapsed() >= SLOW_PEER;
+    // The two cases of `docs/reloading.md`.
+    excuse_repeats(rig, |Stream { name, source, route }| {
+        let is_dead = outage.hits(route, tier);
+        let restarted =
+            [Knob::Source(name), Knob::Interceptors(name)].iter().any(|it| knobs.contains(it));
+        let rereads = restarted && source.is_replayable() && route.channel == Channel::Memory;
+        let resends =
+            tier == Tier::Edge && route.hop.is_some() && knobs.contains(&Knob::Sink(route.name));
+        rereads && is_dead || resends && (is_dead || was_slow)
+    });
+    rig.resume(tier);
+}
+
+/// Has an agent read its config, with `more` at its end. Says whether it took it.
+fn load_config(rig: &mut Rig, tier: Tier, more: &str) -> bool {
+    let before = log::length();
+    rig.agent(tier).write_config(more);
+    rig.agent(tier).signal(Signal::HUP);
+    rig.until(|_| match log::since(before) {
+        said if said.contains("not reloaded") => Ok(false),
+        said if said.contains("reloaded: ") => Ok(true),
+        _ => Err("the reload goes on".into()),
+    })
+}
+
+fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
+    rig.note(&format!("SIGTERM of the {}", tier.name()), "");
+    let status = rig.end(tier, Signal::TERM);
+    let is_full = tier == Tier::Edge && outage == Outage::FullDisk;
+    if is_full && status.code() == Some(1) {
+        // The agent has said that it could not keep everything.
+        rig.audit.ledgers.iter_mut().for_each(|ledger| ledger.note_kill(tier));
+    } else {
+        assert!(status.success(), "the {} ended with {status}", tier.name());
+        rig.audit.ledgers.iter_mut().filter(|_| tier == Tier::Edge).for_each(Ledger::note_stop);
+    }
+    rig.launch(tier);
+}
+
+fn excuse_repeats(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
+    rig.audit.ledgers.iter_mut().filter(|it| chosen(&it.stream)).for_each(Ledger::excuse_repeats);
+}

@@ -1,0 +1,170 @@
+//! The streams of events, and the route that each takes to a folder of output.
+//!
+//! Every stream enters the agent `edge`. A route with a hop goes on to the agent `hub`, and through
+//! a file channel there.
+
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tier {
+    Edge,
+    Hub,
+}
+
+impl Tier {
+    /// The agent's name, and that of the folder with its state and output.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Edge => "edge",
+            Self::Hub => "hub",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Taildir,
+    Spooldir,
+    Exec,
+    Seq,
+    Netcat(u16),
+    NetcatUdp(u16),
+    SyslogTcp(u16),
+    /// It also listens on the next port.
+    Multiport(u16),
+    SyslogUdp(u16),
+    Http(u16),
+}
+
+impl Source {
+    pub fn is_replayable(self) -> bool {
+        matches!(self, Self::Taildir | Self::Spooldir)
+    }
+
+    pub fn answers(self) -> bool {
+        matches!(self, Self::Netcat(_) | Self::Http(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Memory,
+    File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hop {
+    Avro(u16),
+    Thrift(u16),
+    Http(u16),
+    Kafka,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sink {
+    FileRoll,
+    Hdfs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Also the name of its channels and sinks, and of its source in the hub.
+    pub name: &'static str,
+    pub channel: Channel,
+    pub capacity: u32,
+    pub hop: Option<Hop>,
+    pub sink: Sink,
+}
+
+impl Route {
+    /// The agent that writes its output.
+    pub fn last_tier(&self) -> Tier {
+        if self.hop.is_some() { Tier::Hub } else { Tier::Edge }
+    }
+
+    pub fn output(&self) -> PathBuf {
+        [self.last_tier().name(), "out", self.name].iter().collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// Also the name of its source.
+    pub name: &'static str,
+    pub source: Source,
+    pub route: Route,
+}
+
+impl Stream {
+    /// The folder of the files that its source reads or its command writes.
+    pub fn input(&self) -> PathBuf {
+        ["in", self.name].iter().collect()
+    }
+}
+
+/// A capacity that an outage fills.
+const TIGHT: u32 = 500;
+/// One that it does not. Syslog over TCP needs that, since a client that is held back cannot know
+/// how much of what it wrote has reached the agent.
+const ROOMY: u32 = 100_000;
+
+const fn route(
+    name: &'static str,
+    channel: Channel,
+    capacity: u32,
+    hop: Option<Hop>,
+    sink: Sink,
+) -> Route {
+    Route { name, channel, capacity, hop, sink }
+}
+
+pub const FILE_ROLL: Route = route("file-roll", Channel::File, ROOMY, None, Sink::FileRoll);
+pub const FILE_HDFS: Route = route("file-hdfs", Channel::File, TIGHT, None, Sink::Hdfs);
+pub const MEMORY_ROLL: Route = route("memory-roll", Channel::Memory, TIGHT, None, Sink::FileRoll);
+const MEMORY_HDFS: Route = route("memory-hdfs", Channel::Memory, ROOMY, None, Sink::Hdfs);
+const AVRO: Route = route("file-avro", Channel::File, ROOMY, Some(Hop::Avro(4141)), Sink::FileRoll);
+const THRIFT: Route =
+    route("memory-thrift", Channel::Memory, ROOMY, Some(Hop::Thrift(4142)), Sink::Hdfs);
+const HTTP: Route =
+    route("memory-http", Channel::Memory, TIGHT, Some(Hop::Http(4143)), Sink::FileRoll);
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+const KAFKA: Route = route("file-kafka", Channel::File, ROOMY, Some(Hop::Kafka), Sink::FileRoll);
+
+pub const ROUTES: &[Route] = &[
+    FILE_ROLL,
+    FILE_HDFS,
+    MEMORY_ROLL,
+    MEMORY_HDFS,
+    AVRO,
+    THRIFT,
+    HTTP,
+    #[cfg(feature = "kafka")]
+    KAFKA,
+];
+
+const fn stream(name: &'static str, source: Source, route: Route) -> Stream {
+    Stream { name, source, route }
+}
+
+pub const STREAMS: &[Stream] = &[
+    stream("tail-1", Source::Taildir, FILE_ROLL),
+    stream("tail-2", Source::Taildir, FILE_HDFS),
+    stream("tail-3", Source::Taildir, MEMORY_ROLL),
+    stream("tail-4", Source::Taildir, AVRO),
+    stream("spool-1", Source::Spooldir, FILE_ROLL),
+    stream("spool-2", Source::Spooldir, MEMORY_HDFS),
+    stream("spool-3", Source::Spooldir, HTTP),
+    stream("exec-1", Source::Exec, FILE_ROLL),
+    stream("exec-2", Source::Exec, MEMORY_ROLL),
+    stream("seq", Source::Seq, MEMORY_HDFS),
+    stream("netcat-1", Source::Netcat(5001), FILE_ROLL),
+    stream("netcat-2", Source::Netcat(5002), MEMORY_ROLL),
+    stream("netcat-udp", Source::NetcatUdp(5003), MEMORY_HDFS),
+    stream("syslog-tcp", Source::SyslogTcp(5004), FILE_ROLL),
+    stream("multiport", Source::Multiport(5005), THRIFT),
+    stream("syslog-udp", Source::SyslogUdp(5007), FILE_HDFS),
+    stream("http-1", Source::Http(5008), FILE_HDFS),
+    stream("http-2", Source::Http(5009), AVRO),
+    #[cfg(feature = "kafka")]
+    stream("netcat-3", Source::Netcat(5010), KAFKA),
+];

@@ -1,0 +1,35 @@
+//! Hands the files that the sinks have finished to the audit, and deletes them.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::audit::Audit;
+use crate::layout::{ROUTES, Route, Sink};
+use crate::support::files_in;
+
+/// Takes the files that no sink will write to or cut back any more.
+pub fn collect_finished(audit: &mut Audit) {
+    for route in ROUTES {
+        let mut files = files_in(&route.output());
+        let open = match route.sink {
+            Sink::FileRoll => files.len().checked_sub(1),
+            Sink::Hdfs => files.iter().position(|file| file.extension() == Some("tmp".as_ref())),
+        };
+        files.truncate(open.unwrap_or(usize::MAX));
+        collect(audit, route, files);
+    }
+}
+
+/// Takes all files, once the agents have stopped.
+pub fn collect_rest(audit: &mut Audit) {
+    ROUTES.iter().for_each(|route| collect(audit, route, files_in(&route.output())));
+}
+
+fn collect(audit: &mut Audit, route: &Route, files: Vec<PathBuf>) {
+    for file in files {
+        if let Err(breach) = audit.read(route, &fs::read(&file).unwrap()) {
+            panic!("{breach:?} in {file:?}");
+        }
+        fs::remove_file(file).unwrap();
+    }
+}
