@@ -82,6 +82,10 @@ impl Route {
         if self.hop.is_some() { Tier::Hub } else { Tier::Edge }
     }
 
+    pub fn is_rpc(&self) -> bool {
+        matches!(self.hop, Some(Hop::Avro(_) | Hop::Thrift(_)))
+    }
+
     pub fn output(&self) -> PathBuf {
         [self.last_tier().name(), "out", self.name].iter().collect()
     }

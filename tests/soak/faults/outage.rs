@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::process::Signal;
 
+use super::strike;
 use crate::layout::{Hop, ROUTES, Route, Tier};
 use crate::rig::Rig;
 
@@ -58,7 +58,7 @@ impl Outage {
             Self::None => {}
             Self::Folders(tier) => swap_folders(tier),
             Self::FullDisk => rig.ballast = Some(Ballast::new()),
-            Self::Hub => assert!(rig.end(Tier::Hub, Signal::TERM).success()),
+            Self::Hub => strike::stop(rig, Tier::Hub, self),
             Self::Broker => {
                 rig.broker.set_up(false);
                 // The source's group may rebalance.

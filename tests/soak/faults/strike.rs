@@ -60,7 +60,10 @@ impl Strike {
                 rig.note("reload with a mistake", "");
                 assert!(!load_config(rig, Tier::Edge, "edge.sinks.file-roll.type = no-such-type"));
             }
-            Self::Stop(tier) => stop(rig, tier, outage),
+            Self::Stop(tier) => {
+                stop(rig, tier, outage);
+                rig.launch(tier);
+            }
             Self::Kill(tier) => {
                 rig.note(&format!("SIGKILL of the {}", tier.name()), "");
                 rig.end(tier, Signal::KILL);
@@ -114,15 +117,14 @@ fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
     let begun = Instant::now();
     assert!(load_config(rig, tier, ""));
     let was_slow = begun.elapsed() >= SLOW_PEER;
-    // The two cases of `docs/reloading.md`.
+    // The two cases of `docs/reloading.md`, and a peer that goes away.
     excuse_repeats(rig, |Stream { name, source, route }| {
-        let is_dead = outage.hits(route, tier);
-        let restarted =
-            [Knob::Source(name), Knob::Interceptors(name)].iter().any(|it| knobs.contains(it));
+        let (turned, is_dead) = (|knob| knobs.contains(&knob), outage.hits(route, tier));
+        let restarted = turned(Knob::Source(name)) || turned(Knob::Interceptors(name));
         let rereads = restarted && source.is_replayable() && route.channel == Channel::Memory;
-        let resends =
-            tier == Tier::Edge && route.hop.is_some() && knobs.contains(&Knob::Sink(route.name));
-        rereads && is_dead || resends && (is_dead || was_slow)
+        let resends = tier == Tier::Edge && route.hop.is_some() && turned(Knob::Sink(route.name));
+        let is_cut_off = route.is_rpc() && turned(Knob::Source(route.name));
+        rereads && is_dead || resends && (is_dead || was_slow) || is_cut_off
     });
     rig.resume(tier);
 }
@@ -139,18 +141,20 @@ fn load_config(rig: &mut Rig, tier: Tier, more: &str) -> bool {
     })
 }
 
-fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
+pub(super) fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
     rig.note(&format!("SIGTERM of the {}", tier.name()), "");
     let status = rig.end(tier, Signal::TERM);
-    let is_full = tier == Tier::Edge && outage == Outage::FullDisk;
-    if is_full && status.code() == Some(1) {
+    let ledgers = rig.audit.ledgers.iter_mut();
+    match (tier, status.code()) {
+        (Tier::Edge, Some(0)) => ledgers.for_each(Ledger::note_stop),
         // The agent has said that it could not keep everything.
-        rig.audit.ledgers.iter_mut().for_each(|ledger| ledger.note_kill(tier));
-    } else {
-        assert!(status.success(), "the {} ended with {status}", tier.name());
-        rig.audit.ledgers.iter_mut().filter(|_| tier == Tier::Edge).for_each(Ledger::note_stop);
+        (Tier::Edge, Some(1)) if outage == Outage::FullDisk => {
+            ledgers.for_each(|ledger| ledger.note_kill(tier));
+        }
+        // When its connection ends, a sink sends again all that its channel has not committed.
+        (Tier::Hub, Some(0)) => excuse_repeats(rig, |stream| stream.route.is_rpc()),
+        _ => panic!("the {} ended with {status}", tier.name()),
     }
-    rig.launch(tier);
 }
 
 fn excuse_repeats(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
