@@ -10,7 +10,7 @@ use actix::prelude::*;
 use super::load::Reader;
 use super::plan::{Draft, Plan};
 use super::stage::{Board, Stage};
-use super::{AgentError, AgentStatus, Changes, Route};
+use super::{AgentError, AgentStatus, Changes, Route, resend};
 use crate::config::{Build, Config, Mode};
 use crate::lifecycle::{ComponentKind, Control, LifecycleEvent};
 use crate::source::Source;
@@ -45,6 +45,14 @@ impl Director {
 
 impl Actor for Director {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        if matches!(self.stage.with_launcher(|launcher| Ok(launcher.state_dir.is_some())), Ok(true))
+        {
+            self.stage.resend_dead_letters();
+            ctx.run_interval(resend::CHECK_INTERVAL, |this, _| this.stage.resend_dead_letters());
+        }
+    }
 }
 
 /// Asks for every component's state, health and counters.
@@ -129,19 +137,24 @@ impl fmt::Debug for AddSource {
 }
 
 impl Handler<AddSource> for Director {
-    type Result = Result<(), AgentError>;
+    type Result = ResponseFuture<Result<(), AgentError>>;
 
     fn handle(
         &mut self,
         AddSource { name, mut draft }: AddSource,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        let running = self.stage.board.components.read();
-        let taken = running.sources.contains_key(&name).then_some((ComponentKind::Source, &name));
-        let channels = running.channels.keys().map(|name| (ComponentKind::Channel, name));
-        channels.chain(taken).for_each(|(kind, name)| draft.declare_running(kind, name));
-        drop(running);
-        self.stage.start_sources(&mut draft.finish_and_warn()?)
+        let stage = self.stage.clone();
+        Box::pin(async move {
+            let _turn = stage.changing.lock().await;
+            let running = stage.board.components.read();
+            let taken =
+                running.sources.contains_key(&name).then_some((ComponentKind::Source, &name));
+            let channels = running.channels.keys().map(|name| (ComponentKind::Channel, name));
+            channels.chain(taken).for_each(|(kind, name)| draft.declare_running(kind, name));
+            drop(running);
+            stage.start_sources(&mut draft.finish_and_warn()?)
+        })
     }
 }
 
@@ -154,8 +167,11 @@ impl Handler<RemoveSource> for Director {
     type Result = ResponseFuture<Result<(), AgentError>>;
 
     fn handle(&mut self, RemoveSource(name): RemoveSource, _: &mut Context<Self>) -> Self::Result {
-        let (stage, removal) = (self.stage.clone(), self.stage.remove_source(name));
+        let stage = self.stage.clone();
         Box::pin(async move {
+            let turn = stage.changing.lock().await;
+            let removal = stage.remove_source(name);
+            drop(turn);
             let last_status = removal?.await;
             stage.tally.lock().count(&last_status);
             Ok(())
@@ -179,9 +195,9 @@ impl Handler<Reload> for Director {
             let read = move || reader.read(&config, Mode::Run, Draft::default());
             let mut draft =
                 tokio::task::spawn_blocking(read).await.map_err(std::io::Error::from)?;
-            let running = stage.board.components.read().clone();
-            running.built_in_code().for_each(|(kind, name)| draft.declare_running(kind, name));
-            drop(running);
+            for (kind, name) in stage.board.components.read().built_in_code() {
+                draft.declare_running(kind, name);
+            }
             draft.require_components();
             stage.apply(draft.finish_and_warn()?).await
         })
