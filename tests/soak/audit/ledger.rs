@@ -64,7 +64,8 @@ impl Ledger {
 
     /// Records that the agent has taken the first `count` events of the current part.
     pub fn owe(&mut self, count: u64) {
-        self.current().owed = count;
+        let part = self.current();
+        (part.owed, part.sent) = (count, part.sent.max(count));
     }
 
     /// Records that the agent has answered for `count` more events.
@@ -162,7 +163,7 @@ impl Ledger {
     pub(super) fn totals(&self) -> [u64; 5] {
         let sum = |count: fn(&Part) -> u64| self.parts.iter().map(count).sum();
         [
-            sum(|part| part.sent.max(part.owed)),
+            sum(|part| part.sent),
             sum(|part| part.arrived),
             self.repeats,
             sum(|part| if part.is_cut { part.owed.saturating_sub(part.arrived) } else { 0 }),

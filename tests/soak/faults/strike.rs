@@ -117,14 +117,11 @@ fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
     let begun = Instant::now();
     assert!(load_config(rig, tier, ""));
     let was_slow = begun.elapsed() >= SLOW_PEER;
-    // The two cases of `docs/reloading.md`, and a peer that goes away.
-    excuse_repeats(rig, |Stream { name, source, route }| {
-        let (turned, is_dead) = (|knob| knobs.contains(&knob), outage.hits(route, tier));
-        let restarted = turned(Knob::Source(name)) || turned(Knob::Interceptors(name));
-        let rereads = restarted && source.is_replayable() && route.channel == Channel::Memory;
-        let resends = tier == Tier::Edge && route.hop.is_some() && turned(Knob::Sink(route.name));
-        let is_cut_off = route.is_rpc() && turned(Knob::Source(route.name));
-        rereads && is_dead || resends && (is_dead || was_slow) || is_cut_off
+    // A network sink sends again what its peer had not acknowledged.
+    excuse_repeats(rig, |Stream { route, .. }| {
+        let is_replaced = tier == Tier::Edge && knobs.contains(&Knob::Sink(route.name));
+        let is_cut_off = route.is_rpc() && knobs.contains(&Knob::Source(route.name));
+        is_cut_off || is_replaced && route.hop.is_some() && (was_slow || outage.hits(route, tier))
     });
     rig.resume(tier);
 }
