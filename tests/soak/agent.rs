@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, fs};
@@ -61,6 +62,7 @@ impl Agent {
         command.args(["agent", "--no-reload-conf", "--stop-timeout", "20s"]);
         command.args(["-f", &self.config_path(), "--admin", &self.admin_port().to_string()]);
         command.arg("--state-dir").arg(self.state());
+        inherit_no_descriptors(&mut command);
         self.process = Some(command.stdin(Stdio::null()).stderr(log::appender()).spawn().unwrap());
         self.is_asked_to_end = false;
         self.history.begin_life();
@@ -144,4 +146,15 @@ impl Agent {
     fn admin_port(&self) -> u16 {
         9410 + self.tier as u16
     }
+}
+
+/// The mock cluster's connections are not closed on exec. In an agent they would outlive an outage.
+fn inherit_no_descriptors(command: &mut Command) {
+    let mark = || {
+        // SAFETY: the call takes no pointers, and only sets a flag on the descriptors past stderr.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        Ok(())
+    };
+    // SAFETY: `mark` makes one system call, which is safe between a fork and an exec.
+    unsafe { command.pre_exec(mark) };
 }
