@@ -125,7 +125,7 @@ const fn route(
 pub const FILE_ROLL: Route = route("file-roll", Channel::File, ROOMY, None, Sink::FileRoll);
 pub const FILE_HDFS: Route = route("file-hdfs", Channel::File, TIGHT, None, Sink::Hdfs);
 pub const MEMORY_ROLL: Route = route("memory-roll", Channel::Memory, TIGHT, None, Sink::FileRoll);
-const MEMORY_HDFS: Route = route("memory-hdfs", Channel::Memory, ROOMY, None, Sink::Hdfs);
+pub const MEMORY_HDFS: Route = route("memory-hdfs", Channel::Memory, ROOMY, None, Sink::Hdfs);
 const AVRO: Route = route("file-avro", Channel::File, ROOMY, Some(Hop::Avro(4141)), Sink::FileRoll);
 const THRIFT: Route =
     route("memory-thrift", Channel::Memory, ROOMY, Some(Hop::Thrift(4142)), Sink::Hdfs);

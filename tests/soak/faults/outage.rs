@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::strike;
-use crate::layout::{Hop, ROUTES, Route, Tier};
+use crate::layout::{Hop, MEMORY_HDFS, ROUTES, Route, Stream, Tier};
 use crate::rig::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,16 @@ impl Outage {
         }
     }
 
+    fn can_repeat(self, Stream { source, route, .. }: &Stream) -> bool {
+        match self {
+            // The source's group may rebalance.
+            Self::Broker => route.hop == Some(Hop::Kafka),
+            // This sink syncs by name. After a failed sync, what it wrote is read again.
+            Self::Folders(Tier::Edge) => *route == MEMORY_HDFS && source.is_replayable(),
+            _ => false,
+        }
+    }
+
     pub fn begin(self, rig: &mut Rig) {
         let (kind, tier) = match self {
             Self::None => return,
@@ -59,15 +69,9 @@ impl Outage {
             Self::Folders(tier) => swap_folders(tier),
             Self::FullDisk => rig.ballast = Some(Ballast::new()),
             Self::Hub => strike::stop(rig, Tier::Hub, self),
-            Self::Broker => {
-                rig.broker.set_up(false);
-                // The source's group may rebalance.
-                let ledgers = rig.audit.ledgers.iter_mut();
-                ledgers
-                    .filter(|it| self.hits(&it.stream.route, tier))
-                    .for_each(|it| it.excuse_repeats());
-            }
+            Self::Broker => rig.broker.set_up(false),
         }
+        strike::excuse_repeats(rig, |stream| self.can_repeat(stream));
         rig.until(|rig| {
             let is_hit =
                 |name: &str| ROUTES.iter().any(|it| it.name == name && self.hits(it, tier));

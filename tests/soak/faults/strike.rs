@@ -85,7 +85,11 @@ fn rotate(rig: &mut Rig, rotation: Rotation) {
             // Only a file channel is sure to know the file by now.
             Rotation::RenameAway => arrived > 0 && stream.route.channel == Channel::File,
             // After a truncation, what is open may not yet be known as the current part.
-            Rotation::Delete => arrived > 0 && rig.agent(Tier::Edge).has_open(&path),
+            Rotation::Delete => {
+                arrived > 0
+                    && !rig.reloaded.contains(stream.name)
+                    && rig.agent(Tier::Edge).has_open(&path)
+            }
         };
         if is_safe && let Feed::Log(log) = &mut rig.feeds[index] {
             log.rotate(rotation, &mut rig.audit.ledgers[index]);
@@ -112,7 +116,12 @@ fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
     let mut knobs = rig.agent(tier).config.knobs();
     knobs.retain(|_| rig.random.u8(..3) == 0);
     rig.note(&format!("reload of the {}", tier.name()), &format!("{knobs:?}"));
-    knobs.iter().for_each(|knob| rig.agent(tier).config.turn(*knob));
+    for &knob in &knobs {
+        rig.agent(tier).config.turn(knob);
+        if let Knob::Source(name) | Knob::Interceptors(name) = knob {
+            rig.reloaded.insert(name);
+        }
+    }
     rig.hush(|stream| knobs.contains(&Knob::Source(stream.name)));
     let begun = Instant::now();
     assert!(load_config(rig, tier, ""));
@@ -154,6 +163,6 @@ pub(super) fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
     }
 }
 
-fn excuse_repeats(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
+pub(super) fn excuse_repeats(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
     rig.audit.ledgers.iter_mut().filter(|it| chosen(&it.stream)).for_each(Ledger::excuse_repeats);
 }
