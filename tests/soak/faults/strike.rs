@@ -1,0 +1,168 @@
+//! Faults that are over at once, and what each excuses.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::Outage;
+use crate::audit::Ledger;
+use crate::config::Knob;
+use crate::feeds::{Feed, Rotation};
+use crate::layout::{Channel, Stream, Tier};
+use crate::log;
+use crate::rig::Rig;
+
+/// How long a reload waits for the answers of a network sink.
+const SLOW_PEER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strike {
+    Rotate(Rotation),
+    CrashCommands,
+    Reload(Tier),
+    ReloadMistake,
+    Stop(Tier),
+    Kill(Tier),
+}
+
+impl Strike {
+    pub const ALL: &[Self] = &[
+        Self::Rotate(Rotation::Rename),
+        Self::Rotate(Rotation::RenameAway),
+        Self::Rotate(Rotation::Delete),
+        Self::Rotate(Rotation::CopyTruncate),
+        Self::CrashCommands,
+        Self::Reload(Tier::Edge),
+        Self::Reload(Tier::Hub),
+        Self::ReloadMistake,
+        Self::Stop(Tier::Edge),
+        Self::Stop(Tier::Hub),
+        Self::Kill(Tier::Edge),
+        Self::Kill(Tier::Hub),
+    ];
+
+    pub fn restarts(self) -> bool {
+        matches!(self, Self::Stop(_) | Self::Kill(_))
+    }
+
+    pub fn can_come_during(self, outage: Outage) -> bool {
+        let needs_hub =
+            [Self::Reload, Self::Stop, Self::Kill].iter().any(|it| it(Tier::Hub) == self);
+        !(needs_hub && outage == Outage::Hub)
+    }
+
+    pub fn inflict(self, rig: &mut Rig, outage: Outage) {
+        match self {
+            Self::Rotate(rotation) => rotate(rig, rotation),
+            Self::CrashCommands => crash_commands(rig),
+            Self::Reload(tier) => reload(rig, tier, outage),
+            Self::ReloadMistake => {
+                rig.note("reload with a mistake", "");
+                assert!(!load_config(rig, Tier::Edge, "edge.sinks.file-roll.type = no-such-type"));
+            }
+            Self::Stop(tier) => {
+                stop(rig, tier, outage);
+                rig.launch(tier);
+            }
+            Self::Kill(tier) => {
+                rig.note(&format!("SIGKILL of the {}", tier.name()), "");
+                rig.end(tier, Signal::KILL);
+                rig.audit.ledgers.iter_mut().for_each(|ledger| ledger.note_kill(tier));
+                rig.launch(tier);
+            }
+        }
+    }
+}
+
+/// Rotates each log for which the docs promise that this loses nothing.
+fn rotate(rig: &mut Rig, rotation: Rotation) {
+    for index in 0..rig.feeds.len() {
+        let Feed::Log(log) = &rig.feeds[index] else { continue };
+        let (path, ledger) = (log.path.clone(), &rig.audit.ledgers[index]);
+        let (stream, (arrived, _)) = (ledger.stream, ledger.progress(ledger.part()));
+        let is_safe = match rotation {
+            Rotation::Rename | Rotation::CopyTruncate => true,
+            // Only a file channel is sure to know the file by now.
+            Rotation::RenameAway => arrived > 0 && stream.route.channel == Channel::File,
+            // After a truncation, what is open may not yet be known as the current part.
+            Rotation::Delete => {
+                arrived > 0
+                    && !rig.reloaded.contains(stream.name)
+                    && rig.agent(Tier::Edge).has_open(&path)
+            }
+        };
+        if is_safe && let Feed::Log(log) = &mut rig.feeds[index] {
+            log.rotate(rotation, &mut rig.audit.ledgers[index]);
+            rig.note(&format!("rotation: {rotation:?}"), stream.name);
+        }
+    }
+}
+
+fn crash_commands(rig: &mut Rig) {
+    for index in 0..rig.feeds.len() {
+        let ledger = &mut rig.audit.ledgers[index];
+        if let Feed::Pipe(pipe) = &mut rig.feeds[index]
+            && pipe.is_running()
+        {
+            pipe.crash(ledger);
+            let name = ledger.stream.name;
+            rig.note("crash of a command", name);
+        }
+    }
+}
+
+/// Changes about a third of an agent's components.
+fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
+    let mut knobs = rig.agent(tier).config.knobs();
+    knobs.retain(|_| rig.random.u8(..3) == 0);
+    rig.note(&format!("reload of the {}", tier.name()), &format!("{knobs:?}"));
+    for &knob in &knobs {
+        rig.agent(tier).config.turn(knob);
+        if let Knob::Source(name) | Knob::Interceptors(name) = knob {
+            rig.reloaded.insert(name);
+        }
+    }
+    rig.hush(|stream| knobs.contains(&Knob::Source(stream.name)));
+    let begun = Instant::now();
+    assert!(load_config(rig, tier, ""));
+    let was_slow = begun.elapsed() >= SLOW_PEER;
+    // A network sink sends again what its peer had not acknowledged.
+    excuse_repeats(rig, |Stream { route, .. }| {
+        let is_replaced = tier == Tier::Edge && knobs.contains(&Knob::Sink(route.name));
+        let is_cut_off = route.is_rpc() && knobs.contains(&Knob::Source(route.name));
+        is_cut_off || is_replaced && route.hop.is_some() && (was_slow || outage.hits(route, tier))
+    });
+    rig.resume(tier);
+}
+
+/// Has an agent read its config, with `more` at its end. Says whether it took it.
+fn load_config(rig: &mut Rig, tier: Tier, more: &str) -> bool {
+    let before = log::length();
+    rig.agent(tier).write_config(more);
+    rig.agent(tier).signal(Signal::HUP);
+    rig.until(|_| match log::since(before) {
+        said if said.contains("not reloaded") => Ok(false),
+        said if said.contains("reloaded: ") => Ok(true),
+        _ => Err("the reload goes on".into()),
+    })
+}
+
+pub(super) fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
+    rig.note(&format!("SIGTERM of the {}", tier.name()), "");
+    let status = rig.end(tier, Signal::TERM);
+    let ledgers = rig.audit.ledgers.iter_mut();
+    match (tier, status.code()) {
+        (Tier::Edge, Some(0)) => ledgers.for_each(Ledger::note_stop),
+        // The agent has said that it could not keep everything.
+        (Tier::Edge, Some(1)) if outage == Outage::FullDisk => {
+            ledgers.for_each(|ledger| ledger.note_kill(tier));
+        }
+        // When its connection ends, a sink sends again all that its channel has not committed.
+        (Tier::Hub, Some(0)) => excuse_repeats(rig, |stream| stream.route.is_rpc()),
+        _ => panic!("the {} ended with {status}", tier.name()),
+    }
+}
+
+pub(super) fn excuse_repeats(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
+    rig.audit.ledgers.iter_mut().filter(|it| chosen(&it.stream)).for_each(Ledger::excuse_repeats);
+}
