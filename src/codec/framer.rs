@@ -73,6 +73,11 @@ pub(crate) struct Framer {
 }
 
 impl Framer {
+    /// Keeps the next read to about `bytes`.
+    pub(crate) fn limit_read(&mut self, bytes: usize) {
+        self.splitter.limit_read(bytes);
+    }
+
     /// The buffer to append to, with spare capacity for the next read.
     pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
         self.splitter.buffer()

@@ -138,6 +138,14 @@ impl LineSplitter {
         }
     }
 
+    /// Keeps the next read to about `bytes`.
+    pub(super) fn limit_read(&mut self, bytes: usize) {
+        if bytes < self.read_size {
+            self.read_size = bytes;
+            self.buffer.shrink_to(2 * self.buffer.len() + bytes);
+        }
+    }
+
     /// The buffer to append to, with spare capacity for the next read.
     pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
         if self.buffer.capacity() - self.buffer.len() < self.read_size / 2 {

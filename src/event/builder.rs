@@ -21,6 +21,13 @@ impl BatchBuilder {
     /// Past this size a batch gains no speed and leaves the processor's cache.
     pub(crate) const GOOD_SIZE: usize = 256 << 10;
 
+    /// How much each of so many busy `readers` should take at a time. That bounds what waits for a
+    /// full channel, and keeps them level.
+    pub(crate) fn share_among(readers: usize) -> usize {
+        const ROUND: usize = 4 << 20;
+        (ROUND / readers.max(1)).clamp(4 << 10, Self::GOOD_SIZE)
+    }
+
     /// A builder with room for `events` whose bodies come to `bytes`.
     pub fn with_capacity(events: usize, bytes: usize) -> Self {
         let (buffer, spans) = (Vec::with_capacity(bytes + events), Vec::with_capacity(events));

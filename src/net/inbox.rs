@@ -14,9 +14,8 @@ use crate::event::BatchBuilder;
 
 /// The read that an idle connection waits in.
 const FIRST_READ: usize = 512;
-/// What the busy connections of a source read in one round, together.
-const ROUND: usize = 4 << 20;
-const SMALLEST_SHARE: usize = 4 << 10;
+/// How much more is read from a waiting client, to see whether it has closed.
+const LAST_WORDS: usize = 4 << 10;
 /// How long a refused client has to read why.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -79,8 +78,7 @@ impl Inbox {
 
     /// Reads this connection's share of what has arrived. Says whether anything had, or the end.
     pub(crate) fn read_ready(&mut self) -> bool {
-        let share = ROUND / self.token.strong_count().max(1);
-        let wanted = self.buffer.len() + share.clamp(SMALLEST_SHARE, BatchBuilder::GOOD_SIZE);
+        let wanted = self.buffer.len() + BatchBuilder::share_among(self.token.strong_count());
         // TLS gives one record at a time.
         while !self.ended && self.buffer.len() < wanted {
             let read = self.read(wanted - self.buffer.len());
@@ -96,7 +94,7 @@ impl Inbox {
     pub(crate) async fn release_if_closed<T>(&mut self) -> T {
         tokio::time::sleep(LINGER).await;
         self.buffer.shrink_to_fit();
-        let most = self.buffer.len() + SMALLEST_SHARE;
+        let most = self.buffer.len() + LAST_WORDS;
         while !self.ended && self.buffer.len() < most {
             self.read(FIRST_READ).await;
         }

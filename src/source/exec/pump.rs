@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::future::pending;
 use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -11,10 +12,13 @@ use tokio_util::sync::CancellationToken;
 use super::Exec;
 use crate::codec::{Flush, Printable};
 use crate::counters::DROPPED;
-use crate::event::{Batch, Token};
+use crate::event::{Batch, BatchBuilder, Token};
 use crate::lifecycle::sleep_until;
 use crate::process::Output;
 use crate::source::SourceContext;
+
+/// Each pump of the process holds a clone while it waits with lines that it has read.
+static WAITING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stream {
@@ -38,6 +42,7 @@ impl Pump<'_> {
         let (mut framer, monitor) = (self.settings.framing().framer(), &self.context.monitor);
         let mut gone = false;
         loop {
+            framer.limit_read(BatchBuilder::share_among(Arc::strong_count(&WAITING)));
             let record_due = framer.record_timeout().map(|timeout| Instant::now() + timeout);
             let flush = tokio::select! {
                 biased;
@@ -86,6 +91,7 @@ impl Pump<'_> {
         if let Some(name) = &self.settings.run_header {
             lines.set_header(name, &self.run.to_string());
         }
+        let _waiting = WAITING.clone();
         self.activity.begin_put();
         for batch in lines.chunks(self.settings.batch_size.map_or(usize::MAX, NonZeroUsize::get)) {
             let events = batch.len();
