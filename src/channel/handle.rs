@@ -32,7 +32,7 @@ impl Arrival {
     /// Wakes the sinks at most once a millisecond while the channel has room to spare, for puts that
     /// are tiny and frequent. The first after a pause still wakes them at once.
     pub(crate) fn pace(mut self) {
-        let Some(channel) = self.0.clone().filter(|channel| channel.room().is_roomy()) else {
+        let Some(channel) = self.0.clone().filter(|channel| channel.room().is_half_free()) else {
             return;
         };
         match channel.0.wake_pending.clone().try_lock_owned() {

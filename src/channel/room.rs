@@ -71,10 +71,9 @@ struct Space {
 }
 
 impl Space {
-    /// Whether at most one in `parts` is in use.
-    fn is_within(&self, parts: u64) -> bool {
-        let few_events = self.waived || self.used.events <= self.limit.events / parts;
-        few_events && self.used.bytes <= self.limit.bytes / parts
+    fn is_half_free(&self) -> bool {
+        let few_events = self.waived || self.used.events <= self.limit.events / 2;
+        few_events && self.used.bytes <= self.limit.bytes / 2
     }
 }
 
@@ -120,9 +119,8 @@ impl Room {
         self.space.lock().used
     }
 
-    /// Whether at most a quarter is in use.
-    pub(super) fn is_roomy(&self) -> bool {
-        self.space.lock().is_within(4)
+    pub(super) fn is_half_free(&self) -> bool {
+        self.space.lock().is_half_free()
     }
 
     pub(crate) async fn reserve(&self, load: Load) -> Reservation<'_> {
@@ -156,7 +154,7 @@ impl Room {
     fn change(&self, change: impl FnOnce(&mut Space)) {
         let mut space = self.space.lock();
         change(&mut space);
-        let is_half_free = space.is_within(2);
+        let is_half_free = space.is_half_free();
         drop(space);
         self.freed.notify_one();
         if is_half_free {

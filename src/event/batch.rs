@@ -116,6 +116,11 @@ impl Batch {
         self.lines.then(|| &self.buffer[first.start as usize..=last.end as usize])
     }
 
+    /// Whether it was cut from the front of a larger batch, whose rest is likely to follow.
+    pub(crate) fn has_sequel(&self) -> bool {
+        self.window.end < self.spans.len()
+    }
+
     /// Whether all events are sure to have the same headers.
     pub(crate) fn shares_headers(&self) -> bool {
         self.own.is_none()

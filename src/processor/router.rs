@@ -123,7 +123,7 @@ impl Router {
     }
 
     async fn ship(&mut self, Shipment { batch, token, mark, senders }: Shipment) {
-        let events = batch.len();
+        let (events, more_follows) = (batch.len(), batch.has_sequel() || senders.include_singles());
         self.counters.received.add(events);
         self.intake.monitor.passed(&batch);
         self.counters.batches_received.increment();
@@ -148,13 +148,9 @@ impl Router {
                 counters.refused.add(events);
                 counters.write_failures.increment();
             }
-            let gathered = senders.include_singles();
             senders.answer(outcome, events, &intake);
-            arrivals.into_iter().flatten().flatten().for_each(if gathered {
-                Arrival::pace
-            } else {
-                drop
-            });
+            let wake_sinks = if more_follows { Arrival::pace } else { drop };
+            arrivals.into_iter().flatten().flatten().for_each(wake_sinks);
         });
         if (&mut answer).now_or_never().is_none() {
             self.commits.spawn_local(answer);
