@@ -7,11 +7,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{GRACE, Tracker, key_of};
+use super::{GRACE, TICK, Tracker, key_of};
 use crate::source::files::{StreamId, open};
+
+/// Rounds of checks are a tick apart for each so many open files, so that idling costs little.
+const CHECKS_PER_TICK: usize = 2048;
 
 /// The most files to keep open, unless the config says.
 pub(super) fn default_limit() -> usize {
@@ -74,6 +78,10 @@ impl Tracker {
                 return false;
             }
             self.unchecked.extend(self.open.keys());
+            // The order of `files`, which is kinder to the cache.
+            self.unchecked.sort_unstable();
+            let ticks = self.open.len().div_ceil(CHECKS_PER_TICK).max(1);
+            self.next_check = Instant::now() + TICK * ticks as u32;
         }
         if let Some(id) = self.unchecked.pop() {
             self.check(id);

@@ -33,7 +33,7 @@ use crate::source::files::{Record, Stamp, Stream, StreamId, Streams, Troubles};
 
 /// How long chores may keep a file waiting for its turn.
 const CHORE_TIME: Duration = Duration::from_micros(200);
-/// How often open files are checked and gauges set.
+/// How often gauges are set and, at most, open files checked.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a file that is deleted or missing gets before it is given up.
 const GRACE: Duration = Duration::from_secs(1);
@@ -131,6 +131,7 @@ pub(super) struct Tracker {
     /// The open files that the present round of checks has yet to reach.
     unchecked: Vec<StreamId>,
     check_wanted: bool,
+    next_check: Instant,
     ready: VecDeque<StreamId>,
     /// Files that get a turn at a set time. None of those is before `next_timer`.
     timers: HashMap<StreamId, Instant>,
@@ -182,6 +183,7 @@ impl Tracker {
             deleted: BTreeSet::new(),
             unchecked: Vec::new(),
             check_wanted: false,
+            next_check: now,
             ready: VecDeque::new(),
             timers: HashMap::new(),
             next_timer: None,
@@ -245,7 +247,7 @@ impl Tracker {
         }
         let now = Instant::now();
         self.scan_wanted |= changes.incomplete;
-        self.check_wanted |= changes.removed || now >= self.next_tick;
+        self.check_wanted |= changes.removed || now >= self.next_check;
         let has_time = || now.elapsed() < CHORE_TIME;
         while self.check_step() && has_time() {}
         while self.scan_step(now) && has_time() {}
@@ -270,7 +272,7 @@ impl Tracker {
     /// When there is next something to do, if no notice comes.
     pub(super) fn next_look(&self) -> Instant {
         let times = self.next_timer.into_iter().chain(self.has_chores().then(Instant::now));
-        times.fold(self.next_tick.min(self.scan_due()), Instant::min)
+        times.fold(self.next_tick.min(self.next_check).min(self.scan_due()), Instant::min)
     }
 
     fn set_timer(&mut self, id: StreamId, due: Instant) {
