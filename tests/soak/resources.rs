@@ -21,8 +21,10 @@ const RESOURCES: [Resource; 4] = [
     Resource { name: "state KiB", ceiling: 12 << 10, slack: 2 << 10 },
 ];
 
+/// The rounds in which a process meets each outage, and its buffers reach their working size.
+const WARM_UP: usize = 15;
 /// Fewer rounds show no trend.
-const SHORTEST_LIFE: usize = 15;
+const SHORTEST_LIFE: usize = 2 * WARM_UP;
 
 /// The samples of one process.
 #[derive(Clone, Default)]
@@ -32,10 +34,11 @@ struct Life {
 }
 
 impl Life {
-    /// A resource's medians in the first and the last third.
+    /// A resource's medians in the first and the last third after the warm-up.
     fn trend(&self, resource: usize) -> [u64; 2] {
-        let third = self.samples.len().div_ceil(3);
-        [&self.samples[..third], &self.samples[self.samples.len() - third..]].map(|samples| {
+        let warm = &self.samples[WARM_UP.min(self.samples.len() / 2)..];
+        let third = warm.len().div_ceil(3);
+        [&warm[..third], &warm[warm.len() - third..]].map(|samples| {
             let mut figures = Vec::from_iter(samples.iter().map(|usage| usage[resource]));
             *figures.select_nth_unstable(third / 2).1
         })
