@@ -4,13 +4,15 @@
 //! is copied. The buffer grows while reads fill it and shrinks when they do not: a quiet stream
 //! costs a few kilobytes, and a fast one is read in large pieces.
 
-use std::ops::Range;
+use std::convert::Infallible;
+use std::ops::{ControlFlow, Range};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::charset::{Charset, Units};
+use super::line_ends::LineEnds;
 use super::multiline::Grouper;
 use crate::config::{ByteSize, Review};
 use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span};
@@ -136,24 +138,20 @@ impl LineSplitter {
         }
     }
 
+    /// Keeps the next read to about `bytes`.
+    pub(super) fn limit_read(&mut self, bytes: usize) {
+        if bytes < self.read_size {
+            self.read_size = bytes;
+            self.buffer.shrink_to(2 * self.buffer.len() + bytes);
+        }
+    }
+
     /// The buffer to append to, with spare capacity for the next read.
     pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
         if self.buffer.capacity() - self.buffer.len() < self.read_size / 2 {
             self.buffer.reserve_exact(self.read_size.max(self.buffer.len() / 2));
         }
         &mut self.buffer
-    }
-
-    /// Takes out the lines that are complete.
-    #[allow(dead_code, reason = "used by sources behind features")]
-    pub(crate) fn split(&mut self) -> Batch {
-        self.take(Flush::Nothing, |_, _| {})
-    }
-
-    /// Takes out all that is left at the end of the stream, an unterminated line too.
-    #[allow(dead_code, reason = "used by sources behind features")]
-    pub(crate) fn finish(&mut self) -> Batch {
-        self.take(Flush::All, |_, _| {})
     }
 
     /// Takes events out, after showing `observe` where they lie and how many bytes they use up.
@@ -235,13 +233,15 @@ impl LineSplitter {
 
     fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut Found) -> usize {
         let (mut start, scanned, drops_cr) = (self.line_start, self.scanned, !self.keeps_cr);
-        let fresh = &buffer[scanned..];
-        found.spans.reserve_exact(memchr::memchr_iter(b'\n', fresh).count());
-        for lf in memchr::memchr_iter(b'\n', fresh).map(|at| at + scanned) {
+        let ends = LineEnds::of(&buffer[scanned..]);
+        found.spans.reserve_exact(ends.count());
+        let ControlFlow::<Infallible>::Continue(()) = ends.visit(|at| {
+            let lf = scanned + at;
             let end = lf - usize::from(lf > start && buffer[lf - 1] == b'\r' && drops_cr);
             self.push_line(buffer, found, start..end);
             start = lf + 1;
-        }
+            ControlFlow::Continue(())
+        });
         start
     }
 
