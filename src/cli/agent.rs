@@ -153,6 +153,7 @@ impl Args {
         actix_rt::spawn(service::feed_watchdog(async move || watched.is_alive().await));
         service::ready();
         actix_rt::spawn(resident::release_start_up_code());
+        actix_rt::spawn(resident::release_freed_memory());
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),

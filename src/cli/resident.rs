@@ -1,4 +1,4 @@
-//! Keeps the code that only a start runs out of the agent's resident memory.
+//! Keeps what the agent no longer needs out of its resident memory.
 
 use std::time::Duration;
 
@@ -11,6 +11,19 @@ pub(super) async fn release_start_up_code() {
     release_code();
     tokio::time::sleep(Duration::from_secs(1)).await;
     release_code();
+}
+
+/// Gives freed memory back to the system every few seconds.
+///
+/// glibc keeps it in the arena that it came from. Each backlog leaves a little in each of up to eight
+/// arenas a core, so without this the agent grows with every outage.
+pub(super) async fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        // SAFETY: it takes no pointer, and locks each arena while it works. No crate offers it.
+        unsafe { libc::malloc_trim(0) };
+    }
 }
 
 fn release_code() {
