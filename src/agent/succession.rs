@@ -5,9 +5,11 @@
 //! is stuck in the kernel cannot be cancelled, so only the end of a thread proves that it is over.
 
 use std::collections::HashMap;
+use std::future::pending;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join_all};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -69,11 +71,9 @@ struct Successor<C> {
     inner: C,
 }
 
-impl<C> Successor<C> {
-    async fn await_turn(&self, fault: &str) -> Result<(), BoxError> {
-        let ended = join_all(self.predecessors.iter().map(CancellationToken::cancelled));
-        tokio::time::timeout(PATIENCE, ended).await.map(drop).map_err(|_| fault.into())
-    }
+async fn await_turn(predecessors: &[CancellationToken], fault: &str) -> Result<(), BoxError> {
+    let ended = join_all(predecessors.iter().map(CancellationToken::cancelled));
+    tokio::time::timeout(PATIENCE, ended).await.map(drop).map_err(|_| fault.into())
 }
 
 impl DynSink for Successor<Box<dyn DynSink>> {
@@ -81,7 +81,7 @@ impl DynSink for Successor<Box<dyn DynSink>> {
         Box::pin(async {
             let fault = "waits for the sink that it replaces, which is stuck; \
                          under another name it would start now";
-            self.await_turn(fault).await?;
+            await_turn(&self.predecessors, fault).await?;
             self.inner.open(context).await
         })
     }
@@ -111,9 +111,23 @@ impl DynPollable for Successor<Box<dyn DynPollable>> {
     fn start<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()> {
         Box::pin(async {
             let fault = "waits until the sinks have delivered what it read before the reload";
-            self.await_turn(fault).await?;
+            let turn = async {
+                while let Err(fault) = await_turn(&self.predecessors, fault).await {
+                    context.monitor().fault(fault);
+                }
+            };
+            tokio::select! {
+                biased;
+                () = turn => context.monitor().recover(),
+                () = context.stopping() => return Err(fault.into()),
+                never = self.inner.stand_by(context).then(|()| pending()) => return never,
+            }
             self.inner.start(context).await
         })
+    }
+
+    fn stand_by<'a>(&'a mut self, context: &'a PollContext) -> LocalBoxFuture<'a, ()> {
+        self.inner.stand_by(context)
     }
 
     fn process<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, Status> {

@@ -32,6 +32,8 @@ mod taildir;
 
 use std::fmt;
 
+use futures::future::LocalBoxFuture;
+
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
 pub use self::input::Input;
@@ -100,6 +102,13 @@ pub trait PollableSource: Send + 'static {
         async { Ok(()) }
     }
 
+    /// Runs before [`start`](Self::start), for as long as a reload has the source wait for the one
+    /// that it replaces, and is then dropped. It may keep hold of input that could vanish meanwhile.
+    fn stand_by(&mut self, context: &PollContext) -> impl Future<Output = ()> {
+        let _ = context;
+        async {}
+    }
+
     /// Says that everything in the mark's stream is safe up to it. Earlier marks may be left out.
     fn advance(&mut self, mark: &Mark, context: &mut PollContext) -> Result<(), BoxError> {
         let _ = (mark, context);
@@ -132,6 +141,7 @@ pub trait PollableSource: Send + 'static {
 pub(crate) trait DynPollable: Send {
     fn process<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, Status>;
     fn start<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()>;
+    fn stand_by<'a>(&'a mut self, context: &'a PollContext) -> LocalBoxFuture<'a, ()>;
     fn advance(&mut self, mark: &Mark, context: &mut PollContext) -> Result<(), BoxError>;
     fn rewind(&mut self);
     fn flush<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()>;
@@ -146,6 +156,10 @@ impl<S: PollableSource> DynPollable for S {
 
     fn start<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()> {
         Box::pin(async { PollableSource::start(self, context).await })
+    }
+
+    fn stand_by<'a>(&'a mut self, context: &'a PollContext) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async { PollableSource::stand_by(self, context).await })
     }
 
     fn advance(&mut self, mark: &Mark, context: &mut PollContext) -> Result<(), BoxError> {

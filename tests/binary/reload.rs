@@ -270,6 +270,30 @@ fn a_changed_taildir_behind_a_dead_sink_reads_nothing_again() {
 }
 
 #[test]
+fn a_changed_taildir_that_waits_loses_no_log_that_goes_away() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = [abc]\\\\.log");
+    site.write("a.log", "0\n");
+    site.write("out", "");
+    let agent = start(&site);
+    let status_has = |text| site.run("status -f agent.conf --json").stdout.contains(text);
+    wait_until("the line is queued", || status_has(r#""ChannelSize":1"#));
+    assert_eq!(
+        reload(&site, &agent, "a.sources.r.skipToEnd = true"),
+        "reloaded: restarted source r"
+    );
+    let shell =
+        |script| site.spawn(site.program("/bin/sh").args(["-c", script])).wait().succeeded();
+    shell("echo 1 >> a.log; echo 2 > b.log; echo 3 > c.log");
+    wait_until("the files are held", || status_has(r#""files.open":3"#));
+    shell("rm a.log b.log; mv c.log c.old; rm out");
+    site.wait_for_lines(4);
+    agent.stop().succeeded();
+    let mut lines = site.lines();
+    lines.sort();
+    assert_eq!(lines, ["0", "1", "2", "3"]);
+}
+
+#[test]
 fn a_stop_while_a_changed_taildir_waits_repeats_nothing() {
     let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
     site.write("log", "0\n1\n");

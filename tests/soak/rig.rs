@@ -35,8 +35,6 @@ pub struct Rig {
     pub broker: Broker,
     /// Keeps the edge's disk full.
     pub ballast: Option<Ballast>,
-    /// The sources that a reload of this round has changed. A polled one may not be reading yet.
-    pub reloaded: BTreeSet<&'static str>,
     agents: [Agent; 2],
     /// The streams that send nothing new.
     hushed: BTreeSet<&'static str>,
@@ -60,7 +58,6 @@ impl Rig {
             audit,
             broker,
             ballast: None,
-            reloaded: BTreeSet::new(),
             hushed: BTreeSet::new(),
             faults: BTreeMap::new(),
             aged: Instant::now(),
@@ -189,7 +186,6 @@ impl Rig {
             }
         }
         self.audit.ledgers.iter_mut().for_each(Ledger::end_round);
-        self.reloaded.clear();
         if self.aged.elapsed() > AGE {
             self.audit.ledgers.iter_mut().for_each(Ledger::age);
             self.aged = Instant::now();

@@ -10,9 +10,10 @@ use super::TailDir;
 use super::groups::Groups;
 use super::journal::Journal;
 use super::positions::Positions;
-use super::tracker::Tracker;
+use super::tracker::{Lookout, Tracker};
 use crate::codec::Framer;
 use crate::event::{Batch, BoxError, DeliveryError, Mark};
+use crate::lifecycle::Wakeup;
 use crate::source::files::Saver;
 use crate::source::{PollContext, PollableSource, Status};
 
@@ -25,6 +26,7 @@ pub(super) struct TailDirSource {
     settings: TailDir,
     groups: Groups,
     framer: Framer,
+    lookout: Option<Lookout>,
     run: Option<Run>,
 }
 
@@ -39,7 +41,11 @@ struct Run {
 
 impl TailDirSource {
     pub(super) fn new(settings: TailDir, groups: Groups, framer: Framer) -> Self {
-        Self { settings, groups, framer, run: None }
+        Self { settings, groups, framer, lookout: None, run: None }
+    }
+
+    fn tracker(&self, context: &PollContext) -> Tracker {
+        Tracker::new(self.settings.clone(), self.groups.clone(), context)
     }
 }
 
@@ -91,12 +97,15 @@ impl Run {
             tokio::select! {
                 biased;
                 outcome = &mut put => return outcome,
-                () = wakeup.woken() => {}
-                () = tokio::time::sleep_until(self.tracker.next_look().into()) => {}
+                () = next_look(&self.tracker, &wakeup) => self.look(),
             }
-            self.look();
         }
     }
+}
+
+/// Resolves when the tracker has something to look at.
+async fn next_look(tracker: &Tracker, wakeup: &Wakeup) {
+    let _ = tokio::time::timeout_at(tracker.next_look().into(), wakeup.woken()).await;
 }
 
 impl PollableSource for TailDirSource {
@@ -106,15 +115,25 @@ impl PollableSource for TailDirSource {
             Positions::open(self.settings.position_file.as_deref(), context)?;
         // Until these decisions are saved, the start after a crash would make them again.
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
-        let mut tracker = Tracker::new(self.settings.clone(), self.groups.clone(), context);
-        tracker.restore(history, context)?;
+        let mut tracker = self.tracker(context);
+        tracker.restore(history, self.lookout.as_ref(), context)?;
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
         let mut run = Run { tracker, saver, journal, must_rewind: false, alarm: None };
         if must_save {
             run.save_now()?;
         }
-        self.run = Some(run);
+        (self.run, self.lookout) = (Some(run), None);
         Ok(())
+    }
+
+    async fn stand_by(&mut self, context: &PollContext) {
+        let lookout = Lookout::new(self.tracker(context));
+        let tracker = &mut self.lookout.insert(lookout).tracker;
+        loop {
+            tracker.look();
+            tracker.news.clear();
+            next_look(tracker, context.wakeup()).await;
+        }
     }
 
     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {

@@ -85,11 +85,7 @@ fn rotate(rig: &mut Rig, rotation: Rotation) {
             // Only a file channel is sure to know the file by now.
             Rotation::RenameAway => arrived > 0 && stream.route.channel == Channel::File,
             // After a truncation, what is open may not yet be known as the current part.
-            Rotation::Delete => {
-                arrived > 0
-                    && !rig.reloaded.contains(stream.name)
-                    && rig.agent(Tier::Edge).has_open(&path)
-            }
+            Rotation::Delete => arrived > 0 && rig.agent(Tier::Edge).has_open(&path),
         };
         if is_safe && let Feed::Log(log) = &mut rig.feeds[index] {
             log.rotate(rotation, &mut rig.audit.ledgers[index]);
@@ -118,9 +114,6 @@ fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
     rig.note(&format!("reload of the {}", tier.name()), &format!("{knobs:?}"));
     for &knob in &knobs {
         rig.agent(tier).config.turn(knob);
-        if let Knob::Source(name) | Knob::Interceptors(name) = knob {
-            rig.reloaded.insert(name);
-        }
     }
     rig.hush(|stream| knobs.contains(&Knob::Source(stream.name)));
     let begun = Instant::now();

@@ -29,6 +29,11 @@ pub(super) fn make_room_for(files: usize) {
     tokio::task::spawn_blocking(move || rustix::io::fcntl_dupfd_cloexec(io::stderr(), beyond));
 }
 
+/// A path that leads to an open file whatever has become of its name, on systems that have one.
+pub(super) fn link_to(handle: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
+}
+
 impl Tracker {
     /// The open file, or `None` if it is no longer where it was.
     pub(super) fn handle(&mut self, id: StreamId) -> io::Result<Option<Arc<File>>> {
@@ -133,6 +138,6 @@ impl Tracker {
 
     /// Where an open file is now, on systems that tell.
     pub(super) fn whereabouts(&self, id: StreamId) -> Option<PathBuf> {
-        fs::read_link(format!("/proc/self/fd/{}", self.open.get(&id)?.as_raw_fd())).ok()
+        fs::read_link(link_to(self.open.get(&id)?)).ok()
     }
 }

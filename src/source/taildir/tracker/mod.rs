@@ -8,6 +8,7 @@
 mod copies;
 mod gaps;
 mod handles;
+mod lookout;
 mod scan;
 mod start;
 mod turn;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use self::copies::Twin;
 use self::gaps::{Gap, MAX_GAPS};
+pub(super) use self::lookout::Lookout;
 use self::scan::Scan;
 use super::TailDir;
 use super::groups::Groups;

@@ -154,7 +154,12 @@ impl Tracker {
 
     /// Gives the unknown file at `path` the saved stream that it holds or, if `name` is wanted, a
     /// new one.
-    fn identify(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> Option<StreamId> {
+    pub(super) fn identify(
+        &mut self,
+        path: &Path,
+        name: &Path,
+        metadata: &Metadata,
+    ) -> Option<StreamId> {
         let (key, group) = (key_of(metadata), self.groups.find(name));
         let saved = self.unbound.range((key.1, 0)..=(key.1, StreamId::MAX));
         let saved = Vec::from_iter(saved.map(|(_, id)| *id));

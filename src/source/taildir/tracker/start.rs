@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Tailed, Tracker};
+use super::{Lookout, Tailed, Tracker};
 use crate::source::PollContext;
 use crate::source::files::{Fingerprint, Record, Stream, StreamId};
 use crate::source::taildir::positions::{FlumeEntry, History};
@@ -29,7 +29,12 @@ fn before(handle: &File, offset: u64, limit: u64) -> Option<Vec<u8>> {
 }
 
 impl Tracker {
-    pub(crate) fn restore(&mut self, history: History, context: &PollContext) -> io::Result<()> {
+    pub(crate) fn restore(
+        &mut self,
+        history: History,
+        lookout: Option<&Lookout>,
+        context: &PollContext,
+    ) -> io::Result<()> {
         for stream in self.streams.recover(history.records, context)? {
             let id = stream.safe.id;
             self.unbound.insert((stream.safe.identity.inode, id));
@@ -38,6 +43,7 @@ impl Tracker {
         }
         let last_saved = self.files.keys().next_back().copied();
         while self.scan_step(Instant::now()) {}
+        lookout.iter().for_each(|lookout| self.take_over_from(lookout));
         // What the journal and the marks have added is not saved yet.
         self.dirty = true;
         let mut imported = HashSet::new();
@@ -50,6 +56,7 @@ impl Tracker {
         if self.settings.skip_to_end {
             // Marks alone show that the source has run, but not when.
             let saved = history.saved.or(last_saved.map(|_| SystemTime::UNIX_EPOCH));
+            let saved = saved.into_iter().chain(lookout.map(|lookout| lookout.since)).min();
             let unsaved = |id: &StreamId| Some(*id) > last_saved && !imported.contains(id);
             for id in Vec::from_iter(self.newcomers.iter().copied().filter(unsaved)) {
                 self.skip_unless_new(id, saved);
