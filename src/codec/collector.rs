@@ -68,5 +68,5 @@ impl<'a, 'b> Collector<'a, 'b> {
 
 /// `from_utf8_lossy` alone is several times slower on text that needs no mending.
 fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+    simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

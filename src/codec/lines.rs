@@ -142,7 +142,8 @@ impl LineSplitter {
     pub(super) fn limit_read(&mut self, bytes: usize) {
         if bytes < self.read_size {
             self.read_size = bytes;
-            self.buffer.shrink_to(2 * self.buffer.len() + bytes);
+            // A copy, since shrinking would leave a small block at the head of a large free one.
+            self.buffer = self.buffer.clone();
         }
     }
 

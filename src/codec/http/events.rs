@@ -25,7 +25,7 @@ pub(crate) fn events(json: &[u8]) -> Result<Batch, String> {
 }
 
 fn strict_events(json: &[u8]) -> Result<Batch, String> {
-    let json = str::from_utf8(json).map_err(|error| error.to_string())?;
+    let json = simdutf8::compat::from_utf8(json).map_err(|error| error.to_string())?;
     let mut batch = BatchBuilder::with_capacity(0, json.len());
     let mut reader = serde_json::Deserializer::from_str(json);
     let read =

@@ -16,7 +16,7 @@ pub(crate) fn write_json_fields(out: &mut Vec<u8>, event: EventRef<'_>) -> io::R
         out.push(b':');
         write_string(out, value)?;
     }
-    if let Ok(text) = str::from_utf8(event.body()) {
+    if let Ok(text) = simdutf8::basic::from_utf8(event.body()) {
         out.extend_from_slice(br#"},"body":"#);
         return write_string(out, text);
     }

@@ -157,7 +157,7 @@ impl Conditions {
             return true;
         }
         !self.ascii
-            && str::from_utf8(text).is_ok_and(|text| {
+            && simdutf8::basic::from_utf8(text).is_ok_and(|text| {
                 !(self.ascii_line_ends && text.chars().any(|c| !c.is_ascii() && ends_line(c)))
             })
     }

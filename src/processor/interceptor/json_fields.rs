@@ -15,7 +15,7 @@ pub(super) const MAX_PATHS: usize = Paths::BITS as usize;
 
 /// The body as text, without the byte order mark that a file's first line may have.
 fn json_text(body: &[u8]) -> Option<&str> {
-    str::from_utf8(body).ok().map(|text| text.strip_prefix('\u{feff}').unwrap_or(text))
+    simdutf8::basic::from_utf8(body).ok().map(|text| text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
 pub(super) fn is_json(body: &[u8]) -> bool {

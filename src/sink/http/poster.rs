@@ -46,7 +46,7 @@ impl Poster {
 
     async fn post(&mut self, events: &Batch, context: &SinkContext) -> Result<Verdict, BoxError> {
         if self.settings.format == HttpFormat::Json
-            && events.iter().any(|event| str::from_utf8(event.body()).is_err())
+            && events.iter().any(|event| simdutf8::basic::from_utf8(event.body()).is_err())
         {
             return Ok(Verdict::Blamed("the body is not UTF-8, so JSON cannot hold it".to_owned()));
         }

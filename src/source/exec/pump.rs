@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::pending;
+use std::mem::take;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -16,6 +17,10 @@ use crate::event::{Batch, BatchBuilder, Token};
 use crate::lifecycle::sleep_until;
 use crate::process::Output;
 use crate::source::SourceContext;
+
+/// A command that has been silent for this long keeps no buffer larger than that.
+const IDLE_TIME: Duration = Duration::from_millis(20);
+const IDLE_BUFFER: usize = 4 << 10;
 
 /// Each pump of the process holds a clone while it waits with lines that it has read.
 static WAITING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
@@ -40,9 +45,10 @@ impl Pump<'_> {
     /// Reads to the end. Nothing is read while a put waits, so a full channel pauses the command.
     pub(super) async fn run(&self, mut output: Output, stream: Stream) {
         let (mut framer, monitor) = (self.settings.framing().framer(), &self.context.monitor);
-        let mut gone = false;
+        let (mut gone, mut has_rested) = (false, false);
         loop {
             framer.limit_read(BatchBuilder::share_among(Arc::strong_count(&WAITING)));
+            let may_rest = !take(&mut has_rested) && framer.buffer().capacity() > IDLE_BUFFER;
             let record_due = framer.record_timeout().map(|timeout| Instant::now() + timeout);
             let flush = tokio::select! {
                 biased;
@@ -61,6 +67,11 @@ impl Pump<'_> {
                     }
                 },
                 () = sleep_until(record_due) => Flush::Record,
+                () = sleep(IDLE_TIME), if may_rest => {
+                    framer.limit_read(IDLE_BUFFER / 2);
+                    has_rested = true;
+                    continue;
+                }
             };
             let lines = framer.split(flush);
             if stream == Stream::Stdout || self.settings.stderr_events {
