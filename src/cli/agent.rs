@@ -104,6 +104,7 @@ impl Args {
             tracing::info!("there is no JVM, so these are ignored: {}", ignored.join(", "));
         }
         process::raise_descriptor_limit();
+        resident::restrain_allocator();
 
         // Before the read, so that no edit falls between the two.
         let versions = Versions::of(&self.target);

@@ -13,10 +13,28 @@ pub(super) async fn release_start_up_code() {
     release_code();
 }
 
-/// Gives freed memory back to the system every few seconds.
+/// Limits how much freed memory glibc keeps at the ends of its arenas, where no trim reaches it.
 ///
-/// glibc keeps it in the arena that it came from. Each backlog leaves a little in each of up to eight
-/// arenas a core, so without this the agent grows with every outage.
+/// Left alone it has eight arenas a core, and lets each keep twice the largest block ever freed. Each
+/// backlog fills a few more of them, so the agent would grow with every outage.
+pub(super) fn restrain_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // Batches stay below the size from which each block is mapped by itself.
+        let settings = [
+            (libc::M_ARENA_MAX, cores.min(16) as i32),
+            (libc::M_MMAP_THRESHOLD, 1 << 20),
+            (libc::M_TRIM_THRESHOLD, 2 << 20),
+        ];
+        for (setting, value) in settings {
+            // SAFETY: it takes no pointer, and no other thread runs yet. No crate offers it.
+            unsafe { libc::mallopt(setting, value) };
+        }
+    }
+}
+
+/// Gives the freed memory within the arenas back to the system, every few seconds.
 pub(super) async fn release_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     loop {

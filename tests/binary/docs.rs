@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{Site, files_in};
+use crate::support::{Site, files_in, read_all};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -22,6 +22,17 @@ fn the_settings_page_is_current() {
     } else {
         assert!(page == current, "docs/settings.md is out of date\n{MARKER}");
     }
+}
+
+#[test]
+fn the_tests_that_rule_out_flumes_faults_exist() {
+    let (_, table) = include_str!("../../docs/flume.md").split_once("## Flume's faults").unwrap();
+    let cells = table.lines().filter_map(|row| row.split('|').nth(2));
+    let names = Vec::from_iter(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
+    let code = ["src", "tests"].map(|folder| read_all(&Path::new(ROOT).join(folder))).concat();
+    let code = String::from_utf8_lossy(&code);
+    let missing = Vec::from_iter(names.iter().filter(|it| !code.contains(&format!("fn {it}("))));
+    assert!(!names.is_empty() && missing.is_empty(), "{missing:?}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use flumix::channel::{Channel, Commit, Load, Memory, Parcel, Room, Take, TakeId, committed};
+use flumix::channel::{Channel, Commit, File, Load, Memory, Parcel, Room, Take, TakeId, committed};
 use flumix::sink;
 use flumix::source::{Input, Sequence};
 use flumix::testkit::CollectingSink;
@@ -53,6 +53,18 @@ async fn the_byte_budget_counts_headers_and_open_takes() {
     let event = Event::new(vec![0; 10_000]).with_header("padding", "x".repeat(10_000));
     while agent.sender("r").unwrap().send_timeout(event.clone(), SECOND).await.is_ok() {}
     assert_eq!(counter(&agent, "c", "ChannelSize"), 4);
+}
+
+#[actix::test]
+async fn a_file_channel_keeps_to_its_capacity_while_its_sink_is_busy() {
+    let (folder, (sink, mut deliveries)) = (tempfile::tempdir().unwrap(), sink::stream());
+    let builder = Agent::builder().source("r", Input::new(), "c").sink("k", sink, "c");
+    let agent = builder.channel("c", File::new(folder.path()).capacity(2)).start().await.unwrap();
+    let sender = agent.sender("r").unwrap();
+    sender.send(Event::new("taken")).await.unwrap();
+    let _unanswered = deliveries.next().await.unwrap();
+    sender.send_batch(vec![Event::new("1"), Event::new("2")]).await.unwrap();
+    assert_eq!(sender.send_timeout(Event::new("3"), SECOND / 10).await, Err(DeliveryError::Full));
 }
 
 proptest! {
