@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::components::Running;
 use crate::counters::{DELIVERED, DROPPED};
+use crate::dead_letter::SET_ASIDE;
 use crate::lifecycle::{ComponentKind, ComponentStatus, Health, LifecycleState, now};
 
 /// Batches are admitted whole, so a full channel seldom reaches its limit exactly.
@@ -100,6 +101,8 @@ pub struct ShutdownReport {
     pub undelivered: u64,
     /// Events that never reached a channel, and whose sender could not be told.
     pub dropped: u64,
+    /// Events that became dead letters.
+    pub set_aside: u64,
     /// Each component as it ended.
     pub status: AgentStatus,
 }
@@ -115,6 +118,7 @@ impl ShutdownReport {
         self.kept += other.kept;
         self.undelivered += other.undelivered;
         self.dropped += other.dropped;
+        self.set_aside += other.set_aside;
     }
 
     /// Adds what a channel held when it closed.
@@ -127,6 +131,7 @@ impl ShutdownReport {
     pub(super) fn count(&mut self, status: &AgentStatus) {
         self.delivered += status.total(DELIVERED);
         self.dropped += status.total(DROPPED);
+        self.set_aside += status.total(SET_ASIDE);
     }
 }
 
@@ -137,6 +142,7 @@ impl fmt::Display for ShutdownReport {
             (self.kept, "kept for the next start"),
             (self.undelivered, "not delivered"),
             (self.dropped, "dropped"),
+            (self.set_aside, "set aside"),
         ];
         let mut rest = rest.iter().filter(|(events, _)| *events > 0);
         rest.try_for_each(|(events, fate)| write!(f, ", {events} {fate}"))

@@ -118,9 +118,13 @@ impl DynPollable for Successor<Box<dyn DynPollable>> {
             };
             tokio::select! {
                 biased;
-                () = turn => context.monitor().recover(),
+                () = turn => {}
                 () = context.stopping() => return Err(fault.into()),
                 never = self.inner.stand_by(context).then(|()| pending()) => return never,
+            }
+            // Only once, since the faults of later attempts are the source's own.
+            if !std::mem::take(&mut self.predecessors).is_empty() {
+                context.monitor().recover();
             }
             self.inner.start(context).await
         })

@@ -27,6 +27,7 @@ impl Address {
         }
         match &*names {
             [name] => self.target.default_state_dir(name),
+            [] => Err("the config has no agent; name the running one with --name".into()),
             _ => Err(format!("the config has the agents {names:?}; name one with --name").into()),
         }
     }

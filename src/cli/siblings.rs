@@ -1,10 +1,11 @@
-//! Finds events that an agent of the same name left under another config path.
+//! Finds events and positions that an agent of the same name left under another config path.
 
 use std::path::{Path, PathBuf};
 
 use crate::channel::Backlog;
 
-/// Warns of undelivered events in the folders beside `state_dir`, unless their agents are running.
+/// Warns of what lies in the folders beside `state_dir`, unless their agents are running: of
+/// undelivered events always, and of sources' positions if `state_dir` is new.
 pub(super) fn report(state_dir: &Path) {
     let siblings = state_dir.parent().into_iter().flat_map(children);
     for sibling in siblings.filter(|sibling| sibling != state_dir && !is_in_use(sibling)) {
@@ -14,6 +15,11 @@ pub(super) fn report(state_dir: &Path) {
             tracing::warn!(
                 "an agent of this name with another config path left {events} undelivered events; \
                  to deliver them, run with --state-dir {sibling:?}"
+            );
+        } else if !state_dir.exists() && sibling.join("sources").exists() {
+            tracing::warn!(
+                "an agent of this name with another config path left its sources' positions; \
+                 to go on from them, run with --state-dir {sibling:?}"
             );
         }
     }

@@ -129,7 +129,7 @@ pub(crate) struct RestartSettings {
     /// A run that lasts this long is healthy, and takes the pause back to `restartThrottle`.
     #[serde_inline_default(Millis(FLUME.healthy_after))]
     healthy_after: Millis,
-    /// Gives up, in the state Error, rather than restart more often than this in `restartWindow`.
+    /// Gives up, with the health `gave-up`, rather than restart more often than this in `restartWindow`.
     restart_limit: Option<u32>,
     /// The time in which `restartLimit` counts restarts.
     #[serde_inline_default(Millis::new(600_000))]

@@ -244,6 +244,14 @@ fn a_file_channel_that_cannot_be_opened_anew_says_why_and_runs_on() {
     assert_counts_up(&site.output());
 }
 
+fn shell(site: &Site, script: &str) {
+    site.spawn(site.program("/bin/sh").args(["-c", script])).wait().succeeded();
+}
+
+fn status_has(site: &Site, text: &str) -> bool {
+    site.run("status -f agent.conf --json").stdout.contains(text)
+}
+
 #[test]
 fn a_changed_taildir_behind_a_dead_sink_reads_nothing_again() {
     let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
@@ -253,15 +261,13 @@ fn a_changed_taildir_behind_a_dead_sink_reads_nothing_again() {
     site.write("out", "");
     let agent =
         site.spawn(&mut site.command("agent -f agent.conf --no-reload-conf --stop-timeout 4"));
-    wait_until("the lines are queued", || {
-        site.run("status -f agent.conf --json").stdout.contains(r#""ChannelSize":100"#)
-    });
+    wait_until("the lines are queued", || status_has(&site, r#""ChannelSize":100"#));
     for size in [10, 20] {
         let outcome = reload(&site, &agent, &format!("a.sources.r.batchSize = {size}"));
         assert_eq!(outcome, "reloaded: restarted source r");
     }
     site.write("more", numbers(100..200));
-    site.spawn(site.program("/bin/sh").args(["-c", "cat more >> log"])).wait().succeeded();
+    shell(&site, "cat more >> log");
     agent.wait_for_log("waits until the sinks have delivered");
     fs::remove_file(site.path("out")).unwrap();
     site.wait_for_lines(200);
@@ -275,17 +281,14 @@ fn a_changed_taildir_that_waits_loses_no_log_that_goes_away() {
     site.write("a.log", "0\n");
     site.write("out", "");
     let agent = start(&site);
-    let status_has = |text| site.run("status -f agent.conf --json").stdout.contains(text);
-    wait_until("the line is queued", || status_has(r#""ChannelSize":1"#));
+    wait_until("the line is queued", || status_has(&site, r#""ChannelSize":1"#));
     assert_eq!(
         reload(&site, &agent, "a.sources.r.skipToEnd = true"),
         "reloaded: restarted source r"
     );
-    let shell =
-        |script| site.spawn(site.program("/bin/sh").args(["-c", script])).wait().succeeded();
-    shell("echo 1 >> a.log; echo 2 > b.log; echo 3 > c.log");
-    wait_until("the files are held", || status_has(r#""files.open":3"#));
-    shell("rm a.log b.log; mv c.log c.old; rm out");
+    shell(&site, "echo 1 >> a.log; echo 2 > b.log; echo 3 > c.log");
+    wait_until("the files are held", || status_has(&site, r#""files.open":3"#));
+    shell(&site, "rm a.log b.log; mv c.log c.old; rm out");
     site.wait_for_lines(4);
     agent.stop().succeeded();
     let mut lines = site.lines();
@@ -294,14 +297,31 @@ fn a_changed_taildir_that_waits_loses_no_log_that_goes_away() {
 }
 
 #[test]
+fn a_changed_taildir_that_waits_follows_a_log_into_a_copy_that_goes_away() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
+    site.write("log", "0\n");
+    site.write("out", "");
+    let agent = start(&site);
+    wait_until("the line is queued", || status_has(&site, r#""ChannelSize":1"#));
+    assert_eq!(reload(&site, &agent, "a.sources.r.batchSize = 9"), "reloaded: restarted source r");
+    wait_until("the log is held", || status_has(&site, r#""files.open":1"#));
+    shell(&site, "echo 1 >> log; cp log log.1; : > log");
+    wait_until("its copy is held", || status_has(&site, r#""files.open":2"#));
+    shell(&site, "rm log.1; echo 2 >> log; rm out");
+    site.wait_for_lines(3);
+    agent.stop().succeeded();
+    let mut lines = site.lines();
+    lines.sort();
+    assert_eq!(lines, ["0", "1", "2"]);
+}
+
+#[test]
 fn a_stop_while_a_changed_taildir_waits_repeats_nothing() {
     let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
     site.write("log", "0\n1\n");
     site.write("out", "");
     let agent = start(&site);
-    wait_until("the lines are queued", || {
-        site.run("status -f agent.conf --json").stdout.contains(r#""ChannelSize":2"#)
-    });
+    wait_until("the lines are queued", || status_has(&site, r#""ChannelSize":2"#));
     reload(&site, &agent, "a.sources.r.batchSize = 10");
     agent.stop().succeeded().logged("2 kept for the next start");
 

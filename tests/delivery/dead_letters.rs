@@ -148,7 +148,9 @@ fn a_kill_during_a_resend_loses_nothing_and_repeats_one_batch_at_most() {
         agent.kill();
     }
     let agent = start();
-    wait_until("the outbox is empty", || files_in(&site.path("st/sinks")).is_empty());
+    wait_until("the outbox is empty", || {
+        files_in(&site.path("st/sinks/k/dead-letters")).is_empty()
+    });
     agent.stop().succeeded();
     let mut numbers =
         Vec::from_iter(site.lines().iter().map(|line| line.parse::<usize>().unwrap()));

@@ -44,6 +44,18 @@ fn events_under_another_config_path_are_reported() {
 }
 
 #[test]
+#[cfg(feature = "tail")]
+fn positions_under_another_config_path_are_reported() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = g\nfilegroups.g = in");
+    site.write("in", "one\n");
+    let agent = site.start();
+    site.wait_for_lines(1);
+    agent.stop().never_logged("positions;");
+    site.write("moved.conf", site.read("agent.conf"));
+    site.spawn(&mut site.command("agent -f moved.conf")).wait_for_log("its sources' positions;");
+}
+
+#[test]
 #[ignore = "needs root, to mount a tmpfs"]
 fn a_spill_on_a_full_disk_reports_what_it_kept_and_what_it_lost() {
     const LINES: usize = 60_000;

@@ -137,6 +137,28 @@ fn a_finished_bzip2_file_is_one_stream_even_after_a_kill() {
     }
 }
 
+#[test]
+fn a_kill_between_joining_and_renaming_a_bzip2_file_cuts_nothing_off() {
+    let site = site("hdfs.fileType = CompressedStream\nhdfs.codeC = bzip2");
+    let (agent, mut pipe) = start_piped(&site);
+    for number in 0..2 {
+        send(&mut pipe, number..number + 1);
+        let written = lines(0..number + 1).into_bytes();
+        wait_until("it can be read", || decompress("bzip2", &site.output()) == written);
+    }
+    agent.kill();
+    let only_file = || files_in(&site.path("out")).remove(0);
+    let read = |path| (std::fs::read(&path).unwrap_or_default(), path);
+    let journal = files_in(&site.path("state")).into_iter().filter(|path| path.is_file());
+    let (in_use, journal) = (only_file(), Vec::from_iter(journal.map(read)));
+    run_again(&site);
+    std::fs::rename(only_file(), in_use).unwrap();
+    journal.iter().for_each(|(content, path)| std::fs::write(path, content).unwrap());
+    run_again(&site);
+    assert_eq!(names(&site), ["FlumeData.N.bz2"]);
+    assert_eq!(decompress("bzip2", &site.output()), lines(0..2).as_bytes());
+}
+
 /// The first field of each record, for each file.
 fn first_fields(site: &crate::Site) -> Vec<Vec<Value>> {
     let first = |record: Result<Value, _>| match record.unwrap() {

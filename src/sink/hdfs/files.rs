@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -42,8 +45,8 @@ pub(super) struct Files {
     done: BTreeSet<u64>,
     /// Those written since the last sync began, and whether each is new.
     dirty: BTreeMap<u64, bool>,
-    /// Folders made since then.
-    new_folders: Vec<String>,
+    /// Folders that no sync has covered yet.
+    new_folders: Arc<Mutex<Vec<String>>>,
     /// Whether the journal lists other files than `all`.
     claims_changed: bool,
 }
@@ -71,14 +74,15 @@ impl Files {
             all,
             done,
             dirty,
-            new_folders: Vec::new(),
+            new_folders: Arc::default(),
             claims_changed: false,
         })
     }
 
     /// Creates a folder, which the next sync makes durable.
     pub(super) async fn make_folder(&mut self, path: &str) -> io::Result<()> {
-        self.new_folders.extend(self.store.make_folder(path).await?);
+        let made = self.store.make_folder(path).await?;
+        self.new_folders.lock().extend(made);
         Ok(())
     }
 
@@ -166,9 +170,10 @@ impl Files {
         let dirty = dirty.filter_map(|(number, is_new)| Some((path(number)?, is_new))).collect();
         let lengths = Lengths::from_iter(self.all.iter().map(|(number, it)| (*number, it.length)));
         let (store, journal) = (self.store.clone(), self.journal.clone());
-        let folders = std::mem::take(&mut self.new_folders);
+        let (unsynced, folders) = (self.new_folders.clone(), self.new_folders.lock().clone());
         Box::pin(async move {
             store.sync(dirty, &folders).await?;
+            unsynced.lock().drain(..folders.len());
             journal.synced(lengths)
         })
     }

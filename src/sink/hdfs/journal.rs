@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::names;
+use super::store::bzip2::is_joined;
 use crate::channel::Transaction;
 use crate::event::{BoxError, Cursor};
 use crate::sink::SinkContext;
@@ -190,6 +191,10 @@ fn whole_length(file: &Claim, last_write: Option<&Write>) -> io::Result<u64> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
         metadata => metadata.cannot("inspect", file.path.as_ref())?.len(),
     };
+    // Joining comes after the last write, and shortens the file.
+    if file.join && length > 0 && is_joined(&file.path).cannot("read", file.path.as_ref())? {
+        return Ok(length);
+    }
     let last_write = last_write.filter(|write| write.file == file.number);
     Ok(last_write.map_or(length, |write| write.whole_length(length)))
 }

@@ -17,3 +17,9 @@ pub(super) use self::settings::{ReadSettings, read_setters};
 pub(super) use self::store::{Loaded, Store, decode, encode, set_aside};
 pub(super) use self::stream::{Record, Stream, StreamId, Streams};
 pub(super) use self::troubles::Troubles;
+
+/// Whether a file's name says that it is compressed.
+pub(super) fn is_archive(path: &std::path::Path) -> bool {
+    let endings = ["gz", "bz2", "xz", "zst", "zip"];
+    path.extension().is_some_and(|end| endings.iter().any(|known| end.eq_ignore_ascii_case(known)))
+}

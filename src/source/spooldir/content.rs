@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use super::Deserializer;
 use crate::codec::{Flush, Framer, Frames, set_piece};
 use crate::event::{BatchBuilder, MAX_EVENT_BYTES};
-use crate::source::files::Stream;
+use crate::source::files::{Stream, is_archive};
 
 const DEFAULT_BLOB: u64 = 100_000_000;
 
@@ -47,8 +47,14 @@ impl Content {
         deserializer: &Deserializer,
         framer: &mut Framer,
     ) -> io::Result<Self> {
-        let from = |offset| input(handle, &stream.safe.path, offset);
+        let path = &stream.safe.path;
+        let from = |offset| input(handle, path, offset);
         match deserializer {
+            Deserializer::Line {} if is_archive(path) && !is_compressed(path) => {
+                Err(io::Error::other(
+                    "of compressed files only `.gz` is read as lines; unpack it, or use the `BLOB` deserializer",
+                ))
+            }
             Deserializer::Line {} => {
                 let (input, head) = from(stream.offset)?;
                 framer.resume(&head, stream.offset, stream.pieces, stream.print.length + 1);

@@ -9,11 +9,10 @@ use super::{TailDir, positions};
 use crate::config::Review;
 use crate::event::BoxError;
 use crate::pattern::Pattern;
+use crate::source::files::is_archive;
 use crate::storage::PathContext;
 
 pub(super) const GLOB: &str = "glob:";
-/// What rotation makes of lines that have been sent already.
-const ARCHIVES: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
 
 #[derive(Clone)]
 pub(super) struct Groups {
@@ -99,10 +98,10 @@ impl Groups {
     /// The first group that wants the file at `path`.
     pub(super) fn find(&mut self, path: &Path) -> Option<usize> {
         let group = self.all.iter_mut().position(|group| group.matches(path))?;
-        let unwanted =
-            path.extension().is_some_and(|end| ARCHIVES.iter().any(|known| end == *known))
-                || self.position_file.as_ref().is_some_and(|file| positions::is_own(path, file))
-                || self.excluded.iter().any(|glob| glob.is_match(path));
+        // An archive is what rotation makes of lines that have been sent already.
+        let unwanted = is_archive(path)
+            || self.position_file.as_ref().is_some_and(|file| positions::is_own(path, file))
+            || self.excluded.iter().any(|glob| glob.is_match(path));
         (!unwanted).then_some(group)
     }
 

@@ -3,6 +3,9 @@
 //! A stream is a header, blocks that need not end with a byte, and a trailer with a checksum of the
 //! blocks' checksums. So blocks are moved bit by bit, and none is compressed again.
 
+use std::fs::File;
+use std::io::{self, Read};
+
 use memchr::memmem;
 
 /// This much input makes a stream of one block, at a level below that of [`JOINED_HEADER`].
@@ -63,6 +66,13 @@ impl Joiner {
         self.out.push(&trailer(checksum).to_be_bytes()[16 - TRAILER_BITS / 8..], TRAILER_BITS);
         self.out.push(&[0], (8 - self.out.held) % 8);
     }
+}
+
+/// Whether a file has been joined already. A staged one begins with a line of text.
+pub(in crate::sink::hdfs) fn is_joined(path: &str) -> io::Result<bool> {
+    let mut head = Vec::new();
+    File::open(path)?.take(8 << 10).read_to_end(&mut head)?;
+    Ok(memmem::find(&head, &[JOINED_HEADER, BLOCK_MAGIC].concat()).is_some())
 }
 
 fn stream_starts(bytes: &[u8]) -> impl Iterator<Item = usize> {

@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::handles::link_to;
 use super::{Tracker, key_of};
 use crate::source::files::{Fingerprint, Identity, StreamId, open};
 
@@ -206,6 +207,15 @@ impl Tracker {
             paths.extend(newcomers.map(|path| path.to_path_buf()));
             newest(paths)
         })
+    }
+
+    /// Moves a truncated stream to an open file that is its copy, and may have lost its `name`.
+    pub(super) fn adopt_held(&mut self, handle: &File, name: &Path) -> bool {
+        let copy_of = |&id: &StreamId| Some((id, self.copy_at(link_to(handle), id)?));
+        let Some((id, copy)) = self.truncated.iter().find_map(copy_of) else { return false };
+        self.truncated.retain(|other| *other != id);
+        self.adopt(id, Duplicate { path: name.to_owned(), ..copy });
+        true
     }
 
     fn copy_at(&self, path: PathBuf, id: StreamId) -> Option<Duplicate> {

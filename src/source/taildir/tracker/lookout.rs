@@ -27,6 +27,7 @@ impl Tracker {
             if let Some(handle) = lookout.tracker.open.get(held)
                 && let Ok(metadata) = handle.metadata()
                 && self.known(&metadata).is_none()
+                && !self.adopt_held(handle, file.stream.safe.location())
                 && let Some(id) = self.identify(&link_to(handle), &file.stream.safe.path, &metadata)
             {
                 self.update(id, &metadata);
