@@ -35,6 +35,13 @@ pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)
 }
 
+/// Durably removes what a file holds past `length`.
+pub(crate) fn cut_back(path: &Path, length: u64) -> io::Result<()> {
+    let file = File::options().write(true).open(path).cannot("open", path)?;
+    let cut = file.metadata().and_then(|before| file.set_len(length.min(before.len())));
+    cut.and_then(|()| file.sync_data()).cannot("cut back", path)
+}
+
 /// Creates a folder and its missing parents, durably.
 pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path).cannot("create", path)?;

@@ -6,7 +6,6 @@
 mod run;
 
 use std::fmt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -15,11 +14,11 @@ use tokio::time::Instant;
 
 use self::run::Run;
 use super::{BoxSink, Serializer, Sink, SinkContext};
-use crate::config::{self, Build, Millis, Review, TextOrList};
+use crate::config::{self, Build, Review, TextOrList};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Exit};
 use crate::policy::{Restart, RestartHistory, RestartPolicy, RunEnd, Verdict};
-use crate::process::{Command, CommandSettings, RestartSettings, Signal};
+use crate::process::{Command, CommandSettings, RestartSettings, command_setters};
 
 /// How often the sink looks whether its command has ended between writes.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -49,10 +48,7 @@ impl Exec {
         exec
     }
 
-    /// Runs a command line with `/bin/sh -c`.
-    pub fn shell(command: impl Into<String>) -> Self {
-        Self::new(["/bin/sh".to_owned(), "-c".to_owned(), command.into()])
-    }
+    command_setters!();
 
     /// Sets when the command is run again. By default that is ten seconds after any exit.
     #[must_use]
@@ -64,34 +60,6 @@ impl Exec {
     #[must_use]
     pub fn serializer(self, serializer: Serializer) -> Self {
         Self { serializer, ..self }
-    }
-
-    /// Adds an environment variable.
-    #[must_use]
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.command.env.insert(name.into(), value.into());
-        self
-    }
-
-    /// Sets the command's working folder.
-    #[must_use]
-    pub fn working_directory(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.command.working_directory = Some(folder.into());
-        self
-    }
-
-    /// Sets the signal for a command that outlasts its input, and how long it has before each of
-    /// that signal and the kill.
-    #[must_use]
-    pub fn stop_with(mut self, signal: Signal, grace: Duration) -> Self {
-        (self.command.stop_signal, self.command.stop_grace) = (signal, Millis(grace));
-        self
-    }
-
-    /// Sets whether stderr is copied into the log.
-    #[must_use]
-    pub fn log_stderr(self, log_std_err: bool) -> Self {
-        Self { log_std_err, ..self }
     }
 }
 

@@ -94,8 +94,7 @@ impl OutputFile {
             fs::remove_file(path).cannot("remove", path)?;
             path.parent().map_or(Ok(()), storage::sync_dir)
         } else if length > cursor.offset {
-            let file = File::options().write(true).open(path).cannot("open", path)?;
-            file.set_len(cursor.offset).and_then(|()| file.sync_data()).cannot("cut back", path)
+            storage::cut_back(path, cursor.offset)
         } else {
             Ok(())
         }

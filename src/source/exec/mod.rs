@@ -9,7 +9,6 @@ mod supervised;
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +21,7 @@ use super::Source;
 use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
 use crate::config::{self, Build, Millis, Review, TextOrList};
 use crate::policy::RestartPolicy;
-use crate::process::{CommandSettings, RestartSettings, Signal};
+use crate::process::{CommandSettings, RestartSettings, command_setters};
 
 /// Runs a command, and makes an event of each line that it prints.
 #[serde_inline_default]
@@ -86,10 +85,7 @@ impl Exec {
         exec
     }
 
-    /// Runs a command line with `/bin/sh -c`.
-    pub fn shell(command: impl Into<String>) -> Self {
-        Self::new(["/bin/sh".to_owned(), "-c".to_owned(), command.into()])
-    }
+    command_setters!();
 
     /// Sets when the command is run again. By default it is not.
     #[must_use]
@@ -103,38 +99,11 @@ impl Exec {
         Self { restart_after_silence: Some(Millis(silence)), ..self }
     }
 
-    /// Adds an environment variable.
-    #[must_use]
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.command.env.insert(name.into(), value.into());
-        self
-    }
-
     /// Sets whether the command also gets the application's environment. By default it does.
     #[must_use]
     pub fn inherit_env(mut self, inherit: bool) -> Self {
         self.command.inherit_env = inherit;
         self
-    }
-
-    /// Sets the command's working folder.
-    #[must_use]
-    pub fn working_directory(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.command.working_directory = Some(folder.into());
-        self
-    }
-
-    /// Sets the signal that stops the command, and how long it then has before it is killed.
-    #[must_use]
-    pub fn stop_with(mut self, signal: Signal, grace: Duration) -> Self {
-        (self.command.stop_signal, self.command.stop_grace) = (signal, Millis(grace));
-        self
-    }
-
-    /// Sets whether stderr is copied into the log.
-    #[must_use]
-    pub fn log_stderr(self, log_std_err: bool) -> Self {
-        Self { log_std_err, ..self }
     }
 
     /// Sets whether lines on stderr are events too, with the header `stream=stderr`.

@@ -57,7 +57,7 @@ pub(super) async fn sync_folders(files: impl Iterator<Item = &str>) -> io::Resul
 /// Removes what the file holds past `length`, if that is given, and can join its bzip2 streams.
 pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Result<()> {
     if let Some(length) = length {
-        aside(path, move |path| cut(path, length).cannot("cut back", path)).await?;
+        aside(path, move |path| storage::cut_back(path, length)).await?;
     }
     if join {
         let draft = draft_of(path);
@@ -68,12 +68,6 @@ pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Re
         .await?;
     }
     Ok(())
-}
-
-fn cut(path: &Path, length: u64) -> io::Result<()> {
-    let file = File::options().write(true).open(path)?;
-    file.set_len(length.min(file.metadata()?.len()))?;
-    file.sync_data()
 }
 
 fn join_streams(path: &Path, draft: &Path) -> io::Result<()> {
