@@ -14,6 +14,9 @@ pub(super) const DEFAULT_EVENTS: u64 = 1_000_000;
 /// How long a put holds out for half the room, before it takes whatever is enough for it.
 const PATIENCE: Duration = Duration::from_millis(1);
 
+/// How long a source that is ahead of its sinks gives them to catch up, before each large put.
+const HEAD_START: Duration = Duration::from_millis(4);
+
 /// A `capacity` setting, unless it is not above 0, which Flume reads as unset.
 pub(super) fn explicit_capacity(setting: Option<i64>) -> Option<u64> {
     setting.filter(|&events| events > 0).map(i64::unsigned_abs)
@@ -121,6 +124,15 @@ impl Room {
 
     pub(super) fn is_half_free(&self) -> bool {
         self.space.lock().is_half_free()
+    }
+
+    /// Waits a moment if the room is over half full. That holds a source to the pace of sinks that
+    /// work, and leaves the other half unused until they stall.
+    pub(crate) async fn let_sinks_catch_up(&self) {
+        let half_freed = self.half_freed.notified();
+        if !self.is_half_free() {
+            let _ = tokio::time::timeout(HEAD_START, half_freed).await;
+        }
     }
 
     pub(crate) async fn reserve(&self, load: Load) -> Reservation<'_> {

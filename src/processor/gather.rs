@@ -81,6 +81,11 @@ impl Senders {
         self.whole
     }
 
+    /// Whether the sender reads a stream, whose rest can wait where it is.
+    pub(super) fn read_a_stream(&self) -> bool {
+        self.admitted.is_some() && !self.whole
+    }
+
     /// Whether some wait for single events, and so can be told of their own.
     pub(super) fn include_singles(&self) -> bool {
         !self.singles.is_empty()

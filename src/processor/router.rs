@@ -31,6 +31,9 @@ use crate::event::{Batch, DeliveryError, Mark, Token};
 /// How long the router waits before it tries again to set events aside.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// A batch of this weight shows that its source has more waiting.
+const LARGE_PUT: usize = 64 << 10;
+
 /// Where one source's events go, and what is done to them on the way.
 pub(crate) struct Routing {
     pub(crate) chain: Chain,
@@ -184,6 +187,9 @@ impl Router {
                 ..*share
             };
             let due = self.due(shares.iter_mut().map(part), dispatch.mark.as_ref());
+            if dispatch.senders.read_a_stream() {
+                keep_pace(&due, &channels).await;
+            }
             let admitted = self.admission.admit(due, &channels).await?;
             if !dispatch.senders.admit(&self.intake) {
                 return Err(DeliveryError::Full);
@@ -275,5 +281,15 @@ impl Router {
             Err(failure) if required => Err(DeliveryError::failed(failure)),
             outcome => Ok(outcome.ok()),
         })
+    }
+}
+
+/// Running far ahead of the sinks of a memory channel would cost memory and gain nothing.
+async fn keep_pace(shares: &[Share], channels: &[ChannelHandle]) {
+    for share in shares.iter().filter(|it| it.required && it.batch.weight() >= LARGE_PUT) {
+        let channel = &channels[share.channel];
+        if channel.ledger().is_none() {
+            channel.room().let_sinks_catch_up().await;
+        }
     }
 }

@@ -78,13 +78,13 @@ fn measure(bench: &Bench, pipeline: &Pipeline, text: &[u8], embedded: bool) -> V
     })
 }
 
-/// The CPU time and the memory are those for usual lines. The memory is the most with any tuning.
+/// The CPU time and the memory are those for usual lines.
 fn print_row(name: &str, cells: &[Vec<Lap>; 4]) {
     let rates = |laps: &Vec<Lap>| {
         let rates = laps.iter().map(|lap| format!("{:.0}", lap.megabytes_per_second));
         Vec::from_iter(rates).join(" / ")
     };
-    let peak = cells[0].iter().map(|lap| lap.peak_mib).fold(0.0, f64::max);
+    let [tuned, none] = [0, 1].map(|tuning| cells[0][tuning].peak_mib);
     let (rates, cpu) = (cells.each_ref().map(rates), cells[0][1].cpu_seconds_per_gigabyte);
-    println!("| {name} | {} | {cpu:.1} | {peak:.0} |", rates.join(" | "));
+    println!("| {name} | {} | {cpu:.1} | {tuned:.0} / {none:.0} |", rates.join(" | "));
 }

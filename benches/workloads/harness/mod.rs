@@ -6,7 +6,8 @@ pub mod input;
 mod process;
 
 use std::fs;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -110,6 +111,7 @@ impl Bench {
     pub fn lap(&self, entrant: &Entrant<'_>, course: &Course<'_>) -> Lap {
         let folder = self.folder(&entrant.config);
         let upstream = entrant.upstream.as_ref().map(|(to, config)| (*to, self.folder(config)));
+        warm_up(folder.path(), course.input_bytes);
         let mut begun = Instant::now();
         let mut processes = vec![Process::start(&entrant.command, folder.path())];
         if let Some((address, folder)) = &upstream {
@@ -138,6 +140,13 @@ impl Bench {
             finished,
         }
     }
+}
+
+/// Writes a file and deletes it. A virtual machine hands memory that has been free for a while back
+/// to its host, and whoever uses it next runs at a third of the speed.
+fn warm_up(folder: &Path, bytes: usize) {
+    let (mut file, zeros) = (tempfile::tempfile_in(folder).unwrap(), vec![0; 1 << 20]);
+    (0..=bytes >> 20).for_each(|_| file.write_all(&zeros).unwrap());
 }
 
 pub fn median<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> T {
