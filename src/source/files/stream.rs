@@ -124,10 +124,15 @@ impl Stream {
 
     /// Goes on from what the durable channels hold. `noted` is the note of their furthest mark.
     fn resume(&mut self, point: ResumePoint, noted: Record) {
-        if point.mark.offset > self.safe.offset && noted.rotations >= self.safe.rotations {
-            let Record { offset, pieces, print, .. } = self.safe;
-            self.print = noted.print;
-            self.safe = Record { offset, pieces, print, ..noted };
+        if point.mark.offset > self.safe.offset {
+            if noted.rotations >= self.safe.rotations {
+                let Record { offset, pieces, print, .. } = self.safe;
+                self.print = noted.print;
+                self.safe = Record { offset, pieces, print, ..noted };
+            } else if noted.identity.is(self.safe.identity) {
+                // The record knows of a later rename, and the mark of more lines.
+                self.print = noted.print;
+            }
         }
         if point.offset > self.safe.offset {
             self.advance(&Mark::new(point.mark.stream, point.offset).with_note(point.note));
