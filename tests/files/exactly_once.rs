@@ -8,7 +8,7 @@ use flumix::{Agent, BoxError, Cursor, Event, Mark};
 use parking_lot::Mutex;
 
 use crate::support::{Site, until};
-use crate::{SPOOLDIR, TAILDIR, append, gzip, rename, source_config};
+use crate::{SPOOLDIR, TAILDIR, append, gzip, rename, run_until, source_config};
 
 /// Every put that a channel has stored. It outlives the agent.
 type Disk = Arc<Mutex<Vec<(Vec<Event>, Mark)>>>;
@@ -158,4 +158,21 @@ async fn marks_alone_find_renamed_and_truncated_files() {
     append(&site, "in/b", "4\n");
     run(&site, TAILDIR, &disks, true, 4).await;
     assert_eq!(events(&disks[0]), ["1", "2", "3 after a truncation", "4"].map(Event::new));
+}
+
+#[test]
+fn a_record_that_knows_of_a_rename_but_not_of_the_last_lines_repeats_nothing() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = g\nfilegroups.g = log")
+        .and("a.sources.r.positionFile = pos\na.channels.c.type = file");
+    site.write("log", "0\n");
+    run_until(&site, 1);
+    let (plain, own) = (site.read("pos"), site.read("pos.flumix"));
+    append(&site, "log", "1\n");
+    run_until(&site, 2);
+    site.write("pos", plain);
+    assert!(own.contains(r#""rotations":0"#));
+    site.write("pos.flumix", own.replace(r#""rotations":0"#, r#""rotations":1"#));
+    append(&site, "log", "2\n");
+    run_until(&site, 3);
+    assert_eq!(site.lines(), ["0", "1", "2"]);
 }
