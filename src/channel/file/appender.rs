@@ -189,6 +189,7 @@ impl Appender {
     /// Shows the first `count` pending puts to the sinks, and answers them.
     fn publish(&mut self, segment: &Segment, count: usize) {
         self.syncs.increment();
+        self.log.room.waive_event_limit(false);
         let mut state = self.log.state.lock();
         state.arriving -= segment.events.end - self.tail.end;
         (state.end, self.tail.end) = (segment.events.end, segment.events.end);
@@ -202,7 +203,6 @@ impl Appender {
             put.token.release();
             let _ = put.synced.send(());
         }
-        self.log.room.waive_event_limit(false);
         self.log.room.free(Load { events: 0, bytes });
         self.log.context.wake_sinks();
     }
