@@ -388,3 +388,28 @@ fn files_that_are_rotated_before_a_slow_agent_looks_are_read() {
     agent.stop().succeeded();
     assert_eq!(sorted(site.lines()), ["1", "2"]);
 }
+
+#[test]
+#[ignore = "needs root, to mount a tmpfs"]
+fn a_reload_and_a_restart_on_a_full_disk_repeat_nothing() {
+    let site = tailing("logs/app.log", "positionFile = small/pos.json");
+    site.write("logs/app.log", "1\n");
+    let script = r#"mkdir small && mount -t tmpfs -o size=1m tmpfs small || exit
+        add() { echo $1 >> logs/app.log; until grep -rq $1 out; do sleep 0.01; done; }
+        "$0" agent -f agent.conf &
+        until [ -s small/pos.json ]; do sleep 0.01; done
+        cat /dev/zero > small/ballast
+        add 2
+        echo a.sources.r.fileHeader = true >> agent.conf
+        "$0" reload -f agent.conf
+        add 3
+        kill $!; wait
+        "$0" agent -f agent.conf &
+        add 4
+        kill $!; wait"#;
+    let arguments = ["--mount", "--pid", "--kill-child", "sh", "-c", script];
+    let mut unshare = site.program("unshare");
+    let ended = site.spawn(unshare.args(arguments).arg(env!("CARGO_BIN_EXE_flumix"))).wait();
+    assert_eq!(site.lines(), ["1", "2", "3", "4"]);
+    ended.logged("restarted source r").logged("No space left");
+}

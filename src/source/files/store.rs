@@ -74,7 +74,7 @@ impl Store {
     }
 
     pub(crate) fn save(&self, state: impl Serialize) -> io::Result<()> {
-        atomic::write_with(&self.path, |out| {
+        atomic::write_over_spare(&self.path, |out| {
             Ok(serde_json::to_writer(out, &Versioned { version: VERSION, state })?)
         })
     }

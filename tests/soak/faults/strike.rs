@@ -125,17 +125,7 @@ fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
         let is_cut_off = route.is_rpc() && knobs.contains(&Knob::Source(route.name));
         is_cut_off || is_replaced && route.hop.is_some() && (was_slow || outage.hits(route, tier))
     });
-    excuse_repeats(rig, |stream| {
-        let changes = [Knob::Source(stream.name), Knob::Interceptors(stream.name)];
-        loses_position(stream, tier, outage) && changes.iter().any(|knob| knobs.contains(knob))
-    });
     rig.resume(tier);
-}
-
-/// Whether a restart of the stream's source finds no newer position than the last that was saved.
-fn loses_position(stream: &Stream, tier: Tier, outage: Outage) -> bool {
-    let has_only_a_file = stream.source.is_replayable() && stream.route.channel == Channel::Memory;
-    has_only_a_file && tier == Tier::Edge && outage == Outage::FullDisk
 }
 
 /// Has an agent read its config, with `more` at its end. Says whether it took it.
@@ -153,7 +143,6 @@ fn load_config(rig: &mut Rig, tier: Tier, more: &str) -> bool {
 pub(super) fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
     rig.note(&format!("SIGTERM of the {}", tier.name()), "");
     let status = rig.end(tier, Signal::TERM);
-    excuse_repeats(rig, |stream| loses_position(stream, tier, outage));
     let ledgers = rig.audit.ledgers.iter_mut();
     match (tier, status.code()) {
         (Tier::Edge, Some(0)) => ledgers.for_each(Ledger::note_stop),
