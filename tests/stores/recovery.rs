@@ -36,6 +36,25 @@ fn after_a_kill_its_own_files_are_finished_and_no_others() {
 }
 
 #[test]
+fn files_that_came_one_by_one_are_finished_despite_a_torn_claim() {
+    let site = site("hdfs.path = OUT/%{digit}").and(BY_DIGIT);
+    let (agent, mut pipe) = start_piped(&site);
+    for number in 0..4 {
+        send(&mut pipe, number..number + 1);
+        site.wait_for_lines(number + 1);
+    }
+    agent.kill();
+    let claims =
+        files_in(&site.path("state")).into_iter().find(|it| it.ends_with("in-use")).unwrap();
+    let saved = fs::read_to_string(&claims).unwrap();
+    assert_eq!((&saved[..1], saved.lines().count()), ("2", 4));
+    fs::write(claims, saved + "\n[{\"number\":17").unwrap();
+    run_again(&site).logged("finishing 4 in-use file(s)");
+    assert_eq!(names(&site), [0, 1, 2, 3].map(|digit| format!("{digit}/FlumeData.N")));
+    assert_eq!(sorted_lines(&site.output()), lines(0..4));
+}
+
+#[test]
 fn a_write_that_a_kill_cut_short_is_removed_whole() {
     let site = site("");
     let (agent, mut pipe) = start_piped(&site);
@@ -127,11 +146,11 @@ fn a_file_that_cannot_be_finished_is_tried_again_and_holds_up_no_other() {
 fn a_record_from_a_newer_release_is_refused_untouched() {
     let site = site("");
     deliver(&site, &[vec![Event::new("x")]]);
-    site.write("state/sinks/k/in-use", "2 anything");
+    site.write("state/sinks/k/in-use", "3 anything");
     let agent = site.spawn(&mut site.command("agent -f agent.conf --state-dir state"));
     agent.wait_for_log("newer release");
     agent.stop();
-    assert_eq!(site.read("state/sinks/k/in-use"), "2 anything");
+    assert_eq!(site.read("state/sinks/k/in-use"), "3 anything");
 }
 
 #[actix::test]

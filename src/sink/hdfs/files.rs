@@ -47,7 +47,9 @@ pub(super) struct Files {
     dirty: BTreeMap<u64, bool>,
     /// Folders that no sync has covered yet.
     new_folders: Arc<Mutex<Vec<String>>>,
-    /// Whether the journal lists other files than `all`.
+    /// The claims that the journal lacks.
+    new_claims: Vec<Claim>,
+    /// Whether the journal differs from `all` in more than those.
     claims_changed: bool,
 }
 
@@ -75,6 +77,7 @@ impl Files {
             done,
             dirty,
             new_folders: Arc::default(),
+            new_claims: Vec::new(),
             claims_changed: false,
         })
     }
@@ -101,9 +104,9 @@ impl Files {
                 created => created?,
             }
         }
+        self.new_claims.push(claim.clone());
         self.all
             .insert(claim.number, InUse { may_exist: claim.is_bare().into(), claim, length: 0 });
-        self.claims_changed = true;
         Ok(true)
     }
 
@@ -230,6 +233,10 @@ impl Files {
     }
 
     async fn save_claims(&mut self) -> Result<(), BoxError> {
+        if !self.claims_changed && !self.new_claims.is_empty() {
+            self.claims_changed = !self.journal.add_claims(&self.new_claims)?;
+        }
+        self.new_claims.clear();
         if self.claims_changed {
             self.journal
                 .save_claims(self.all.values().map(|it| it.claim.clone()).collect())

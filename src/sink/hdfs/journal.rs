@@ -6,8 +6,9 @@
 //! files in the sink's state folder or, if there is none, last only as long as the process.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ use crate::storage::{self, LastWrite, PathContext, Write};
 
 /// The first byte of each record. JSON follows.
 const VERSION: u8 = b'1';
+/// The first byte of a file of claims to which lines have been added, each with a list of more.
+const EXTENDED: u8 = b'2';
 const CLAIMS: &str = "in-use";
 const LENGTHS: &str = "lengths";
 
@@ -69,17 +72,19 @@ pub(super) struct Journal {
     acknowledged: bool,
     synced: Arc<Mutex<Lengths>>,
     last_write: Option<Arc<LastWrite>>,
+    /// The length of the file of claims, if this run has written it whole.
+    claims_end: Option<u64>,
 }
 
 impl Journal {
     pub(super) fn new(context: SinkContext, store: String, acknowledged: bool) -> Self {
         let last_write = context.state_dir().map(LastWrite::in_folder).map(Arc::new);
-        Self { context, store, acknowledged, synced: Arc::default(), last_write }
+        Self { context, store, acknowledged, synced: Arc::default(), last_write, claims_end: None }
     }
 
     /// The files that an earlier run left, each with the length that it is to keep.
     pub(super) fn recover(&self) -> Result<Vec<Claim>, BoxError> {
-        let claims: Claims = decode(self.read(CLAIMS)?)?;
+        let claims = decode_claims(self.read(CLAIMS)?)?;
         let (acknowledged, mut files) = (claims.acknowledged, self.in_this_store(claims));
         let synced: Lengths = decode(self.read(LENGTHS)?)?;
         let last_write = self.last_write.as_deref().map_or(Ok(None), LastWrite::read)?;
@@ -103,11 +108,14 @@ impl Journal {
     }
 
     /// Durably replaces the list of the sink's own files.
-    pub(super) async fn save_claims(&self, files: Vec<Claim>) -> Result<(), BoxError> {
+    pub(super) async fn save_claims(&mut self, files: Vec<Claim>) -> Result<(), BoxError> {
         let (store, acknowledged) = (self.store.clone(), self.acknowledged);
         let record = encode(&Claims { store, acknowledged, files })?;
         if !self.is_durable() {
-            return Ok(self.write(CLAIMS, &record)?);
+            self.claims_end = None;
+            self.write(CLAIMS, &record)?;
+            self.claims_end = Some(record.len() as u64);
+            return Ok(());
         }
         let transaction =
             Transaction::begin(self.context.channel.clone(), self.claims_key().into());
@@ -117,6 +125,23 @@ impl Journal {
             Some(path) => Ok(fs::remove_file(&path).cannot("remove", &path)?),
             None => Ok(()),
         }
+    }
+
+    /// Durably adds to that list, at a cost that does not grow with it. Gives `false` if the list
+    /// must be replaced instead.
+    pub(super) fn add_claims(&mut self, files: &[Claim]) -> Result<bool, BoxError> {
+        let Some((end, path)) = self.claims_end.take().zip(self.path(CLAIMS)) else {
+            return Ok(false);
+        };
+        let line = format!("\n{}", serde_json::to_string(files)?);
+        let added = File::options().write(true).open(&path).and_then(|file| {
+            file.write_all_at(&[EXTENDED], 0)?;
+            file.write_all_at(line.as_bytes(), end)?;
+            file.sync_data()
+        });
+        added.cannot("write", &path)?;
+        self.claims_end = Some(end + line.len() as u64);
+        Ok(true)
     }
 
     /// Takes note of a sync that has ended, and gives the cursor to commit with it.
@@ -204,10 +229,18 @@ fn encode(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     serde_json::to_writer(&mut bytes, record).map(|()| bytes)
 }
 
+fn decode_claims(bytes: Option<Vec<u8>>) -> Result<Claims, BoxError> {
+    let mut lines = bytes.iter().flat_map(|bytes| bytes.split(|&byte| byte == b'\n'));
+    let mut claims: Claims = decode(lines.next())?;
+    // A crash may have torn the last line, before any of its files was created.
+    claims.files.extend(lines.flat_map(serde_json::from_slice::<Vec<Claim>>).flatten());
+    Ok(claims)
+}
+
 fn decode<T: DeserializeOwned + Default>(bytes: Option<impl AsRef<[u8]>>) -> Result<T, BoxError> {
     match bytes.as_ref().map(AsRef::as_ref) {
         None => Ok(T::default()),
-        Some([VERSION, json @ ..]) => serde_json::from_slice(json)
+        Some([VERSION | EXTENDED, json @ ..]) => serde_json::from_slice(json)
             .map_err(|error| format!("the record of in-use files is damaged: {error}").into()),
         Some(_) => Err("the record of in-use files is from a newer release of flumix".into()),
     }
