@@ -1,7 +1,7 @@
 //! The bytes that a client has sent and that are not yet events.
 
 use std::io;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::Stream;
 use super::budget::{Hold, STALL_TIMEOUT};
+use super::crowd::{Crowd, Reader};
 use crate::event::BatchBuilder;
 
 /// The read that an idle connection waits in.
@@ -19,8 +20,8 @@ const LAST_WORDS: usize = 4 << 10;
 /// How long a refused client has to read why.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// Reads one connection. It holds no buffer while the client is idle, and reads less at a time the
-/// more clients are busy, which keeps them level and bounds what waits for a full channel.
+/// Reads one connection. It holds no buffer while the client is idle, and takes turns with the
+/// other clients while it is busy.
 pub(crate) struct Inbox {
     /// Gone once it is closed.
     stream: Option<Stream>,
@@ -31,13 +32,12 @@ pub(crate) struct Inbox {
     /// Why it ended, unless the client just closed it.
     failure: Option<io::Error>,
     hold: Hold,
-    /// Each busy connection has a clone of the source's token.
-    token: Weak<()>,
-    busy: Option<Rc<()>>,
+    crowd: Rc<Crowd>,
+    busy: Option<Reader>,
 }
 
 impl Inbox {
-    pub(super) fn new(stream: Stream, hold: Hold, token: Weak<()>) -> Self {
+    pub(super) fn new(stream: Stream, hold: Hold, crowd: Rc<Crowd>) -> Self {
         let stream = Some(stream);
         Self {
             stream,
@@ -46,7 +46,7 @@ impl Inbox {
             ended: false,
             failure: None,
             hold,
-            token,
+            crowd,
             busy: None,
         }
     }
@@ -58,7 +58,7 @@ impl Inbox {
         }
         // So that one fast client does not keep the thread.
         tokio::task::coop::consume_budget().await;
-        if self.ended || self.fresh || self.busy.is_some() && self.read_ready() {
+        if self.ended || self.fresh || self.busy.is_some() && self.read_in_turn().await {
             return;
         }
         self.busy = None;
@@ -71,14 +71,24 @@ impl Inbox {
         }
         // A client that has little to say needs no large buffer.
         if self.buffer.len() - before == FIRST_READ {
-            self.busy = self.token.upgrade();
-            self.read_ready();
+            self.read_in_turn().await;
         }
+    }
+
+    async fn read_in_turn(&mut self) -> bool {
+        self.busy = None;
+        self.busy = Some(self.crowd.join(|| self.buffer.shrink_to_fit()).await);
+        self.read_ready()
+    }
+
+    /// Lets the next connection read, before a wait that is not for room in a channel.
+    pub(crate) fn end_turn(&mut self) {
+        self.busy.iter_mut().for_each(Reader::end_turn);
     }
 
     /// Reads this connection's share of what has arrived. Says whether anything had, or the end.
     pub(crate) fn read_ready(&mut self) -> bool {
-        let wanted = self.buffer.len() + BatchBuilder::share_among(self.token.strong_count());
+        let wanted = self.buffer.len() + self.crowd.share();
         // TLS gives one record at a time.
         while !self.ended && self.buffer.len() < wanted {
             let read = self.read(wanted - self.buffer.len());

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::select_all;
@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
+use super::crowd::Crowd;
 use super::filter::IpFilter;
 use super::inbox::is_hang_up;
 use super::layers::{self, Deflate};
@@ -182,12 +183,12 @@ pub(crate) struct Connection {
     /// The port that it came to.
     pub(crate) port: u16,
     budget: Budget,
-    token: Weak<()>,
+    crowd: Rc<Crowd>,
 }
 
 impl Connection {
     pub(crate) fn into_inbox(self) -> Inbox {
-        Inbox::new(self.stream, self.budget.hold(), self.token)
+        Inbox::new(self.stream, self.budget.hold(), self.crowd)
     }
 }
 
@@ -215,7 +216,7 @@ impl Listener {
         };
         let listeners = address.bind(&self.ports, monitor, listen).await?;
         let shared = Rc::new((entrance, converse, monitor.clone()));
-        let (budget, token) = (limits.budget(), Rc::new(()));
+        let (budget, crowd) = (limits.budget(), Rc::new(Crowd::new()));
         let welcome = |tcp: TcpStream, peer: SocketAddr, tasks: &mut JoinSet<()>| {
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
             if tasks.len() >= limits.max_connections {
@@ -231,12 +232,12 @@ impl Listener {
             let port = tcp.local_addr()?.port();
             // A token of its own, so that its reads contend for no lock.
             let socket = Socket::new(tcp, stopping.child_token(), limits.idle_timeout.0);
-            let (shared, budget, token) = (shared.clone(), budget.clone(), Rc::downgrade(&token));
+            let (shared, budget, crowd) = (shared.clone(), budget.clone(), crowd.clone());
             tasks.spawn_local(async move {
                 let (entrance, converse, monitor) = &*shared;
                 // Boxed, because a TLS handshake is large and an idle connection should be small.
                 let outcome = match Box::pin(entrance.pass(socket, peer)).await {
-                    Ok(stream) => converse(Connection { stream, peer, port, budget, token }).await,
+                    Ok(stream) => converse(Connection { stream, peer, port, budget, crowd }).await,
                     Err(error) => Err(error.into()),
                 };
                 if let Err(error) = outcome

@@ -17,6 +17,7 @@
 //! ```
 
 mod budget;
+mod crowd;
 mod dial;
 mod filter;
 mod inbox;

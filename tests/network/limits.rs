@@ -91,6 +91,25 @@ fn syslog_clients_that_give_up_are_released_and_still_delivered() {
 }
 
 #[test]
+fn a_crowd_at_a_full_channel_is_released_and_keeps_each_clients_order() {
+    let collector = Collector::blocked("type = syslogtcp");
+    let bodies = |client: usize| (0..20).map(move |line| format!("{client:03} {line:0100}"));
+    let close_after_sending = |number| {
+        let text: String = bodies(number).map(|body| format!("<13>1 - web01 {body}\n")).collect();
+        let mut client = connect(collector.port);
+        client.write_all(text.as_bytes()).unwrap();
+        client.shutdown(std::net::Shutdown::Write).unwrap();
+        client
+    };
+    for mut client in Vec::from_iter((0..200).map(close_after_sending)) {
+        assert_eq!(client.read(&mut [0]).unwrap(), 0);
+    }
+    let mut delivered = collector.stop_for_bodies();
+    delivered.sort_by(|one, other| one[..3].cmp(&other[..3]));
+    assert!(delivered.into_iter().eq((0..200).flat_map(bodies)));
+}
+
+#[test]
 fn a_port_in_use_is_tried_again() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();

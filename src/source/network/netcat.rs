@@ -97,7 +97,9 @@ impl Netcat {
             if !self.ack_every_event {
                 Box::pin(put_unanswered(batch, context)).await;
             } else if let lines @ 1.. = batch.len() {
-                Box::pin(context.sender.send_batch(batch)).await?;
+                let mut receipt = Box::pin(context.sender.put(batch)).await?;
+                inbox.end_turn();
+                receipt.committed().await?;
                 // A client that has stopped listening may still have lines on their way.
                 is_heard = is_heard && inbox.reply(&b"OK\n".repeat(lines)).await.is_ok();
             }

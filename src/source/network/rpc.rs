@@ -65,6 +65,8 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
                 events = batch.len();
             };
             inbox.keep(input.len());
+            // Each call is refused by itself when a channel is full, and must not queue for that.
+            inbox.end_turn();
             let fault = fault.or(inbox.failure().map(Into::into));
 
             let batch = batch.finish().split_to(events);
