@@ -41,7 +41,7 @@ struct Peer {
     /// The most events in one call. Calls shrink to fit a Flume peer's `transactionCapacity`.
     #[serde_inline_default(NonZeroUsize::new(100).expect("not zero"))]
     batch_size: NonZeroUsize,
-    /// The most calls that are sent and not yet answered.
+    /// The most calls that are sent and not yet answered. None follows while those hold 4 MiB.
     #[serde_inline_default(NonZeroU16::new(64).expect("not zero"))]
     max_in_flight: NonZeroU16,
     /// The largest call that the peer takes. An event that needs more becomes a dead letter. If

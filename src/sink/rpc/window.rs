@@ -10,6 +10,8 @@ use crate::net::Sizing;
 
 /// A call of several events is cut at this size, which is below any peer's usual limit.
 const CALL_BYTES: usize = 4 << 20;
+/// No call follows while the unanswered ones weigh this much. Their events stay in memory.
+const WINDOW_BYTES: usize = 4 << 20;
 
 /// Events that follow one another, and the number of events before them.
 struct Run {
@@ -31,6 +33,8 @@ pub(super) struct Window {
     unsent: VecDeque<Run>,
     in_flight: VecDeque<Run>,
     refused: Vec<Run>,
+    /// The weight of the calls in flight.
+    weight: usize,
     /// How many events have been added.
     added: u64,
     /// How many of them are stored or set aside, in whatever order.
@@ -47,6 +51,7 @@ impl Window {
             unsent: VecDeque::new(),
             in_flight: VecDeque::new(),
             refused: Vec::new(),
+            weight: 0,
             added: 0,
             done: 0,
             is_trying: false,
@@ -63,7 +68,7 @@ impl Window {
     pub(super) fn next(&mut self, max_bytes: usize) -> Option<Next> {
         if self.in_flight.is_empty() {
             self.refused.drain(..).rev().for_each(|run| self.unsent.push_front(run));
-        } else if self.is_trying || self.has_refusals() || self.in_flight.len() == self.max_calls {
+        } else if self.is_trying || self.has_refusals() || self.is_full() {
             return None;
         }
         let rest = self.unsent.front_mut()?;
@@ -79,20 +84,29 @@ impl Window {
             return Some(Next::Oversized(events));
         }
         self.is_trying = self.sizing.is_trial(count);
+        self.weight += events.weight();
         self.in_flight.push_back(Run { start, events: events.clone() });
         Some(Next::Call(events))
     }
 
+    fn is_full(&self) -> bool {
+        self.in_flight.len() == self.max_calls || self.weight >= WINDOW_BYTES
+    }
+
+    fn answered(&mut self) -> Option<Run> {
+        self.in_flight.pop_front().inspect(|run| self.weight -= run.events.weight())
+    }
+
     /// The peer has stored the oldest call in flight.
     pub(super) fn stored(&mut self) {
-        let Some(Run { events, .. }) = self.in_flight.pop_front() else { return };
+        let Some(Run { events, .. }) = self.answered() else { return };
         self.done += events.len() as u64;
         self.sizing.stored(events.len());
     }
 
     /// The peer has refused the oldest call in flight. Gives the number of its events.
     pub(super) fn refused(&mut self) -> usize {
-        let Some(run) = self.in_flight.pop_front() else { return 0 };
+        let Some(run) = self.answered() else { return 0 };
         let events = run.events.len();
         self.sizing.refused(events, self.is_trying);
         self.refused.push(run);
@@ -102,6 +116,7 @@ impl Window {
     /// The calls in flight will get no answer, and the next peer may be another.
     pub(super) fn disconnected(&mut self) {
         self.refused.extend(self.in_flight.drain(..));
+        self.weight = 0;
         self.sizing.doubt();
     }
 
