@@ -9,7 +9,7 @@ type Text<'a> = Cow<'a, [u8]>;
 
 /// An event mostly has the names of the one before it, and many of its values. Those are neither
 /// checked nor copied again.
-pub(super) struct Collector<'a, 'b> {
+pub(crate) struct Collector<'a, 'b> {
     batch: &'b mut BatchBuilder,
     /// How many more events the request may have.
     room: usize,
@@ -20,7 +20,7 @@ pub(super) struct Collector<'a, 'b> {
 }
 
 impl<'a, 'b> Collector<'a, 'b> {
-    pub(super) fn new(batch: &'b mut BatchBuilder) -> Self {
+    pub(crate) fn new(batch: &'b mut BatchBuilder) -> Self {
         Self { batch, room: MAX_EVENTS, pending: Vec::new(), latest: Vec::new() }
     }
 

@@ -3,7 +3,7 @@
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
-mod collector;
+pub(crate) mod collector;
 mod compress;
 mod convert;
 mod framer;

@@ -2,8 +2,8 @@
 //!
 //! A general Avro library builds a tree of values for each event. This reads and writes in place.
 
-pub(crate) use crate::codec::rpc::MAX_HEADERS;
-use crate::event::{BatchBuilder, EventRef};
+use crate::codec::collector::Collector;
+use crate::event::EventRef;
 
 #[inline]
 pub(crate) fn write_long(out: &mut Vec<u8>, value: i64) {
@@ -85,24 +85,19 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Adds an event to `batch`, or leaves the batch as it was.
-    pub(crate) fn event(&mut self, batch: &mut BatchBuilder) -> Result<(), Malformed> {
-        // The body comes last but is needed first, so the headers are read twice.
-        let (mut headers, mut count) = (Self(self.0), 0);
-        self.items(|reader| {
-            count += 1;
-            reader.bytes().and_then(|_name| reader.bytes())?;
-            if count > MAX_HEADERS {
-                Err(Malformed("an event has over 1,024 headers"))
-            } else {
-                Ok(())
-            }
-        })?;
-        let mut event = batch.push(self.bytes()?);
-        headers.items(|reader| {
-            let (name, value) = (reader.bytes()?, reader.bytes()?);
-            event.set(&String::from_utf8_lossy(name), &String::from_utf8_lossy(value));
-            Ok(())
-        })
+    /// Calls `entry` with the name and the value of each entry in a map of strings or bytes.
+    #[inline]
+    pub(crate) fn map(
+        &mut self,
+        mut entry: impl FnMut(&'a [u8], &'a [u8]) -> Result<(), &'static str>,
+    ) -> Result<(), Malformed> {
+        self.items(|reader| entry(reader.bytes()?, reader.bytes()?).map_err(Malformed))
+    }
+
+    /// Adds an event to `events`. After an error, the batch is as it was.
+    #[inline]
+    pub(crate) fn event(&mut self, events: &mut Collector<'a, '_>) -> Result<(), Malformed> {
+        self.map(|name, value| events.header(name.into(), value.into()))?;
+        events.body(self.bytes()?).map_err(Malformed)
     }
 }

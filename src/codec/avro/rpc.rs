@@ -143,19 +143,8 @@ fn optional<'a, T>(
     if reader.long()? == 0 { Ok(None) } else { read(reader).map(Some) }
 }
 
-#[inline]
-fn read_event<'a>(
-    reader: &mut Reader<'a>,
-    events: &mut Collector<'a, '_>,
-) -> Result<(), Malformed> {
-    reader.items(|header| {
-        events.header(header.bytes()?.into(), header.bytes()?.into()).map_err(Malformed)
-    })?;
-    events.body(reader.bytes()?).map_err(Malformed)
-}
-
 fn skip_metadata(reader: &mut Reader<'_>) -> Result<(), Malformed> {
-    reader.items(|entry| entry.bytes().and_then(|_name| entry.bytes()).map(drop))
+    reader.map(|_, _| Ok(()))
 }
 
 fn write_handshake(out: &mut Vec<u8>, matched: i64, protocol: &Protocol) {
@@ -220,8 +209,8 @@ impl Responder for Server {
         let events = &mut Collector::new(batch);
         match call.method {
             None => {}
-            Some(Method::Append) => read_event(reader, events)?,
-            Some(Method::AppendBatch) => reader.items(|reader| read_event(reader, events))?,
+            Some(Method::Append) => reader.event(events)?,
+            Some(Method::AppendBatch) => reader.items(|reader| reader.event(events))?,
         }
         self.connected = true;
         Ok(Some(call))
