@@ -18,11 +18,14 @@ use super::security::Security;
 use crate::config::Review;
 use crate::event::BoxError;
 
-/// librdkafka's own limits would let its queues grow to a gigabyte.
+/// librdkafka's own limits would let its queues grow to a gigabyte. A small queue must not stand
+/// full while a batch lingers, so batches are smaller than it and linger briefly.
 const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("acks", "all"),
+    ("batch.num.messages", "2000"),
     ("batch.size", "262144"),
     ("delivery.timeout.ms", "120000"),
+    ("linger.ms", "1"),
     ("message.max.bytes", "1048576"),
     ("partitioner", "murmur2_random"),
     ("queue.buffering.max.kbytes", "2048"),
@@ -59,6 +62,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("message.timeout.ms", "delivery.timeout.ms"),
     ("metadata.broker.list", "bootstrap.servers"),
     ("metadata.max.age.ms", "topic.metadata.refresh.interval.ms"),
+    ("queue.buffering.max.ms", "linger.ms"),
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
     ("request.required.acks", "acks"),
     ("sasl.mechanisms", "sasl.mechanism"),

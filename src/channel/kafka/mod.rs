@@ -29,7 +29,7 @@ use crate::kafka::{
 };
 
 /// What each half holds in memory at most.
-const BUFFER_BYTES: u64 = 6 << 20;
+const BUFFER_BYTES: u64 = 3 << 20;
 /// The pause before a client that has failed is replaced.
 const RETRY: Duration = Duration::from_secs(1);
 
