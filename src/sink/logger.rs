@@ -1,6 +1,6 @@
 //! The `logger` sink.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -58,11 +58,20 @@ impl Display for Dump<'_> {
             if index > 0 {
                 write!(f, "\n{:08X}", index * ROW)?;
             }
-            row.iter().try_for_each(|byte| write!(f, " {byte:02X}"))?;
-            write!(f, "{:1$}", "", 3 * (ROW - row.len()) + 1)?;
-            let shown = |byte: u8| if (0x20..0x7F).contains(&byte) { byte.into() } else { '.' };
-            row.iter().try_for_each(|&byte| f.write_char(shown(byte)))?;
+            f.write_str(&dump_row(row))?;
         }
         f.write_str(" }")
     }
+}
+
+/// The bytes in hex, and then as far as they are printable.
+fn dump_row(row: &[u8]) -> String {
+    let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble)]);
+    let mut text = String::with_capacity(4 * ROW + 1);
+    text.extend(row.iter().flat_map(|byte| [' ', digit(byte >> 4), digit(byte & 0xF)]));
+    text.extend(std::iter::repeat_n(' ', 3 * (ROW - row.len()) + 1));
+    text.extend(
+        row.iter().map(|&byte| if (0x20..0x7F).contains(&byte) { byte.into() } else { '.' }),
+    );
+    text
 }

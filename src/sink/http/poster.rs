@@ -45,9 +45,7 @@ impl Poster {
     }
 
     async fn post(&mut self, events: &Batch, context: &SinkContext) -> Result<Verdict, BoxError> {
-        if self.settings.format == HttpFormat::Json
-            && events.iter().any(|event| simdutf8::basic::from_utf8(event.body()).is_err())
-        {
+        if self.settings.format == HttpFormat::Json && !is_text(events) {
             return Ok(Verdict::Blamed("the body is not UTF-8, so JSON cannot hold it".to_owned()));
         }
         let status = self.client.post(self.settings.body(events)?, &context.monitor).await?;
@@ -66,6 +64,11 @@ impl Poster {
             true => Verdict::Later(answer()),
         })
     }
+}
+
+fn is_text(events: &Batch) -> bool {
+    let is_utf8 = |bytes| simdutf8::basic::from_utf8(bytes).is_ok();
+    events.as_lines().map_or_else(|| events.iter().all(|event| is_utf8(event.body())), is_utf8)
 }
 
 impl Sink for Poster {
