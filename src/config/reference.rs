@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::setting::join;
 use super::{Report, Section, suggest};
 
+#[derive(PartialEq)]
 struct Row {
     key: String,
     default: String,
@@ -19,7 +20,7 @@ pub(super) fn describe<S: JsonSchema + DeserializeOwned>(classes: &[String]) -> 
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     let schema = settings.into_generator().into_root_schema_for::<S>().to_value();
     let mut rows = Vec::new();
-    add_fields(&mut rows, "", &schema, &Value::Null, "");
+    add_fields(&mut rows, "", &schema, &Value::Null);
 
     // The schema's keys are sorted, but deserializing asks for them as they were declared.
     let probe = Section::detached("agent.kind.name");
@@ -57,49 +58,36 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Adds a struct's fields. `condition` says when they apply.
-fn add_fields(
-    rows: &mut Vec<Row>,
-    prefix: &str,
-    schema: &Value,
-    defaults: &Value,
-    condition: &str,
-) {
+fn add_fields(rows: &mut Vec<Row>, prefix: &str, schema: &Value, defaults: &Value) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let key = if name.starts_with('*') { prefix.to_owned() } else { join(prefix, name) };
         let default = defaults.get(name).unwrap_or(&field["default"]);
         let required = items(&schema["required"]).any(|required| required == name);
-        add_field(rows, key, field, default, required, condition);
+        add_field(rows, key, field, default, required);
     }
 }
 
-fn add_field(
-    rows: &mut Vec<Row>,
-    mut key: String,
-    field: &Value,
-    default: &Value,
-    required: bool,
-    condition: &str,
-) {
+fn add_field(rows: &mut Vec<Row>, mut key: String, field: &Value, default: &Value, required: bool) {
     // An `Option` is any of its content and null.
     let optional = items(&field["anyOf"]).any(|choice| choice["type"] == "null");
     let schema = if optional { &field["anyOf"][0] } else { field };
     if schema["properties"].is_object() {
-        return add_fields(rows, &key, schema, default, condition);
+        return add_fields(rows, &key, schema, default);
     }
     let entry = &schema["additionalProperties"];
     if entry.is_object() {
         key += ".<name>";
         if entry["properties"].is_object() {
-            return add_fields(rows, &key, entry, &Value::Null, condition);
+            return add_fields(rows, &key, entry, &Value::Null);
         }
     }
 
-    let mut meaning = format!("{condition} {}", text(&field["description"]));
+    let mut meaning = text(&field["description"]).to_owned();
     if let Some(unit) = schema["x-unit"].as_str() {
         meaning += &format!(" A plain number is in {unit}.");
     }
-    let (mut choices, mut below) = (Vec::new(), Vec::new());
+    // Each key below this one, with the choices that have it.
+    let (mut choices, mut below) = (Vec::new(), Vec::<(Row, Vec<&str>)>::new());
     for variant in items(&schema["oneOf"]).chain([schema]) {
         let tag = &variant["required"][0];
         for name in items(&variant["enum"]).chain([&variant["const"], tag]) {
@@ -108,8 +96,14 @@ fn add_field(
                 Some(about) => format!("`{name}` ({})", about.trim_end_matches('.')),
                 None => format!("`{name}`"),
             });
-            let (fields, condition) = (&variant["properties"][name], format!("With `{name}`:"));
-            add_fields(&mut below, &key, fields, &default[name], &condition);
+            let mut fields = Vec::new();
+            add_fields(&mut fields, &key, &variant["properties"][name], &default[name]);
+            for row in fields {
+                match below.iter_mut().find(|(earlier, _)| *earlier == row) {
+                    Some((_, names)) => names.push(name),
+                    None => below.push((row, vec![name])),
+                }
+            }
         }
     }
     if !choices.is_empty() {
@@ -123,7 +117,10 @@ fn add_field(
         plain => code([written(plain)].into_iter()),
     };
     rows.push(Row { key, default, meaning });
-    rows.append(&mut below);
+    rows.extend(below.into_iter().map(|(row, names)| Row {
+        meaning: format!("With `{}`: {}", names.join("` or `"), row.meaning),
+        ..row
+    }));
 }
 
 fn written(value: &Value) -> String {

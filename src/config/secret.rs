@@ -66,11 +66,16 @@ pub(super) fn is_security_key(key: &str) -> bool {
     SECURITY.iter().any(|word| lower.contains(word)) || SECURITY_ACRONYMS.iter().any(has_acronym)
 }
 
+/// Whether the text only names a variable, and so gives nothing away.
+pub(super) fn is_variable(text: &str) -> bool {
+    let variable = text.trim().trim_matches('"').strip_prefix("${");
+    let name = variable.and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| !name.contains(":-") && !name.contains('}'))
+}
+
 /// The value of `key` as a diagnostic may show it.
 pub(super) fn mask_written(key: &str, written: &str) -> String {
-    let variable = written.trim().trim_matches('"').strip_prefix("${");
-    let name = variable.and_then(|rest| rest.strip_suffix('}'));
-    if written.is_empty() || name.is_some_and(|name| !name.contains(":-") && !name.contains('}')) {
+    if written.is_empty() || is_variable(written) {
         written.to_owned()
     } else if is_secret_key(key) {
         MASK.to_owned()

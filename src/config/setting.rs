@@ -97,6 +97,7 @@ impl Setting {
         let parts = self.value.parts();
         let hide_all = !self.substituted.is_empty() || secret::is_secret_key(&self.key);
         let whole = parts.iter().filter(|part| hide_all || secret::mask(part) != **part);
+        let whole = whole.filter(|part| !secret::is_variable(part));
         whole.chain(&self.substituted).cloned().collect()
     }
 

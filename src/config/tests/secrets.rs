@@ -36,3 +36,11 @@ fn toml_keeps_its_secrets() {
         assert!(!error.to_string().contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn a_secret_variable_that_is_not_set_is_named() {
+    let (agent, mut report) = open(&with_source("keystore-password = ${env:NO}"), Mode::Run);
+    report.error(&agent, "an error, so that all are listed");
+    let shown = report.finish().unwrap_err().to_string();
+    assert!(shown.contains("`${env:NO}` has no value"), "{shown}");
+}
