@@ -129,19 +129,22 @@ impl Room {
     /// Waits a moment if the room is over half full. That holds a source to the pace of sinks that
     /// work, and leaves the other half unused until they stall.
     pub(crate) async fn let_sinks_catch_up(&self) {
+        self.wait_until_half_free(HEAD_START).await;
+    }
+
+    async fn wait_until_half_free(&self, at_most: Duration) {
         let half_freed = self.half_freed.notified();
         if !self.is_half_free() {
-            let _ = tokio::time::timeout(HEAD_START, half_freed).await;
+            let _ = tokio::time::timeout(at_most, half_freed).await;
         }
     }
 
     pub(crate) async fn reserve(&self, load: Load) -> Reservation<'_> {
         let _turn = self.turn.lock().await;
-        let half_freed = self.half_freed.notified();
         if let Some(reservation) = self.reserve_if_free(load) {
             return reservation;
         }
-        let _ = tokio::time::timeout(PATIENCE, half_freed).await;
+        self.wait_until_half_free(PATIENCE).await;
         loop {
             if let Some(reservation) = self.reserve_if_free(load) {
                 return reservation;

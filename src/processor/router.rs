@@ -284,7 +284,7 @@ impl Router {
     }
 }
 
-/// Running far ahead of the sinks of a memory channel would cost memory and gain nothing.
+/// Running far ahead would cost memory and gain nothing, unless the channel is on disk.
 async fn keep_pace(shares: &[Share], channels: &[ChannelHandle]) {
     for share in shares.iter().filter(|it| it.required && it.batch.weight() >= LARGE_PUT) {
         let channel = &channels[share.channel];
