@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::harness::input::{FULL_SIZE, USUAL, lines_of, log_lines};
 use crate::harness::{
     Bench, CAT, Course, Entrant, HDFS_TEXT, Lap, MEMORY, ON_DISK, ONE_FILE, Process, RUN_AGENT,
-    TAIL, connect, flow, free_address, listener, to_file, wait_until,
+    TAIL, connect, empty_files_in, flow, free_address, listener, to_file, wait_until,
 };
 use crate::processing::TWO_GROUPS;
 use crate::support::prefixed;
@@ -58,7 +58,10 @@ fn parts(count: usize, bytes: usize) -> (Vec<u8>, Vec<Vec<u8>>) {
 
 /// Writes the parts as files in `../many`, and returns their text.
 fn provide_files(bench: &Bench, count: usize, bytes: usize) -> Vec<u8> {
-    fs::remove_dir_all(bench.provide("many/0", b"").parent().unwrap()).unwrap();
+    let (many, earlier) =
+        (bench.provide("many/0", b"").with_file_name(""), bench.folder("").keep());
+    empty_files_in(&many);
+    fs::rename(many, earlier.join("many")).unwrap();
     let (text, parts) = parts(count, bytes);
     for (number, part) in parts.iter().enumerate() {
         bench.provide(&format!("many/{number}"), part);

@@ -113,6 +113,9 @@ fn sources() -> Vec<Pipeline> {
 
 fn sinks() -> Vec<Pipeline> {
     const TO_THE_END: &str = "--exit-when-done";
+    let http = Pipeline::new("http sink and source", |tuning, _| {
+        tiers(tuning, "http", |to| batched(&format!("endpoint = http://{to}\nformat = json")))
+    });
     vec![
         Pipeline::new("hdfs sink", |tuning, _| {
             into(
@@ -137,10 +140,7 @@ fn sinks() -> Vec<Pipeline> {
         .slow(8),
         Pipeline::new("avro sink and source", |tuning, _| tiers(tuning, "avro", rpc_sink)),
         Pipeline::new("thrift sink and source", |tuning, _| tiers(tuning, "thrift", rpc_sink)),
-        Pipeline::new("http sink and source", |tuning, _| {
-            tiers(tuning, "http", |to| batched(&format!("endpoint = http://{to}\nformat = json")))
-        })
-        .slow(40),
+        Pipeline { megabytes: 100, ..http },
     ]
 }
 

@@ -7,6 +7,7 @@ mod process;
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 pub use self::course::Course;
 pub use self::entrant::*;
 pub use self::process::{Process, bytes_in, connect, free_address, is_installed, wait_until};
+use crate::support::files_in;
 
 /// A slow entrant gets its rate over this long.
 const TIME_LIMIT: Duration = Duration::from_secs(15);
@@ -131,6 +133,7 @@ impl Bench {
         let is_right = course.is_right(folder.path()) && (finished || entrant.peer.is_some());
         let log = || fs::read_to_string(folder.path().join("log")).unwrap();
         assert!(is_right, "{} wrote the wrong output, and logged: {:.2000}", entrant.name, log());
+        empty_files_in(&folder.keep());
         let megabytes = course.input_bytes as f64 * progress / 1e6;
         Lap {
             seconds,
@@ -140,6 +143,14 @@ impl Bench {
             finished,
         }
     }
+}
+
+/// Frees the space of files, and leaves their deletion for the end. For a minute after a deletion,
+/// ext4 without a journal takes longer to create a file for each that is gone.
+pub fn empty_files_in(folder: &Path) {
+    let is_unshared =
+        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+    files_in(folder).into_iter().filter(is_unshared).for_each(|it| fs::write(it, "").unwrap());
 }
 
 /// Writes a file and deletes it. A virtual machine hands memory that has been free for a while back
