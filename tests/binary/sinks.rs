@@ -88,6 +88,20 @@ fn a_write_that_a_kill_cuts_short_is_removed_at_the_next_start() {
     assert!(site.lines().into_iter().eq((0..1000).map(|number| number.to_string())));
 }
 
+/// The note names an inode, so no recorded one fits. This spells out its layout instead.
+#[test]
+fn a_last_write_of_version_1_is_understood() {
+    let site = Site::with_source("type = seq\ntotalEvents = 0");
+    site.write("out/1-1", "whole\nto");
+    let file = site.path("out/1-1");
+    let inode = std::os::unix::fs::MetadataExt::ino(&file.metadata().unwrap());
+    let words = [u64::from(b'1'), inode, 6, 11].map(u64::to_le_bytes);
+    let note = [words.as_flattened(), file.to_str().unwrap().as_bytes(), b"\0"].concat();
+    site.write("kept/sinks/k/last-write", note);
+    site.run("agent -f agent.conf --exit-when-done --state-dir kept").succeeded();
+    assert_eq!(site.output(), b"whole\n");
+}
+
 #[test]
 #[ignore = "needs strace"]
 fn files_and_their_folder_are_synced_while_the_agent_runs() {
