@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 pub use self::course::Course;
 pub use self::entrant::*;
+use self::process::binary;
 pub use self::process::{Process, bytes_in, connect, free_address, is_installed, wait_until};
 use crate::support::files_in;
 
@@ -40,6 +41,7 @@ pub struct Lap {
 
 impl Bench {
     pub fn from_arguments() -> Self {
+        [binary(), std::env::current_exe().unwrap()].iter().for_each(|it| evict(it));
         Self {
             filters: std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect(),
             runs: std::env::var("FLUMIX_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap()),
@@ -143,6 +145,15 @@ impl Bench {
             finished,
         }
     }
+}
+
+/// Has a program read from the disk again, as it is after a boot. One that was just written lies in
+/// the page cache in large pieces, which Linux maps whole and counts as resident.
+fn evict(program: &Path) {
+    let file = fs::File::open(program).unwrap();
+    file.sync_all().unwrap();
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
 }
 
 /// Frees the space of files, and leaves their deletion for the end. For a minute after a deletion,

@@ -2,11 +2,16 @@
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::support::files_in;
+
+/// The build of flumix that is measured.
+pub(super) fn binary() -> PathBuf {
+    std::env::var_os("FLUMIX_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_flumix").into()).into()
+}
 
 pub fn is_installed(program: &str) -> bool {
     let folders = std::env::var_os("PATH").unwrap_or_default();
@@ -53,8 +58,7 @@ impl Process {
     pub fn start(command: &str, folder: &Path) -> Self {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &format!("PATH=$PATH:/usr/sbin; {command}")]).current_dir(folder);
-        let binary = std::env::var_os("FLUMIX_BENCH_BINARY");
-        shell.env("FLUMIX", binary.unwrap_or(env!("CARGO_BIN_EXE_flumix").into()));
+        shell.env("FLUMIX", binary());
         shell.env("HOST", std::env::current_exe().unwrap()).env("LC_ALL", "C");
         let log = File::create(folder.join("log")).unwrap();
         Self(shell.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn().unwrap())
