@@ -24,6 +24,8 @@ pub(crate) const BYTES_USED: &str = "bytes.used";
 pub(crate) const BYTE_CAPACITY: &str = "bytes.capacity";
 /// How long the oldest of them has waited.
 pub(crate) const OLDEST_AGE: &str = "oldestEventAge.ms";
+/// Files that a sink has synced on this machine, and has yet to send on.
+pub(crate) const STAGED: &str = "files.staged";
 
 /// The counters that show a level. All others only rise.
 #[cfg(feature = "http")]
@@ -33,6 +35,7 @@ pub(crate) const LEVELS: &[&str] = &[
     BYTES_USED,
     BYTE_CAPACITY,
     OLDEST_AGE,
+    STAGED,
     "OpenConnectionCount",
     "bytes.stored",
     "deleted.bytes",

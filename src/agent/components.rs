@@ -60,9 +60,19 @@ impl Components {
         self.sources.values().all(|source| ended(source.monitor.state()))
     }
 
-    /// Whether the channels that have a sink are empty.
-    pub(super) fn are_drained(&self) -> bool {
-        self.sinks.values().flat_map(|sink| &sink.channels).all(|channel| channel.backlog() == 0)
+    /// Says whether the sinks have delivered everything. Once their channels are empty, it has those
+    /// that stage files send them on, for which a stop might leave no time.
+    pub(super) fn complete_delivery(&self) -> bool {
+        let sinks = self.sinks.values();
+        if sinks.clone().flat_map(|sink| &sink.channels).any(|channel| channel.backlog() > 0) {
+            return false;
+        }
+        let sinks = sinks.map(|sink| (&sink.runner, sink.monitor.status()));
+        let staging = Vec::from_iter(sinks.filter(|(_, status)| status.staged_files() > 0));
+        // One that is failing tries again at its own pace.
+        let working = staging.iter().filter(|(_, status)| status.fault.is_none());
+        working.for_each(|(runner, _)| runner.restart());
+        staging.is_empty()
     }
 
     /// Those that no config describes.

@@ -11,8 +11,8 @@ use crate::lifecycle::Change;
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Agent {
-    /// Stops every source, and resolves when the sinks have emptied their channels, however long
-    /// that takes. Follow it with [`shutdown`](Self::shutdown), which saves the sources' positions.
+    /// Stops every source, and resolves when the sinks have emptied their channels and uploaded
+    /// what they stage, however long that takes. Follow it with [`shutdown`](Self::shutdown), which saves the sources' positions.
     pub async fn drain(&self) -> Result<(), AgentError> {
         self.director().send(Drain).await?
     }
@@ -36,7 +36,7 @@ impl Handler<Drain> for Director {
                 for source in running.sources.values() {
                     source.monitor.announce(Change::Stopped);
                 }
-                if running.are_drained() && !stage.retirements.are_under_way() {
+                if running.complete_delivery() && !stage.retirements.are_under_way() {
                     return Ok(());
                 }
                 drop((turn, running));

@@ -103,6 +103,9 @@ pub struct ShutdownReport {
     pub dropped: u64,
     /// Events that became dead letters.
     pub set_aside: u64,
+    /// Files that an S3 sink has staged, for the next start to upload. Their events count as
+    /// delivered.
+    pub staged_files: u64,
     /// Each component as it ended.
     pub status: AgentStatus,
 }
@@ -145,6 +148,10 @@ impl fmt::Display for ShutdownReport {
             (self.set_aside, "set aside"),
         ];
         let mut rest = rest.iter().filter(|(events, _)| *events > 0);
-        rest.try_for_each(|(events, fate)| write!(f, ", {events} {fate}"))
+        rest.try_for_each(|(events, fate)| write!(f, ", {events} {fate}"))?;
+        match self.staged_files {
+            0 => Ok(()),
+            files => write!(f, ", {files} staged file(s) left for the next start to upload"),
+        }
     }
 }

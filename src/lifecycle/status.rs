@@ -6,7 +6,9 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::{ComponentKind, Exit, LifecycleState};
-use crate::counters::{ACCEPTED, BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, DELIVERED, PUT};
+use crate::counters::{
+    ACCEPTED, BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, DELIVERED, PUT, STAGED,
+};
 
 /// A component as it was at one moment. Times are milliseconds since 1970.
 #[derive(Clone, Debug, Serialize)]
@@ -62,6 +64,11 @@ impl ComponentStatus {
     /// The events that a channel holds.
     pub fn backlog(&self) -> u64 {
         self.counter(BACKLOG)
+    }
+
+    /// The files that an S3 sink has staged and not yet uploaded.
+    pub fn staged_files(&self) -> u64 {
+        self.counter(STAGED)
     }
 
     /// How full a channel is, from 0 to 1: in events or in bytes, whichever is nearer its limit.

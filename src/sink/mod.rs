@@ -118,6 +118,8 @@ pub struct Pacing {
     pub(crate) sync_delay: Duration,
     pub(crate) acknowledged: bool,
     pub(crate) remote: bool,
+    /// Whether it stages files, which it sends on when it is opened or closed.
+    pub(crate) stages: bool,
 }
 
 impl Pacing {
@@ -128,6 +130,7 @@ impl Pacing {
             sync_delay: Duration::ZERO,
             acknowledged: false,
             remote: false,
+            stages: false,
         }
     }
 

@@ -14,6 +14,8 @@ mod s3;
 #[cfg(any(feature = "hdfs", feature = "s3"))]
 mod servers;
 mod settings;
+#[cfg(feature = "s3")]
+mod staging;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;

@@ -72,25 +72,7 @@ fn added_claims_count() {
 #[cfg(feature = "s3")]
 #[test]
 fn staged_files_are_uploaded() {
-    use std::io::{BufRead, BufReader, Read};
-
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let server = std::thread::spawn(move || {
-        let take_put = |stream: std::io::Result<_>| {
-            let mut stream = BufReader::new(stream.unwrap());
-            let head = (&mut stream).lines().map(Result::unwrap).take_while(|it| !it.is_empty());
-            let (head, mut body) = (Vec::from_iter(head), String::new());
-            let length = head.iter().find_map(|it| it.strip_prefix("content-length: ")).unwrap();
-            (&mut stream).take(length.parse().unwrap()).read_to_string(&mut body).unwrap();
-            let answer = b"HTTP/1.1 200 OK\r\netag: 1\r\nconnection: close\r\n\r\n";
-            std::net::TcpStream::write_all(stream.get_mut(), answer).unwrap();
-            (head[0].clone(), body)
-        };
-        std::collections::BTreeMap::from_iter(listener.incoming().take(2).map(take_put))
-    });
-    let site = site("hdfs.path = s3a://KEYID:secret@logs/day");
-    let site = crate::servers::with_hadoop(site, &[("fs.s3a.endpoint", &endpoint)]);
+    let (site, server) = crate::staging::site_with_server(2, || ());
     let site = restored("hdfs-v1/s3", site);
     recover(&site);
     assert!(files_in(&site.path("state/sinks/k/staged")).is_empty());

@@ -15,7 +15,7 @@ pub(super) fn register(types: &mut Types) {
 
 #[cfg(not(feature = "kafka"))]
 pub(super) fn register(types: &mut Types) {
-    let reason = "flumix was built without the `kafka` feature";
+    let reason = "this build lacks the `kafka` feature; install with `--features kafka`";
     types.sources.unavailable("kafka", &[SOURCE], reason);
     types.channels.unavailable("kafka", &[CHANNEL], reason);
     types.sinks.unavailable("kafka", &[SINK], reason);

@@ -174,7 +174,7 @@ impl Server {
                 client.send(Reply::Note(progress)).await?;
             }
         };
-        if report.kept + report.undelivered > 0 {
+        if report.kept + report.undelivered + report.staged_files > 0 {
             return Err(format!("the agent has exited, but not empty: {report}").into());
         }
         client.send(Reply::Print(format!("drained: {report}"))).await

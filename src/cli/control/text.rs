@@ -75,7 +75,9 @@ pub(super) fn progress(status: &AgentStatus) -> String {
         ComponentKind::Channel => {
             (it.backlog() > 0).then(|| format!("{it} holds {} events", it.backlog()))
         }
-        _ => trouble(it),
+        _ => trouble(it).or_else(|| {
+            (it.staged_files() > 0).then(|| format!("{it} uploads {} file(s)", it.staged_files()))
+        }),
     });
     let lines = Vec::from_iter(lines);
     if lines.is_empty() { "the agent is stopping".to_owned() } else { lines.join("\n") }

@@ -126,6 +126,10 @@ impl Files {
         self.done.extend(numbers);
     }
 
+    pub(super) fn in_use(&self) -> usize {
+        self.all.len()
+    }
+
     pub(super) fn done(&self) -> usize {
         self.done.len()
     }

@@ -81,9 +81,10 @@ impl Sink for HdfsSink {
     }
 
     fn pacing(&self) -> Pacing {
+        let stages = self.settings.location().store() == Ok(StoreKind::S3);
         match self.is_acknowledged() {
             true => Pacing::new().acknowledged(),
-            false => Pacing::new().sync_delay(LOCAL_SYNC_DELAY),
+            false => Pacing { stages, ..Pacing::new().sync_delay(LOCAL_SYNC_DELAY) },
         }
     }
 

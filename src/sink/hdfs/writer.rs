@@ -14,6 +14,7 @@ use super::journal::Journal;
 use super::settings::Hdfs;
 use super::store::Destination;
 use super::{names, sort};
+use crate::counters::STAGED;
 use crate::event::{Batch, BoxError};
 use crate::pattern::Template;
 use crate::sink::{SinkContext, Syncing};
@@ -34,6 +35,8 @@ pub(super) struct Writer {
     schemas: Option<super::schemas::Schemas>,
     buckets: Buckets,
     files: Files,
+    /// The finished files that the last delivery left.
+    undelivered: usize,
     rolled: Instant,
     /// The number of files that the last roll could not finish, and the pause before the next try.
     stuck: (usize, Duration),
@@ -67,6 +70,7 @@ impl Writer {
             context: context.clone(),
             destination,
             fixed,
+            undelivered: 0,
             rolled: Instant::now(),
             stuck: (0, Duration::ZERO),
         })
@@ -86,6 +90,7 @@ impl Writer {
                 self.cut((text, schema.clone()), events, now_ms, &mut pieces).await?;
             }
         }
+        self.count_staged();
         self.files.write(pieces, now_ms).await
     }
 
@@ -123,7 +128,7 @@ impl Writer {
             }
             Ok(()) => {}
         }
-        self.destination.deliver().await?;
+        self.deliver().await?;
         self.rolled = Instant::now();
         Ok(())
     }
@@ -132,8 +137,22 @@ impl Writer {
         self.context.monitor.set_standing_fault(None);
         self.roll_back()?;
         let finished = self.files.finish().await?;
-        self.destination.deliver().await?;
+        self.deliver().await?;
         Ok(finished?)
+    }
+
+    async fn deliver(&mut self) -> Result<(), BoxError> {
+        let delivered = self.destination.deliver().await;
+        self.undelivered = self.destination.undelivered()?;
+        self.count_staged();
+        delivered
+    }
+
+    fn count_staged(&self) {
+        if self.destination.is_staged() {
+            let files = self.undelivered + self.files.in_use();
+            self.context.monitor.counter(STAGED).set(files as u64);
+        }
     }
 
     fn roll_back(&mut self) -> Result<(), BoxError> {

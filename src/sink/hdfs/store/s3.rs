@@ -120,20 +120,28 @@ impl Staging {
         format!("{MAGIC} {:032x} {}/{}{name}\n", fastrand::u128(..), self.bucket, self.root)
     }
 
-    pub(super) async fn upload_all(&self) -> Result<(), BoxError> {
+    /// The files that wait for their upload, the oldest first.
+    pub(super) fn finished(&self) -> io::Result<Vec<PathBuf>> {
         let mut files: Vec<PathBuf> = match fs::read_dir(&self.folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             entries => (entries.and_then(|all| all.map(|entry| Ok(entry?.path())).collect()))
                 .cannot("list", self.folder.as_ref())?,
         };
         files.retain(|path| path.extension().is_some_and(|it| it == FINISHED));
         files.sort();
+        Ok(files)
+    }
+
+    pub(super) async fn upload_all(&self) -> Result<(), BoxError> {
         let upload = async |path: PathBuf| {
             let uploaded = self.upload(&path).await;
             uploaded.map_err(|error| format!("cannot upload {path:?}: {}", self.brief(&*error)))?;
             Ok(fs::remove_file(&path).cannot("remove", &path)?)
         };
-        stream::iter(files).map(Ok).try_for_each_concurrent(UPLOADS_AT_ONCE, upload).await
+        stream::iter(self.finished()?)
+            .map(Ok)
+            .try_for_each_concurrent(UPLOADS_AT_ONCE, upload)
+            .await
     }
 
     async fn upload(&self, path: &Path) -> Result<(), BoxError> {
