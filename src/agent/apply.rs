@@ -15,6 +15,7 @@ use std::io;
 
 use super::components::{Components, OpenChannel, Running};
 use super::difference::{Changes, Difference};
+use super::leftovers::{self, Leftover};
 use super::plan::{Part, Plan};
 use super::stage::Stage;
 use super::stop::{Schedule, all_of, close};
@@ -62,7 +63,10 @@ impl Stage {
         }
         old.finish_sources(schedule).await;
         self.tally.lock().count(&old.status());
-        sinks_started.and(self.start_sources(&mut plan)).map(|()| changes)
+        sinks_started.and(self.start_sources(&mut plan))?;
+        let orphans = self.survey(leftovers::find).into_iter().filter(Leftover::is_orphan);
+        orphans.for_each(|orphan| tracing::warn!("{orphan}"));
+        Ok(changes)
     }
 
     /// Whether a polled source's successor loses nothing by waiting until `old`'s events are safe,

@@ -176,7 +176,6 @@ impl AgentBuilder {
     async fn launch(mut self, threads: Threads) -> Result<Agent, AgentError> {
         let plan = self.take_draft(Mode::Run).finish_and_warn()?;
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
-        state_dir.iter().for_each(|folder| plan.report_orphans(folder));
         let launcher = Launcher::new(threads, self.subscribers, state_dir);
         let (director, board) =
             Director::start(plan, Stage::new(launcher, self.stop_timeout), self.reader).await?;

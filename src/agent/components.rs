@@ -14,6 +14,7 @@ use crate::dead_letter::Resend;
 use crate::lifecycle::{ComponentKind, LifecycleState, Monitor};
 use crate::processor::{Reroute, Routing};
 use crate::runner::{Runner, SourceRunner};
+use crate::sink::Completion;
 
 pub(super) type OpenChannel = (ChannelHandle, Fingerprint);
 
@@ -27,6 +28,9 @@ pub(super) struct Running<R> {
     pub(super) dead_letter_channel: Option<String>,
     /// Whether it is a sink that waits on another machine.
     pub(super) is_remote: bool,
+    /// Whether it is a sink that may stage files.
+    pub(super) stages: bool,
+    pub(super) completion: Completion,
     /// A source's dead letters, locked while they are sent again.
     pub(super) letters: Option<Arc<Mutex<Resend>>>,
 }
@@ -60,19 +64,17 @@ impl Components {
         self.sources.values().all(|source| ended(source.monitor.state()))
     }
 
-    /// Says whether the sinks have delivered everything. Once their channels are empty, it has those
-    /// that stage files send them on, for which a stop might leave no time.
-    pub(super) fn complete_delivery(&self) -> bool {
-        let sinks = self.sinks.values();
-        if sinks.clone().flat_map(|sink| &sink.channels).any(|channel| channel.backlog() > 0) {
-            return false;
+    /// Whether the channels that have a sink are empty.
+    pub(super) fn are_drained(&self) -> bool {
+        self.sinks.values().flat_map(|sink| &sink.channels).all(|channel| channel.backlog() == 0)
+    }
+
+    pub(super) fn names(&self, kind: ComponentKind) -> Box<dyn Iterator<Item = &String> + '_> {
+        match kind {
+            ComponentKind::Source => Box::new(self.sources.keys()),
+            ComponentKind::Channel => Box::new(self.channels.keys()),
+            ComponentKind::Sink => Box::new(self.sinks.keys()),
         }
-        let sinks = sinks.map(|sink| (&sink.runner, sink.monitor.status()));
-        let staging = Vec::from_iter(sinks.filter(|(_, status)| status.staged_files() > 0));
-        // One that is failing tries again at its own pace.
-        let working = staging.iter().filter(|(_, status)| status.fault.is_none());
-        working.for_each(|(runner, _)| runner.restart());
-        staging.is_empty()
     }
 
     /// Those that no config describes.

@@ -220,7 +220,7 @@ impl Handler<UntilDone> for Director {
                 let is_changing = stage.retirements.are_under_way();
                 if !is_changing && !components().sources_have_ended() {
                     let _ = changes.changed().await;
-                } else if is_changing || !components().complete_delivery() {
+                } else if is_changing || !components().are_drained() {
                     tokio::time::sleep(DRAIN_CHECK).await;
                 } else {
                     return;

@@ -108,8 +108,8 @@ impl Agent {
         &self.0.director
     }
 
-    /// Resolves when every source has ended or given up, and the sinks have emptied their channels
-    /// and uploaded what they stage. The agent goes on running.
+    /// Resolves when every source has ended or given up, and the sinks have emptied their channels.
+    /// The agent goes on running. To end it with nothing left, [`drain`](Self::drain) it next.
     pub async fn until_done(&self) {
         let _ = self.0.director.send(UntilDone).await;
     }

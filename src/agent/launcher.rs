@@ -14,7 +14,7 @@ use crate::lifecycle::{ComponentKind, Failure, Monitor, Subscribers};
 use crate::process::Watcher;
 use crate::processor::Routing;
 use crate::runner::{Runner, SourceRunner, SourceSurroundings};
-use crate::sink::SinkContext;
+use crate::sink::{Completion, Pacing, SinkContext};
 use crate::source::SourceKind;
 use crate::storage::StateDir;
 
@@ -58,7 +58,12 @@ impl Launcher {
         let channel = running.channels[&channel].0.clone();
         let (seat, channels) = (self.threads.alone("flumix-sink")?, vec![channel.clone()]);
         let dead_letters = DeadLetters::new(monitor.clone(), state_dir.clone());
+        let (Pacing { remote: is_remote, stages, .. }, completion) =
+            (sink.pacing, Completion::default());
+        // Until it has looked, it may hold what an earlier run left.
+        completion.set_outstanding(stages);
         let context = SinkContext {
+            completion: completion.clone(),
             monitor: monitor.clone(),
             channel,
             state_dir,
@@ -69,7 +74,6 @@ impl Launcher {
                 .map(|name| running.channels[name].0.clone()),
             undeducted: Arc::default(),
         };
-        let is_remote = sink.pacing.remote;
         let sink = self.succession.line_up_sink(name, &seat, sink);
         let runner = Runner::for_sink(sink, context, group.map(|group| group.place), &seat.arbiter);
         Ok(Running {
@@ -80,6 +84,8 @@ impl Launcher {
             fingerprint,
             dead_letter_channel,
             is_remote,
+            stages,
+            completion,
             letters: None,
         })
     }
@@ -113,6 +119,8 @@ impl Launcher {
             fingerprint,
             dead_letter_channel: None,
             is_remote: false,
+            stages: false,
+            completion: Completion::default(),
             letters,
         })
     }

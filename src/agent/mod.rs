@@ -16,6 +16,7 @@ mod error;
 mod groups;
 mod handle;
 mod launcher;
+mod leftovers;
 mod load;
 mod outline;
 mod plan;

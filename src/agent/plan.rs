@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Route;
 use super::groups::{Group, Membership};
-use crate::channel::{Backlog, Channel};
+use crate::channel::Channel;
 use crate::config::{Build, ConfigError, Diagnostic, Report, Review, Section};
 use crate::lifecycle::ComponentKind;
 use crate::processor::Chain;
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
-use crate::storage::StateDir;
 
 /// A component's settings as written, to tell whether it has changed. One that was built in code has
 /// none.
@@ -48,25 +47,6 @@ pub(super) struct Plan {
     pub(super) channels: BTreeMap<String, Part<Box<dyn Channel>>>,
     pub(super) sources: BTreeMap<String, Part<WiredSource>>,
     pub(super) sinks: BTreeMap<String, Part<WiredSink>>,
-}
-
-impl Plan {
-    /// Warns of events that channels which are no longer wanted left in the state folder.
-    pub(super) fn report_orphans(&self, state_dir: &StateDir) {
-        let kind = ComponentKind::Channel;
-        let wanted =
-            BTreeSet::from_iter(self.channels.keys().map(|name| state_dir.component(kind, name)));
-        for folder in state_dir.components(kind).filter(|folder| !wanted.contains(folder)) {
-            if let Ok(events @ 1..) =
-                Backlog::open(std::slice::from_ref(&folder)).map(|backlog| backlog.events())
-            {
-                tracing::warn!(
-                    "{folder:?} holds {events} undelivered events; \
-                     to deliver them, add a channel of that name with a sink"
-                );
-            }
-        }
-    }
 }
 
 /// A plan that is being put together, with the problems found so far.

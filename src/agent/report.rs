@@ -103,9 +103,9 @@ pub struct ShutdownReport {
     pub dropped: u64,
     /// Events that became dead letters.
     pub set_aside: u64,
-    /// Files that an S3 sink has staged, for the next start to upload. Their events count as
-    /// delivered.
-    pub staged_files: u64,
+    /// What else waits in the state folder, each in a sentence: files that are staged for S3, dead
+    /// letters that are to be sent again, and the backlog of a channel that is gone.
+    pub leftovers: Vec<String>,
     /// Each component as it ended.
     pub status: AgentStatus,
 }
@@ -149,9 +149,6 @@ impl fmt::Display for ShutdownReport {
         ];
         let mut rest = rest.iter().filter(|(events, _)| *events > 0);
         rest.try_for_each(|(events, fate)| write!(f, ", {events} {fate}"))?;
-        match self.staged_files {
-            0 => Ok(()),
-            files => write!(f, ", {files} staged file(s) left for the next start to upload"),
-        }
+        self.leftovers.iter().try_for_each(|leftover| write!(f, "; {leftover}"))
     }
 }

@@ -8,10 +8,12 @@ use tokio::sync::watch;
 
 use super::components::Components;
 use super::launcher::Launcher;
+use super::leftovers;
 use super::plan::Plan;
 use super::stop::{Retirements, Schedule, end_threads};
 use super::{AgentError, AgentStatus, ShutdownReport};
 use crate::lifecycle::Subscribers;
+use crate::storage::StateDir;
 
 /// What a director shares with the agent's handles.
 #[derive(Default)]
@@ -63,6 +65,13 @@ impl Stage {
         work(self.launcher.lock().as_mut().ok_or(AgentError::Stopped)?)
     }
 
+    /// Looks into the state folder, if there is one.
+    pub(super) fn survey<T: Default>(&self, look: impl FnOnce(&StateDir, &Components) -> T) -> T {
+        let launcher = self.launcher.lock();
+        let state_dir = launcher.as_ref().and_then(|launcher| launcher.state_dir.as_ref());
+        state_dir.map(|folder| look(folder, &self.board.components.read())).unwrap_or_default()
+    }
+
     /// Starts the sinks of `plan` beside the running ones, whose channels are open.
     pub(super) fn start_sinks(&self, plan: &mut Plan) -> Result<(), AgentError> {
         let running = &self.board.components;
@@ -92,6 +101,8 @@ impl Stage {
         let components = self.board.components.read().clone();
         let mut report = components.stop(schedule, &self.retirements).await;
         report.add(&self.tally.lock());
+        let left = launcher.state_dir.iter().flat_map(|it| leftovers::find(it, &components));
+        report.leftovers = left.map(|leftover| leftover.to_string()).collect();
         drop(components);
 
         let components = std::mem::take(&mut *self.board.components.write());

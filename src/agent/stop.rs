@@ -21,7 +21,7 @@ use super::ShutdownReport;
 use super::components::{Components, Running};
 use super::threads::Seat;
 use crate::channel::ChannelHandle;
-use crate::counters::{KEPT, STAGED};
+use crate::counters::KEPT;
 use crate::runner::{Runner, SourceRunner};
 
 /// A backlog that survives the stop is no reason to delay it for longer than this.
@@ -123,7 +123,7 @@ impl Components {
         );
         let status = self.status();
         report.count(&status);
-        ShutdownReport { staged_files: status.total(STAGED), status, ..report }
+        ShutdownReport { status, ..report }
     }
 
     pub(super) async fn stop_sources(&self, schedule: Schedule) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
@@ -59,6 +60,7 @@ struct Shared {
     channel: Box<dyn Channel>,
     monitor: Monitor,
     doorbell: Doorbell,
+    draining: CancellationToken,
     /// Held while a paced wake is still to come.
     wake_pending: Arc<tokio::sync::Mutex<()>>,
     uncommitted_puts: TaskTracker,
@@ -74,9 +76,13 @@ impl ChannelHandle {
         monitor: Monitor,
         state_dir: Option<PathBuf>,
     ) -> Result<Self, Failure> {
-        let doorbell = Doorbell::default();
-        let context =
-            ChannelContext { monitor: monitor.clone(), state_dir, doorbell: doorbell.clone() };
+        let (doorbell, draining) = (Doorbell::default(), CancellationToken::new());
+        let context = ChannelContext {
+            monitor: monitor.clone(),
+            state_dir,
+            doorbell: doorbell.clone(),
+            draining: draining.clone(),
+        };
         call(|| channel.open(context))?;
         monitor.announce(Change::Started);
         Ok(Self(Arc::new(Shared {
@@ -89,6 +95,7 @@ impl ChannelHandle {
             channel,
             monitor,
             doorbell,
+            draining,
         })))
     }
 
@@ -112,7 +119,11 @@ impl ChannelHandle {
         self.0.channel.survives_stop()
     }
 
-    pub(super) fn is_shared(&self) -> bool {
+    pub(crate) fn stop_fetching(&self) {
+        self.0.draining.cancel();
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
         self.0.channel.is_shared()
     }
 

@@ -167,6 +167,9 @@ pub struct ChannelContext {
     monitor: Monitor,
     state_dir: Option<PathBuf>,
     doorbell: Doorbell,
+    /// Cancelled by a drain. A shared channel then leaves what it has not fetched to other agents.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    draining: tokio_util::sync::CancellationToken,
 }
 
 impl ChannelContext {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Mutex;
 
@@ -24,7 +25,7 @@ pub(super) struct Args {
     target: Target,
     #[command(flatten)]
     state_dir: StateDir,
-    /// Exit, with the command's status, once the sources have ended and the channels are empty
+    /// Exit, with the command's status, once the sources have ended and the sinks have delivered
     #[arg(long)]
     exit_when_done: bool,
     /// How long a stop may take: seconds, or a number with a unit
@@ -158,7 +159,7 @@ impl Args {
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
-            () = agent.until_done(), if self.exit_when_done => {}
+            _ = agent.until_done().then(|()| agent.drain()), if self.exit_when_done => {}
             () = control.drained() => {}
         }
         service::stopping();

@@ -30,10 +30,19 @@ impl Args {
     pub(super) fn run(self) -> Result<ExitCode, BoxError> {
         let state_dir = self.agent.state_dir()?;
         let mut files = DeadLetterFile::find(&state_dir)?;
+        let mut outboxes = DeadLetterFile::outboxes(&state_dir)?;
         if let Some(name) = &self.only {
-            files.retain(|file| std::path::Path::new(file.component()).ends_with(name));
+            let is_wanted = |component: &str| std::path::Path::new(component).ends_with(name);
+            files.retain(|file| is_wanted(file.component()));
+            outboxes.retain(|(component, _)| is_wanted(component));
         }
-        if files.is_empty() {
+        for (component, outbox) in &outboxes {
+            print(format_args!(
+                "{component}: the events in {} are yet to be sent again\n",
+                outbox.display()
+            ))?;
+        }
+        if files.is_empty() && outboxes.is_empty() {
             let whose = self.only.map(|name| format!(" of `{name}`")).unwrap_or_default();
             return print(format_args!("there are no dead letters{whose} in {state_dir:?}\n"));
         }

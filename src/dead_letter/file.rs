@@ -17,7 +17,22 @@ pub struct DeadLetterFile {
 impl DeadLetterFile {
     /// Those in an agent's state folder.
     pub fn find(state_dir: impl AsRef<Path>) -> io::Result<Vec<Self>> {
-        let state_dir = state_dir.as_ref();
+        Self::find_where(state_dir.as_ref(), |folder| {
+            folder.letters().try_exists().cannot("read", &folder.letters())
+        })
+    }
+
+    /// The components whose letters are yet to be sent again after a [`resend`](Self::resend), each
+    /// with the folder that holds those.
+    pub fn outboxes(state_dir: impl AsRef<Path>) -> io::Result<Vec<(String, PathBuf)>> {
+        let found = Self::find_where(state_dir.as_ref(), |folder| Ok(folder.is_resending()))?;
+        Ok(found.into_iter().map(|it| (it.component, it.folder.outbox())).collect())
+    }
+
+    fn find_where(
+        state_dir: &Path,
+        wanted: fn(&Folder) -> io::Result<bool>,
+    ) -> io::Result<Vec<Self>> {
         fs::metadata(state_dir).cannot("read the state folder", state_dir)?;
         let mut files = Vec::new();
         for kind in ["sources", "channels", "sinks"].map(|kind| state_dir.join(kind)) {
@@ -29,7 +44,7 @@ impl DeadLetterFile {
                 let component = path.strip_prefix(state_dir).unwrap_or(&path);
                 let component = StateDir::unescape(&component.to_string_lossy());
                 let folder = Folder::of_component(path);
-                if folder.letters().try_exists().cannot("read", &folder.letters())? {
+                if wanted(&folder)? {
                     files.push(Self { component, folder });
                 }
             }

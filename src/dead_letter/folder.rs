@@ -43,7 +43,7 @@ impl Folder {
         self.0.join("unreadable.txt")
     }
 
-    fn outbox(&self) -> PathBuf {
+    pub(super) fn outbox(&self) -> PathBuf {
         self.0.join("outbox")
     }
 
@@ -78,17 +78,28 @@ impl Folder {
     /// Up to `limit` of the oldest letters in the outbox.
     pub(super) fn read_outbox(&self, limit: usize) -> io::Result<Option<(Batch, Parcel)>> {
         let (_lock, outbox) = (self.lock()?, self.outbox());
-        let files = fs::read_dir(&outbox).cannot("read", &outbox)?.flatten().filter_map(|entry| {
-            let name = entry.file_name();
-            let (time, offset) = name.to_str()?.split_once('-')?;
-            Some((time.parse::<u128>().ok()?, offset.parse::<u64>().ok()?, entry.path()))
-        });
-        let Some((time, offset, path)) = files.min() else {
+        let Some((time, offset, path)) = self.oldest_in_outbox()? else {
             // It stays if it holds files that are not ours.
             let _ = fs::remove_dir(&outbox);
             return Ok(None);
         };
         read_parcel(&path, time, offset, limit).cannot("read", &path).map(Some)
+    }
+
+    /// Whether letters wait in the outbox.
+    pub(super) fn is_resending(&self) -> bool {
+        matches!(self.oldest_in_outbox(), Ok(Some(_)))
+    }
+
+    /// That file's time, offset and path.
+    fn oldest_in_outbox(&self) -> io::Result<Option<(u128, u64, PathBuf)>> {
+        let entries = fs::read_dir(self.outbox()).cannot("read", &self.outbox())?.flatten();
+        let files = entries.filter_map(|entry| {
+            let name = entry.file_name();
+            let (time, offset) = name.to_str()?.split_once('-')?;
+            Some((time.parse().ok()?, offset.parse().ok()?, entry.path()))
+        });
+        Ok(files.min())
     }
 
     /// Takes a parcel out of the outbox. After an error it can be called again.

@@ -7,7 +7,7 @@ mod resend;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::file::DeadLetterFile;
 use self::folder::Folder;
@@ -19,6 +19,11 @@ use crate::lifecycle::Monitor;
 pub(crate) const SET_ASIDE: &str = "events.setAside";
 /// The most that one component's dead letters take, unless it says otherwise.
 const DEFAULT_CAPACITY: u64 = 1 << 30;
+
+/// Whether the component that owns `state_dir` has letters that it is to send again.
+pub(crate) fn is_resending(state_dir: &Path) -> bool {
+    Folder::of_component(state_dir.to_owned()).is_resending()
+}
 
 /// Where one component sets events aside.
 #[derive(Clone)]

@@ -20,7 +20,6 @@ pub(crate) use self::group::Place;
 use self::lane::Lane;
 use self::poller::{Poller, Task};
 pub(crate) use self::source::{SourceRunner, SourceSurroundings};
-use crate::counters::STAGED;
 use crate::lifecycle::{Control, Stop, Wakeup};
 use crate::policy::Backoff;
 use crate::sink::{BoxSink, SinkContext};
@@ -51,10 +50,6 @@ impl Runner {
         place: Option<Place>,
         arbiter: &ArbiterHandle,
     ) -> Self {
-        if sink.pacing.stages {
-            // Until it has looked, it may hold what an earlier run left.
-            context.monitor.counter(STAGED).set(1);
-        }
         match place {
             None => {
                 Self::drive(context, Wakeup::default(), arbiter, |at| Lane::new(sink, at, None))
@@ -90,8 +85,8 @@ impl Runner {
         }
     }
 
-    pub(crate) fn restart(&self) {
-        self.control.do_send(Control::Restart);
+    pub(crate) fn wake(&self) {
+        self.control.do_send(Control::Wake);
     }
 
     pub(crate) async fn stop(&self, deadline: Instant) {

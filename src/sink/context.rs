@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::Completion;
 use crate::channel::{ChannelHandle, Load, Parcel, Transaction};
 use crate::dead_letter::{DeadLetters, SET_ASIDE};
 use crate::event::{Batch, BoxError, Cursor, Token};
@@ -17,6 +18,7 @@ pub struct SinkContext {
     pub(crate) channel: ChannelHandle,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) watcher: Watcher,
+    pub(crate) completion: Completion,
     pub(crate) dead_letters: DeadLetters,
     /// Takes the place of the dead-letter file.
     pub(crate) dead_letter_channel: Option<ChannelHandle>,

@@ -8,6 +8,7 @@
 //! An actor's `Recipient<Batch>` or `Recipient<Event>` is a sink, and [`stream`] gives one whose
 //! batches your code receives as a stream.
 
+mod completion;
 mod context;
 mod exec;
 mod file_roll;
@@ -30,12 +31,14 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
+pub(crate) use self::completion::Completion;
 pub use self::context::SinkContext;
 pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
 pub(crate) use self::group::{Alone, Rule};
 pub use self::group::{Failover, LoadBalance, SinkProcessor};
 pub use self::hdfs::Hdfs;
+pub(crate) use self::hdfs::staged_files;
 #[cfg(feature = "http")]
 pub use self::http::{Http, HttpFormat};
 #[cfg(feature = "kafka")]
@@ -118,7 +121,7 @@ pub struct Pacing {
     pub(crate) sync_delay: Duration,
     pub(crate) acknowledged: bool,
     pub(crate) remote: bool,
-    /// Whether it stages files, which it sends on when it is opened or closed.
+    /// Whether it may stage files, of which an earlier run can have left some.
     pub(crate) stages: bool,
 }
 

@@ -43,37 +43,44 @@ pub(crate) fn write_over_spare(
     fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
 ) -> io::Result<()> {
     let spare = path.with_added_extension("spare");
-    overwrite(&spare, fill).and_then(|()| swap(&spare, path)).cannot("write", path)?;
-    sync_name(path)
+    // Until the last swap is durable, the spare is what a power cut would bring back.
+    sync_name(path)?;
+    let length = overwrite(&spare, fill).cannot("write", path)?;
+    let swapped = renameat_with(CWD, &spare, CWD, path, RenameFlags::EXCHANGE);
+    // That fails at the first save, and on a file system such as NFS.
+    swapped.or_else(|_| fs::rename(&spare, path)).cannot("write", path)?;
+    sync_name(path)?;
+    if matches!(swapped, Ok(()) | Err(Errno::NOENT)) {
+        let _ =
+            File::options().create(true).append(true).open(spare).and_then(|it| pad(&it, length));
+    }
+    Ok(())
 }
 
+/// Gives the file's new length.
 fn overwrite(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
-) -> io::Result<()> {
+) -> io::Result<u64> {
     let open = || File::options().write(true).create(true).truncate(false).open(path);
     // One that another user has left can still be replaced.
     let file = open().or_else(|error| fs::remove_file(path).map_or(Err(error), |()| open()))?;
     let mut out = BufWriter::new(file);
     fill(&mut out)?;
     let mut file = out.into_inner()?;
-    let blanks = file.stream_position()? / 4 + HEADROOM;
-    // On a full disk they reach as far as the file's blocks do.
-    let _ = io::copy(&mut io::repeat(b' ').take(blanks), &mut file);
-    let end = file.stream_position()?;
-    file.set_len(end).and_then(|()| file.sync_all())
+    let headroom = file.stream_position()? / 4 + HEADROOM;
+    write_blanks(&file, headroom);
+    let length = file.stream_position()?;
+    file.set_len(length).and_then(|()| file.sync_all()).map(|()| length)
 }
 
-fn swap(spare: &Path, path: &Path) -> io::Result<()> {
-    let Err(cause) = renameat_with(CWD, spare, CWD, path, RenameFlags::EXCHANGE) else {
-        return Ok(());
-    };
-    // This is the first save, or the file system cannot swap, as NFS cannot.
-    fs::rename(spare, path)?;
-    if cause == Errno::NOENT {
-        let _ = fs::copy(path, spare);
-    }
-    Ok(())
+fn pad(file: &File, length: u64) -> io::Result<()> {
+    file.metadata().map(|metadata| write_blanks(file, length.saturating_sub(metadata.len())))
+}
+
+/// On a full disk they reach only as far as the file's blocks do.
+fn write_blanks(mut file: &File, count: u64) {
+    let _ = io::copy(&mut io::repeat(b' ').take(count), &mut file);
 }
 
 fn sync_name(path: &Path) -> io::Result<()> {

@@ -159,3 +159,25 @@ fn a_kill_during_a_resend_loses_nothing_and_repeats_one_batch_at_most() {
     numbers.dedup();
     assert!(numbers.into_iter().eq(0..COUNT));
 }
+
+#[test]
+fn letters_that_are_to_go_again_are_listed_and_waited_for() {
+    let site =
+        Site::with_source("type = exec\ncommand = true").and("a.sinks.k.sink.batchSize = 50");
+    site.write(LETTERS, letters(200));
+    site.write("st/sources/r/dead-letters/letters.jsonl", letters(300));
+    site.write("st/sinks/gone/dead-letters/letters.jsonl", letters(1));
+    site.run("dead-letters resend --state-dir st").succeeded();
+    let waiting =
+        || site.run("dead-letters --state-dir st").stdout.matches("yet to be sent").count();
+    assert_eq!(waiting(), 3);
+
+    site.write("out", "not a folder");
+    let agent =
+        site.spawn(&mut site.command("agent -f agent.conf --state-dir st --exit-when-done"));
+    agent.wait_for_log("add a sink of that name");
+    agent.wait_for_log("cannot create");
+    std::fs::remove_file(site.path("out")).unwrap();
+    agent.wait().succeeded().logged("500 events delivered");
+    assert_eq!(waiting(), 1);
+}

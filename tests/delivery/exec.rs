@@ -40,3 +40,18 @@ fn a_command_that_ends_while_idle_is_run_again_by_its_policy() {
     agent.stop().logged("status 3");
     site.and("a.sinks.k.restart = never").start().wait_for_log("gave up");
 }
+
+#[test]
+fn a_drain_and_a_run_to_the_end_wait_for_the_command_and_tell_how_it_ended() {
+    for status in [0, 3] {
+        let command =
+            format!("cat > read; sleep 0.5; cat read >> out/lines; echo >> runs; exit {status}");
+        let site = site(100, &format!("stopGrace = 10\ncommand = {command}"));
+        site.run_to_end().with_status(status);
+        let agent = site.start();
+        agent.wait_for_log("source r: the command ended");
+        site.run("drain -f agent.conf").with_status(status.min(1));
+        agent.wait().succeeded();
+        assert_eq!((site.lines().len(), site.read("runs")), (200, "\n\n".into()));
+    }
+}

@@ -80,9 +80,26 @@ fn a_stop_during_an_outage_sets_puts_aside() {
     agent.stop().logged("stopped before Kafka acknowledged");
     assert_eq!(dead_letters(&site).len(), 100);
 
-    cluster.broker_up(1).unwrap();
     site.write("in", "");
     site.run("dead-letters resend -f agent.conf").succeeded();
-    let _agent = site.start();
-    wait_until("they are sent again", || cluster.records("logs").len() == 100);
+    let agent = site.start();
+    agent.wait_for_log("does not acknowledge");
+    agent.stop().never_logged("set aside").logged("yet to be sent again");
+
+    cluster.broker_up(1).unwrap();
+    site.run_to_end().succeeded();
+    assert_eq!(cluster.records("logs").len(), 100);
+}
+
+#[test]
+fn a_run_to_the_end_outlasts_an_outage() {
+    let cluster = Cluster::for_outage(1);
+    cluster.broker_down(1).unwrap();
+    let site = putter(&cluster, &numbered(0..100));
+    let agent =
+        site.spawn(&mut site.command("agent -f agent.conf --exit-when-done --stop-timeout 2"));
+    agent.wait_for_log("does not acknowledge");
+    cluster.broker_up(1).unwrap();
+    agent.wait().succeeded().never_logged("set aside");
+    assert_eq!(cluster.records("logs").len(), 100);
 }

@@ -59,6 +59,12 @@ fn a_drain_that_is_cut_short_says_what_is_still_staged() {
     agent.wait_for_log("the command ended");
     let drain = site.spawn(&mut site.command("drain -f agent.conf"));
     wait_until("the drain names the fault", || drain.log().contains("cannot upload"));
-    agent.stop().succeeded().logged("1 staged file(s) left");
-    drain.wait().with_status(1).logged("1 staged file(s) left");
+    agent.stop().succeeded().logged("holds 1 staged file(s)");
+    drain.wait().with_status(1).logged("holds 1 staged file(s)");
+
+    let site = site.and("a.sinks.k.hdfs.path = file:out");
+    let agent = site.start();
+    agent.wait_for_log("add an S3 sink of that name");
+    agent.wait_for_log("the command ended");
+    site.run("drain -f agent.conf").with_status(1).logged("add an S3 sink of that name");
 }

@@ -42,7 +42,8 @@ async fn read(
     let mut open = FuturesOrdered::new();
     arrived.wake();
     while !consumer.is_broken() {
-        let has_room = shared.fetched.room().used().bytes < BUFFER_BYTES;
+        let wants_more =
+            shared.fetched.room().used().bytes < BUFFER_BYTES && !context.draining.is_cancelled();
         tokio::select! {
             biased;
             Some(safe) = open.next() => match safe {
@@ -50,7 +51,7 @@ async fn read(
                 Err(_) => return,
             },
             () = shared.closing.cancelled() => return,
-            () = arrived.woken(), if has_room => match consumer.fetch().await {
+            () = arrived.woken(), if wants_more => match consumer.fetch().await {
                 Ok(runs) => {
                     if std::mem::take(failing) {
                         context.monitor.recover();

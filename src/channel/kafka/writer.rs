@@ -21,13 +21,19 @@ pub(super) struct Put {
     token: Token,
     load: Load,
     committed: oneshot::Sender<()>,
+    /// Whether it is of dead letters, which stay in their outbox until the commit.
+    is_resent: bool,
 }
 
 /// Queues a batch whose room is reserved.
 pub(super) fn put(shared: &Shared, batch: Batch, token: Token, load: Load) -> Commit {
+    queue(shared, batch, token, load, false)
+}
+
+fn queue(shared: &Shared, batch: Batch, token: Token, load: Load, is_resent: bool) -> Commit {
     let (committed, outcome) = oneshot::channel();
     shared.unsent.fetch_add(load.events, Relaxed);
-    let _ = shared.puts.send(Put { batch, token, load, committed });
+    let _ = shared.puts.send(Put { batch, token, load, committed, is_resent });
     Box::pin(async { outcome.await.map_err(|_| "Kafka did not take the events".into()) })
 }
 
@@ -75,7 +81,7 @@ async fn resend_letters(shared: &Shared, context: &ChannelContext) {
             Some(batch) if batch.is_empty() => letters.confirm().await,
             Some(batch) => {
                 let load = shared.room.reserve(Load::of(&batch)).await.keep();
-                if put(shared, batch, Token::default(), load).await.is_ok() {
+                if queue(shared, batch, Token::default(), load, true).await.is_ok() {
                     letters.confirm().await;
                 }
             }
@@ -142,7 +148,9 @@ impl Writer<'_> {
         let letters = dead_letters(self.context);
         for put in self.held {
             let reason = "the agent stopped before Kafka acknowledged it";
-            letters.set_aside(put.batch.clone(), reason).await?;
+            if !put.is_resent {
+                letters.set_aside(put.batch.clone(), reason).await?;
+            }
             put.finish(self.shared);
         }
         Ok(())

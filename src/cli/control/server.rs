@@ -174,8 +174,12 @@ impl Server {
                 client.send(Reply::Note(progress)).await?;
             }
         };
-        if report.kept + report.undelivered + report.staged_files > 0 {
+        if report.kept + report.undelivered > 0 || !report.leftovers.is_empty() {
             return Err(format!("the agent has exited, but not empty: {report}").into());
+        }
+        let mut sinks = report.status.components.iter().filter(|it| it.kind == ComponentKind::Sink);
+        if let Some(sink) = sinks.find(|sink| sink.counter("exec.failures") > 0) {
+            return Err(format!("the command of {sink} failed after it had read its events").into());
         }
         client.send(Reply::Print(format!("drained: {report}"))).await
     }

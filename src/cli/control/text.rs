@@ -80,7 +80,11 @@ pub(super) fn progress(status: &AgentStatus) -> String {
         }),
     });
     let lines = Vec::from_iter(lines);
-    if lines.is_empty() { "the agent is stopping".to_owned() } else { lines.join("\n") }
+    if lines.is_empty() {
+        "the sinks are finishing, or the agent is stopping".to_owned()
+    } else {
+        lines.join("\n")
+    }
 }
 
 /// One line: the headers, if there are any, and the body.

@@ -8,6 +8,7 @@ mod run;
 use std::fmt;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -22,6 +23,8 @@ use crate::process::{Command, CommandSettings, RestartSettings, command_setters}
 
 /// How often the sink looks whether its command has ended between writes.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// The same while a drain waits for that.
+const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Writes events to the standard input of a command. An event is delivered once the command has
 /// read its last byte.
@@ -79,7 +82,7 @@ impl Build<BoxSink> for Exec {
             history: RestartHistory::default(),
             context: None,
             run: None,
-            next_look: Instant::now(),
+            last_look: Instant::now(),
             barred: None,
             already_read: Batch::default(),
         })
@@ -93,7 +96,7 @@ struct ExecSink {
     history: RestartHistory,
     context: Option<SinkContext>,
     run: Option<Run>,
-    next_look: Instant,
+    last_look: Instant,
     /// Why the last run ended, and when the next may begin, if ever.
     barred: Option<(String, Option<Instant>)>,
     /// What the last run read of the batch that rolled back when it ended.
@@ -119,7 +122,27 @@ impl ExecSink {
 
     fn end_run(&mut self, started: Instant, exit: Exit) -> BoxError {
         self.run = None;
+        self.set_outstanding(false);
         self.bar(started, !exit.success(), format!("the command ended with {exit}"))
+    }
+
+    /// Says whether the command has read events, and may still work on them.
+    fn set_outstanding(&self, is_outstanding: bool) {
+        self.context.iter().for_each(|context| context.completion.set_outstanding(is_outstanding));
+    }
+
+    fn is_draining(&self) -> bool {
+        self.context.as_ref().is_some_and(|context| context.completion.is_due())
+    }
+
+    /// Ends the run that a drain has waited for. No other follows, since there is no more input.
+    fn complete(&mut self, exit: Exit) {
+        if let Some(context) = self.context.as_ref().filter(|_| !exit.success()) {
+            let message = format_args!("the command ended with {exit}, perhaps before it was done");
+            context.monitor.report("exec.failures", 1, message);
+        }
+        self.run = None;
+        self.set_outstanding(false);
     }
 
     /// Leaves out the events that the last run has read, so that each run gets further.
@@ -155,6 +178,7 @@ impl Sink for ExecSink {
             drop(self.already_read.split_to(skipped));
             return Ok(());
         }
+        self.set_outstanding(true);
         let run = self.run.as_mut().ok_or("the sink is not open")?;
         let Some((exit, read)) = run.feed(&unread).await? else {
             self.already_read = Batch::default();
@@ -166,21 +190,35 @@ impl Sink for ExecSink {
     }
 
     fn roll_due(&self) -> Option<Instant> {
-        Some(self.next_look)
+        Some(self.last_look + if self.is_draining() { DRAIN_LOOK_INTERVAL } else { LOOK_INTERVAL })
     }
 
     async fn roll(&mut self) -> Result<(), BoxError> {
-        self.next_look = Instant::now() + LOOK_INTERVAL;
+        self.last_look = Instant::now();
+        let is_draining = self.is_draining();
         let Some(run) = &mut self.run else { return Ok(()) };
-        let (started, exit) = (run.started, run.exit().await);
-        exit.map_or(Ok(()), |exit| Err(self.end_run(started, exit)))
+        if is_draining {
+            run.end_input();
+        }
+        match (run.started, run.exit().await) {
+            (_, Some(exit)) if is_draining => self.complete(exit),
+            (started, Some(exit)) => return Err(self.end_run(started, exit)),
+            (_, None) => {}
+        }
+        Ok(())
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {
-        let Some(run) = self.run.take() else { return Ok(()) };
-        match run.finish().await {
-            exit if exit.success() => Ok(()),
-            exit => Err(format!("the command ended with {exit}").into()),
+        let (exit, is_draining) =
+            (OptionFuture::from(self.run.take().map(Run::finish)).await, self.is_draining());
+        self.set_outstanding(false);
+        match exit {
+            Some(exit) if is_draining => self.complete(exit),
+            Some(exit) if !exit.success() => {
+                return Err(format!("the command ended with {exit}").into());
+            }
+            _ => {}
         }
+        Ok(())
     }
 }

@@ -23,7 +23,8 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(50);
 pub(super) struct Run {
     pub(super) started: Instant,
     process: Process,
-    stdin: pipe::Sender,
+    /// Gone once the input has ended.
+    stdin: Option<pipe::Sender>,
     encoder: Encoder,
     /// Whether a write was cancelled, so that the pipe may end in the middle of an event.
     torn: bool,
@@ -45,7 +46,7 @@ impl Run {
         Ok(Self {
             started: Instant::now(),
             process: Process { child, monitor: at.monitor.clone(), signal, grace },
-            stdin: stdin.ok_or(io::ErrorKind::BrokenPipe)?,
+            stdin,
             encoder: settings.serializer.encoder(),
             torn: false,
         })
@@ -54,12 +55,13 @@ impl Run {
     /// Resolves when the command has read the batch. If it ends first, this gives its exit and the
     /// number of events that it had read.
     pub(super) async fn feed(&mut self, batch: &Batch) -> io::Result<Option<(Exit, usize)>> {
+        let stdin = self.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut rest = self.encoder.encode(batch)?;
         let length = rest.len();
         self.torn = true;
         let fed = async {
-            self.stdin.write_all_buf(&mut rest).await?;
-            until_empty(&self.stdin).await
+            stdin.write_all_buf(&mut rest).await?;
+            until_empty(stdin).await
         };
         let fed = tokio::select! {
             biased;
@@ -67,12 +69,12 @@ impl Run {
             _ = self.process.child.wait() => false,
         };
         // The exit can be noticed before the last read is.
-        if fed || rest.is_empty() && ioctl_fionread(&self.stdin)? == 0 {
+        if fed || rest.is_empty() && ioctl_fionread(&*stdin)? == 0 {
             self.torn = false;
             return Ok(None);
         }
         let exit = self.process.wait().await;
-        let read = length.saturating_sub(rest.len() + ioctl_fionread(&self.stdin)? as usize);
+        let read = length.saturating_sub(rest.len() + ioctl_fionread(&*stdin)? as usize);
         Ok(Some((exit, self.encoder.events_within(batch, read))))
     }
 
@@ -82,12 +84,16 @@ impl Run {
         Some(self.process.terminate().await)
     }
 
+    pub(super) fn end_input(&mut self) {
+        self.stdin = None;
+    }
+
     /// Ends the command's input, and then the command.
     pub(super) async fn finish(mut self) -> Exit {
         if self.torn {
             return self.process.terminate().await;
         }
-        drop(self.stdin);
+        self.end_input();
         self.process.wait().await
     }
 }

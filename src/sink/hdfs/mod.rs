@@ -26,6 +26,7 @@ mod sort;
 mod store;
 mod writer;
 
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -39,6 +40,15 @@ use crate::pattern::Template;
 
 /// Syncing a disk without a pause costs a third of the throughput.
 const LOCAL_SYNC_DELAY: Duration = Duration::from_millis(900);
+/// Within the sink's state folder.
+const STAGING_FOLDER: &str = "staged";
+
+/// How many files are staged in a sink's state folder, finished or not.
+pub(crate) fn staged_files(state_dir: &Path) -> usize {
+    let entries = state_dir.join(STAGING_FOLDER).read_dir().into_iter().flatten().flatten();
+    let is_ours = |path: &Path| path.extension().is_some_and(|it| it == "open" || it == "ready");
+    entries.filter(|entry| is_ours(&entry.path())).count()
+}
 
 struct HdfsSink {
     settings: Hdfs,
@@ -57,6 +67,10 @@ impl HdfsSink {
         matches!(self.settings.location().store(), Ok(StoreKind::Hdfs | StoreKind::Default))
     }
 
+    fn may_stage(&self) -> bool {
+        matches!(self.settings.location().store(), Ok(StoreKind::S3 | StoreKind::Default))
+    }
+
     fn writer(&mut self) -> Result<&mut Writer, BoxError> {
         Ok(self.writer.as_mut().ok_or("the sink is not open")?)
     }
@@ -65,6 +79,9 @@ impl HdfsSink {
 impl Sink for HdfsSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         if self.writer.is_none() {
+            // Before anything can fail, so that a drain knows whether to wait for this sink.
+            let left = context.state_dir().filter(|_| self.may_stage()).map_or(0, staged_files);
+            context.completion.set_outstanding(left > 0);
             let (settings, template) = (self.settings.clone(), self.template.clone());
             self.writer =
                 Some(Writer::new(settings, template, context, self.is_acknowledged()).await?);
@@ -81,11 +98,11 @@ impl Sink for HdfsSink {
     }
 
     fn pacing(&self) -> Pacing {
-        let stages = self.settings.location().store() == Ok(StoreKind::S3);
-        match self.is_acknowledged() {
+        let pacing = match self.is_acknowledged() {
             true => Pacing::new().acknowledged(),
-            false => Pacing { stages, ..Pacing::new().sync_delay(LOCAL_SYNC_DELAY) },
-        }
+            false => Pacing::new().sync_delay(LOCAL_SYNC_DELAY),
+        };
+        Pacing { stages: self.may_stage(), ..pacing }
     }
 
     fn roll_due(&self) -> Option<Instant> {

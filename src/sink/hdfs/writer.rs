@@ -101,7 +101,7 @@ impl Writer {
     pub(super) fn roll_due(&self) -> Option<Instant> {
         let (stuck, pause) = self.stuck;
         let waiting = self.files.done().saturating_sub(stuck);
-        if waiting >= MOST_WAITING || stuck == 0 && self.staging_is_full() {
+        if waiting >= MOST_WAITING || stuck == 0 && self.must_upload_all() {
             return Some(self.rolled);
         }
         let retry = (stuck > 0).then(|| self.rolled + pause);
@@ -112,7 +112,7 @@ impl Writer {
     /// A file that cannot be finished is tried again later, and holds up no other. The sink is
     /// unhealthy meanwhile.
     pub(super) async fn roll(&mut self) -> Result<(), BoxError> {
-        let all = self.staging_is_full();
+        let all = self.must_upload_all();
         let over = if all { self.buckets.clear() } else { self.buckets.expire(Instant::now()) };
         self.files.mark_done(over);
         let finished = self.files.finish().await?;
@@ -149,8 +149,10 @@ impl Writer {
     }
 
     fn count_staged(&self) {
-        if self.destination.is_staged() {
-            let files = self.undelivered + self.files.in_use();
+        let (is_staged, files) =
+            (self.destination.is_staged(), self.undelivered + self.files.in_use());
+        self.context.completion.set_outstanding(is_staged && files > 0);
+        if is_staged {
             self.context.monitor.counter(STAGED).set(files as u64);
         }
     }
@@ -160,8 +162,9 @@ impl Writer {
         self.files.roll_back()
     }
 
-    fn staging_is_full(&self) -> bool {
-        self.destination.is_staged() && self.files.bytes() >= self.settings.staging_limit.0.max(1)
+    fn must_upload_all(&self) -> bool {
+        let is_full = || self.files.bytes() >= self.settings.staging_limit.0.max(1);
+        self.destination.is_staged() && (self.context.completion.is_due() || is_full())
     }
 
     fn count_missing_times(&self, batch: &Batch) {

@@ -49,7 +49,12 @@ fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
 
 fn open(disk: &FakeDisk, segment_bytes: u64) -> std::io::Result<(Arc<Log>, Appender, Committer)> {
     let monitor = Monitor::new(ComponentKind::Channel, "c", "file", Default::default());
-    let context = ChannelContext { monitor, state_dir: None, doorbell: Default::default() };
+    let context = ChannelContext {
+        draining: Default::default(),
+        monitor,
+        state_dir: None,
+        doorbell: Default::default(),
+    };
     let (folders, most_bytes) = (vec!["/c".into()], 7 * segment_bytes);
     let layout = Layout { folders, segment_bytes, most_bytes, least_free_bytes: 0 };
     Log::open(Arc::new(disk.clone()), layout, Arc::new(Room::new(Load::default())), context)

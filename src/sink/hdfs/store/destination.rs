@@ -3,16 +3,12 @@
 use std::path::Path;
 
 use super::Store;
-use crate::counters::STAGED;
 use crate::event::BoxError;
 use crate::sink::SinkContext;
 use crate::sink::hdfs::Hdfs;
 use crate::sink::hdfs::journal::Claim;
 use crate::sink::hdfs::location::StoreKind;
 use crate::storage::PathContext;
-
-/// Within the sink's state folder.
-const STAGING_FOLDER: &str = "staged";
 
 pub(in crate::sink::hdfs) enum Destination {
     /// Files are written where they stay: below this folder, which ends in a slash.
@@ -29,11 +25,6 @@ impl Destination {
         context: &SinkContext,
     ) -> Result<(Self, Store), BoxError> {
         let location = settings.location();
-        if location.store() == Ok(StoreKind::S3) {
-            // Before anything can fail, so that a drain knows what an earlier run has left.
-            let left = context.state_dir().and_then(|it| it.join(STAGING_FOLDER).read_dir().ok());
-            context.monitor.counter(STAGED).set(left.map_or(0, Iterator::count) as u64);
-        }
         #[cfg(feature = "hdfs")]
         let location = &super::hadoop::resolve(location, settings)?;
         let announce =
@@ -50,7 +41,7 @@ impl Destination {
             StoreKind::S3 => {
                 let folder = (context.state_dir())
                     .ok_or("S3 needs a state folder for the agent, in which files are staged")?;
-                let folder = folder_text(&folder.join(STAGING_FOLDER))?;
+                let folder = folder_text(&folder.join(crate::sink::hdfs::STAGING_FOLDER))?;
                 announce(&format!("s3://{}{root}, staging in {folder}", location.authority));
                 let staging = super::s3::Staging::connect(location, root, folder, settings)?;
                 Ok((Self::S3(staging.into()), Store::Local))
