@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::components::Components;
 use crate::channel::Backlog;
 use crate::dead_letter;
-use crate::lifecycle::ComponentKind::{self, Channel, Sink, Source};
+use crate::lifecycle::ComponentKind::{Channel, Sink, Source};
 use crate::sink::staged_files;
 use crate::storage::StateDir;
 
@@ -71,13 +71,4 @@ pub(super) fn find(state_dir: &StateDir, running: &Components) -> Vec<Leftover> 
         }
     }
     found
-}
-
-/// Whether a running component of this kind is sending dead letters again.
-pub(super) fn is_resending(
-    state_dir: &StateDir,
-    running: &Components,
-    kind: ComponentKind,
-) -> bool {
-    running.names(kind).any(|name| dead_letter::is_resending(&state_dir.component(kind, name)))
 }

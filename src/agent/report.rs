@@ -103,8 +103,9 @@ pub struct ShutdownReport {
     pub dropped: u64,
     /// Events that became dead letters.
     pub set_aside: u64,
-    /// What else waits in the state folder, each in a sentence: files that are staged for S3, dead
-    /// letters that are to be sent again, and the backlog of a channel that is gone.
+    /// What else is unfinished, each in a sentence: files that are staged for S3, dead letters that
+    /// are to be sent again, the backlog of a channel that is gone, and a sink's command that the
+    /// deadline cut short.
     pub leftovers: Vec<String>,
     /// Each component as it ended.
     pub status: AgentStatus,

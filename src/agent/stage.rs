@@ -103,6 +103,11 @@ impl Stage {
         report.add(&self.tally.lock());
         let left = launcher.state_dir.iter().flat_map(|it| leftovers::find(it, &components));
         report.leftovers = left.map(|leftover| leftover.to_string()).collect();
+        let cut_short =
+            components.sinks.values().filter(|it| !it.stages && it.completion.is_outstanding());
+        report
+            .leftovers
+            .extend(cut_short.map(|sink| format!("{} was not done with its events", sink.monitor)));
         drop(components);
 
         let components = std::mem::take(&mut *self.board.components.write());

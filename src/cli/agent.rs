@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Mutex;
 
@@ -145,7 +144,12 @@ impl Args {
         ports.serve(&agent)?;
         let busy = Arc::<Mutex<()>>::default();
         actix_rt::spawn(reap_orphans(busy.clone()));
-        let reloader = Reloader { agent: agent.clone(), target: self.target.clone(), busy };
+        let reloader = Reloader {
+            agent: agent.clone(),
+            target: self.target.clone(),
+            busy,
+            draining: Default::default(),
+        };
         actix_rt::spawn(reloader.clone().on_signal(hangup));
         let control = control::Server::start(reloader.clone(), state_dir);
         if !self.no_reload_conf {
@@ -159,8 +163,7 @@ impl Args {
         tokio::select! {
             _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
-            _ = agent.until_done().then(|()| agent.drain()), if self.exit_when_done => {}
-            () = control.drained() => {}
+            () = control.drained(self.exit_when_done) => {}
         }
         service::stopping();
         let report = agent.shutdown().await;

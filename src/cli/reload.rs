@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::Signal;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use super::service;
 use super::target::Target;
@@ -19,6 +20,8 @@ pub(super) struct Reloader {
     pub(super) target: Target,
     /// Held during a reload.
     pub(super) busy: Arc<Mutex<()>>,
+    /// Cancelled by a drain, which a reload could rob of the sink that it waits for.
+    pub(super) draining: CancellationToken,
 }
 
 impl Reloader {
@@ -37,6 +40,9 @@ impl Reloader {
     }
 
     async fn apply(&self) -> Result<Changes, BoxError> {
+        if self.draining.is_cancelled() {
+            return Err("the agent is draining, so it takes no new config".into());
+        }
         Ok(self.agent.reload(self.target.config()?).await?)
     }
 

@@ -1,4 +1,4 @@
-use crate::support::{Site, prefixed, wait_until};
+use crate::support::{Running, Site, prefixed, wait_until};
 
 fn site(lines: usize, settings: &str) -> Site {
     let sink = format!("type = exec\nshell = /bin/sh -c\nrestartThrottle = 1\n{settings}");
@@ -50,8 +50,43 @@ fn a_drain_and_a_run_to_the_end_wait_for_the_command_and_tell_how_it_ended() {
         site.run_to_end().with_status(status);
         let agent = site.start();
         agent.wait_for_log("source r: the command ended");
-        site.run("drain -f agent.conf").with_status(status.min(1));
+        site.drain().wait().with_status(status.min(1));
         agent.wait().succeeded();
         assert_eq!((site.lines().len(), site.read("runs")), (200, "\n\n".into()));
     }
+}
+
+/// An agent whose drain waits for the command, until the file `go` is there.
+fn held_in_a_drain(arguments: &str) -> (Site, Running, Running) {
+    let command =
+        "cat > read; touch ended; until [ -e go ]; do sleep 0.01; done; cat read >> out/lines";
+    let site = site(3, &format!("command = trap '' TERM; {command}\nstopGrace = 1m"));
+    let agent =
+        site.spawn(&mut site.command(&format!("agent -f agent.conf --state-dir st {arguments}")));
+    agent.wait_for_log("source r: the command ended");
+    wait_until("it answers", || site.run("status --state-dir st").status.success());
+    let drain = site.spawn(&mut site.command("drain --state-dir st"));
+    wait_until("the input has ended", || site.path("ended").exists());
+    (site, agent, drain)
+}
+
+#[test]
+fn a_drain_fails_if_a_stop_cuts_the_command_short() {
+    let (_site, agent, drain) = held_in_a_drain("--stop-timeout 1");
+    agent.stop();
+    drain.wait().with_status(1).logged("sink k was not done with its events");
+}
+
+#[test]
+fn neither_a_reload_nor_late_letters_disturb_the_command_of_a_drain() {
+    let (site, agent, drain) = held_in_a_drain("");
+    let site = site.and("a.sinks.k.logStdErr = true");
+    agent.wait_for_log("takes no new config");
+    site.write("st/sinks/k/dead-letters/letters.jsonl", "{\"version\":1,\"body\":\"late\"}\n");
+    site.run("dead-letters resend --state-dir st").succeeded();
+    let attempts = || site.run("status --json --state-dir st").stdout;
+    wait_until("the letter is taken", || attempts().contains("\"EventDrainAttemptCount\":4"));
+    site.write("go", "");
+    drain.wait().succeeded();
+    assert_eq!(site.lines(), ["1", "2", "3", "late"]);
 }

@@ -44,7 +44,7 @@ fn a_run_to_the_end_and_a_drain_outlast_an_upload_that_a_stop_would_not() {
         let agent = site.spawn(&mut site.command(&command));
         if drains {
             agent.wait_for_log("the command ended");
-            site.run("drain -f agent.conf").succeeded();
+            site.drain().wait().succeeded();
         }
         agent.wait().succeeded().logged("stopped: 10 events delivered\n").never_logged("ERROR");
         assert!(server.join().unwrap().into_values().eq([lines(0..10)]));
@@ -57,7 +57,7 @@ fn a_drain_that_is_cut_short_says_what_is_still_staged() {
     site.write("in", lines(0..10));
     let agent = site.start();
     agent.wait_for_log("the command ended");
-    let drain = site.spawn(&mut site.command("drain -f agent.conf"));
+    let drain = site.drain();
     wait_until("the drain names the fault", || drain.log().contains("cannot upload"));
     agent.stop().succeeded().logged("holds 1 staged file(s)");
     drain.wait().with_status(1).logged("holds 1 staged file(s)");
@@ -66,5 +66,5 @@ fn a_drain_that_is_cut_short_says_what_is_still_staged() {
     let agent = site.start();
     agent.wait_for_log("add an S3 sink of that name");
     agent.wait_for_log("the command ended");
-    site.run("drain -f agent.conf").with_status(1).logged("add an S3 sink of that name");
+    site.drain().wait().with_status(1).logged("add an S3 sink of that name");
 }

@@ -166,6 +166,12 @@ impl Site {
         self.run("agent -f agent.conf --exit-when-done")
     }
 
+    /// Starts a drain, as soon as the agent answers.
+    pub fn drain(&self) -> Running {
+        wait_until("the agent answers", || self.run("status -f agent.conf").status.success());
+        self.spawn(&mut self.command("drain -f agent.conf"))
+    }
+
     pub fn check(&self) -> Ended {
         self.run("check -f agent.conf")
     }

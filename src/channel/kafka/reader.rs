@@ -51,6 +51,7 @@ async fn read(
                 Err(_) => return,
             },
             () = shared.closing.cancelled() => return,
+            () = context.draining.cancelled(), if wants_more => {}
             () = arrived.woken(), if wants_more => match consumer.fetch().await {
                 Ok(runs) => {
                     if std::mem::take(failing) {

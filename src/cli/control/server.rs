@@ -9,13 +9,12 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Reply, Request, socket, text};
 use crate::cli::reload::Reloader;
 use crate::cli::terminal::printable;
-use crate::{Agent, BoxError, ComponentKind};
+use crate::{Agent, AgentStatus, BoxError, ComponentKind};
 
 const SECOND: Duration = Duration::from_secs(1);
 const LONGEST_REQUEST: u64 = 4096;
@@ -23,7 +22,6 @@ const LONGEST_REQUEST: u64 = 4096;
 pub(in crate::cli) struct Server {
     agent: Agent,
     reloader: Reloader,
-    drain_wanted: CancellationToken,
     /// Those who wait for the report of a drain.
     drains: TaskTracker,
 }
@@ -33,8 +31,7 @@ impl Server {
     /// reason to stop the agent.
     pub(in crate::cli) fn start(reloader: Reloader, state_dir: &Path) -> Rc<Self> {
         let agent = reloader.agent.clone();
-        let (drain_wanted, drains) = Default::default();
-        let server = Rc::new(Self { agent, reloader, drain_wanted, drains });
+        let server = Rc::new(Self { agent, reloader, drains: TaskTracker::new() });
         match socket::listen(state_dir) {
             Ok(listener) => drop(actix_rt::spawn(server.clone().accept(listener))),
             Err(error) => tracing::warn!(
@@ -45,12 +42,15 @@ impl Server {
         server
     }
 
-    /// Resolves when a drain has been asked for and is done, so that the agent is to stop.
-    pub(in crate::cli) async fn drained(&self) {
-        self.drain_wanted.cancelled().await;
-        tracing::info!(
-            "draining: the sources stop, and the agent exits once its channels are empty"
-        );
+    /// Resolves when a drain is done, so that the agent is to stop. It begins on request, or when the
+    /// sources have ended if it is to `follow_sources`.
+    pub(in crate::cli) async fn drained(&self, follow_sources: bool) {
+        tokio::select! {
+            () = self.agent.until_done(), if follow_sources => self.reloader.draining.cancel(),
+            () = self.reloader.draining.cancelled() => {
+                tracing::info!("draining: the sources stop, and the agent exits once all is delivered");
+            }
+        }
         let _ = self.agent.drain().await;
     }
 
@@ -155,14 +155,12 @@ impl Server {
     }
 
     async fn reload(&self, client: &mut Client) -> Result<(), BoxError> {
-        if self.drain_wanted.is_cancelled() {
-            return Err("the agent is draining, so it takes no new config".into());
-        }
         client.send(Reply::Print(self.reloader.reload().await?)).await
     }
 
     async fn drain(&self, client: &mut Client) -> Result<(), BoxError> {
-        self.drain_wanted.cancel();
+        let failures_before = command_failures(&self.agent.status());
+        self.reloader.draining.cancel();
         let mut told = String::new();
         let report = loop {
             if let Ok(report) = timeout(SECOND, self.agent.stopped()).await {
@@ -177,12 +175,18 @@ impl Server {
         if report.kept + report.undelivered > 0 || !report.leftovers.is_empty() {
             return Err(format!("the agent has exited, but not empty: {report}").into());
         }
-        let mut sinks = report.status.components.iter().filter(|it| it.kind == ComponentKind::Sink);
-        if let Some(sink) = sinks.find(|sink| sink.counter("exec.failures") > 0) {
-            return Err(format!("the command of {sink} failed after it had read its events").into());
+        if command_failures(&report.status) > failures_before {
+            return Err(
+                "a sink's command failed after it had read events; see the agent's log".into()
+            );
         }
         client.send(Reply::Print(format!("drained: {report}"))).await
     }
+}
+
+fn command_failures(status: &AgentStatus) -> u64 {
+    let sinks = status.components.iter().filter(|it| it.kind == ComponentKind::Sink);
+    sinks.map(|sink| sink.counter("exec.failures")).sum()
 }
 
 struct Client(OwnedWriteHalf);

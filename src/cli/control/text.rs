@@ -69,9 +69,8 @@ fn trouble(component: &ComponentStatus) -> Option<String> {
 /// What a drain is waiting for.
 pub(super) fn progress(status: &AgentStatus) -> String {
     let lines = status.components.iter().filter_map(|it| match it.kind {
-        ComponentKind::Source => {
-            (it.state == LifecycleState::Start).then(|| format!("{it} is stopping"))
-        }
+        ComponentKind::Source => (it.state == LifecycleState::Start)
+            .then(|| format!("{it} is stopping, or sends its dead letters")),
         ComponentKind::Channel => {
             (it.backlog() > 0).then(|| format!("{it} holds {} events", it.backlog()))
         }
@@ -81,7 +80,7 @@ pub(super) fn progress(status: &AgentStatus) -> String {
     });
     let lines = Vec::from_iter(lines);
     if lines.is_empty() {
-        "the sinks are finishing, or the agent is stopping".to_owned()
+        "it waits for a sink's command or dead letters, or the agent is stopping".to_owned()
     } else {
         lines.join("\n")
     }

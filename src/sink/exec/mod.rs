@@ -8,7 +8,6 @@ mod run;
 use std::fmt;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -121,9 +120,18 @@ impl ExecSink {
     }
 
     fn end_run(&mut self, started: Instant, exit: Exit) -> BoxError {
+        self.note_exit(exit);
+        self.bar(started, !exit.success(), format!("the command ended with {exit}"))
+    }
+
+    /// Counts a run that has failed with events in its hands.
+    fn note_exit(&mut self, exit: Exit) {
+        let fed = self.context.as_ref().filter(|it| it.completion.is_outstanding());
+        if let Some(context) = fed.filter(|_| !exit.success()) {
+            context.monitor.counter("exec.failures").increment();
+        }
         self.run = None;
         self.set_outstanding(false);
-        self.bar(started, !exit.success(), format!("the command ended with {exit}"))
     }
 
     /// Says whether the command has read events, and may still work on them.
@@ -135,14 +143,25 @@ impl ExecSink {
         self.context.as_ref().is_some_and(|context| context.completion.is_due())
     }
 
-    /// Ends the run that a drain has waited for. No other follows, since there is no more input.
+    /// Ends the run that a drain has waited for. No other follows, unless more events come.
     fn complete(&mut self, exit: Exit) {
         if let Some(context) = self.context.as_ref().filter(|_| !exit.success()) {
-            let message = format_args!("the command ended with {exit}, perhaps before it was done");
-            context.monitor.report("exec.failures", 1, message);
+            tracing::error!("{}: the command ended with {exit}", context.monitor);
         }
-        self.run = None;
-        self.set_outstanding(false);
+        self.note_exit(exit);
+    }
+
+    /// The run that takes events. Dead letters may yet come after a drain has ended its input.
+    async fn listening_run(&mut self) -> Result<&mut Run, BoxError> {
+        if let Some(run) = self.run.as_mut().filter(|run| !run.has_input()) {
+            let exit = run.until_exit().await;
+            self.complete(exit);
+        }
+        if let Some(context) = self.context.clone().filter(|_| self.run.is_none()) {
+            self.open(&context).await?;
+        }
+        self.set_outstanding(true);
+        Ok(self.run.as_mut().ok_or("the sink is not open")?)
     }
 
     /// Leaves out the events that the last run has read, so that each run gets further.
@@ -159,6 +178,8 @@ impl ExecSink {
 impl Sink for ExecSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         self.context = Some(context.clone());
+        // A close that was cut short has left it set.
+        self.set_outstanding(false);
         if let Some((why, until)) = &self.barred {
             if until.is_none_or(|until| Instant::now() < until) {
                 return Err(why.as_str().into());
@@ -178,8 +199,7 @@ impl Sink for ExecSink {
             drop(self.already_read.split_to(skipped));
             return Ok(());
         }
-        self.set_outstanding(true);
-        let run = self.run.as_mut().ok_or("the sink is not open")?;
+        let run = self.listening_run().await?;
         let Some((exit, read)) = run.feed(&unread).await? else {
             self.already_read = Batch::default();
             return Ok(());
@@ -209,16 +229,9 @@ impl Sink for ExecSink {
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {
-        let (exit, is_draining) =
-            (OptionFuture::from(self.run.take().map(Run::finish)).await, self.is_draining());
-        self.set_outstanding(false);
-        match exit {
-            Some(exit) if is_draining => self.complete(exit),
-            Some(exit) if !exit.success() => {
-                return Err(format!("the command ended with {exit}").into());
-            }
-            _ => {}
-        }
-        Ok(())
+        let Some(run) = self.run.take() else { return Ok(()) };
+        let exit = run.finish().await;
+        self.note_exit(exit);
+        if exit.success() { Ok(()) } else { Err(format!("the command ended with {exit}").into()) }
     }
 }

@@ -84,6 +84,15 @@ impl Run {
         Some(self.process.terminate().await)
     }
 
+    pub(super) async fn until_exit(&mut self) -> Exit {
+        self.process.child.wait().await;
+        self.process.terminate().await
+    }
+
+    pub(super) fn has_input(&self) -> bool {
+        self.stdin.is_some()
+    }
+
     pub(super) fn end_input(&mut self) {
         self.stdin = None;
     }
