@@ -25,8 +25,9 @@ const GATED_CAT: &str = "type = exec\nshell = /bin/sh -c\n\
     command = head -n 1 ../in; until [ -e ../go ]; do sleep 0.002; done; rm ../go; tail -n +2 ../in";
 
 pub(super) fn pipelines() -> [Pipeline; 2] {
-    [Pipeline::new("kafka sink and source", tiers), Pipeline::new("kafka channel", channel)]
-        .map(|pipeline| Pipeline { course: |text| Course::shuffle_of(text), ..pipeline.slow(30) })
+    [Pipeline::new("kafka sink and source", tiers), Pipeline::new("kafka channel", channel)].map(
+        |pipeline| Pipeline { course: |text| Course::shuffle_of(text), ..pipeline.slow(30, 2) },
+    )
 }
 
 fn tiers(tuning: Tuning, _: &[u8]) -> Entrant<'_> {

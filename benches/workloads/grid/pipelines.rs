@@ -15,8 +15,8 @@ pub(super) struct Pipeline {
     pub(super) name: &'static str,
     /// The input's size on usual lines, chosen so that a run is long enough to time.
     pub(super) megabytes: usize,
-    /// Whether the time goes by the number of events more than by their size.
-    pub(super) by_the_event: bool,
+    /// If the time goes by the number of events, the input grows with its lines, up to this factor.
+    pub(super) growth: Option<usize>,
     /// Turns log lines into what passes through it.
     pub(super) content: fn(Shape, &[u8]) -> Vec<u8>,
     pub(super) course: fn(&[u8]) -> Course<'_>,
@@ -29,15 +29,15 @@ impl Pipeline {
         Self {
             name,
             megabytes: MOST_MEGABYTES,
-            by_the_event: false,
+            growth: None,
             content: |_, text| text.to_vec(),
             course,
             entrant,
         }
     }
 
-    pub(super) fn slow(self, megabytes: usize) -> Self {
-        Self { megabytes, by_the_event: true, ..self }
+    pub(super) fn slow(self, megabytes: usize, growth: usize) -> Self {
+        Self { megabytes, growth: Some(growth), ..self }
     }
 
     fn of_syslog(self) -> Self {
@@ -50,8 +50,7 @@ impl Pipeline {
 
     /// What passes through it, made from the first of `lines`.
     pub(super) fn input(&self, shape: Shape, lines: &[u8]) -> Vec<u8> {
-        let share =
-            if self.by_the_event { shape.length.min(2 * USUAL.length) } else { USUAL.length };
+        let share = self.growth.map_or(USUAL.length, |most| shape.length.min(most * USUAL.length));
         let most = &lines[..self.megabytes * 1_000_000 * share / USUAL.length];
         (self.content)(shape, &most[..=memchr::memrchr(b'\n', most).unwrap()])
     }
@@ -100,12 +99,12 @@ fn sources() -> Vec<Pipeline> {
         Pipeline::new("netcatudp source", |tuning, text| {
             served(tuning, "netcatudp", "", |address, site| feeds::datagrams(address, text, site))
         })
-        .slow(8),
+        .slow(10, 20),
         Pipeline::new("syslogudp source", |tuning, text| {
             served(tuning, "syslogudp", KEEP_HEAD, |to, site| feeds::datagrams(to, text, site))
         })
         .of_syslog()
-        .slow(8),
+        .slow(10, 20),
         Pipeline { content: identical_lines, ..stress },
         Pipeline { content: |_, text| numbers(text.len() / 5), ..seq },
     ]
@@ -137,7 +136,7 @@ fn sinks() -> Vec<Pipeline> {
             into(tuning, "type = logger").with_arguments(TO_THE_END)
         })
         .counted()
-        .slow(8),
+        .slow(10, 10),
         Pipeline::new("avro sink and source", |tuning, _| tiers(tuning, "avro", rpc_sink)),
         Pipeline::new("thrift sink and source", |tuning, _| tiers(tuning, "thrift", rpc_sink)),
         Pipeline { megabytes: 100, ..http },
