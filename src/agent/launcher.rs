@@ -109,7 +109,9 @@ impl Launcher {
             Arc::new(DeadLetters::new(monitor.clone(), Some(folder)).resend().into())
         });
         let source = self.succession.line_up_source(name, &seat, source);
-        let around = SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, arbiter };
+        let held = self.succession.files_held_for(name);
+        let around =
+            SourceSurroundings { monitor: monitor.clone(), state_dir, watcher, held, arbiter };
         let runner = SourceRunner::for_source(source, routing, around);
         Ok(Running {
             runner,

@@ -84,7 +84,9 @@ impl Stage {
     }
 
     pub(super) fn start_sources(&self, plan: &mut Plan) -> Result<(), AgentError> {
-        self.launcher.lock().iter_mut().for_each(|launcher| launcher.succession.forget_ended());
+        self.launcher.lock().iter_mut().for_each(|launcher| {
+            launcher.succession.forget_ended(|name| plan.sources.contains_key(name))
+        });
         let running = &self.board.components;
         for (name, part) in std::mem::take(&mut plan.sources) {
             let source =

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -17,14 +18,17 @@ use super::threads::Seat;
 use crate::event::{Batch, BoxError, Mark};
 use crate::lifecycle::{Call, ComponentKind};
 use crate::sink::{BoxSink, DynSink, SinkContext, Syncing};
-use crate::source::{DynPollable, PollContext, Source, SourceKind, Status};
+use crate::source::{DynPollable, HeldFiles, PollContext, Source, SourceKind, Status};
 
 /// A longer wait is a fault, which shows in the health and lets a sink's group move on.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// The ends of the threads that each name has been given.
 #[derive(Default)]
-pub(super) struct Succession(HashMap<(ComponentKind, String), Vec<CancellationToken>>);
+pub(super) struct Succession {
+    /// The ends of the threads that each name has been given.
+    lines: HashMap<(ComponentKind, String), Vec<CancellationToken>>,
+    held: HashMap<String, HeldFiles>,
+}
 
 impl Succession {
     /// Makes `sink`, which is to run on `seat`, wait for its predecessors.
@@ -51,15 +55,21 @@ impl Succession {
         Source(SourceKind::Pollable(source, backoff))
     }
 
-    pub(super) fn forget_ended(&mut self) {
-        self.0.retain(|_, line| {
+    pub(super) fn files_held_for(&mut self, source: &str) -> HeldFiles {
+        self.held.entry(source.to_owned()).or_default().clone()
+    }
+
+    /// Keeps the files of a source that has ended only if it `has_successor`.
+    pub(super) fn forget_ended(&mut self, has_successor: impl Fn(&str) -> bool) {
+        self.held.retain(|name, files| Arc::strong_count(files) > 1 || has_successor(name));
+        self.lines.retain(|_, line| {
             line.retain(|ended| !ended.is_cancelled());
             !line.is_empty()
         });
     }
 
     fn line_up(&mut self, kind: ComponentKind, name: &str, seat: &Seat) -> Vec<CancellationToken> {
-        let line = self.0.entry((kind, name.to_owned())).or_default();
+        let line = self.lines.entry((kind, name.to_owned())).or_default();
         let predecessors = line.clone();
         line.extend(seat.thread_ended());
         predecessors

@@ -15,13 +15,14 @@ use super::pollable::{PollableSourceRunner, PolledSource};
 use crate::lifecycle::{Control, Monitor, Stop, Wakeup};
 use crate::process::Watcher;
 use crate::processor::{ChannelProcessor, EventSender, Flush, Reroute, Routing};
-use crate::source::{PollContext, Source, SourceContext, SourceKind};
+use crate::source::{HeldFiles, PollContext, Source, SourceContext, SourceKind};
 
 /// What the agent provides for a source.
 pub(crate) struct SourceSurroundings {
     pub(crate) monitor: Monitor,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) watcher: Watcher,
+    pub(crate) held: HeldFiles,
     pub(crate) arbiter: ArbiterHandle,
 }
 
@@ -37,7 +38,7 @@ pub(crate) struct SourceRunner {
 impl SourceRunner {
     /// Starts the runner that suits the source's kind.
     pub(crate) fn for_source(source: Source, routing: Routing, around: SourceSurroundings) -> Self {
-        let SourceSurroundings { monitor, state_dir, watcher, arbiter } = around;
+        let SourceSurroundings { monitor, state_dir, watcher, held, arbiter } = around;
         let channels = (routing.channels.iter().enumerate())
             .map(|(index, channel)| (channel.clone(), !routing.chain.selector.is_optional(index)))
             .collect();
@@ -49,6 +50,7 @@ impl SourceRunner {
             stopping: stopping.clone(),
             wakeup: wakeup.clone(),
             state_dir,
+            held,
             watcher,
         };
         let runner = match source.0 {

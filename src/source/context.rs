@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
+use super::HeldFiles;
 use super::progress::Progress;
 use crate::channel::{ChannelHandle, Ledger};
 use crate::event::{Batch, DeliveryError, Mark, Token};
@@ -25,6 +26,8 @@ pub struct SourceContext {
     pub(crate) wakeup: Wakeup,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) watcher: Watcher,
+    #[cfg_attr(not(feature = "tail"), expect(dead_code))]
+    pub(crate) held: HeldFiles,
 }
 
 impl SourceContext {

@@ -17,6 +17,7 @@ mod context;
 mod exec;
 #[cfg(feature = "tail")]
 mod files;
+mod held;
 mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -36,6 +37,7 @@ use futures::future::LocalBoxFuture;
 
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
+pub(crate) use self::held::HeldFiles;
 pub use self::input::Input;
 #[cfg(feature = "kafka")]
 pub use self::kafka::Kafka;

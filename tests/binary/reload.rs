@@ -297,6 +297,26 @@ fn a_changed_taildir_that_waits_loses_no_log_that_goes_away() {
 }
 
 #[test]
+fn a_deleted_log_outlasts_further_changes_of_a_taildir_that_waits() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
+    site.write("log", "0\n");
+    site.write("out", "");
+    let agent = start(&site);
+    wait_until("the line is queued", || status_has(&site, r#""ChannelSize":1"#));
+    reload(&site, &agent, "a.sources.r.batchSize = 10");
+    wait_until("the file is held", || status_has(&site, r#""files.open":1"#));
+    shell(&site, "echo 1 >> log; rm log");
+    for size in [20, 30] {
+        let outcome = reload(&site, &agent, &format!("a.sources.r.batchSize = {size}"));
+        assert_eq!(outcome, "reloaded: restarted source r");
+    }
+    shell(&site, "rm out");
+    site.wait_for_lines(2);
+    agent.stop().succeeded();
+    assert_eq!(site.lines(), ["0", "1"]);
+}
+
+#[test]
 fn a_changed_taildir_that_waits_follows_a_log_into_a_copy_that_goes_away() {
     let site = Site::with_source("type = TAILDIR\nfilegroups = f\nfilegroups.f = log");
     site.write("log", "0\n");

@@ -110,24 +110,25 @@ async fn next_look(tracker: &Tracker, wakeup: &Wakeup) {
 
 impl PollableSource for TailDirSource {
     async fn start(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
-        self.run = None;
+        (self.run, self.lookout) = (None, None);
         let (positions, journal, history) =
             Positions::open(self.settings.position_file.as_deref(), context)?;
         // Until these decisions are saved, the start after a crash would make them again.
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
         let mut tracker = self.tracker(context);
-        tracker.restore(history, self.lookout.as_ref(), context)?;
+        tracker.restore(history, &context.held.lock(), context)?;
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
         let mut run = Run { tracker, saver, journal, must_rewind: false, alarm: None };
         if must_save {
             run.save_now()?;
         }
-        (self.run, self.lookout) = (Some(run), None);
+        self.run = Some(run);
+        context.held.lock().clear();
         Ok(())
     }
 
     async fn stand_by(&mut self, context: &PollContext) {
-        let lookout = Lookout::new(self.tracker(context));
+        let lookout = Lookout::new(self.tracker(context), context.held.clone());
         let tracker = &mut self.lookout.insert(lookout).tracker;
         loop {
             tracker.look();

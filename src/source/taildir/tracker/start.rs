@@ -7,9 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Lookout, Tailed, Tracker};
+use super::{Tailed, Tracker};
 use crate::source::PollContext;
 use crate::source::files::{Fingerprint, Record, Stream, StreamId};
+use crate::source::held::HeldFile;
 use crate::source::taildir::positions::{FlumeEntry, History};
 
 /// A file born this shortly before the last save may not have been noticed by then.
@@ -32,7 +33,7 @@ impl Tracker {
     pub(crate) fn restore(
         &mut self,
         history: History,
-        lookout: Option<&Lookout>,
+        held: &[HeldFile],
         context: &PollContext,
     ) -> io::Result<()> {
         for stream in self.streams.recover(history.records, context)? {
@@ -43,7 +44,7 @@ impl Tracker {
         }
         let last_saved = self.files.keys().next_back().copied();
         while self.scan_step(Instant::now()) {}
-        lookout.iter().for_each(|lookout| self.take_over_from(lookout));
+        self.take_over(held);
         // What the journal and the marks have added is not saved yet.
         self.dirty = true;
         let mut imported = HashSet::new();
@@ -56,7 +57,7 @@ impl Tracker {
         if self.settings.skip_to_end {
             // Marks alone show that the source has run, but not when.
             let saved = history.saved.or(last_saved.map(|_| SystemTime::UNIX_EPOCH));
-            let saved = saved.into_iter().chain(lookout.map(|lookout| lookout.since)).min();
+            let saved = saved.into_iter().chain(held.iter().map(|file| file.since)).min();
             let unsaved = |id: &StreamId| Some(*id) > last_saved && !imported.contains(id);
             for id in Vec::from_iter(self.newcomers.iter().copied().filter(unsaved)) {
                 self.skip_unless_new(id, saved);
