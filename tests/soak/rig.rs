@@ -173,6 +173,11 @@ impl Rig {
     pub fn settle(&mut self) {
         self.until_commands(STREAMS.iter().filter(|it| it.source == Source::Exec).count());
         // Events that are sent after the faults arrive after the repeats that those caused.
+        for feed in &mut self.feeds {
+            if let Feed::Spool(spool) = feed {
+                spool.hurry();
+            }
+        }
         self.pass(Duration::from_millis(200));
         TIERS.into_iter().for_each(|tier| self.read_counters(tier));
         self.audit.call_in();

@@ -82,6 +82,11 @@ pub struct Spool {
 impl Spool {
     const FILE_EVENTS: usize = 200;
 
+    /// Has the next tick write a file.
+    pub fn hurry(&mut self) {
+        self.saved_up = Self::FILE_EVENTS;
+    }
+
     pub(super) fn tick(&mut self, events: usize, ledger: &mut Ledger) {
         self.saved_up += events;
         if self.saved_up >= Self::FILE_EVENTS {
