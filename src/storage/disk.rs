@@ -12,7 +12,7 @@ pub(crate) trait Disk: Send + Sync {
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
     /// Opens a file for writing too. If it is missing, it is created for the owner alone.
-    fn edit(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    fn open_writable(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
     /// The files in a folder.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
     fn remove(&self, path: &Path) -> io::Result<()>;
@@ -32,7 +32,7 @@ pub(crate) struct RealDisk;
 
 struct RealFile(File, PathBuf);
 
-fn edit(path: &Path) -> io::Result<File> {
+fn open_writable(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).create(true).mode(0o600).open(path).cannot("open", path)
 }
@@ -42,8 +42,8 @@ impl Disk for RealDisk {
         Ok(Box::new(RealFile(File::open(path).cannot("open", path)?, path.to_owned())))
     }
 
-    fn edit(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(RealFile(edit(path)?, path.to_owned())))
+    fn open_writable(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(RealFile(open_writable(path)?, path.to_owned())))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -49,7 +49,7 @@ fn a_flipped_byte_in_a_header_costs_only_its_frame() {
 }
 
 #[test]
-fn a_flipped_byte_in_each_register_costs_nothing() {
+fn a_flipped_byte_in_each_checkpoint_costs_nothing() {
     let site = file_site("");
     site.write("in", lines(0..100));
     drain(&site).succeeded();

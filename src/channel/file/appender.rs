@@ -1,54 +1,56 @@
-//! Writes puts to the log, many to a sync.
+//! Appends puts to the log, with one sync for each group of puts (group commit).
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use super::frame::{Kind, Label};
-use super::log::{Log, Put};
-use super::positions::{Change, Checkpoint};
-use super::queue::RETRY;
-use super::register::Register;
+use super::checkpoint_file::CheckpointFile;
+use super::frame::{FrameHeader, FrameKind};
+use super::log::{Log, PendingPut};
+use super::positions::{Boundary, MarkChange};
+use super::queue::RETRY_INTERVAL;
 use super::segment::Segment;
 use crate::channel::Load;
 use crate::counters::Counter;
 use crate::storage::DiskFile;
 
-/// The most that a frame of several events holds, and so the most that a flipped byte costs.
+/// The largest frame of several events, and so the most that one corrupt byte can lose.
 const FRAME_BYTES: usize = 512 << 10;
 const WRITE_BYTES: usize = 128 << 10;
-/// A part of the room, so that sources fill the rest during the sync.
+/// The most that one sync covers. It is less than the channel allows to be unsynced, so that
+/// sources can keep putting during the sync.
 const GROUP_BYTES: u64 = 4 << 20;
 
 pub(super) struct Appender {
     log: Arc<Log>,
-    register: Register,
+    checkpoint: CheckpointFile,
     /// The serial of the next segment, and the number of the next event.
-    tail: Checkpoint,
-    active: Option<Active>,
+    tail: Boundary,
+    active: Option<ActiveSegment>,
     /// Puts stay here until a sync has covered them.
-    pending: VecDeque<Put>,
+    pending: VecDeque<PendingPut>,
     buffer: Vec<u8>,
     blocked: bool,
-    /// The first of a run of faults. Later ones name other files, and would each be logged.
+    /// The first of consecutive faults. It is reported in place of the later ones, which name
+    /// other files and so would each be logged.
     fault: Option<String>,
     syncs: Counter,
     stored: Counter,
 }
 
-struct Active {
+struct ActiveSegment {
     file: Box<dyn DiskFile>,
     segment: Segment,
 }
 
 impl Appender {
-    pub(super) fn new(log: Arc<Log>, register: Register, tail: Checkpoint) -> Self {
+    pub(super) fn new(log: Arc<Log>, checkpoint: CheckpointFile, tail: Boundary) -> Self {
         let monitor = log.context.monitor();
         let mut appender = Self {
             syncs: monitor.counter("syncs"),
             stored: monitor.counter("bytes.stored"),
             log,
-            register,
+            checkpoint,
             tail,
             active: None,
             pending: VecDeque::new(),
@@ -56,21 +58,23 @@ impl Appender {
             blocked: false,
             fault: None,
         };
-        appender.regulate(None);
+        appender.update_backpressure(None);
         appender
     }
 
-    /// Works until the log is closed. Fails if it had to give puts up.
+    /// Runs until the log is closed. Fails if some puts could not be stored by then.
     pub(super) fn run(mut self) -> io::Result<()> {
-        let (log, mut failed) = (self.log.clone(), false);
+        let log = self.log.clone();
+        let mut failures_since_close = 0;
         loop {
             let closed = log.state.lock().closed;
             let outcome = self.step();
-            // After one failure, a new file or a smaller group may yet work.
-            let hopeless = std::mem::replace(&mut failed, closed && outcome.is_err()) && failed;
-            if hopeless || closed && self.pending.is_empty() {
+            failures_since_close =
+                if closed && outcome.is_err() { failures_since_close + 1 } else { 0 };
+            // A failed write gets one retry, because a new segment or a smaller group may work.
+            if failures_since_close == 2 || closed && self.pending.is_empty() {
                 self.active = None;
-                // Without the checkpoint, the next start reads the last segment.
+                // If sealing fails, the next start replays the last segment instead.
                 let _ = self.seal();
                 return if self.pending.is_empty() { Ok(()) } else { outcome };
             }
@@ -79,9 +83,9 @@ impl Appender {
             if state.closed {
                 continue;
             } else if outcome.is_err() {
-                log.wake_appender.wait_while_for(&mut state, |state| !state.closed, RETRY);
+                log.wake_appender.wait_while_for(&mut state, |state| !state.closed, RETRY_INTERVAL);
             } else if idle && self.blocked {
-                log.wake_appender.wait_for(&mut state, RETRY);
+                log.wake_appender.wait_for(&mut state, RETRY_INTERVAL);
             } else if idle {
                 log.wake_appender.wait(&mut state);
             }
@@ -92,17 +96,17 @@ impl Appender {
     pub(super) fn step(&mut self) -> io::Result<()> {
         self.pending.extend(self.log.state.lock().puts.drain(..));
         let outcome = self.seal().and_then(|()| self.append());
-        self.regulate(outcome.as_ref().err());
+        self.update_backpressure(outcome.as_ref().err());
         outcome.and_then(|()| self.seal())
     }
 
-    /// Saves the marks of a segment that has ended, after which it may be deleted.
+    /// Saves the `marks` checkpoint if a segment has ended. Only then may that segment be deleted.
     fn seal(&mut self) -> io::Result<()> {
         if self.active.is_none() && self.log.state.lock().sealed != self.tail {
-            self.register.save(|out| self.tail.encode(&self.log.marks.lock(), out))?;
+            self.checkpoint.save(|out| self.tail.encode(&self.log.marks.lock(), out))?;
             let mut state = self.log.state.lock();
             state.sealed = self.tail;
-            self.log.call_committer(&mut state);
+            self.log.notify_committer(&mut state);
         }
         Ok(())
     }
@@ -120,35 +124,41 @@ impl Appender {
         })?;
         self.publish(&active.segment, count);
 
-        let Active { file, segment } = &mut active;
+        let ActiveSegment { file, segment } = &mut active;
         self.buffer.clear();
         self.buffer.shrink_to(2 * FRAME_BYTES);
-        let label = Label::without_events(Kind::Synced, segment.events.end);
-        label.frame((segment.serial, segment.length), &mut self.buffer, |_| {});
+        let header = FrameHeader::without_events(FrameKind::Synced, segment.events.end);
+        header.write_frame((segment.serial, segment.length), &mut self.buffer, |_| {});
         if file.write(segment.length, &self.buffer).is_ok() {
             segment.length += self.buffer.len() as u64;
-            self.active = Some(active).filter(|a| a.segment.length < self.log.layout.segment_bytes);
+            if segment.length < self.log.layout.segment_bytes {
+                self.active = Some(active);
+            }
         }
         Ok(())
     }
 
-    fn create_segment(&mut self) -> io::Result<Active> {
+    fn create_segment(&mut self) -> io::Result<ActiveSegment> {
         let folders = &self.log.layout.folders;
         let folder = &folders[self.tail.serial as usize % folders.len()];
         let segment = Segment::new(folder, self.tail.serial, self.tail.end);
         self.tail.serial += 1;
         self.log.state.lock().segments.insert(segment.serial, segment.clone());
-        let file = self.log.disk.edit(&segment.path)?;
+        let file = self.log.disk.open_writable(&segment.path)?;
         self.log.disk.sync_folder(folder)?;
-        Ok(Active { file, segment })
+        Ok(ActiveSegment { file, segment })
     }
 
-    /// Writes and syncs the first of the pending puts, and says how many.
-    fn write_group(&mut self, Active { file, segment }: &mut Active) -> io::Result<usize> {
+    /// Writes and syncs a group from the front of the pending puts. Returns how many puts it held.
+    fn write_group(
+        &mut self,
+        ActiveSegment { file, segment }: &mut ActiveSegment,
+    ) -> io::Result<usize> {
         // A disk that is nearly full may have space for one put but not for all.
         let budget = if self.fault.is_some() { 0 } else { GROUP_BYTES };
         let limit = self.log.layout.segment_bytes.min(segment.length + budget);
-        let (buffer, mut count) = (&mut self.buffer, 0);
+        let mut count = 0;
+        let buffer = &mut self.buffer;
         buffer.clear();
         let flush = |buffer: &mut Vec<u8>, segment: &mut Segment| {
             file.write(segment.length, buffer)?;
@@ -161,19 +171,20 @@ impl Appender {
             loop {
                 let part = rest.split_to_size(FRAME_BYTES);
                 let (kind, change) = match rest.is_empty() {
-                    true => (Kind::Put, &put.change),
-                    false => (Kind::Part, &Change::None),
+                    true => (FrameKind::Put, &put.change),
+                    false => (FrameKind::Part, &MarkChange::None),
                 };
-                let label = Label { kind, number: segment.events.end, events: part.len() as u32 };
-                label.frame((segment.serial, segment.length), buffer, |out| {
+                let header =
+                    FrameHeader { kind, number: segment.events.end, events: part.len() as u32 };
+                header.write_frame((segment.serial, segment.length), buffer, |out| {
                     change.encode(out);
                     part.encode(out);
                 });
-                segment.events.end = label.end();
+                segment.events.end = header.end();
                 if buffer.len() >= WRITE_BYTES {
                     flush(buffer, segment)?;
                 }
-                if kind == Kind::Put {
+                if kind == FrameKind::Put {
                     break;
                 }
             }
@@ -186,13 +197,14 @@ impl Appender {
         file.sync().map(|()| count)
     }
 
-    /// Shows the first `count` pending puts to the sinks, and answers them.
+    /// Makes the first `count` pending puts visible to the sinks, and acknowledges them.
     fn publish(&mut self, segment: &Segment, count: usize) {
         self.syncs.increment();
         self.log.room.waive_event_limit(false);
         let mut state = self.log.state.lock();
-        state.arriving -= segment.events.end - self.tail.end;
-        (state.end, self.tail.end) = (segment.events.end, segment.events.end);
+        state.unsynced -= segment.events.end - self.tail.end;
+        state.end = segment.events.end;
+        self.tail.end = segment.events.end;
         state.segments.insert(segment.serial, segment.clone());
         self.log.count_kept(&state);
         drop(state);
@@ -207,10 +219,10 @@ impl Appender {
         self.log.context.wake_sinks();
     }
 
-    /// Holds the sources back while the disk fails or has no space for them.
-    fn regulate(&mut self, error: Option<&io::Error>) {
+    /// Blocks the sources while the disk fails or is low on space, or `byteCapacity` is reached.
+    fn update_backpressure(&mut self, error: Option<&io::Error>) {
         let earlier = self.fault.take();
-        let fault = error.map(io::Error::to_string).or_else(|| self.shortage());
+        let fault = error.map(io::Error::to_string).or_else(|| self.low_space_fault());
         self.fault = fault.map(|fault| earlier.clone().unwrap_or(fault));
         let monitor = self.log.context.monitor();
         match &self.fault {
@@ -222,18 +234,18 @@ impl Appender {
         let state = self.log.state.lock();
         let stored = state.segments.values().map(|segment| segment.length).sum();
         self.stored.set(stored);
-        self.blocked = self.fault.is_some() || stored >= self.log.layout.most_bytes;
+        self.blocked = self.fault.is_some() || stored >= self.log.layout.max_bytes;
         self.log.room.set_blocked(self.blocked);
         if self.blocked {
-            // Only a segment that has ended can be deleted.
+            // Ends the active segment, so that it can be deleted once it is drained.
             self.active = None;
         }
     }
 
-    fn shortage(&self) -> Option<String> {
-        let least = self.log.layout.least_free_bytes;
-        let is_short = |folder| self.log.disk.free_bytes(folder).is_ok_and(|free| free < least);
+    fn low_space_fault(&self) -> Option<String> {
+        let minimum = self.log.layout.min_free_bytes;
+        let is_short = |folder| self.log.disk.free_bytes(folder).is_ok_and(|free| free < minimum);
         let folder = self.log.layout.folders.iter().find(|folder| is_short(folder))?;
-        Some(format!("{folder:?} has less than `minimumRequiredSpace` ({least} bytes) free"))
+        Some(format!("{folder:?} has less than `minimumRequiredSpace` ({minimum} bytes) free"))
     }
 }

@@ -1,29 +1,29 @@
-//! Looks into a stopped channel.
+//! Inspects the files of a stopped channel.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use super::recovery::Recovery;
 use super::segment::SegmentReader;
-use super::survey::Survey;
 use crate::event::{Batch, Cursor, Mark};
 use crate::storage::{Lock, RealDisk};
 
 /// What a stopped file channel holds, or a memory channel has spilled.
 ///
-/// It changes nothing, and keeps agents out of the folders for as long as it lives.
+/// A `Backlog` only reads. It locks the folders against agents until it is dropped.
 pub struct Backlog {
-    survey: Survey,
+    recovery: Recovery,
     _locks: Vec<Lock>,
 }
 
-/// A stretch of a [`Backlog`].
+/// One item that [`Backlog::read`] finds.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Finding {
     /// Events that the next start will deliver.
     Events(Batch),
-    /// Bytes that it will set aside.
+    /// Unreadable bytes, which the next start will skip and copy to a `.damaged` file.
     Damage(Damage),
 }
 
@@ -33,9 +33,9 @@ pub enum Finding {
 pub struct Damage {
     /// The file that holds them.
     pub file: PathBuf,
-    /// Where they lie in it.
+    /// Their offsets in the file.
     pub bytes: Range<u64>,
-    /// How many events are lost. None are if a crash cut a write short before it was acknowledged.
+    /// How many events are lost. It is 0 for a torn write, which was never acknowledged.
     pub events: u64,
 }
 
@@ -55,64 +55,69 @@ impl Backlog {
         let folders: Vec<_> = folders.iter().map(|folder| folder.as_ref().to_owned()).collect();
         let _locks =
             folders.iter().map(|path| super::queue::lock(path)).collect::<io::Result<_>>()?;
-        let survey = Survey::of(&RealDisk, &folders)?;
-        if !survey.saved_takes.exists() && survey.segments.is_empty() {
+        let recovery = Recovery::scan(&RealDisk, &folders)?;
+        if !recovery.saved_takes.exists() && recovery.segments.is_empty() {
             return Err(io::Error::other(format!(
                 "there is no flumix channel in {folders:?}; name its `dataDirs`, \
                  or `channels/NAME` in the agent's state folder"
             )));
         }
-        Ok(Self { survey, _locks })
+        Ok(Self { recovery, _locks })
     }
 
     /// The number of events that are not delivered, including any that are damaged.
     pub fn events(&self) -> u64 {
-        self.survey.takes.done.missing(0..self.survey.tail.end)
+        self.recovery.takes.done.missing(0..self.recovery.tail.end)
     }
 
     /// The number of events whose files are missing from the head of the log.
     pub fn vanished(&self) -> u64 {
-        self.survey.vanished
+        self.recovery.vanished
     }
 
-    /// The size of the files of events.
+    /// The total size of the segment files.
     pub fn bytes(&self) -> u64 {
-        self.survey.segments.values().map(|segment| segment.length).sum()
+        self.recovery.segments.values().map(|segment| segment.length).sum()
     }
 
     /// Each source's name with a mark, once for each of its streams.
     pub fn marks(&self) -> impl Iterator<Item = (&str, &Mark)> {
-        self.survey.marks.iter()
+        self.recovery.marks.iter()
     }
 
     /// Each sink's name with its cursor.
     pub fn cursors(&self) -> impl Iterator<Item = (&str, &Cursor)> {
-        self.survey.takes.cursors.iter().map(|(sink, cursor)| (sink.as_str(), cursor))
+        self.recovery.takes.cursors.iter().map(|(sink, cursor)| (sink.as_str(), cursor))
     }
 
-    /// Reads and checks all that is not delivered, in order. An error from `visit` ends it.
+    /// Reads and checks the undelivered events, in order. Stops at the first error from `visit`.
     pub fn read(&self, mut visit: impl FnMut(Finding) -> io::Result<()>) -> io::Result<()> {
-        let Survey { segments, takes, torn, .. } = &self.survey;
+        let Recovery { segments, takes, torn, .. } = &self.recovery;
         for segment in segments.values() {
-            let (mut file, mut place) = (SegmentReader::open(&RealDisk, segment)?, segment.start());
-            while place.event < segment.events.end {
-                let start = place;
-                let batch = file.read(segment, &mut place)?;
-                let events = takes.done.missing(start.event..place.event);
+            let mut file = SegmentReader::open(&RealDisk, segment)?;
+            let mut position = segment.start();
+            while position.event < segment.events.end {
+                let start = position;
+                let batch = file.read(segment, &mut position)?;
+                let events = takes.done.missing(start.event..position.event);
                 if let Some(batch) = batch {
-                    for gap in takes.done.gaps(start.event..place.event) {
+                    for gap in takes.done.gaps(start.event..position.event) {
                         visit(Finding::Events(start.slice(&batch, gap)))?;
                     }
                 } else if events > 0 {
-                    let (file, bytes) = (segment.path.to_path_buf(), start.offset..place.offset);
+                    let file = segment.path.to_path_buf();
+                    let bytes = start.offset..position.offset;
                     visit(Finding::Damage(Damage { file, bytes, events }))?;
                 }
             }
         }
-        segments.values().next_back().filter(|_| !torn.is_empty()).map_or(Ok(()), |segment| {
-            let (file, bytes) = (segment.path.to_path_buf(), torn.clone());
-            visit(Finding::Damage(Damage { file, bytes, events: 0 }))
-        })
+        if let Some(newest) = segments.values().next_back()
+            && !torn.is_empty()
+        {
+            let file = newest.path.to_path_buf();
+            visit(Finding::Damage(Damage { file, bytes: torn.clone(), events: 0 }))?;
+        }
+        Ok(())
     }
 }
 

@@ -5,28 +5,34 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::checkpoint_file::CheckpointFile;
 use super::log::Log;
-use super::queue::RETRY;
-use super::register::Register;
+use super::queue::RETRY_INTERVAL;
 
 pub(super) struct Committer {
     log: Arc<Log>,
-    register: Register,
+    checkpoint: CheckpointFile,
     waiting: Vec<oneshot::Sender<()>>,
 }
 
 impl Committer {
-    pub(super) fn new(log: Arc<Log>, register: Register) -> Self {
-        Self { log, register, waiting: Vec::new() }
+    pub(super) fn new(log: Arc<Log>, checkpoint: CheckpointFile) -> Self {
+        Self { log, checkpoint, waiting: Vec::new() }
     }
 
-    /// Works until the log is closed, and returns itself for a last step after the appender's.
+    /// Runs until the log is closed. Returns itself, so that the caller can run one more step
+    /// after the appender has sealed the last segment.
     pub(super) fn run(mut self) -> Self {
-        let (log, mut failed) = (self.log.clone(), false);
+        let log = self.log.clone();
+        let mut failed = false;
         loop {
             let mut state = log.state.lock();
             if failed {
-                log.wake_committer.wait_while_for(&mut state, |state| !state.closed, RETRY);
+                log.wake_committer.wait_while_for(
+                    &mut state,
+                    |state| !state.closed,
+                    RETRY_INTERVAL,
+                );
             } else {
                 log.wake_committer.wait_while(&mut state, |s| !s.closed && !s.committer_has_work);
             }
@@ -44,8 +50,10 @@ impl Committer {
         }
     }
 
-    /// A save that failed may yet be on the disk, so its commits neither fail nor succeed: they
-    /// wait for a save that works.
+    /// Saves the `takes` checkpoint, acknowledges the commits in it, and deletes drained segments.
+    ///
+    /// A failed save may still have reached the disk, so its commits neither fail nor succeed:
+    /// they wait for a save that works.
     pub(super) fn step(&mut self) -> io::Result<()> {
         let mut state = self.log.state.lock();
         state.committer_has_work = false;
@@ -58,7 +66,7 @@ impl Committer {
             .collect();
         drop(state);
 
-        self.register.save(|out| takes.encode(out))?;
+        self.checkpoint.save(|out| takes.encode(out))?;
         for saved in self.waiting.drain(..) {
             let _ = saved.send(());
         }

@@ -1,4 +1,4 @@
-//! What a channel's sources, sinks and two threads share.
+//! The log's state, which the sources, the sinks, the appender and the committer share.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,24 +13,24 @@ use tokio::sync::oneshot;
 
 use super::appender::Appender;
 use super::committer::Committer;
-use super::positions::{Change, Checkpoint, Marks, Takes};
+use super::positions::{Boundary, MarkChange, Marks, Takes};
 use super::ranges::Ranges;
 use super::reader::Reader;
-use super::segment::{Place, Segment};
-use super::survey::Survey;
+use super::recovery::Recovery;
+use super::segment::{Position, Segment};
 use crate::channel::{ChannelContext, Commit, Ledger, Load, Room, Take, TakeId};
 use crate::counters::{DROPPED, KEPT};
 use crate::event::{Batch, BoxError, Cursor, Mark, Token};
 use crate::lifecycle::Monitor;
 use crate::storage::Disk;
 
-/// Where a log lies, and how much of the disk it may take.
+/// A log's folders, and its limits on disk space.
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
     pub(super) folders: Vec<PathBuf>,
     pub(super) segment_bytes: u64,
-    pub(super) most_bytes: u64,
-    pub(super) least_free_bytes: u64,
+    pub(super) max_bytes: u64,
+    pub(super) min_free_bytes: u64,
 }
 
 pub(super) struct Log {
@@ -43,7 +43,7 @@ pub(super) struct Log {
     reader: Mutex<Reader>,
     /// Never held during I/O.
     pub(super) state: Mutex<State>,
-    /// Only those that are durable, since sources skip what lies before them.
+    /// Holds only marks that are synced, because a source skips everything before its mark.
     pub(super) marks: Mutex<Marks>,
     pub(super) wake_appender: Condvar,
     pub(super) wake_committer: Condvar,
@@ -52,38 +52,38 @@ pub(super) struct Log {
 #[derive(Default)]
 pub(super) struct State {
     /// Puts that the appender has not seen yet.
-    pub(super) puts: Vec<Put>,
+    pub(super) puts: Vec<PendingPut>,
     /// Events that are put but not yet synced.
-    pub(super) arriving: u64,
+    pub(super) unsynced: u64,
     /// The number after the last synced event.
     pub(super) end: u64,
     pub(super) segments: BTreeMap<u64, Segment>,
-    pub(super) sealed: Checkpoint,
-    /// Includes commits that are not saved yet. They are never undone, so a sink that cuts its
-    /// file back to a cursor from here keeps all that a restart could count as delivered.
+    pub(super) sealed: Boundary,
+    /// Includes commits that are not saved yet. They are never undone, so a sink that truncates
+    /// its file to a cursor from here keeps all that a restart could count as delivered.
     pub(super) takes: Takes,
-    /// Those who wait for `takes` to be saved.
+    /// The commits to acknowledge when `takes` is next saved.
     pub(super) commits: Vec<oneshot::Sender<()>>,
     pub(super) committer_has_work: bool,
     /// Events that are done, or in an open take.
-    pub(super) hidden: Ranges,
+    pub(super) unavailable: Ranges,
     pub(super) open: BTreeMap<TakeId, OpenTake>,
     pub(super) closed: bool,
 }
 
-pub(super) struct Put {
+pub(super) struct PendingPut {
     pub(super) batch: Batch,
-    pub(super) change: Change,
+    pub(super) change: MarkChange,
     pub(super) token: Token,
-    /// Its share of the room's bytes.
+    /// The bytes of the channel's capacity that the put holds until it is synced.
     pub(super) bytes: u64,
     pub(super) synced: oneshot::Sender<()>,
 }
 
 pub(super) struct OpenTake {
     pub(super) events: Range<u64>,
-    /// Where to read it again after a rollback.
-    pub(super) place: Place,
+    /// Where to read the events again after a rollback.
+    pub(super) position: Position,
     pub(super) written: bool,
 }
 
@@ -94,23 +94,28 @@ impl OpenTake {
 }
 
 impl Log {
-    /// Recovers from whatever happened last. The caller drives the appender and the committer.
+    /// Opens the log, recovering from a crash if need be. The caller runs the appender and the
+    /// committer.
     pub(super) fn open(
         disk: Arc<dyn Disk>,
         layout: Layout,
         room: Arc<Room>,
         context: ChannelContext,
     ) -> io::Result<(Arc<Self>, Appender, Committer)> {
-        let survey = Survey::of(&*disk, &layout.folders)?;
-        settle_tail(&*disk, &survey, context.monitor())?;
-        let Survey { segments, sealed, tail, marks, takes, .. } = survey;
-        let registers = (survey.saved_marks.edit(&*disk)?, survey.saved_takes.edit(&*disk)?);
-        survey.census.renew(&*disk, &layout.folders)?;
-        layout.folders.iter().try_for_each(|folder| disk.sync_folder(folder))?;
+        let recovery = Recovery::scan(&*disk, &layout.folders)?;
+        repair_tail(&*disk, &recovery, context.monitor())?;
+        let Recovery { segments, sealed, tail, marks, takes, .. } = recovery;
+        let marks_file = recovery.saved_marks.open_writable(&*disk)?;
+        let takes_file = recovery.saved_takes.open_writable(&*disk)?;
+        recovery.dir_markers.update(&*disk, &layout.folders)?;
+        for folder in &layout.folders {
+            disk.sync_folder(folder)?;
+        }
 
         room.occupy(Load { events: takes.done.missing(0..tail.end), bytes: 0 });
-        let (end, hidden) = (tail.end, takes.done.clone());
-        let state = State { end, segments, sealed, takes, hidden, ..State::default() };
+        let unavailable = takes.done.clone();
+        let state =
+            State { end: tail.end, segments, sealed, takes, unavailable, ..State::default() };
         let log = Arc::new(Self {
             disk,
             layout,
@@ -122,42 +127,44 @@ impl Log {
             wake_appender: Condvar::new(),
             wake_committer: Condvar::new(),
         });
-        log.report_loss(survey.vanished, "their files are missing");
-        let appender = Appender::new(log.clone(), registers.0, tail);
-        Ok((log.clone(), appender, Committer::new(log, registers.1)))
+        log.report_loss(recovery.vanished, "their files are missing");
+        let appender = Appender::new(log.clone(), marks_file, tail);
+        Ok((log.clone(), appender, Committer::new(log, takes_file)))
     }
 
     /// Queues a put whose events, and `bytes`, already occupy the room.
-    pub(super) fn put(&self, batch: Batch, change: Change, token: Token, bytes: u64) -> Commit {
-        let (synced, answer) = oneshot::channel();
+    pub(super) fn put(&self, batch: Batch, change: MarkChange, token: Token, bytes: u64) -> Commit {
+        let (synced, ack) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.closed {
-            state.arriving += batch.len() as u64;
-            state.puts.push(Put { batch, change, token, bytes, synced });
+            state.unsynced += batch.len() as u64;
+            state.puts.push(PendingPut { batch, change, token, bytes, synced });
             self.wake_appender.notify_one();
         }
-        answered(answer)
+        wait_for_ack(ack)
     }
 
-    /// Puts, whatever the channel's capacity, and blocks until the sync. It is for a start.
-    pub(super) fn store(&self, batch: Batch, change: Change) -> Result<(), BoxError> {
-        /// How long the disk may fail.
-        const PATIENCE: Duration = Duration::from_secs(60);
-        const PAUSE: Duration = Duration::from_micros(500);
+    /// Puts a batch regardless of capacity, and blocks until it is synced. Imports use it while
+    /// the channel opens.
+    pub(super) fn store(&self, batch: Batch, change: MarkChange) -> Result<(), BoxError> {
+        /// How long the disk may keep failing before the import gives up.
+        const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
+        const POLL_INTERVAL: Duration = Duration::from_micros(500);
         self.room.occupy(Load { events: batch.len() as u64, bytes: 0 });
         let mut commit = self.put(batch, change, Token::default(), 0);
-        for _ in 0..PATIENCE.div_duration_f32(PAUSE) as u32 {
+        for _ in 0..SYNC_TIMEOUT.div_duration_f32(POLL_INTERVAL) as u32 {
             if let Some(outcome) = (&mut commit).now_or_never() {
                 return outcome;
             }
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Err("cannot store the backlog that it takes over; free some space and start again".into())
     }
 
     pub(super) fn take(&self, limit: usize) -> io::Result<Option<Take>> {
         let take = self.reader.lock().take(self, limit);
-        // A sink that finds nothing is waiting for a sync, which a small `capacity` must not keep small.
+        // A sink that finds nothing is waiting for the next sync. `capacity` is waived meanwhile,
+        // or a small one would limit each sync to a few events.
         self.room.waive_event_limit(matches!(take, Ok(None)));
         take
     }
@@ -169,7 +176,7 @@ impl Log {
     }
 
     pub(super) fn commit(&self, sink: &str, takes: Vec<TakeId>, cursor: Option<Cursor>) -> Commit {
-        let (saved, answer) = oneshot::channel();
+        let (saved, ack) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.closed {
             for take in takes {
@@ -179,9 +186,9 @@ impl Log {
             }
             state.takes.cursors.extend(cursor.map(|cursor| (sink.to_owned(), cursor)));
             state.commits.push(saved);
-            self.call_committer(&mut state);
+            self.notify_committer(&mut state);
         }
-        answered(answer)
+        wait_for_ack(ack)
     }
 
     pub(super) fn roll_back(&self, takes: Vec<TakeId>) {
@@ -192,7 +199,7 @@ impl Log {
         let state = self.state.lock();
         let written = state.open.values().filter(|take| take.written && !state.closed);
         let gone = state.takes.done.count() + written.map(OpenTake::count).sum::<u64>();
-        state.arriving + state.end - gone
+        state.unsynced + state.end - gone
     }
 
     /// Refuses further work, and lets the threads end once they have done what is queued.
@@ -204,14 +211,14 @@ impl Log {
         self.wake_committer.notify_one();
     }
 
-    /// Tells the agent what is on disk, in case the close fails or does not end in time.
+    /// While closing, publishes how many events are on disk, in case the close fails or times out.
     pub(super) fn count_kept(&self, state: &State) {
         if state.closed {
             self.context.monitor().counter(KEPT).set(state.end - state.takes.done.count());
         }
     }
 
-    pub(super) fn call_committer(&self, state: &mut State) {
+    pub(super) fn notify_committer(&self, state: &mut State) {
         state.committer_has_work = true;
         self.wake_committer.notify_one();
     }
@@ -237,8 +244,8 @@ impl Ledger for Log {
     }
 
     fn forget(&self, source: &str, stream: &str) {
-        let change = Change::Forget(source.into(), stream.into());
-        // At once, or a new stream of the same name would be skipped.
+        let change = MarkChange::Forget(source.into(), stream.into());
+        // The mark is removed before the sync, or a new stream of the same name would be skipped.
         self.marks.lock().apply(change.clone());
         drop(self.put(Batch::default(), change, Token::default(), 0));
     }
@@ -248,20 +255,20 @@ impl Ledger for Log {
     }
 }
 
-fn answered(answer: oneshot::Receiver<()>) -> Commit {
-    Box::pin(async { Ok(answer.await.map_err(|_| "the channel closed before it could write")?) })
+fn wait_for_ack(ack: oneshot::Receiver<()>) -> Commit {
+    Box::pin(async { Ok(ack.await.map_err(|_| "the channel closed before it could write")?) })
 }
 
-/// Cuts a torn tail off the unsealed segment, and syncs what a killed process left unsynced.
-fn settle_tail(disk: &dyn Disk, survey: &Survey, monitor: &Monitor) -> io::Result<()> {
-    let Some((_, segment)) = survey.segments.range(survey.sealed.serial..).next_back() else {
+/// Truncates a torn write off the unsealed segment, and syncs what a killed process left unsynced.
+fn repair_tail(disk: &dyn Disk, recovery: &Recovery, monitor: &Monitor) -> io::Result<()> {
+    let Some((_, segment)) = recovery.segments.range(recovery.sealed.serial..).next_back() else {
         return Ok(());
     };
-    let file = disk.edit(&segment.path)?;
-    if !survey.torn.is_empty() {
-        let bytes = survey.torn.end - survey.torn.start;
-        // Nothing in it was acknowledged, so a disk too full for the copy is no reason to stop.
-        let _ = segment.set_aside(disk, survey.torn.clone());
+    let file = disk.open_writable(&segment.path)?;
+    if !recovery.torn.is_empty() {
+        let bytes = recovery.torn.end - recovery.torn.start;
+        // The torn bytes were never acknowledged, so failing to copy them is no reason to stop.
+        let _ = segment.copy_damaged(disk, recovery.torn.clone());
         file.truncate(segment.length)?;
         let message =
             format_args!("cut {bytes} bytes of an unfinished write off {:?}", segment.path);

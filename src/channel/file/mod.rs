@@ -1,10 +1,11 @@
 //! The `file` channel.
 //!
 //! Events are numbered as they are put, and appended to *segments* in checksummed frames. Two
-//! *registers* hold the rest: `takes` has the numbers that have left, with the sinks' cursors, and
-//! `marks` has the sources' marks as of the last sealed segment. `docs/formats.md` has the bytes.
+//! *checkpoints* hold the rest: `takes` has the numbers that have left, with the sinks' cursors, and
+//! `marks` has the sources' marks as of the last sealed segment. A segment is *sealed* once nothing
+//! more is appended to it and its marks are in that checkpoint. `docs/formats.md` has the bytes.
 //!
-//! - A put is answered, and its events and mark are seen, only after a sync has covered its frames.
+//! - A put is acknowledged, and its events and mark are visible, only after its frames are synced.
 //! - A put's mark is in its last frame, and recovery keeps a put whole or not at all.
 //! - Takes and their cursor are saved in one step, which needs no free space.
 //! - A segment is sealed before the next is created, so a start replays at most one.
@@ -13,8 +14,9 @@
 
 mod appender;
 mod backlog;
-mod census;
+mod checkpoint_file;
 mod committer;
+mod dir_markers;
 mod flume;
 mod frame;
 mod log;
@@ -22,11 +24,10 @@ mod positions;
 mod queue;
 mod ranges;
 mod reader;
-mod register;
+mod recovery;
 mod segment;
 mod settings;
 mod spill;
-mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -35,7 +36,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::backlog::{Backlog, Damage, Finding};
-use self::flume::Takeover;
+use self::flume::FlumeImport;
 use self::log::Layout;
 use self::queue::Queue;
 use self::segment::Segment;
@@ -46,20 +47,23 @@ use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId}
 use crate::event::{BoxError, Cursor};
 use crate::storage::{Disk, RealDisk};
 
-/// A start reads up to two segments before it delivers, and space returns a segment at a time.
+/// The largest segment. It bounds the time of a start, which reads up to two segments before it
+/// delivers, and the delay in freeing disk space, which happens one segment at a time.
 const SEGMENT_BYTES: u64 = 64 << 20;
 
-/// A spill lies here too, so a channel whose type is changed finds its events.
+/// The folder of a channel without `dataDirs`. A memory channel spills to the same folder, so a
+/// channel whose type is changed finds its events.
 fn default_folder(context: &ChannelContext) -> Option<PathBuf> {
     context.state_dir().map(Path::to_owned)
 }
 
 fn has_segments(folder: &Path) -> io::Result<bool> {
-    Ok(folder.exists() && RealDisk.list(folder)?.iter().any(|path| Segment::named(path).is_some()))
+    Ok(folder.exists()
+        && RealDisk.list(folder)?.iter().any(|path| Segment::from_path(path).is_some()))
 }
 
 struct FileChannel {
-    /// With no folders, the channel lies in the state folder.
+    /// If it names no folders, the channel uses the state folder.
     layout: Layout,
     room: Arc<Room>,
     queue: Option<Queue>,
@@ -74,15 +78,15 @@ impl FileChannel {
 impl Channel for FileChannel {
     fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
         let mut layout = self.layout.clone();
-        let takeover = if layout.folders.is_empty() {
+        let import = if layout.folders.is_empty() {
             let missing = "it has no folder; set `dataDirs`, or give the agent a state folder";
             layout.folders.push(default_folder(&context).ok_or(missing)?);
-            Takeover::find(flume::default_folder().as_slice())?
+            FlumeImport::find(flume::default_folder().as_slice())?
         } else {
-            Takeover::find(&layout.folders)?
+            FlumeImport::find(&layout.folders)?
         };
         let queue = Queue::start(layout, self.room.clone(), context)?;
-        takeover.import_into(&queue.log)?;
+        import.import_into(&queue.log)?;
         if let Err(error) = Spill::move_into(&queue.log) {
             tracing::warn!(
                 "{}: events from before `dataDirs` was set stay in the state folder for now: {error}",

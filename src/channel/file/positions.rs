@@ -1,4 +1,4 @@
-//! How far the sources and the sinks have come, and how that is stored.
+//! The sources' marks and the sinks' takes, and their encoding in frames and checkpoints.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use crate::event::{Cursor, Mark};
 
 /// What a put does to the marks of a source.
 #[derive(Clone, Debug)]
-pub(super) enum Change {
+pub(super) enum MarkChange {
     None,
     Mark(Arc<str>, Mark),
     Forget(Arc<str>, Arc<str>),
 }
 
-impl Change {
+impl MarkChange {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::None => out.number(0),
@@ -57,14 +57,16 @@ fn decode_mark(input: &mut Decoder<'_>) -> Option<Mark> {
 pub(super) struct Marks(BTreeMap<Arc<str>, BTreeMap<Arc<str>, Mark>>);
 
 impl Marks {
-    pub(super) fn apply(&mut self, change: Change) {
+    pub(super) fn apply(&mut self, change: MarkChange) {
         match change {
-            Change::None => {}
-            Change::Mark(source, mark) => {
+            MarkChange::None => {}
+            MarkChange::Mark(source, mark) => {
                 self.0.entry(source).or_default().insert(mark.stream.clone(), mark);
             }
-            Change::Forget(source, stream) => {
-                self.0.get_mut(&source).and_then(|streams| streams.remove(&stream));
+            MarkChange::Forget(source, stream) => {
+                if let Some(streams) = self.0.get_mut(&source) {
+                    streams.remove(&stream);
+                }
             }
         }
     }
@@ -78,17 +80,17 @@ impl Marks {
     }
 }
 
-/// Where the sealed part of the log ends.
+/// A boundary between segments. The `marks` checkpoint stores the one where the sealed segments end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Checkpoint {
-    /// Segments with lower serials are sealed.
+pub(super) struct Boundary {
+    /// The serial of the first segment after the boundary.
     pub(super) serial: u64,
-    /// The number after their last event.
+    /// The number of the first event after the boundary.
     pub(super) end: u64,
 }
 
-impl Checkpoint {
-    pub(super) const REGISTER: &str = "marks";
+impl Boundary {
+    pub(super) const FILE_NAME: &str = "marks";
 
     pub(super) fn encode(self, marks: &Marks, out: &mut Vec<u8>) {
         out.number(self.serial);
@@ -101,12 +103,13 @@ impl Checkpoint {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<(Self, Marks)> {
-        let (mut input, mut marks) = (Decoder(bytes), Marks::default());
-        let checkpoint = Self { serial: input.number()?, end: input.number()? };
+        let mut input = Decoder(bytes);
+        let mut marks = Marks::default();
+        let boundary = Self { serial: input.number()?, end: input.number()? };
         for _ in 0..input.number()? {
-            marks.apply(Change::Mark(input.text()?.into(), decode_mark(&mut input)?));
+            marks.apply(MarkChange::Mark(input.text()?.into(), decode_mark(&mut input)?));
         }
-        Some((checkpoint, marks))
+        Some((boundary, marks))
     }
 }
 
@@ -118,7 +121,7 @@ pub(super) struct Takes {
 }
 
 impl Takes {
-    pub(super) const REGISTER: &str = "takes";
+    pub(super) const FILE_NAME: &str = "takes";
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.number(self.done.iter().len() as u64);

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 
 use super::committer::Committer;
 use super::log::{Layout, Log};
-use super::positions::Change;
+use super::positions::MarkChange;
 use crate::channel::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
 use crate::event::{BoxError, Cursor};
 use crate::storage::{self, Lock, RealDisk};
 
 /// The pause before a disk that failed, or was full, is tried again.
-pub(super) const RETRY: Duration = Duration::from_millis(250);
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(in crate::channel) struct Queue {
     pub(super) log: Arc<Log>,
@@ -35,7 +35,9 @@ impl Queue {
         room: Arc<Room>,
         context: ChannelContext,
     ) -> io::Result<Self> {
-        layout.folders.iter().try_for_each(|folder| storage::create_private_dir(folder))?;
+        for folder in &layout.folders {
+            storage::create_private_dir(folder)?;
+        }
         let _locks = layout.folders.iter().map(|folder| lock(folder)).collect::<io::Result<_>>()?;
         let (log, appender, committer) = Log::open(Arc::new(RealDisk), layout, room, context)?;
         let queue = Self { log, running: Mutex::default() };
@@ -62,7 +64,7 @@ impl Channel for Queue {
     }
 
     fn put(&self, Parcel { batch, token, source, mark, load }: Parcel) -> Commit {
-        let change = mark.map_or(Change::None, |mark| Change::Mark(source, mark));
+        let change = mark.map_or(MarkChange::None, |mark| MarkChange::Mark(source, mark));
         self.log.put(batch, change, token, load.bytes)
     }
 
@@ -93,10 +95,11 @@ impl Channel for Queue {
     fn close(&self) -> Result<(), BoxError> {
         self.log.close();
         let Some(running) = self.running.lock().take() else { return Ok(()) };
-        let (appended, committer) = (running.appender.join(), running.committer.join());
+        let appended = running.appender.join();
+        let committer = running.committer.join();
         let panicked = |_| "a thread of the channel panicked";
         if let Err(error) = committer.map_err(panicked)?.step() {
-            // No event is lost by this: the next start delivers some again.
+            // A failed last checkpoint loses no event: the next start delivers some again.
             self.log.context.monitor().fault(error);
         }
         Ok(appended.map_err(panicked)??)

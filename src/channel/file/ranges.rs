@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Ranges that neither touch nor overlap: each start with its end.
+/// Maps the start of each range to its end. The ranges neither touch nor overlap.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Ranges(BTreeMap<u64, u64>);
 
@@ -16,7 +16,7 @@ impl Ranges {
         self.iter().map(|range| range.end - range.start).sum()
     }
 
-    /// The number after the highest.
+    /// One more than the highest number in the set, or 0 if the set is empty.
     pub(super) fn end(&self) -> u64 {
         self.0.last_key_value().map_or(0, |(_, &end)| end)
     }
@@ -63,7 +63,9 @@ impl Ranges {
 impl FromIterator<Range<u64>> for Ranges {
     fn from_iter<I: IntoIterator<Item = Range<u64>>>(ranges: I) -> Self {
         let mut set = Self::default();
-        ranges.into_iter().for_each(|range| set.insert(range));
+        for range in ranges {
+            set.insert(range);
+        }
         set
     }
 }

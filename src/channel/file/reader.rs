@@ -1,7 +1,8 @@
 //! Hands out the oldest events that are neither done nor taken.
 //!
-//! No error says whether it will pass. So events that the disk keeps refusing are not given up but
-//! *parked*: the reader holds them as takes of its own, and puts them back when they can be read.
+//! A read error does not say whether it is permanent, so events that keep failing to read are not
+//! dropped but *parked*: the reader holds them as its own takes, and rolls those back once the
+//! events can be read.
 
 use std::io;
 use std::ops::Range;
@@ -10,40 +11,42 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::log::{Log, OpenTake, State};
-use super::segment::{Place, Segment, SegmentReader};
+use super::segment::{Position, Segment, SegmentReader};
 use crate::channel::{Load, Take, TakeId};
 use crate::event::Batch;
 
-/// How long a refused read holds up the events behind it, for the sake of their order.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
-/// The pause between looks at parked events. A bad sector can take seconds to answer.
-pub(super) const REVISIT: Duration = Duration::from_secs(300);
+/// How long a failing read is retried before its events are parked. Later events wait for that
+/// long, so that a brief fault does not change the order.
+pub(super) const PARK_AFTER: Duration = Duration::from_secs(30);
+/// How often parked events are retried. It is long because reading a bad sector can take seconds.
+pub(super) const PARKED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Reader {
-    /// Every event before it is hidden, or in `frame`.
-    place: Place,
-    /// The file of `place`.
+    /// The read position. Every event before it is done, in an open take, or in `frame`.
+    position: Position,
+    /// The open segment that `position` points into.
     file: Option<SegmentReader>,
     /// The frame that is being handed out, and where it begins.
-    frame: Option<(Place, Batch)>,
+    frame: Option<(Position, Batch)>,
     /// The event whose read fails, and since when.
-    refused: Option<(u64, Instant)>,
-    parked: Vec<(TakeId, Place)>,
-    next_visit: Option<Instant>,
+    failing_since: Option<(u64, Instant)>,
+    parked: Vec<(TakeId, Position)>,
+    next_parked_retry: Option<Instant>,
     failed: bool,
 }
 
 impl Reader {
     pub(super) fn take(&mut self, log: &Log, limit: usize) -> io::Result<Option<Take>> {
-        if self.next_visit.is_some_and(|due| due <= Instant::now()) {
-            self.visit_parked(log);
+        if self.next_parked_retry.is_some_and(|due| due <= Instant::now()) {
+            self.retry_parked(log);
         }
-        let take = self.read_on(log, limit);
+        let take = self.read_next(log, limit);
         let failed = take.is_err() || !self.parked.is_empty();
-        if std::mem::replace(&mut self.failed, failed) && !failed {
+        if self.failed && !failed {
             log.context.monitor().recover();
         }
+        self.failed = failed;
         take
     }
 
@@ -52,31 +55,33 @@ impl Reader {
         for take in takes {
             if let Some(take) = state.open.remove(&take) {
                 log.room.occupy(Load { events: take.count(), bytes: 0 });
-                state.hidden.remove(take.events);
-                let from = self.frame.take().map_or(self.place, |(place, _)| place);
-                (self.place, self.file) = (from.min(take.place), None);
+                state.unavailable.remove(take.events);
+                let from = self.frame.take().map_or(self.position, |(position, _)| position);
+                self.position = from.min(take.position);
+                self.file = None;
             }
         }
     }
 
-    fn read_on(&mut self, log: &Log, limit: usize) -> io::Result<Option<Take>> {
+    fn read_next(&mut self, log: &Log, limit: usize) -> io::Result<Option<Take>> {
         loop {
             if let Some(take) = self.take_from_frame(log, limit) {
                 return Ok(Some(take));
             }
             self.frame = None;
             let Some(segment) = self.unread_segment(log) else {
-                // An open file would keep its space after it is deleted.
+                // Holding the segment open would keep its disk space in use after it is deleted.
                 self.file = None;
                 return Ok(None);
             };
-            let start = self.place;
+            let start = self.position;
             match self.read(log, &segment) {
                 Ok(Some(batch)) => self.frame = Some((start, batch)),
-                Ok(None) => give_up(log, &segment, start..self.place),
-                Err(error) => self.pass_over(log, &segment, error)?,
+                Ok(None) => skip_damaged(log, &segment, start..self.position),
+                Err(error) => self.park(log, &segment, error)?,
             }
-            self.refused.take_if(|(event, _)| (start.event..self.place.event).contains(event));
+            self.failing_since
+                .take_if(|(event, _)| (start.event..self.position.event).contains(event));
         }
     }
 
@@ -85,46 +90,49 @@ impl Reader {
             Some(file) => file,
             none => none.insert(SegmentReader::open(&*log.disk, segment)?),
         };
-        file.read(segment, &mut self.place)
+        file.read(segment, &mut self.position)
     }
 
-    /// Parks the events that a read failed on, or gives the error back if it is too early for that.
-    fn pass_over(&mut self, log: &Log, segment: &Segment, error: io::Error) -> io::Result<()> {
-        let (start, now) = (self.place, Instant::now());
-        // A handle can go stale where a new one works.
+    /// Parks the events that a read failed on, or returns the error until [`PARK_AFTER`] has passed.
+    fn park(&mut self, log: &Log, segment: &Segment, error: io::Error) -> io::Result<()> {
+        let start = self.position;
+        let now = Instant::now();
+        // The next read reopens the segment, in case the file handle has gone stale.
         self.file = None;
         let end = segment.next_readable(&*log.disk, start);
         let mut state = log.state.lock();
-        let wanted: Vec<_> = state.hidden.gaps(start.event..end.event).collect();
+        let wanted: Vec<_> = state.unavailable.gaps(start.event..end.event).collect();
         if let Some(first) = wanted.first() {
-            let earlier = self.refused.filter(|(event, _)| *event == first.start);
-            let (_, since) = *self.refused.insert(earlier.unwrap_or((first.start, now)));
-            if now < since + PATIENCE {
+            let earlier = self.failing_since.filter(|(event, _)| *event == first.start);
+            let (_, since) = *self.failing_since.insert(earlier.unwrap_or((first.start, now)));
+            if now < since + PARK_AFTER {
                 return Err(error);
             }
-            self.parked
-                .extend(wanted.into_iter().map(|run| (hold(log, &mut state, run, start), start)));
-            self.next_visit.get_or_insert(now + REVISIT);
+            for events in wanted {
+                self.parked.push((open_take(log, &mut state, events, start), start));
+            }
+            self.next_parked_retry.get_or_insert(now + PARKED_RETRY_INTERVAL);
             drop(state);
             self.count_parked(log);
             let fault = format_args!("{error}; those events stay on disk, and later ones go first");
             log.context.monitor().fault(fault);
         }
-        self.place = end;
+        self.position = end;
         Ok(())
     }
 
-    fn visit_parked(&mut self, log: &Log) {
-        let is_readable = |&mut (_, mut place): &mut (TakeId, Place)| {
-            let segment = log.state.lock().segments.get(&place.serial).cloned();
+    fn retry_parked(&mut self, log: &Log) {
+        let is_readable = |&mut (_, mut position): &mut (TakeId, Position)| {
+            let segment = log.state.lock().segments.get(&position.serial).cloned();
             segment.is_none_or(|segment| {
                 let file = SegmentReader::open(&*log.disk, &segment);
-                file.and_then(|mut file| file.read(&segment, &mut place)).is_ok()
+                file.and_then(|mut file| file.read(&segment, &mut position)).is_ok()
             })
         };
         let readable: Vec<_> = self.parked.extract_if(.., is_readable).collect();
         self.roll_back(log, readable.into_iter().map(|(take, _)| take));
-        self.next_visit = (!self.parked.is_empty()).then(|| Instant::now() + REVISIT);
+        self.next_parked_retry =
+            (!self.parked.is_empty()).then(|| Instant::now() + PARKED_RETRY_INTERVAL);
         self.count_parked(log);
     }
 
@@ -135,44 +143,47 @@ impl Reader {
     }
 
     fn take_from_frame(&self, log: &Log, limit: usize) -> Option<Take> {
-        let (place, batch) = self.frame.as_ref()?;
+        let (position, batch) = self.frame.as_ref()?;
         let mut state = log.state.lock();
-        let free = state.hidden.gaps(place.event..place.event + batch.len() as u64).next()?;
+        let free =
+            state.unavailable.gaps(position.event..position.event + batch.len() as u64).next()?;
         let events = free.start..free.start + (free.end - free.start).min(limit.max(1) as u64);
-        let id = hold(log, &mut state, events.clone(), *place);
+        let id = open_take(log, &mut state, events.clone(), *position);
         drop(state);
-        Some(Take::new(id, place.slice(batch, events)))
+        Some(Take::new(id, position.slice(batch, events)))
     }
 
-    /// Moves on to the first segment that has events past the place.
+    /// Moves on to the first segment that has events past the read position.
     fn unread_segment(&mut self, log: &Log) -> Option<Segment> {
         let state = log.state.lock();
-        let mut segments = state.segments.range(self.place.serial..).map(|(_, segment)| segment);
+        let mut segments = state.segments.range(self.position.serial..).map(|(_, segment)| segment);
         let segment = segments
-            .find(|segment| segment.events.end > segment.events.start.max(self.place.event))?;
-        if self.place < segment.start() {
-            (self.place, self.file) = (segment.start(), None);
+            .find(|segment| segment.events.end > segment.events.start.max(self.position.event))?;
+        if self.position < segment.start() {
+            self.position = segment.start();
+            self.file = None;
         }
         Some(segment.clone())
     }
 }
 
-/// Opens a take of `events`, which can be read from `place` on.
-fn hold(log: &Log, state: &mut State, events: Range<u64>, place: Place) -> TakeId {
-    let (id, take) = (TakeId(events.start), OpenTake { events, place, written: false });
+/// Opens a take of `events`, which can be read from `position` on.
+fn open_take(log: &Log, state: &mut State, events: Range<u64>, position: Position) -> TakeId {
+    let id = TakeId(events.start);
+    let take = OpenTake { events, position, written: false };
     log.room.free(Load { events: take.count(), bytes: 0 });
-    state.hidden.insert(take.events.clone());
+    state.unavailable.insert(take.events.clone());
     state.open.insert(id, take);
     id
 }
 
-/// Sets damaged bytes aside, and counts their events as done.
-fn give_up(log: &Log, segment: &Segment, Range { start, end }: Range<Place>) {
-    let lost: Vec<_> = log.state.lock().hidden.gaps(start.event..end.event).collect();
+/// Keeps a copy of damaged bytes, reports their events as lost, and marks them as done.
+fn skip_damaged(log: &Log, segment: &Segment, Range { start, end }: Range<Position>) {
+    let lost: Vec<_> = log.state.lock().unavailable.gaps(start.event..end.event).collect();
     if lost.is_empty() {
         return;
     }
-    let copy = match segment.set_aside(&*log.disk, start.offset..end.offset) {
+    let copy = match segment.copy_damaged(&*log.disk, start.offset..end.offset) {
         Ok(path) => format!("what is left of them is in {path:?}"),
         Err(error) => format!("no copy was kept ({error})"),
     };
@@ -181,8 +192,8 @@ fn give_up(log: &Log, segment: &Segment, Range { start, end }: Range<Place>) {
     log.room.free(Load { events, bytes: 0 });
     let mut state = log.state.lock();
     for range in lost {
-        state.hidden.insert(range.clone());
+        state.unavailable.insert(range.clone());
         state.takes.done.insert(range);
     }
-    log.call_committer(&mut state);
+    log.notify_committer(&mut state);
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::frame::{Frames, Piece};
-use super::positions::Change;
+use super::frame::{FrameRead, FrameReader};
+use super::positions::MarkChange;
 use crate::event::Batch;
 use crate::event::encoding::Decoder;
 use crate::storage::Disk;
@@ -20,17 +20,17 @@ pub(super) struct Segment {
     pub(super) length: u64,
 }
 
-/// A place between two frames.
+/// A position in the log, between two frames.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub(super) serial: u64,
     pub(super) offset: u64,
     /// The number of the event that comes next.
     pub(super) event: u64,
 }
 
-impl Place {
-    /// The `events` of the batch that begins here.
+impl Position {
+    /// Picks the events with the numbers `events` out of `batch`, which begins at this position.
     pub(super) fn slice(self, batch: &Batch, events: Range<u64>) -> Batch {
         let mut rest = batch.clone();
         drop(rest.split_to((events.start - self.event) as usize));
@@ -44,45 +44,50 @@ impl Segment {
         Self { path, serial, events: first..first, length: 0 }
     }
 
-    /// An empty segment as the name describes it, if it is the name of one.
-    pub(super) fn named(path: &Path) -> Option<Self> {
+    /// Parses a segment's file name, or returns `None` for any other file. The result is empty.
+    pub(super) fn from_path(path: &Path) -> Option<Self> {
         let (serial, first) =
             path.file_name()?.to_str()?.strip_suffix(".events")?.split_once('-')?;
         let segment = Self::new(path.parent()?, serial.parse().ok()?, first.parse().ok()?);
         Some(segment).filter(|segment| *segment.path == *path)
     }
 
-    pub(super) fn start(&self) -> Place {
-        Place { serial: self.serial, offset: 0, event: self.events.start }
+    pub(super) fn start(&self) -> Position {
+        Position { serial: self.serial, offset: 0, event: self.events.start }
     }
 
-    /// The first frame after the one at `place` that the disk gives, or else the end.
-    pub(super) fn next_readable(&self, disk: &dyn Disk, place: Place) -> Place {
-        let end = Place { offset: self.length, event: self.events.end, ..place };
+    /// The position of the first readable frame after the one at `position`, or else of the end.
+    pub(super) fn next_readable(&self, disk: &dyn Disk, position: Position) -> Position {
+        let end = Position { offset: self.length, event: self.events.end, ..position };
         let Ok(file) = disk.open(&self.path) else { return end };
-        let (mut frames, mut rest) = (Frames::new(file, self.serial), place.offset..self.length);
-        // It doubles, so that a dead disk is asked a dozen times and not thousands.
+        let mut frames = FrameReader::new(file, self.serial);
+        let mut rest = position.offset..self.length;
+        // The stride doubles after each error, so a dead disk gets a dozen reads, not thousands.
         let mut stride = 4096;
         loop {
             let offset = rest.start;
             match frames.next(&mut rest) {
-                Ok(Some(Piece::Frame(label, _)))
-                    if (place.event + 1..end.event).contains(&label.number) =>
+                Ok(Some(FrameRead::Frame(header, _)))
+                    if (position.event + 1..end.event).contains(&header.number) =>
                 {
-                    return Place { offset, event: label.number, ..place };
+                    return Position { offset, event: header.number, ..position };
                 }
                 Ok(Some(_)) => {}
                 Ok(None) => return end,
-                Err(_) => (rest.start, stride) = (offset + stride, stride * 2),
+                Err(_) => {
+                    rest.start = offset + stride;
+                    stride *= 2;
+                }
             }
         }
     }
 
-    /// Copies bytes into a file beside the segment, and gives its path.
-    pub(super) fn set_aside(&self, disk: &dyn Disk, bytes: Range<u64>) -> io::Result<PathBuf> {
+    /// Copies `bytes` into a `.damaged` file beside the segment, and returns its path.
+    pub(super) fn copy_damaged(&self, disk: &dyn Disk, bytes: Range<u64>) -> io::Result<PathBuf> {
         const CHUNK: u64 = 1 << 20;
         let path = self.path.with_extension(format!("{}.damaged", bytes.start));
-        let (from, to) = (disk.open(&self.path)?, disk.edit(&path)?);
+        let from = disk.open(&self.path)?;
+        let to = disk.open_writable(&path)?;
         for offset in bytes.clone().step_by(CHUNK as usize) {
             let chunk = from.read(offset, (bytes.end - offset).min(CHUNK) as usize)?;
             to.write(offset - bytes.start, &chunk)?;
@@ -94,7 +99,7 @@ impl Segment {
 /// Reads the events of one segment, which may still be growing.
 pub(super) struct SegmentReader {
     /// `None` if the file is gone.
-    frames: Option<Frames>,
+    frames: Option<FrameReader>,
     /// The file's length when it was last looked at.
     length: u64,
 }
@@ -103,52 +108,54 @@ impl SegmentReader {
     pub(super) fn open(disk: &dyn Disk, segment: &Segment) -> io::Result<Self> {
         let frames = match disk.open(&segment.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            file => Some(Frames::new(file?, segment.serial)),
+            file => Some(FrameReader::new(file?, segment.serial)),
         };
         Ok(Self { frames, length: 0 })
     }
 
-    /// Moves `place`, which lies before the last event, past at least one. Gives the events that
-    /// it passed, or `None` if they are lost to damage.
+    /// Advances `position` by at least one event, so it must not be at the segment's end. Returns
+    /// the events that it passed, or `None` if they are damaged.
     pub(super) fn read(
         &mut self,
         segment: &Segment,
-        place: &mut Place,
+        position: &mut Position,
     ) -> io::Result<Option<Batch>> {
         if let Some(frames) = &mut self.frames {
             if self.length < segment.length {
                 self.length = frames.file().length()?;
             }
-            let mut rest = place.offset..segment.length.min(self.length);
+            let mut rest = position.offset..segment.length.min(self.length);
             let mut start = rest.start;
-            while let Some(piece) = frames.next(&mut rest)? {
-                if let Piece::Frame(label, payload) = piece
-                    && label.end() <= segment.events.end
+            while let Some(read) = frames.next(&mut rest)? {
+                if let FrameRead::Frame(header, payload) = read
+                    && header.end() <= segment.events.end
                 {
-                    if label.number > place.event {
-                        (place.offset, place.event) = (start, label.number);
+                    if header.number > position.event {
+                        position.offset = start;
+                        position.event = header.number;
                         return Ok(None);
                     }
-                    if label.number == place.event
-                        && label.events > 0
-                        && let Some(batch) = decode_events(payload, label.events)
+                    if header.number == position.event
+                        && header.events > 0
+                        && let Some(batch) = decode_events(payload, header.events)
                     {
-                        (place.offset, place.event) = (rest.start, label.end());
+                        position.offset = rest.start;
+                        position.event = header.end();
                         return Ok(Some(batch));
                     }
                 }
                 start = rest.start;
             }
-            place.offset = rest.start;
+            position.offset = rest.start;
         }
-        place.event = segment.events.end;
+        position.event = segment.events.end;
         Ok(None)
     }
 }
 
 fn decode_events(payload: Vec<u8>, count: u32) -> Option<Batch> {
     let mut input = Decoder(&payload);
-    Change::decode(&mut input)?;
+    MarkChange::decode(&mut input)?;
     let start = payload.len() - input.0.len();
     Batch::decode(payload, start, count as usize)
 }

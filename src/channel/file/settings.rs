@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::flume::{self, Takeover};
+use super::flume::{self, FlumeImport};
 use super::log::Layout;
 use super::{FileChannel, SEGMENT_BYTES};
 use crate::channel::room::{DEFAULT_EVENTS, explicit_capacity};
@@ -134,13 +134,13 @@ impl File {
         };
         let named = names.into_iter().filter(|name| !name.is_empty()).map(PathBuf::from);
         let above_zero = |size: Option<ByteSize>| size.map(|size| size.0).filter(|&size| size > 0);
-        let most_bytes = above_zero(self.byte_capacity).unwrap_or(u64::MAX);
+        let max_bytes = above_zero(self.byte_capacity).unwrap_or(u64::MAX);
         let file_bytes = above_zero(self.max_file_size).unwrap_or(u64::MAX);
         Layout {
             folders: named.chain(self.folder.clone()).collect(),
-            segment_bytes: SEGMENT_BYTES.min(file_bytes).min(most_bytes / 4),
-            most_bytes,
-            least_free_bytes: self.minimum_required_space.map_or(DEFAULT_FREE_BYTES, |size| size.0),
+            segment_bytes: SEGMENT_BYTES.min(file_bytes).min(max_bytes / 4),
+            max_bytes,
+            min_free_bytes: self.minimum_required_space.map_or(DEFAULT_FREE_BYTES, |size| size.0),
         }
     }
 }
@@ -163,7 +163,7 @@ impl Build<Box<dyn Channel>> for File {
         if folders.is_empty() {
             folders.extend(flume::default_folder());
         }
-        review.probe("dataDirs", move || Takeover::preview(&folders));
+        review.probe("dataDirs", move || FlumeImport::preview(&folders));
         let events = explicit_capacity(self.capacity);
         let limit = Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: UNSYNCED_BYTES };
         Box::new(FileChannel {

@@ -4,17 +4,17 @@ use std::io;
 use std::sync::Arc;
 
 use super::log::{Layout, Log};
-use super::positions::Change;
+use super::positions::MarkChange;
 use super::queue::Queue;
 use super::{SEGMENT_BYTES, default_folder, has_segments};
 use crate::channel::{Channel, ChannelContext, Load, Room};
 use crate::event::{Batch, BoxError, Token};
 
-/// A file channel's log without limits, which exists only once there has been something to keep.
+/// A file channel's log with no size limit. Its files are created only when there are events to keep.
 pub(in crate::channel) struct Spill {
     layout: Layout,
     context: ChannelContext,
-    /// What an earlier run left.
+    /// The events that an earlier run spilled, if any.
     earlier: Option<Queue>,
 }
 
@@ -26,8 +26,8 @@ impl Spill {
         let layout = Layout {
             folders: vec![folder],
             segment_bytes: SEGMENT_BYTES,
-            most_bytes: u64::MAX,
-            least_free_bytes: 0,
+            max_bytes: u64::MAX,
+            min_free_bytes: 0,
         };
         let mut spill = Self { layout, context, earlier: None };
         spill.earlier = exists.then(|| spill.open()).transpose()?;
@@ -45,7 +45,7 @@ impl Spill {
         let (monitor, events) = (log.context.monitor(), earlier.backlog());
         tracing::info!("{monitor}: moving {events} events from the state folder to `dataDirs`");
         while let Some(take) = earlier.take(usize::MAX)? {
-            log.store(take.batch, Change::None)?;
+            log.store(take.batch, MarkChange::None)?;
             drop(earlier.commit("", vec![take.id], None));
         }
         earlier.close()
@@ -67,7 +67,7 @@ impl Spill {
             }
         };
         for (batch, token) in batches {
-            drop(queue.log.put(batch, Change::None, token, 0));
+            drop(queue.log.put(batch, MarkChange::None, token, 0));
         }
         queue.close()
     }

@@ -1,7 +1,7 @@
-//! Takes over the backlog of Flume's own file channel.
+//! Imports the backlog of Flume's own file channel.
 //!
 //! The import is a replayable source like any other: each put carries a mark that counts the events
-//! so far and lists the logs, so an import that a crash cut short goes on where it was.
+//! so far and lists the logs, so an import resumes where a crash interrupted it.
 
 mod records;
 mod replay;
@@ -16,12 +16,12 @@ use rustix::io::Errno;
 use self::records::FlumeLog;
 use self::replay::Replay;
 use super::log::Log;
-use super::positions::Change;
+use super::positions::MarkChange;
 use crate::channel::Ledger;
 use crate::event::{Batch, BatchBuilder, BoxError, Mark};
 use crate::storage::{self, Disk, PathContext, RealDisk};
 
-/// No source can have this name.
+/// The source name of the import's marks. It is empty, so it cannot clash with a real source.
 const SOURCE: &str = "";
 const STREAM: &str = "flume";
 /// The mark's offset once every event is imported.
@@ -32,14 +32,15 @@ pub(super) fn default_folder() -> Option<PathBuf> {
 }
 
 /// Flume's logs in the order of their numbers, and the locks that keep Flume away from them.
-pub(super) struct Takeover {
+pub(super) struct FlumeImport {
     logs: Vec<FlumeLog>,
     _locks: Vec<File>,
 }
 
-impl Takeover {
+impl FlumeImport {
     pub(super) fn find(folders: &[PathBuf]) -> io::Result<Self> {
-        let (mut logs, mut _locks) = (Vec::new(), Vec::new());
+        let mut logs = Vec::new();
+        let mut _locks = Vec::new();
         for folder in folders.iter().filter(|folder| folder.exists()) {
             _locks.extend(lock(folder)?);
             for path in RealDisk.list(folder)? {
@@ -47,7 +48,7 @@ impl Takeover {
             }
         }
         logs.sort_by_key(|log| log.number);
-        // Records point to each other by these numbers.
+        // Records refer to each other by log number, so the numbers must be unique.
         if let Some([one, other]) = logs.windows(2).find(|pair| pair[0].number == pair[1].number) {
             return Err(io::Error::other(format!(
                 "{:?} and {:?} belong to different channels of Flume's; \
@@ -58,10 +59,10 @@ impl Takeover {
         Ok(Self { logs, _locks })
     }
 
-    /// Says what a start would find of Flume's in `folders`.
+    /// Describes what a start would import from `folders`.
     pub(super) fn preview(folders: &[PathBuf]) -> Result<String, BoxError> {
         let logs = match Self::find(folders) {
-            // That is as it should be before a switch.
+            // Flume is expected to be running still when a config is checked before the switch.
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
                 return Ok(error.to_string());
             }
@@ -80,7 +81,7 @@ impl Takeover {
             let listing: String = self.logs.iter().map(FlumeLog::identity).collect();
             let imported = earlier.as_ref().map_or(0, |mark| {
                 let listed = String::from_utf8_lossy(&mark.note);
-                // Once it is complete, some of the logs may have been moved aside.
+                // Once the import is complete, some of the logs may have been moved aside.
                 let is_rest = self.logs.iter().all(|log| listed.contains(&log.identity()));
                 let same = listed == listing || mark.offset == COMPLETE && is_rest;
                 if same { mark.offset } else { 0 }
@@ -88,18 +89,20 @@ impl Takeover {
             if imported != COMPLETE {
                 self.import(log, imported, &Mark::new(STREAM, 0).with_note(listing))?;
             }
-            self.logs.iter().try_for_each(|log| move_aside(&log.path))?;
+            for log in &self.logs {
+                move_aside(&log.path)?;
+            }
         } else if earlier.is_none() {
             return Ok(());
         }
-        log.store(Batch::default(), Change::Forget(SOURCE.into(), STREAM.into()))
+        log.store(Batch::default(), MarkChange::Forget(SOURCE.into(), STREAM.into()))
     }
 
     fn import(&self, log: &Log, imported: u64, mark: &Mark) -> Result<(), BoxError> {
         let monitor = log.context.monitor();
         tracing::info!("{monitor}: reading {} logs that Flume left", self.logs.len());
         let (backlog, mut damaged) = Replay::backlog(&self.logs)?;
-        let change = |offset| Change::Mark(SOURCE.into(), Mark { offset, ..mark.clone() });
+        let change = |offset| MarkChange::Mark(SOURCE.into(), Mark { offset, ..mark.clone() });
         let mut batch = BatchBuilder::default();
         for (index, pointer) in backlog.iter().enumerate().skip(imported as usize) {
             let source = self.logs.iter().find(|log| log.number == pointer.log);
@@ -143,13 +146,15 @@ fn lock(folder: &Path) -> io::Result<Option<File>> {
 /// Moves a log and its `.meta` into a folder beside them that has no log of that name yet.
 fn move_aside(log: &Path) -> io::Result<()> {
     let (Some(folder), Some(name)) = (log.parent(), log.file_name()) else { return Ok(()) };
-    let (mut aside, mut attempt) = (folder.join("flume-imported"), 1);
+    let mut aside = folder.join("flume-imported");
+    let mut attempt = 1;
     while aside.join(name).exists() {
         attempt += 1;
         aside.set_file_name(format!("flume-imported-{attempt}"));
     }
     storage::create_dir(&aside)?;
-    let (meta, target) = (log.with_extension("meta"), aside.join(name));
+    let meta = log.with_extension("meta");
+    let target = aside.join(name);
     if meta.exists() {
         fs::rename(&meta, target.with_extension("meta")).cannot("move", &meta)?;
     }

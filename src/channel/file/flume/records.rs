@@ -13,10 +13,10 @@ const LIVE: u8 = 0x7F;
 const SKIPPED: u8 = 0x00;
 /// Flume fills the space ahead of its records with this.
 const END: u8 = 0x80;
-/// The marker and the length.
+/// The size of the marker byte and the length that precede each record.
 const PREFIX: usize = 5;
 
-/// Where a put lies.
+/// The location of a put's record.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Pointer {
     pub(super) log: u32,
@@ -61,7 +61,7 @@ impl FlumeLog {
         Ok(Some(Self { path, number, file, length }))
     }
 
-    /// Tells this log from any that Flume writes later.
+    /// A text that distinguishes this log from any that Flume writes later under the same name.
     pub(super) fn identity(&self) -> String {
         let modified = self.file.metadata().and_then(|metadata| metadata.modified()).ok();
         let modified = modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
@@ -71,7 +71,8 @@ impl FlumeLog {
     /// Shows each live record to `visit`, as `None` if it is damaged.
     pub(super) fn scan(&self, mut visit: impl FnMut(Option<Record>)) -> io::Result<()> {
         let mut input = BufReader::with_capacity(256 << 10, &self.file);
-        let (mut offset, mut bytes) = (0, Vec::new());
+        let mut offset = 0;
+        let mut bytes = Vec::new();
         while offset + PREFIX as u64 <= self.length {
             let mut prefix = [0; PREFIX];
             input.read_exact(&mut prefix).cannot("read", &self.path)?;
@@ -91,7 +92,8 @@ impl FlumeLog {
         Ok(())
     }
 
-    /// Records cannot be found again after damage, so only filler or a torn record may follow.
+    /// Fails unless only filler or a torn record follows `offset`. Flume's format has no way to
+    /// find the next record after damage.
     fn check_end(&self, mut input: impl BufRead, offset: u64, marker: u8) -> io::Result<()> {
         let rest = input.fill_buf().cannot("read", &self.path)?;
         let torn = marker == LIVE && offset + (PREFIX + rest.len()) as u64 == self.length;
@@ -107,7 +109,8 @@ impl FlumeLog {
 
     /// The event of the put that a scan found at `offset`, unless it is damaged.
     pub(super) fn event(&self, offset: u32) -> io::Result<Option<Event>> {
-        let (mut length, offset) = ([0; 4], u64::from(offset));
+        let offset = u64::from(offset);
+        let mut length = [0; 4];
         self.file.read_exact_at(&mut length, offset + 1).cannot("read", &self.path)?;
         let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
         self.file.read_exact_at(&mut bytes, offset + PREFIX as u64).cannot("read", &self.path)?;

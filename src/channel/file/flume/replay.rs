@@ -8,7 +8,7 @@ use super::records::{Action, FlumeLog, Pointer, Record};
 #[derive(Default)]
 pub(super) struct Replay {
     transactions: HashMap<u64, Vec<Record>>,
-    /// Each put with the write order of its commit, and its own.
+    /// Each undelivered put, with the write order of its commit and then of the put itself.
     queued: HashMap<Pointer, (u64, u64)>,
     /// Takes whose puts are gone, or lie in a log of another folder that is still to come.
     early_takes: HashSet<Pointer>,
@@ -17,7 +17,8 @@ pub(super) struct Replay {
 impl Replay {
     /// The backlog in Flume's order, and the number of records that are damaged.
     pub(super) fn backlog(logs: &[FlumeLog]) -> io::Result<(Vec<Pointer>, u64)> {
-        let (mut replay, mut damaged) = (Self::default(), 0);
+        let mut replay = Self::default();
+        let mut damaged = 0;
         for log in logs {
             log.scan(|record| match record {
                 Some(record) => replay.apply(record),
@@ -36,7 +37,9 @@ impl Replay {
                     self.commit(&step, record.order);
                 }
             }
-            Action::Rollback => drop(self.transactions.remove(&record.transaction)),
+            Action::Rollback => {
+                self.transactions.remove(&record.transaction);
+            }
             _ => self.transactions.entry(record.transaction).or_default().push(record),
         }
     }

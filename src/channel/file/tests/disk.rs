@@ -23,10 +23,10 @@ pub(super) enum Fault {
 }
 
 #[derive(Clone)]
-pub(super) struct FakeDisk(pub(super) Arc<Mutex<Platter>>);
+pub(super) struct FakeDisk(pub(super) Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
-pub(super) struct Platter {
+pub(super) struct DiskState {
     pub(super) steps: usize,
     pub(super) fault: Option<(usize, Fault)>,
     /// Syncs of paths that hold this text do nothing.
@@ -50,12 +50,12 @@ fn write(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
     file[offset..][..bytes.len()].copy_from_slice(bytes);
 }
 
-impl Platter {
+impl DiskState {
     pub(super) fn is_off(&self) -> bool {
         self.fault.is_some_and(|(at, fault)| fault == Fault::PowerCut && self.steps > at)
     }
 
-    /// Of what was not synced, any part may be on the disk.
+    /// Simulates a restart after a power cut: a random part of each unsynced write survives.
     pub(super) fn reboot(&mut self, rng: &mut Rng) {
         for file in &mut self.files {
             for (offset, bytes) in file.unsynced.drain(..) {
@@ -101,7 +101,7 @@ impl Disk for FakeDisk {
         Ok(Box::new(FakeFile(self.clone(), index, path.to_owned())))
     }
 
-    fn edit(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+    fn open_writable(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         self.open(path).or_else(|_| {
             let mut disk = self.0.lock();
             disk.step(true)?;

@@ -1,7 +1,7 @@
 //! The model test: a replayable source and two sinks with cursors, on a disk that fails.
 
 mod disk;
-mod strain;
+mod edge_cases;
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use self::disk::{FakeDisk, Fault};
 use super::appender::Appender;
 use super::committer::Committer;
 use super::log::{Layout, Log};
-use super::positions::Change;
+use super::positions::MarkChange;
 use crate::channel::{ChannelContext, Commit, Ledger, Load, Room, TakeId};
 use crate::event::{Batch, Cursor, Event, Mark, Token};
 use crate::lifecycle::{ComponentKind, Monitor};
@@ -24,7 +24,7 @@ fn event(number: u64) -> Event {
     if number.is_multiple_of(3) { event.with_header("n", number.to_string()) } else { event }
 }
 
-/// What lies outside the channel, and so survives a power cut.
+/// The source's and the sinks' state, which is outside the channel and survives a power cut.
 #[derive(Default)]
 struct World {
     acknowledged: u64,
@@ -55,8 +55,8 @@ fn open(disk: &FakeDisk, segment_bytes: u64) -> std::io::Result<(Arc<Log>, Appen
         state_dir: None,
         doorbell: Default::default(),
     };
-    let (folders, most_bytes) = (vec!["/c".into()], 7 * segment_bytes);
-    let layout = Layout { folders, segment_bytes, most_bytes, least_free_bytes: 0 };
+    let (folders, max_bytes) = (vec!["/c".into()], 7 * segment_bytes);
+    let layout = Layout { folders, segment_bytes, max_bytes, min_free_bytes: 0 };
     Log::open(Arc::new(disk.clone()), layout, Arc::new(Room::new(Load::default())), context)
 }
 
@@ -81,7 +81,7 @@ impl Run {
             0..4 => {
                 let end = self.sent + rng.u64(1..5);
                 let batch: Batch = (self.sent..end).map(event).collect();
-                let change = Change::Mark("source".into(), Mark::new("stream", end));
+                let change = MarkChange::Mark("source".into(), Mark::new("stream", end));
                 self.puts.push((end, self.log.put(batch, change, Token::default(), 0)));
                 self.sent = end;
             }
@@ -135,7 +135,7 @@ fn simulate(
     disk.0.lock().fault = fault;
     disk.0.lock().skip_syncs_of = skip_syncs_of;
     let mut rng = Rng::with_seed(seed);
-    let mut luck = Rng::with_seed(seed + fault.map_or(0, |(at, _)| at as u64));
+    let mut crash_rng = Rng::with_seed(seed + fault.map_or(0, |(at, _)| at as u64));
     for round in 0..3 {
         if let Some(mut run) = Run::start(&disk, &mut world)? {
             for _ in 0..40 {
@@ -148,7 +148,7 @@ fn simulate(
         let mut disk = disk.0.lock();
         // After a mere kill, the cache would pass off what a failed sync dropped as written.
         if round > 0 || disk.is_off() || matches!(fault, Some((_, Fault::Io))) {
-            disk.reboot(&mut luck);
+            disk.reboot(&mut crash_rng);
         }
         if disk.is_off() {
             disk.fault = None;

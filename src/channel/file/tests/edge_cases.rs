@@ -7,8 +7,8 @@ use super::{event, open};
 use crate::channel::Ledger;
 use crate::channel::file::SEGMENT_BYTES;
 use crate::channel::file::log::Log;
-use crate::channel::file::positions::Change;
-use crate::channel::file::reader::{PATIENCE, REVISIT};
+use crate::channel::file::positions::MarkChange;
+use crate::channel::file::reader::{PARK_AFTER, PARKED_RETRY_INTERVAL};
 use crate::event::{Batch, Event, Mark, Token};
 
 const EVENTS: u64 = 20_000;
@@ -16,7 +16,7 @@ const EVENTS: u64 = 20_000;
 fn put_events(log: &Log) {
     for first in (0..EVENTS).step_by(100) {
         let batch = (first..first + 100).map(event).collect();
-        drop(log.put(batch, Change::None, Token::default(), 0));
+        drop(log.put(batch, MarkChange::None, Token::default(), 0));
     }
 }
 
@@ -48,7 +48,7 @@ async fn a_read_error_that_passes_keeps_the_order() {
     let (log, ..) = open(&disk, SEGMENT_BYTES).unwrap();
     for _ in 0..3 {
         assert!(!deliver(&log, &mut delivered));
-        tokio::time::advance(PATIENCE / 3).await;
+        tokio::time::advance(PARK_AFTER / 3).await;
     }
     disk.0.lock().bad_bytes = 0..0;
     assert!(deliver(&log, &mut delivered));
@@ -63,13 +63,13 @@ async fn events_behind_a_lasting_read_error_go_first_and_none_is_given_up() {
         let (mut log, _, mut committer) = open(&disk, SEGMENT_BYTES).unwrap();
         let first = log.take(1).unwrap().unwrap();
         assert!(!deliver(&log, &mut delivered));
-        tokio::time::advance(PATIENCE).await;
+        tokio::time::advance(PARK_AFTER).await;
         assert!(deliver(&log, &mut delivered));
         assert_eq!(delivered.last(), Some(&event(EVENTS - 1)));
 
         // Neither a rollback across the block nor a look at it holds the sinks up again.
         log.roll_back(vec![first.id]);
-        tokio::time::advance(REVISIT).await;
+        tokio::time::advance(PARKED_RETRY_INTERVAL).await;
         assert!(deliver(&log, &mut delivered));
         let (status, parked) = (log.context.monitor().status(), EVENTS - delivered.len() as u64);
         assert!((1..EVENTS / 4).contains(&parked) && status.fault.is_some(), "{parked}");
@@ -81,7 +81,7 @@ async fn events_behind_a_lasting_read_error_go_first_and_none_is_given_up() {
         if restart {
             log = open(&disk, SEGMENT_BYTES).unwrap().0;
         }
-        tokio::time::advance(REVISIT).await;
+        tokio::time::advance(PARKED_RETRY_INTERVAL).await;
         assert!(deliver(&log, &mut delivered));
         assert_eq!((log.backlog(), log.context.monitor().status().fault), (0, None));
         let mut sent = Vec::from_iter((0..EVENTS).map(event));
@@ -113,7 +113,7 @@ fn forgotten_marks_leave_nothing_behind() {
     let disk = FakeDisk(Arc::default());
     let (log, mut appender, mut committer) = open(&disk, 1 << 20).unwrap();
     for number in 0..LIVE + FORGOTTEN {
-        let change = Change::Mark("r".into(), Mark::new(number.to_string(), number));
+        let change = MarkChange::Mark("r".into(), Mark::new(number.to_string(), number));
         drop(log.put(Batch::default(), change, Token::default(), 0));
         if let Some(old) = number.checked_sub(LIVE) {
             log.forget("r", &old.to_string());

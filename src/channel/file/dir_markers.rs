@@ -1,7 +1,7 @@
-//! Notices that one of several folders is missing.
+//! Detects that one of a channel's `dataDirs` is missing, for example because it is not mounted.
 //!
-//! Otherwise its events would count as lost, and their files be deleted as drained once it is back.
-//! So each of N folders holds an empty file `one-of-N`, if there is more than one.
+//! If a channel has N > 1 folders, each holds an empty *marker* file `one-of-N`. Without the check,
+//! a missing folder's events would count as lost, and be deleted as drained once it is back.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,18 +10,20 @@ use crate::storage::Disk;
 
 const PREFIX: &str = "one-of-";
 
-/// The files of this kind that were found, each with its number.
+/// The marker files that were found, each with the N of its name.
 #[derive(Default)]
-pub(super) struct Census(Vec<(PathBuf, usize)>);
+pub(super) struct DirMarkers(Vec<(PathBuf, usize)>);
 
-impl Census {
-    pub(super) fn note(&mut self, path: &Path) {
+impl DirMarkers {
+    /// Records `path` if it is a marker file.
+    pub(super) fn add(&mut self, path: &Path) {
         let count = path.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX));
         self.0.extend(count.and_then(|count| Some((path.to_owned(), count.parse().ok()?))));
     }
 
+    /// Fails if fewer markers were found than their names call for.
     pub(super) fn check(&self) -> io::Result<()> {
-        // A crash during a change leaves both numbers, and the files for the lower are complete.
+        // A crash in `update` leaves markers for two values of N. The lower one's are complete.
         match self.0.iter().min_by_key(|(_, count)| count) {
             Some((path, count)) if self.0.len() < *count => Err(io::Error::other(format!(
                 "the channel's events lie in {count} folders, and not all are there; mount them \
@@ -32,10 +34,10 @@ impl Census {
         }
     }
 
-    /// The caller syncs the folders.
-    pub(super) fn renew(&self, disk: &dyn Disk, folders: &[PathBuf]) -> io::Result<()> {
+    /// Creates the markers for `folders` and removes stale ones. The caller syncs the folders.
+    pub(super) fn update(&self, disk: &dyn Disk, folders: &[PathBuf]) -> io::Result<()> {
         for folder in folders.iter().filter(|_| folders.len() > 1) {
-            disk.edit(&folder.join(format!("{PREFIX}{}", folders.len())))?;
+            disk.open_writable(&folder.join(format!("{PREFIX}{}", folders.len())))?;
         }
         let mut stale = self.0.iter().filter(|(_, count)| *count != folders.len());
         stale.try_for_each(|(path, _)| disk.remove(path))
