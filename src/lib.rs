@@ -28,7 +28,7 @@
 //! | run a command | [`source::Exec`] |
 //! | write a component | [`PollableSource`], [`Source::actor`], [`Interceptor`], [`Sink`], [`channel::Channel`] |
 //! | use a config | [`Config`], [`AgentBuilder::config`], [`Types`] |
-//! | watch and steer | [`Agent`], [`Director`], [`LifecycleEvent`] |
+//! | watch and steer | [`Agent`], [`Director`], [`LifecycleEvent`], [`metrics`] |
 //! | test | [`testkit`] |
 
 #[cfg(feature = "http")]
@@ -39,7 +39,6 @@ pub mod channel;
 pub mod cli;
 mod codec;
 pub mod config;
-mod counters;
 mod dead_letter;
 mod event;
 mod host;
@@ -48,6 +47,7 @@ mod kafka;
 mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
+pub mod metrics;
 pub mod net;
 mod pattern;
 mod policy;
@@ -65,7 +65,6 @@ pub use self::agent::{
     Types,
 };
 pub use self::config::{Config, ConfigError};
-pub use self::counters::Counter;
 pub use self::dead_letter::DeadLetterFile;
 pub use self::event::{
     Batch, BatchBuilder, BoxError, Cursor, DeliveryError, Event, EventRef, HeaderWriter, Headers,
@@ -77,6 +76,7 @@ pub use self::lifecycle::{
 };
 #[cfg(feature = "tracing-layer")]
 pub use self::log_pipe::LogPipe;
+pub use self::metrics::Counter;
 pub use self::policy::{Backoff, Restart, RestartPolicy};
 pub use self::processor::selector::Multiplexing;
 pub use self::processor::{

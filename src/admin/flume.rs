@@ -6,48 +6,44 @@ use actix_web::http::Method;
 use actix_web::http::header::ContentType;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 
-use crate::counters::BATCH_CALLS;
+use crate::metrics::{
+    ACCEPTED, APPENDS_ACCEPTED, APPENDS_RECEIVED, BACKLOG, BACKUP_CHECKPOINT_ERRORS,
+    BATCH_CALLS_ACCEPTED, BATCH_CALLS_RECEIVED, BATCHES_ACCEPTED, BATCHES_RECEIVED, CAPACITY,
+    CHANNEL_READ_FAILURES, CHANNEL_WRITE_FAILURES, CHECKPOINT_ERRORS, CONNECTIONS_CLOSED,
+    CONNECTIONS_CREATED, CONNECTIONS_FAILED, DELIVERED, DELIVERY_ATTEMPTS, EMPTY_BATCHES, ERRORS,
+    FULL_BATCHES, Metric, OPEN_CONNECTIONS, PUT, PUT_ATTEMPTS, PUT_ERRORS, READ_FAILURES, RECEIVED,
+    SHORT_BATCHES, TAKE_ATTEMPTS, TAKE_ERRORS, TAKEN, WRITE_FAILURES,
+};
 use crate::{Agent, ComponentKind, ComponentStatus, LifecycleState};
 
-const SOURCE: &[&str] = &[
-    "AppendAcceptedCount",
-    "AppendBatchAcceptedCount",
-    "AppendBatchReceivedCount",
-    "AppendReceivedCount",
-    "ChannelWriteFail",
-    "EventAcceptedCount",
-    "EventReadFail",
-    "EventReceivedCount",
-    "OpenConnectionCount",
+const SOURCE: &[Metric] = &[
+    APPENDS_ACCEPTED,
+    BATCHES_ACCEPTED,
+    BATCHES_RECEIVED,
+    APPENDS_RECEIVED,
+    CHANNEL_WRITE_FAILURES,
+    ACCEPTED,
+    READ_FAILURES,
+    RECEIVED,
+    OPEN_CONNECTIONS,
 ];
 
-const CHANNEL: &[&str] = &[
-    "ChannelCapacity",
-    "ChannelSize",
-    "EventPutAttemptCount",
-    "EventPutSuccessCount",
-    "EventTakeAttemptCount",
-    "EventTakeSuccessCount",
-];
+const CHANNEL: &[Metric] = &[CAPACITY, BACKLOG, PUT_ATTEMPTS, PUT, TAKE_ATTEMPTS, TAKEN];
 
-const FILE_CHANNEL: &[&str] = &[
-    "CheckpointBackupWriteErrorCount",
-    "CheckpointWriteErrorCount",
-    "EventPutErrorCount",
-    "EventTakeErrorCount",
-];
+const FILE_CHANNEL: &[Metric] =
+    &[BACKUP_CHECKPOINT_ERRORS, CHECKPOINT_ERRORS, PUT_ERRORS, TAKE_ERRORS];
 
-const SINK: &[&str] = &[
-    "BatchCompleteCount",
-    "BatchEmptyCount",
-    "BatchUnderflowCount",
-    "ChannelReadFail",
-    "ConnectionClosedCount",
-    "ConnectionCreatedCount",
-    "ConnectionFailedCount",
-    "EventDrainAttemptCount",
-    "EventDrainSuccessCount",
-    "EventWriteFail",
+const SINK: &[Metric] = &[
+    FULL_BATCHES,
+    EMPTY_BATCHES,
+    SHORT_BATCHES,
+    CHANNEL_READ_FAILURES,
+    CONNECTIONS_CLOSED,
+    CONNECTIONS_CREATED,
+    CONNECTIONS_FAILED,
+    DELIVERY_ATTEMPTS,
+    DELIVERED,
+    WRITE_FAILURES,
 ];
 
 /// Flume's metrics port, to pass to `App::default_service`: counters at `/metrics`, and nothing else.
@@ -81,19 +77,23 @@ fn group(component: &ComponentStatus) -> (String, BTreeMap<&'static str, String>
     };
     // Flume's names begin with a capital, and ours do not.
     let used = component.counters.keys().filter(|name| name.starts_with(char::is_uppercase));
-    let names = always.iter().chain(FILE_CHANNEL.iter().filter(|_| is_file_channel)).chain(used);
+    let always = always.iter().chain(FILE_CHANNEL.iter().filter(|_| is_file_channel));
+    let names = always.map(|metric| metric.name()).chain(used.copied());
     let mut values: BTreeMap<_, _> =
-        names.map(|&name| (name, component.counter(name).to_string())).collect();
+        names.map(|name| (name, component.counter(name).to_string())).collect();
     let mut set = |name, value: &dyn ToString| values.insert(name, value.to_string());
     set("Type", &kind);
     set("StartTime", &component.started_at.unwrap_or(0));
     set("StopTime", &component.stopped_at.unwrap_or(0));
     if component.kind == ComponentKind::Source {
-        set("GenericProcessingFail", &component.counter("runner.errors"));
-        for (name, ours) in
-            ["AppendBatchReceivedCount", "AppendBatchAcceptedCount"].into_iter().zip(BATCH_CALLS)
+        set("GenericProcessingFail", &component.counter(ERRORS));
+        // Flume counts an RPC source's calls here, and one batch of the processor may join several.
+        for (batches, calls) in
+            [(BATCHES_RECEIVED, BATCH_CALLS_RECEIVED), (BATCHES_ACCEPTED, BATCH_CALLS_ACCEPTED)]
         {
-            component.counters.get(ours).and_then(|calls| set(name, calls));
+            if let Some(calls) = component.counters.get(calls.name()) {
+                set(batches.name(), calls);
+            }
         }
     } else if component.kind == ComponentKind::Channel {
         // Rounded, so that it never has an exponent.

@@ -1,73 +1,98 @@
 //! An agent's status in Prometheus's text format.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 
-use crate::counters::{DROPPED, LEVELS};
-use crate::dead_letter::SET_ASIDE;
+use crate::metrics::{
+    BYTES_LOST, DROPPED, LINES_SPLIT, Metric, MetricKind, OPTIONAL_DROPPED, SET_ASIDE,
+};
 use crate::{AgentStatus, ComponentKind, ComponentStatus};
 
 /// Counters that are shown from zero, since `increase()` misses the rise with which a series begins.
-const ALERTED_ON: &[(ComponentKind, &str)] = &[
+const ALERTED_ON: &[(ComponentKind, Metric)] = &[
     (ComponentKind::Source, DROPPED),
-    (ComponentKind::Source, "events.optionalDropped"),
-    (ComponentKind::Source, "bytes.lost"),
-    (ComponentKind::Source, "lines.split"),
+    (ComponentKind::Source, OPTIONAL_DROPPED),
+    (ComponentKind::Source, BYTES_LOST),
+    (ComponentKind::Source, LINES_SPLIT),
     (ComponentKind::Source, SET_ASIDE),
     (ComponentKind::Channel, DROPPED),
     (ComponentKind::Sink, SET_ASIDE),
 ];
 
-/// Each metric's values by their labels.
+const BUILD_INFO: Metric = Metric::gauge("build_info", "Always 1. The label is the version.");
+const READY: Metric = Metric::gauge("ready", "1 if the agent is ready, and otherwise 0.");
+const HEALTHY: Metric = Metric::gauge("healthy", "0 for a component in trouble, and otherwise 1.");
+const HEALTH: Metric = Metric::gauge("health", "Always 1. The label is the component's health.");
+const LAST_EXIT_STATUS: Metric =
+    Metric::gauge("last_exit_status", "How the command last ended, as a shell reports it.");
+const FILL_RATIO: Metric =
+    Metric::gauge("fill_ratio", "How full the channel is, in events or bytes, from 0 to 1.");
+
+/// The metric families of one page, by their Prometheus names.
 #[derive(Default)]
-struct Metrics(BTreeMap<String, BTreeMap<String, String>>);
+struct Families(BTreeMap<String, Family>);
+
+struct Family {
+    metric: Metric,
+    /// Each value, by its labels.
+    samples: BTreeMap<String, f64>,
+}
 
 pub(super) fn render(status: &AgentStatus) -> String {
-    let mut metrics = Metrics::default();
-    metrics.set("build_info", concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1);
-    metrics.set("ready", "", u8::from(status.unready().next().is_none()));
-    status.components.iter().for_each(|component| metrics.add(component));
+    let mut families = Families::default();
+    families.set("", BUILD_INFO, concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1.0);
+    families.set("", READY, "", status.unready().next().is_none().into());
+    for component in &status.components {
+        families.add(component);
+    }
 
     let mut text = String::new();
-    for (name, values) in metrics.0 {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(text, "# TYPE flumix_{name} {kind}");
-        for (labels, value) in values {
-            let _ = writeln!(text, "flumix_{name}{labels} {value}");
+    for (name, Family { metric, samples }) in families.0 {
+        if !metric.help().is_empty() {
+            let _ = writeln!(text, "# HELP {name} {}", escape_help(metric.help()));
+        }
+        let _ = writeln!(text, "# TYPE {name} {}", metric.kind());
+        for (labels, value) in samples {
+            let _ = writeln!(text, "{name}{labels} {value}");
         }
     }
     text
 }
 
-impl Metrics {
-    fn set(&mut self, name: &str, labels: &str, value: impl Display) {
+impl Families {
+    /// Adds a sample to the family `flumix_PREFIXNAME`, with the suffixes for its unit and kind.
+    fn set(&mut self, prefix: &str, metric: Metric, labels: &str, value: f64) {
+        let (stem, unit, value) = match metric.name().strip_suffix(".ms") {
+            Some(stem) => (stem, "_seconds", value / 1000.0),
+            None => (metric.name().trim_end_matches("Count"), "", value),
+        };
+        let stem = snake_case(stem);
+        let stem = stem.trim_start_matches(prefix);
+        let suffix = if metric.kind() == MetricKind::Counter { "_total" } else { "" };
+        let family = self.0.entry(format!("flumix_{prefix}{stem}{unit}{suffix}"));
+        let family = family.or_insert(Family { metric, samples: BTreeMap::new() });
         let labels = if labels.is_empty() { String::new() } else { format!("{{{labels}}}") };
-        self.0.entry(name.to_owned()).or_default().insert(labels, value.to_string());
+        family.samples.insert(labels, value);
     }
 
     fn add(&mut self, component: &ComponentStatus) {
         let ComponentStatus { kind, health, .. } = *component;
-        let [name, type_name] = [&component.name, &component.type_name].map(|text| escape(text));
-        let labels = format!("name=\"{name}\",type=\"{type_name}\"");
+        let name = escape_label(&component.name);
+        let labels = format!("name=\"{name}\",type=\"{}\"", escape_label(&component.type_name));
         let with_kind = format!("kind=\"{kind}\",{labels}");
-        self.set("healthy", &with_kind, u8::from(!health.is_trouble()));
-        self.set("health", &format!("{with_kind},health=\"{health}\""), 1);
+        self.set("", HEALTHY, &with_kind, (!health.is_trouble()).into());
+        self.set("", HEALTH, &format!("{with_kind},health=\"{health}\""), 1.0);
+
+        let prefix = format!("{kind}_");
         if let Some(exit) = component.last_exit {
-            self.set(&format!("{kind}_last_exit_status"), &labels, exit.status());
+            self.set(&prefix, LAST_EXIT_STATUS, &labels, exit.status().into());
         }
         if kind == ComponentKind::Channel {
-            self.set("channel_fill_ratio", &labels, component.fill());
+            self.set(&prefix, FILL_RATIO, &labels, component.fill());
         }
-        let unused = ALERTED_ON.iter().filter(|(of, _)| *of == kind).map(|(_, name)| (name, &0));
-        for (counter, &value) in unused.chain(&component.counters) {
-            let suffix = if LEVELS.contains(counter) { "" } else { "_total" };
-            let (stem, unit, value) = match counter.strip_suffix(".ms") {
-                Some(stem) => (stem, "_seconds", value as f64 / 1000.0),
-                None => (counter.trim_end_matches("Count"), "", value as f64),
-            };
-            let stem = snake_case(stem);
-            let stem = stem.trim_start_matches(&format!("{kind}_"));
-            self.set(&format!("{kind}_{stem}{unit}{suffix}"), &labels, value);
+        let zeros = ALERTED_ON.iter().filter(|(of, _)| *of == kind).map(|&(_, metric)| (metric, 0));
+        for (metric, value) in zeros.chain(component.metrics()) {
+            self.set(&prefix, metric, &labels, value as f64);
         }
     }
 }
@@ -83,6 +108,10 @@ fn snake_case(name: &str) -> String {
     snake
 }
 
-fn escape(label: &str) -> String {
-    label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+fn escape_help(help: &str) -> String {
+    help.replace('\\', "\\\\").replace('\n', "\\n")
+}
+
+fn escape_label(label: &str) -> String {
+    escape_help(label).replace('"', "\\\"")
 }

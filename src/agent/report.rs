@@ -6,9 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::components::Running;
-use crate::counters::{DELIVERED, DROPPED};
-use crate::dead_letter::SET_ASIDE;
 use crate::lifecycle::{ComponentKind, ComponentStatus, Health, LifecycleState, now};
+use crate::metrics::{DELIVERED, DROPPED, SET_ASIDE};
 
 /// Batches are admitted whole, so a full channel seldom reaches its limit exactly.
 const NEARLY_FULL: f64 = 0.9;
@@ -70,9 +69,10 @@ impl AgentStatus {
         self.find(ComponentKind::Sink, name)
     }
 
-    /// The sum of one counter over all components.
-    pub fn total(&self, counter: &str) -> u64 {
-        self.components.iter().map(|component| component.counter(counter)).sum()
+    /// The sum of one metric over all components. It takes a [`Metric`](crate::metrics::Metric) or a
+    /// name.
+    pub fn total(&self, metric: impl AsRef<str>) -> u64 {
+        self.components.iter().map(|component| component.counter(&metric)).sum()
     }
 
     fn find(&self, kind: ComponentKind, name: &str) -> Option<&ComponentStatus> {

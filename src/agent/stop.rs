@@ -21,7 +21,7 @@ use super::ShutdownReport;
 use super::components::{Components, Running};
 use super::threads::Seat;
 use crate::channel::ChannelHandle;
-use crate::counters::KEPT;
+use crate::metrics::KEPT;
 use crate::runner::{Runner, SourceRunner};
 
 /// A backlog that survives the stop is no reason to delay it for longer than this.

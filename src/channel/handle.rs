@@ -9,10 +9,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
-use crate::counters::{BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT};
 use crate::event::Cursor;
 use crate::lifecycle::{
     Change, ComponentStatus, Failure, Monitor, Wakeup, call, catch_panic, guard,
+};
+use crate::metrics::{
+    BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT, PUT_ATTEMPTS,
+    TAKE_ATTEMPTS, TAKEN,
 };
 
 /// Wakes the runners of a channel's sinks.
@@ -88,10 +91,10 @@ impl ChannelHandle {
         Ok(Self(Arc::new(Shared {
             wake_pending: Arc::default(),
             uncommitted_puts: TaskTracker::new(),
-            put_attempts: monitor.counter("EventPutAttemptCount"),
+            put_attempts: monitor.counter(PUT_ATTEMPTS),
             puts: monitor.counter(PUT),
-            take_attempts: monitor.counter("EventTakeAttemptCount"),
-            takes: monitor.counter("EventTakeSuccessCount"),
+            take_attempts: monitor.counter(TAKE_ATTEMPTS),
+            takes: monitor.counter(TAKEN),
             channel,
             monitor,
             doorbell,
@@ -199,7 +202,7 @@ impl ChannelHandle {
     pub(crate) fn status(&self) -> ComponentStatus {
         let mut status = self.0.monitor.status();
         let (limit, used) = (self.room().limit(), self.room().used());
-        status.counters.extend([
+        status.record([
             (BACKLOG, self.backlog()),
             (OLDEST_AGE, self.0.monitor.oldest_age(self.backlog())),
             (CAPACITY, limit.events),

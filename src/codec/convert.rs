@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::charset::{Charset, Units};
 use crate::event::{Batch, BatchBuilder};
 use crate::lifecycle::Monitor;
+use crate::metrics::{MALFORMED, UNMAPPABLE};
 
 const UNCONVERTED_HEADER: &str = "flumix.unconverted";
 
@@ -70,11 +71,11 @@ impl Converter {
     pub(super) fn report(&mut self, monitor: &Monitor) {
         if let events @ 1.. = std::mem::take(&mut self.malformed) {
             let message = "an event has bytes that are not valid in the input's charset";
-            monitor.report("events.malformed", events, message);
+            monitor.report(MALFORMED, events, message);
         }
         if let events @ 1.. = std::mem::take(&mut self.unmappable) {
             let message = "wrote `?` for a character that the output's charset lacks";
-            monitor.report("events.unmappable", events, message);
+            monitor.report(UNMAPPABLE, events, message);
         }
     }
 }

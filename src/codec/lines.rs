@@ -17,6 +17,7 @@ use super::multiline::Grouper;
 use crate::config::{ByteSize, Review};
 use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
+use crate::metrics::LINES_SPLIT;
 
 /// On each piece of a line that was too long: its number, from 1.
 const PIECE_HEADER: &str = "flumix.piece";
@@ -75,7 +76,7 @@ impl LineSettings {
         if lines > 0 {
             let limit = self.max_line_length.0;
             let message = format_args!("split a line of more than {limit} bytes into pieces");
-            monitor.report("lines.split", lines, message);
+            monitor.report(LINES_SPLIT, lines, message);
         }
     }
 }

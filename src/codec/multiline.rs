@@ -11,6 +11,7 @@ use super::charset::{Charset, Units};
 use crate::config::{self, ByteSize, Millis, Review};
 use crate::event::MAX_EVENT_BYTES;
 use crate::lifecycle::Monitor;
+use crate::metrics::RECORDS_SPLIT;
 #[cfg(feature = "java-regex")]
 use crate::pattern::Pattern;
 
@@ -157,7 +158,7 @@ impl Grouper {
     pub(super) fn report(&mut self, monitor: &Monitor) {
         if let splits @ 1.. = std::mem::take(&mut self.splits) {
             let message = format_args!("split a record of more than {} bytes", self.max_length);
-            monitor.report("records.split", splits, message);
+            monitor.report(RECORDS_SPLIT, splits, message);
         }
     }
 

@@ -14,9 +14,8 @@ use self::folder::Folder;
 pub(crate) use self::resend::Resend;
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
+use crate::metrics::SET_ASIDE;
 
-/// Events that became dead letters.
-pub(crate) const SET_ASIDE: &str = "events.setAside";
 /// The most that one component's dead letters take, unless it says otherwise.
 const DEFAULT_CAPACITY: u64 = 1 << 30;
 

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::folder::{Folder, Parcel};
 use crate::event::Batch;
 use crate::lifecycle::Monitor;
+use crate::metrics::{DEAD_LETTER_ERRORS, RESENT, UNREADABLE_DEAD_LETTERS};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -44,10 +45,10 @@ impl Resend {
         let Some((folder, parcel)) = self.folder.clone().zip(self.handed_out.take()) else {
             return;
         };
-        self.monitor.counter("events.resent").add(parcel.events);
+        self.monitor.counter(RESENT).add(parcel.events);
         if parcel.unreadable > 0 {
             let message = format_args!("lines that are no letters go to {:?}", folder.unreadable());
-            self.monitor.report("deadLetters.unreadable", parcel.unreadable, message);
+            self.monitor.report(UNREADABLE_DEAD_LETTERS, parcel.unreadable, message);
         }
         self.confirmed = Some(parcel);
         self.advance().await;
@@ -69,7 +70,7 @@ impl Resend {
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Option<T> {
         let outcome = async { tokio::task::spawn_blocking(work).await? }.await;
-        let report = |error: &io::Error| self.monitor.report("deadLetters.errors", 1, error);
+        let report = |error: &io::Error| self.monitor.report(DEAD_LETTER_ERRORS, 1, error);
         outcome.inspect_err(report).ok()
     }
 }

@@ -20,6 +20,7 @@ use super::{ClientSettings, Decoding};
 use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, BatchBuilder, BoxError, Mark};
 use crate::lifecycle::Monitor;
+use crate::metrics::{KAFKA_FETCH_TIME, KAFKA_REBALANCES};
 
 /// What a record adds to a batch beside its value, roughly.
 const RECORD_OVERHEAD: usize = 64;
@@ -196,7 +197,7 @@ impl Consumer {
             bytes += record.payload_len() + record.key_len() + RECORD_OVERHEAD;
         }
         self.invalid = invalid.finish();
-        member.log.monitor.counter("KafkaEventGetTimer").add(begun.elapsed().as_millis() as usize);
+        member.log.monitor.counter(KAFKA_FETCH_TIME).add(begun.elapsed().as_millis() as usize);
         Ok(())
     }
 }
@@ -258,7 +259,7 @@ impl ConsumerContext for Member {
             Rebalance::Assign(partitions) => {
                 let message = format_args!("was assigned {} partition(s)", partitions.count());
                 self.log.monitor.inform("kafka.assigned", message);
-                self.log.monitor.counter("kafka.rebalances").increment();
+                self.log.monitor.counter(KAFKA_REBALANCES).increment();
                 if partitions.count() > 0 && self.is_refused.swap(false, Relaxed) {
                     self.log.monitor.recover();
                 }

@@ -5,6 +5,7 @@ use rdkafka::config::RDKafkaLogLevel;
 
 use super::ClientSettings;
 use crate::lifecycle::Monitor;
+use crate::metrics::{KAFKA_ERRORS, KAFKA_WARNINGS};
 
 pub(super) struct ClientLog {
     pub(super) monitor: Monitor,
@@ -20,7 +21,7 @@ impl ClientLog {
     /// The client retries by itself, so its errors are only warnings.
     pub(super) fn error(&self, reason: &str) {
         let reason = self.scrub(reason);
-        self.monitor.report("kafka.errors", 1, &reason);
+        self.monitor.report(KAFKA_ERRORS, 1, &reason);
         *self.last_error.lock() = reason;
     }
 
@@ -31,7 +32,7 @@ impl ClientLog {
             }
             // A failed connection also comes as an error.
             (_, "FAIL") => {}
-            _ => self.monitor.report("kafka.warnings", 1, self.scrub(message)),
+            _ => self.monitor.report(KAFKA_WARNINGS, 1, self.scrub(message)),
         }
     }
 

@@ -18,9 +18,9 @@ use super::log::ClientLog;
 use super::record::Envelope;
 use super::reports::{Landing, Miss, Reports, code_of};
 use super::{ClientSettings, Encoding};
-use crate::counters::Counter;
 use crate::event::{Batch, BoxError, EventRef};
 use crate::lifecycle::Monitor;
+use crate::metrics::{Counter, KAFKA_SEND_TIME};
 
 /// Waiting longer than this for an acknowledgement is a fault.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -63,7 +63,7 @@ impl Producer {
     ) -> Result<Self, BoxError> {
         let reports = Reports::new(ClientLog::new(settings, monitor.clone()));
         let client = settings.config()?.create_with_context(reports)?;
-        let send_timer = monitor.counter("KafkaEventSendTimer");
+        let send_timer = monitor.counter(KAFKA_SEND_TIME);
         Ok(Self {
             client,
             encoding,

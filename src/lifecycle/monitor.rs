@@ -1,6 +1,6 @@
 //! One component's state, health and counters, and the log lines that go with them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -15,7 +15,7 @@ use super::{
     Change, ComponentKind, ComponentStatus, Exit, Failure, Health, LastError, LifecycleEvent,
     LifecycleState,
 };
-use crate::counters::{Counter, CounterGroup};
+use crate::metrics::{Counter, CounterGroup, DELIVERY_ERRORS, ERRORS, Metric, PANICS, RESTARTS};
 
 /// A topic may be logged this often in each [`LOG_WINDOW`].
 const LOG_BURST: u32 = 5;
@@ -100,9 +100,9 @@ impl Monitor {
         &self.0.type_name
     }
 
-    /// The counter called `name`. Keep it: the look-up takes a lock.
-    pub fn counter(&self, name: &'static str) -> Counter {
-        self.0.counters.counter(name)
+    /// The counter of a [`Metric`] or a name. Keep it: the look-up takes a lock.
+    pub fn counter(&self, metric: impl Into<Metric>) -> Counter {
+        self.0.counters.counter(metric.into())
     }
 
     /// Marks the component unhealthy. The same fault is logged once, not for each attempt.
@@ -132,12 +132,13 @@ impl Monitor {
     }
 
     /// Adds `amount` to a counter and logs a warning, at most a few times a minute for each counter.
-    pub fn report(&self, counter: &'static str, amount: usize, message: impl Display) {
-        let total = self.counter(counter);
+    pub fn report(&self, metric: impl Into<Metric>, amount: usize, message: impl Display) {
+        let metric = metric.into();
+        let total = self.counter(metric);
         total.add(amount);
-        if self.may_log(counter) {
+        if self.may_log(metric.name()) {
             self.remember(&message);
-            tracing::warn!("{self}: {message} ({counter} = {})", total.get());
+            tracing::warn!("{self}: {message} ({metric} = {})", total.get());
         }
     }
 
@@ -151,12 +152,12 @@ impl Monitor {
     /// Counts a failed call into the component, and marks it unhealthy.
     pub(crate) fn fail(&self, failure: &Failure) {
         let counter = match failure {
-            Failure::Delivery(_) => "runner.deliveryErrors",
-            Failure::Error(_) | Failure::Panic(_) => "runner.errors",
+            Failure::Delivery(_) => DELIVERY_ERRORS,
+            Failure::Error(_) | Failure::Panic(_) => ERRORS,
         };
         self.counter(counter).increment();
         if matches!(failure, Failure::Panic(_)) {
-            self.counter("runner.panics").increment();
+            self.counter(PANICS).increment();
         }
         self.fault(failure);
     }
@@ -179,7 +180,7 @@ impl Monitor {
                 health.started_at.get_or_insert_with(now);
                 health.stopped_at = None;
                 health.run += 1;
-                self.counter("runner.restarts").set(health.run - 1);
+                self.counter(RESTARTS).set(health.run - 1);
             }
             Change::Exited(exit) => health.last_exit = Some(exit),
             Change::GaveUp => health.state = LifecycleState::Error,
@@ -219,7 +220,7 @@ impl Monitor {
         let inflow = self.0.flow.arrivals.lock().by_source();
         let health = self.0.health.lock();
         let fault = health.fault.clone().or_else(|| health.standing_fault.clone());
-        ComponentStatus {
+        let mut status = ComponentStatus {
             kind: self.0.kind,
             name: self.0.name.to_string(),
             type_name: self.0.type_name.clone(),
@@ -243,8 +244,11 @@ impl Monitor {
             started_at: health.started_at,
             stopped_at: health.stopped_at,
             inflow,
-            counters: self.0.counters.snapshot(),
-        }
+            counters: BTreeMap::new(),
+            declarations: BTreeMap::new(),
+        };
+        status.record(self.0.counters.snapshot());
+        status
     }
 
     pub(super) fn flow(&self) -> &Flow {

@@ -6,8 +6,8 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::{ComponentKind, Exit, LifecycleState};
-use crate::counters::{
-    ACCEPTED, BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, DELIVERED, PUT, STAGED,
+use crate::metrics::{
+    ACCEPTED, BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, DELIVERED, Metric, PUT, STAGED,
 };
 
 /// A component as it was at one moment. Times are milliseconds since 1970.
@@ -44,12 +44,27 @@ pub struct ComponentStatus {
     pub inflow: BTreeMap<String, u64>,
     /// Its counters, by name.
     pub counters: BTreeMap<&'static str, u64>,
+    /// The declaration of each of `counters`.
+    #[serde(skip)]
+    pub(crate) declarations: BTreeMap<&'static str, Metric>,
 }
 
 impl ComponentStatus {
-    /// One counter, or zero if the component has not used it.
-    pub fn counter(&self, name: &str) -> u64 {
-        self.counters.get(name).copied().unwrap_or(0)
+    /// The value of a [`Metric`] or a name, or zero if the component has not used it.
+    pub fn counter(&self, metric: impl AsRef<str>) -> u64 {
+        self.counters.get(metric.as_ref()).copied().unwrap_or(0)
+    }
+
+    /// Each metric that the component has used, with its value.
+    pub fn metrics(&self) -> impl Iterator<Item = (Metric, u64)> {
+        self.declarations.values().map(|&metric| (metric, self.counter(metric)))
+    }
+
+    pub(crate) fn record(&mut self, values: impl IntoIterator<Item = (Metric, u64)>) {
+        for (metric, value) in values {
+            self.counters.insert(metric.name(), value);
+            self.declarations.insert(metric.name(), metric);
+        }
     }
 
     /// The events that a source has accepted, a channel has stored, or a sink has delivered.

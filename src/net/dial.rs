@@ -14,6 +14,7 @@ use super::{Stream, Tls, run_trial, socket};
 use crate::config::Review;
 use crate::event::BoxError;
 use crate::lifecycle::Monitor;
+use crate::metrics::{CONNECTIONS_CREATED, CONNECTIONS_FAILED};
 
 /// The most that is added to the runner's pause, so that a fleet does not come back all at once.
 const JITTER_MILLIS: u64 = 500;
@@ -78,8 +79,7 @@ impl Dialer {
 
     pub(crate) async fn connect(&mut self, monitor: &Monitor) -> Result<Stream, BoxError> {
         let outcome = self.dial().await;
-        let counter =
-            if outcome.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        let counter = if outcome.is_ok() { CONNECTIONS_CREATED } else { CONNECTIONS_FAILED };
         monitor.counter(counter).increment();
         outcome
     }

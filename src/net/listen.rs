@@ -26,9 +26,7 @@ use crate::config::Review;
 use crate::event::BoxError;
 use crate::host;
 use crate::lifecycle::Monitor;
-
-/// Counts the connections that were turned away or cut off.
-const REFUSED: &str = "connections.refused";
+use crate::metrics::{CONNECTIONS_REFUSED, OPEN_CONNECTIONS, PANICS, PORT, TLS_RENEWAL_FAILURES};
 
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -128,7 +126,7 @@ impl Address {
         let listed = Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(" ");
         monitor.recover();
         monitor.inform("listening", format_args!("listening on {listed}"));
-        monitor.counter("port").set(addresses.first().map_or(0, |first| first.port().into()));
+        monitor.counter(PORT).set(addresses.first().map_or(0, |first| first.port().into()));
         self.bound.0.send_replace(addresses);
         Ok(sockets)
     }
@@ -221,12 +219,12 @@ impl Listener {
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
             if tasks.len() >= limits.max_connections {
                 let reason = format_args!("refused {peer}: `maxConnections` are open");
-                monitor.report(REFUSED, 1, reason);
+                monitor.report(CONNECTIONS_REFUSED, 1, reason);
                 return Ok(());
             }
             if let Err(error) = tls.renew(&mut shared.0.acceptor.borrow_mut()) {
                 let message = format_args!("goes on with its old TLS stores: {error}");
-                monitor.report("tls.renewalsFailed", 1, message);
+                monitor.report(TLS_RENEWAL_FAILURES, 1, message);
             }
             socket::tune(&tcp)?;
             let port = tcp.local_addr()?.port();
@@ -243,13 +241,13 @@ impl Listener {
                 if let Err(error) = outcome
                     && !error.downcast_ref().is_some_and(is_hang_up)
                 {
-                    monitor.report(REFUSED, 1, format_args!("closed {peer}: {error}"));
+                    monitor.report(CONNECTIONS_REFUSED, 1, format_args!("closed {peer}: {error}"));
                 }
             });
             io::Result::Ok(())
         };
 
-        let (mut tasks, open) = (JoinSet::new(), monitor.counter("OpenConnectionCount"));
+        let (mut tasks, open) = (JoinSet::new(), monitor.counter(OPEN_CONNECTIONS));
         loop {
             open.set(tasks.len() as u64);
             let accepts = listeners.iter().map(|listener| Box::pin(listener.accept()));
@@ -257,13 +255,13 @@ impl Listener {
                 biased;
                 () = stopping.cancelled() => break,
                 Some(ended) = tasks.join_next() => if let Err(panic) = ended {
-                    monitor.report("runner.panics", 1, panic);
+                    monitor.report(PANICS, 1, panic);
                 },
                 (accepted, ..) = select_all(accepts) => match accepted {
                     // It fails only for a client that has left already.
                     Ok((tcp, peer)) => _ = welcome(tcp, peer, &mut tasks),
                     Err(error) => {
-                        monitor.report(REFUSED, 1, format_args!("cannot accept: {error}"));
+                        monitor.report(CONNECTIONS_REFUSED, 1, format_args!("cannot accept: {error}"));
                         tokio::time::sleep(ACCEPT_PAUSE).await;
                     }
                 },

@@ -10,6 +10,7 @@ use super::intake::{INTAKE_BYTES, Intake};
 use super::selector::Share;
 use crate::channel::{ChannelHandle, Load, Reservation, Room};
 use crate::event::DeliveryError;
+use crate::metrics::OPTIONAL_DROPPED;
 
 /// How far a stopping source may go over its channels' limits: enough for all that it can hold.
 const OVERDRAFT_BYTES: u64 = 2 * INTAKE_BYTES as u64;
@@ -59,7 +60,7 @@ impl Admission {
             match room {
                 Some(room) => admitted.push((share, room)),
                 None => self.intake.monitor.report(
-                    "events.optionalDropped",
+                    OPTIONAL_DROPPED,
                     share.batch.len(),
                     format_args!("the optional {} is full and misses events", channel.monitor()),
                 ),

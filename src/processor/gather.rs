@@ -5,8 +5,8 @@ use std::iter::Peekable;
 use super::chain::Reject;
 use super::intake::Intake;
 use super::request::{Claim, Outcome, Payload, Reply, Request, Tracking, Waiter};
-use crate::counters::DROPPED;
 use crate::event::{Batch, BatchBuilder, DeliveryError, Mark, Token};
+use crate::metrics::DROPPED;
 
 /// A batch to route, and all who sent a part of it.
 #[derive(Default)]

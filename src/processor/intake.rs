@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::counters::DROPPED;
 use crate::event::DeliveryError;
 use crate::lifecycle::{Monitor, Wakeup};
+use crate::metrics::DROPPED;
 
 /// How much may wait in a processor with no sender waiting beside it.
 pub(super) const INTAKE_BYTES: usize = 8 << 20;

@@ -24,9 +24,12 @@ use super::request::Outcome;
 use super::selector::Share;
 use super::throttle::Throttle;
 use crate::channel::{Arrival, ChannelHandle, Parcel, Reservation};
-use crate::counters::{ACCEPTED, Counter, RECEIVED};
 use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, DeliveryError, Mark, Token};
+use crate::metrics::{
+    ACCEPTED, BATCHES_ACCEPTED, BATCHES_RECEIVED, CHANNEL_WRITE_FAILURES, Counter, FILTERED,
+    RECEIVED, REFUSED, UNMAPPED,
+};
 
 /// How long the router waits before it tries again to set events aside.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -90,12 +93,12 @@ impl Router {
         let counters = Rc::new(Counters {
             received: intake.monitor.counter(RECEIVED),
             accepted: intake.monitor.counter(ACCEPTED),
-            refused: intake.monitor.counter("events.refused"),
-            batches_received: intake.monitor.counter("AppendBatchReceivedCount"),
-            batches_accepted: intake.monitor.counter("AppendBatchAcceptedCount"),
-            filtered: intake.monitor.counter("events.filtered"),
-            unmapped: intake.monitor.counter("events.unmapped"),
-            write_failures: intake.monitor.counter("ChannelWriteFail"),
+            refused: intake.monitor.counter(REFUSED),
+            batches_received: intake.monitor.counter(BATCHES_RECEIVED),
+            batches_accepted: intake.monitor.counter(BATCHES_ACCEPTED),
+            filtered: intake.monitor.counter(FILTERED),
+            unmapped: intake.monitor.counter(UNMAPPED),
+            write_failures: intake.monitor.counter(CHANNEL_WRITE_FAILURES),
         });
         Self {
             chain,

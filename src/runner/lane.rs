@@ -10,10 +10,13 @@ use tokio::time::Instant;
 use super::poison::{Finding, PoisonSearch};
 use super::poller::Task;
 use crate::channel::Transaction;
-use crate::counters::{Counter, DELIVERED};
 use crate::dead_letter::Resend;
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Failure, Waiting, Wakeup, catch_panic, guard, sleep_until};
+use crate::metrics::{
+    Counter, DELIVERED, DELIVERY_ATTEMPTS, EMPTY_BATCHES, FULL_BATCHES, SHORT_BATCHES,
+    WRITE_FAILURES,
+};
 use crate::sink::{BoxSink, DynSink, Pacing, SinkContext};
 use crate::source::Status;
 
@@ -64,12 +67,12 @@ impl Lane {
         timeout: Option<Duration>,
     ) -> Self {
         let counters = Counters {
-            attempted: context.monitor.counter("EventDrainAttemptCount"),
+            attempted: context.monitor.counter(DELIVERY_ATTEMPTS),
             delivered: context.monitor.counter(DELIVERED),
-            empty_batches: context.monitor.counter("BatchEmptyCount"),
-            short_batches: context.monitor.counter("BatchUnderflowCount"),
-            full_batches: context.monitor.counter("BatchCompleteCount"),
-            failures: context.monitor.counter("EventWriteFail"),
+            empty_batches: context.monitor.counter(EMPTY_BATCHES),
+            short_batches: context.monitor.counter(SHORT_BATCHES),
+            full_batches: context.monitor.counter(FULL_BATCHES),
+            failures: context.monitor.counter(WRITE_FAILURES),
         };
         Self {
             sink,

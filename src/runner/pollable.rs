@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::poller::{Poller, Task};
 use crate::lifecycle::{Change, Failure, call, catch_panic, guard};
+use crate::metrics::REWINDS;
 use crate::source::{DynPollable, PollContext, Status};
 
 pub(super) type PollableSourceRunner = Poller<PolledSource>;
@@ -42,7 +43,7 @@ impl PolledSource {
             self.advance()?;
             catch_panic(|| self.source.rewind())?;
             self.context.progress.rewind();
-            self.context.monitor.counter("runner.rewinds").increment();
+            self.context.monitor.counter(REWINDS).increment();
             self.must_rewind = false;
         }
         if !std::mem::replace(&mut self.announced, true) {

@@ -8,8 +8,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Finish;
-use crate::counters::Counter;
 use crate::lifecycle::{Change, Control, Failure, Monitor, Stop, Wakeup, sleep_until};
+use crate::metrics::{
+    BACKOFFS, CONSECUTIVE_BACKOFFS, Counter, DELIVERY_ERRORS, ERRORS, INTERRUPTIONS, POLLS,
+};
 use crate::policy::Backoff;
 use crate::source::Status;
 
@@ -84,13 +86,13 @@ struct Poll;
 impl<T: Task> Poller<T> {
     pub(super) fn new(task: T, monitor: Monitor, backoff: Backoff, wakeup: Wakeup) -> Self {
         let counters = Counters {
-            polls: monitor.counter("runner.polls"),
-            backoffs: monitor.counter("runner.backoffs"),
-            consecutive: monitor.counter("runner.backoffs.consecutive"),
-            interruptions: monitor.counter("runner.interruptions"),
+            polls: monitor.counter(POLLS),
+            backoffs: monitor.counter(BACKOFFS),
+            consecutive: monitor.counter(CONSECUTIVE_BACKOFFS),
+            interruptions: monitor.counter(INTERRUPTIONS),
         };
-        monitor.counter("runner.deliveryErrors");
-        monitor.counter("runner.errors");
+        monitor.counter(DELIVERY_ERRORS);
+        monitor.counter(ERRORS);
         Self {
             task: Some(task),
             monitor,

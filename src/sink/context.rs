@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Completion;
 use crate::channel::{ChannelHandle, Load, Parcel, Transaction};
-use crate::dead_letter::{DeadLetters, SET_ASIDE};
+use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, BoxError, Cursor, Token};
 use crate::lifecycle::Monitor;
+use crate::metrics::SET_ASIDE;
 use crate::process::Watcher;
 
 /// A sink's view of its channel and its agent. Clone it to keep it.

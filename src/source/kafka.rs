@@ -15,6 +15,7 @@ use crate::event::{BoxError, Mark};
 use crate::kafka::{
     self, ClientKeys, ClientSettings, Consumer, Copied, Decoding, Role, Run, Subscription,
 };
+use crate::metrics::KAFKA_EMPTY_POLLS;
 
 /// Reads Kafka topics as a member of a consumer group, and commits the offsets of safe events.
 #[serde_inline_default]
@@ -145,7 +146,7 @@ impl PollableSource for KafkaSource {
         };
         let runs = consumer.fetch().await?;
         if runs.is_empty() {
-            context.monitor().counter("KafkaEmptyCount").increment();
+            context.monitor().counter(KAFKA_EMPTY_POLLS).increment();
             return Ok(Status::Backoff);
         }
         for Run { batch, mark } in runs {

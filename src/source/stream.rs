@@ -4,8 +4,8 @@ use futures::stream::{BoxStream, Fuse};
 use futures::{FutureExt, Stream, StreamExt};
 
 use super::{Call, EventDrivenSource, Source, SourceContext};
-use crate::counters::DROPPED;
 use crate::event::{BatchBuilder, BoxError, Event};
+use crate::metrics::DROPPED;
 
 /// How many batches of ready items are still taken at a stop. An endless stream is always ready.
 const LAST_BATCHES: usize = 32;

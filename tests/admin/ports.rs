@@ -2,7 +2,9 @@
 
 use actix_web::{App, test as web};
 use flumix::admin::Admin;
-use flumix::{Agent, channel::Memory, sink::Null, source::Input};
+use flumix::metrics::Metric;
+use flumix::sink::{Null, SinkContext};
+use flumix::{Agent, Batch, BoxError, Event, Sink, channel::Memory, source::Input};
 use serde_json::Value;
 
 use crate::support::Site;
@@ -50,6 +52,7 @@ fn metrics_tell_levels_from_counters_and_escape_names() {
     agent.wait_for_metric(DELIVERED_4);
     let metrics = agent.get("/metrics").1;
     for part in [
+        "# HELP flumix_channel_size Events that the channel holds.\n",
         "# TYPE flumix_channel_size gauge\n",
         "# TYPE flumix_channel_oldest_event_age_seconds gauge\n",
         "# TYPE flumix_sink_runner_backoffs_consecutive gauge\n",
@@ -60,6 +63,7 @@ fn metrics_tell_levels_from_counters_and_escape_names() {
     ] {
         assert_has(&metrics, part);
     }
+    assert_eq!(metrics.matches("# HELP ").count(), metrics.matches("# TYPE ").count());
 }
 
 #[test]
@@ -116,4 +120,35 @@ async fn a_host_mounts_the_routes_below_a_path() {
     }
     agent.shutdown().await;
     assert_eq!((status("/healthz").await, status("/readyz").await), (503, 503));
+}
+
+#[actix::test]
+async fn a_component_declares_its_own_metrics() {
+    const DEPTH: Metric = Metric::gauge("my.depth", "How deep\nit is.");
+    struct Measuring;
+    impl Sink for Measuring {
+        async fn write(&mut self, _: &Batch) -> Result<(), BoxError> {
+            Ok(())
+        }
+
+        async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
+            context.monitor().counter(DEPTH).set(7);
+            context.monitor().counter("my.thing").increment();
+            Ok(())
+        }
+    }
+    let builder = Agent::builder().source("r", Input::new(), "c").channel("c", Memory::new());
+    let agent = builder.sink("k", Measuring, "c").start().await.unwrap();
+    agent.sender("r").unwrap().send_safe(Event::new("opens the sink")).await.unwrap();
+    assert_eq!([agent.status().total(DEPTH), agent.status().total("my.depth")], [7, 7]);
+
+    let admin = Admin::new(agent.clone()).unwrap();
+    let app = web::init_service(App::new().service(admin.scope(""))).await;
+    let page = web::call_and_read_body(&app, web::TestRequest::with_uri("/metrics").to_request());
+    let page = String::from_utf8(page.await.into()).unwrap();
+    assert_has(&page, "# HELP flumix_sink_my_depth How deep\\nit is.\n");
+    assert_has(&page, "# TYPE flumix_sink_my_depth gauge\n");
+    assert_has(&page, "# TYPE flumix_sink_my_thing_total counter\n");
+    assert!(!page.contains("# HELP flumix_sink_my_thing"), "{page}");
+    agent.shutdown().await;
 }

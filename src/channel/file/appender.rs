@@ -11,7 +11,7 @@ use super::positions::{Boundary, MarkChange};
 use super::queue::RETRY_INTERVAL;
 use super::segment::Segment;
 use crate::channel::Load;
-use crate::counters::Counter;
+use crate::metrics::{BYTES_STORED, Counter, SYNCS};
 use crate::storage::DiskFile;
 
 /// The largest frame of several events, and so the most that one corrupt byte can lose.
@@ -47,8 +47,8 @@ impl Appender {
     pub(super) fn new(log: Arc<Log>, checkpoint: CheckpointFile, tail: Boundary) -> Self {
         let monitor = log.context.monitor();
         let mut appender = Self {
-            syncs: monitor.counter("syncs"),
-            stored: monitor.counter("bytes.stored"),
+            syncs: monitor.counter(SYNCS),
+            stored: monitor.counter(BYTES_STORED),
             log,
             checkpoint,
             tail,

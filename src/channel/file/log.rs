@@ -19,9 +19,9 @@ use super::reader::Reader;
 use super::recovery::Recovery;
 use super::segment::{Position, Segment};
 use crate::channel::{ChannelContext, Commit, Ledger, Load, Room, Take, TakeId};
-use crate::counters::{DROPPED, KEPT};
 use crate::event::{Batch, BoxError, Cursor, Mark, Token};
 use crate::lifecycle::Monitor;
+use crate::metrics::{BYTES_TORN, DAMAGED, DROPPED, KEPT};
 use crate::storage::Disk;
 
 /// A log's folders, and its limits on disk space.
@@ -228,7 +228,7 @@ impl Log {
             let monitor = self.context.monitor();
             monitor.counter(DROPPED).add(events as usize);
             let message = format_args!("{events} events are lost: {cause}");
-            monitor.report("events.damaged", events as usize, message);
+            monitor.report(DAMAGED, events as usize, message);
         }
     }
 }
@@ -272,7 +272,7 @@ fn repair_tail(disk: &dyn Disk, recovery: &Recovery, monitor: &Monitor) -> io::R
         file.truncate(segment.length)?;
         let message =
             format_args!("cut {bytes} bytes of an unfinished write off {:?}", segment.path);
-        monitor.report("bytes.torn", bytes as usize, message);
+        monitor.report(BYTES_TORN, bytes as usize, message);
     }
     file.sync()
 }

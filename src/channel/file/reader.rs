@@ -14,6 +14,7 @@ use super::log::{Log, OpenTake, State};
 use super::segment::{Position, Segment, SegmentReader};
 use crate::channel::{Load, Take, TakeId};
 use crate::event::Batch;
+use crate::metrics::UNREADABLE;
 
 /// How long a failing read is retried before its events are parked. Later events wait for that
 /// long, so that a brief fault does not change the order.
@@ -139,7 +140,7 @@ impl Reader {
     fn count_parked(&self, log: &Log) {
         let state = log.state.lock();
         let takes = self.parked.iter().filter_map(|(take, _)| state.open.get(take));
-        log.context.monitor().counter("events.unreadable").set(takes.map(OpenTake::count).sum());
+        log.context.monitor().counter(UNREADABLE).set(takes.map(OpenTake::count).sum());
     }
 
     fn take_from_frame(&self, log: &Log, limit: usize) -> Option<Take> {

@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::{Reply, Request, socket, text};
 use crate::cli::reload::Reloader;
 use crate::cli::terminal::printable;
+use crate::metrics::EXEC_FAILURES;
 use crate::{Agent, AgentStatus, BoxError, ComponentKind};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -186,7 +187,7 @@ impl Server {
 
 fn command_failures(status: &AgentStatus) -> u64 {
     let sinks = status.components.iter().filter(|it| it.kind == ComponentKind::Sink);
-    sinks.map(|sink| sink.counter("exec.failures")).sum()
+    sinks.map(|sink| sink.counter(EXEC_FAILURES)).sum()
 }
 
 struct Client(OwnedWriteHalf);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use crate::cli::terminal::printable;
+use crate::metrics::{OLDEST_AGE, RESTARTS};
 use crate::{AgentStatus, ComponentKind, ComponentStatus, Health, LifecycleState, Sample};
 
 const HEADINGS: [&str; 10] =
@@ -51,8 +52,8 @@ fn row(component: &ComponentStatus, rate: Option<f64>) -> [String; HEADINGS.len(
         rate.map(|rate| format!("{rate:.0}")).unwrap_or_default(),
         only(is_channel, component.backlog().to_string()),
         only(is_channel, format!("{:.0}%", component.fill() * 100.0)),
-        only(is_channel, format!("{}s", component.counter("oldestEventAge.ms") / 1000)),
-        only(!is_channel, component.counter("runner.restarts").to_string()),
+        only(is_channel, format!("{}s", component.counter(OLDEST_AGE) / 1000)),
+        only(!is_channel, component.counter(RESTARTS).to_string()),
     ]
 }
 

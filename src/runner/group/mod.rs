@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::roster::Place;
 use super::lane::{DRAIN_RETRY, Lane};
 use super::poller::Task;
-use crate::counters::{Counter, DELIVERED};
 use crate::lifecycle::{Failure, sleep_until};
+use crate::metrics::{Counter, DELIVERED};
 use crate::sink::{BoxSink, SinkContext};
 use crate::source::Status;
 

@@ -17,6 +17,7 @@ use super::{BoxSink, Serializer, Sink, SinkContext};
 use crate::config::{self, Build, Review, TextOrList};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Exit};
+use crate::metrics::EXEC_FAILURES;
 use crate::policy::{Restart, RestartHistory, RestartPolicy, RunEnd, Verdict};
 use crate::process::{Command, CommandSettings, RestartSettings, command_setters};
 
@@ -128,7 +129,7 @@ impl ExecSink {
     fn note_exit(&mut self, exit: Exit) {
         let fed = self.context.as_ref().filter(|it| it.completion.is_outstanding());
         if let Some(context) = fed.filter(|_| !exit.success()) {
-            context.monitor.counter("exec.failures").increment();
+            context.monitor.counter(EXEC_FAILURES).increment();
         }
         self.run = None;
         self.set_outstanding(false);

@@ -23,6 +23,7 @@ use super::{BoxSink, Pacing, Serializer, Sink, SinkContext, Syncing};
 use crate::codec::Encoder;
 use crate::config::{self, Build, Review, Seconds};
 use crate::event::{Batch, BoxError, Cursor};
+use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED};
 use crate::storage::{self, LastWrite};
 
 /// Syncing without a pause costs a third of the throughput; once a second costs nothing.
@@ -131,7 +132,7 @@ impl FileRollSink {
         let context = self.context()?;
         context.save_cursor(OutputFile::cursor(claim.path(), 0)).await?;
         let file = OutputFile::create(claim.path());
-        let outcome = if file.is_ok() { "ConnectionCreatedCount" } else { "ConnectionFailedCount" };
+        let outcome = if file.is_ok() { CONNECTIONS_CREATED } else { CONNECTIONS_FAILED };
         context.monitor.counter(outcome).increment();
         if file.is_err() {
             // Whatever has that name now is not ours to cut.
@@ -145,7 +146,7 @@ impl FileRollSink {
         let current = self.current.take();
         let context = self.context()?;
         if let Some((file, _)) = current {
-            context.monitor.counter("ConnectionClosedCount").increment();
+            context.monitor.counter(CONNECTIONS_CLOSED).increment();
             file.close()?;
         }
         // Any other cursor is cleared, or is that of a sink of another type that had this name.

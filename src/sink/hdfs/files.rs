@@ -14,6 +14,7 @@ use super::journal::{Claim, Journal, Lengths};
 use super::store::{AT_ONCE, Store};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
+use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED};
 use crate::sink::Syncing;
 
 /// Joining a file's bzip2 streams takes up to 4 MiB.
@@ -112,8 +113,7 @@ impl Files {
 
     async fn create(&self, path: &str) -> io::Result<()> {
         let created = self.store.create(path).await;
-        let outcome =
-            created.as_ref().map_or("ConnectionFailedCount", |()| "ConnectionCreatedCount");
+        let outcome = created.as_ref().map_or(CONNECTIONS_FAILED, |()| CONNECTIONS_CREATED);
         self.monitor.counter(outcome).increment();
         created
     }
@@ -225,7 +225,7 @@ impl Files {
             }
         }
         self.store.sync_names(finished.iter().map(|claim| claim.target.as_str())).await?;
-        self.monitor.counter("ConnectionClosedCount").add(finished.len());
+        self.monitor.counter(CONNECTIONS_CLOSED).add(finished.len());
         for Claim { number, .. } in finished {
             self.all.remove(&number);
             self.done.remove(&number);

@@ -20,6 +20,7 @@ use super::names;
 use super::store::bzip2::is_joined;
 use crate::channel::Transaction;
 use crate::event::{BoxError, Cursor};
+use crate::metrics::FILES_ABANDONED;
 use crate::sink::SinkContext;
 use crate::storage::{self, LastWrite, PathContext, Write};
 
@@ -190,7 +191,7 @@ impl Journal {
             "`hdfs.path` has moved from {store}, where in-use files such as {:?} stay as they are",
             first.path
         );
-        self.context.monitor.report("FileAbandonedCount", files.len(), message);
+        self.context.monitor.report(FILES_ABANDONED, files.len(), message);
         Vec::new()
     }
 

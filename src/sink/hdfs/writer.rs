@@ -14,8 +14,8 @@ use super::journal::Journal;
 use super::settings::Hdfs;
 use super::store::Destination;
 use super::{names, sort};
-use crate::counters::STAGED;
 use crate::event::{Batch, BoxError};
+use crate::metrics::{FILE_CLOSE_FAILURES, MISSING_TIMESTAMPS, STAGED};
 use crate::pattern::Template;
 use crate::sink::{SinkContext, Syncing};
 
@@ -124,7 +124,7 @@ impl Writer {
             Err(error) if all => return Err(error.into()),
             Err(error) => {
                 let message = format_args!("{error}; this is tried again");
-                self.context.monitor.report("FileCloseFailCount", 1, message);
+                self.context.monitor.report(FILE_CLOSE_FAILURES, 1, message);
             }
             Ok(()) => {}
         }
@@ -174,7 +174,7 @@ impl Writer {
         if missing > 0 {
             let message = "events have no `timestamp` header in epoch milliseconds, so their paths \
                 take the time of writing; set `hdfs.useLocalTimeStamp = true` if that is meant";
-            self.context.monitor.report("EventMissingTimestampCount", missing, message);
+            self.context.monitor.report(MISSING_TIMESTAMPS, missing, message);
         }
     }
 

@@ -16,6 +16,7 @@ use super::link::{Orders, Progress};
 use super::window::{Next, Window};
 use crate::codec::rpc::{Reply, Requester, RpcError};
 use crate::event::BoxError;
+use crate::metrics::{CALLS_REFUSED, CONNECTIONS_CLOSED};
 use crate::net::{Dialer, Stream};
 use crate::sink::SinkContext;
 
@@ -146,7 +147,7 @@ impl<R: Requester + Clone> Caller<R> {
     }
 
     async fn converse(&mut self, stream: Stream, max_bytes: usize) -> Result<End, BoxError> {
-        let closed = self.context.monitor.counter("ConnectionClosedCount");
+        let closed = self.context.monitor.counter(CONNECTIONS_CLOSED);
         let _counted = OnDrop(|| closed.increment());
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut line = Line::new(self.requester.clone(), max_bytes);
@@ -261,7 +262,7 @@ impl<R: Requester + Clone> Caller<R> {
                 "{peer} refused a call of {events} events, so smaller ones follow; its channel is \
                  full, or its `transactionCapacity` is below `batch-size`"
             );
-            self.context.monitor.report("calls.refused", 1, message);
+            self.context.monitor.report(CALLS_REFUSED, 1, message);
         }
         events
     }

@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exec;
 use crate::codec::{Flush, Printable};
-use crate::counters::DROPPED;
 use crate::event::{Batch, BatchBuilder, Token};
 use crate::lifecycle::sleep_until;
+use crate::metrics::{DROPPED, READ_FAILURES};
 use crate::process::Output;
 use crate::source::SourceContext;
 
@@ -62,7 +62,7 @@ impl Pump<'_> {
                     Ok(0) => Flush::All,
                     Err(error) => {
                         let message = format_args!("cannot read the command's output: {error}");
-                        monitor.report("EventReadFail", 1, message);
+                        monitor.report(READ_FAILURES, 1, message);
                         Flush::All
                     }
                 },

@@ -9,6 +9,7 @@ use super::Exec;
 use super::pump::{Activity, Pump, Stream};
 use crate::event::Token;
 use crate::lifecycle::{Change, Exit};
+use crate::metrics::{EXEC_FAILURES, EXEC_LEFTOVERS, EXEC_SILENCES, READ_FAILURES};
 use crate::policy::RestartPolicy;
 use crate::process::{Child, Command, Spawned};
 use crate::source::SourceContext;
@@ -38,7 +39,7 @@ impl Job {
         let outcome = match self.command.spawn(&context.watcher) {
             Ok(spawned) => self.follow(spawned, run, &token, context).await,
             Err(error) => {
-                monitor.counter("EventReadFail").increment();
+                monitor.counter(READ_FAILURES).increment();
                 monitor.fault(&error);
                 // As a shell reports it.
                 let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
@@ -103,7 +104,7 @@ impl Job {
             if !activity.ends_within(linger.0).await {
                 let message = "the command exited and left background jobs, which are now stopped; \
                                to keep them, end the command with `wait`";
-                context.monitor.report("exec.leftovers", 1, message);
+                context.monitor.report(EXEC_LEFTOVERS, 1, message);
             }
         };
         let silenced = tokio::select! {
@@ -118,12 +119,12 @@ impl Job {
         let monitor = &context.monitor;
         if *silenced {
             monitor.report(
-                "exec.silences",
+                EXEC_SILENCES,
                 1,
                 "the command was silent for too long, and was stopped",
             );
         } else if !exit.success() && !context.is_stopping() {
-            monitor.counter("exec.failures").increment();
+            monitor.counter(EXEC_FAILURES).increment();
             monitor.fault(format_args!("the command ended with {exit}"));
         } else {
             monitor.recover();

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::lifecycle::Monitor;
+use crate::metrics::DAMAGED_POSITIONS;
 use crate::storage::{self, Lock, PathContext, atomic};
 
 const VERSION: u32 = 1;
@@ -84,10 +85,6 @@ impl Store {
 pub(crate) fn set_aside(path: &Path, monitor: &Monitor) -> io::Result<()> {
     let aside = path.with_added_extension("damaged");
     fs::rename(path, &aside).cannot("set aside", path)?;
-    monitor.report(
-        "positions.damaged",
-        1,
-        format_args!("{path:?} is damaged; it is now {aside:?}"),
-    );
+    monitor.report(DAMAGED_POSITIONS, 1, format_args!("{path:?} is damaged; it is now {aside:?}"));
     Ok(())
 }

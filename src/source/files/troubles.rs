@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::lifecycle::Monitor;
+use crate::metrics::READ_FAILURES;
 
 pub(crate) struct Troubles {
     monitor: Monitor,
@@ -25,7 +26,7 @@ impl Troubles {
             Ok(_) => {}
             Err(error) => {
                 if self.paths.insert(path.to_owned(), error.to_string()).is_none() {
-                    self.monitor.counter("EventReadFail").increment();
+                    self.monitor.counter(READ_FAILURES).increment();
                     self.monitor.fault(error);
                 }
             }

@@ -9,9 +9,9 @@ use tokio::sync::mpsc;
 
 use super::{Call, EventDrivenSource, Source, SourceContext, put_unanswered};
 use crate::config::Review;
-use crate::counters::DROPPED;
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError};
 use crate::host;
+use crate::metrics::DROPPED;
 use crate::net::{Address, Datagrams};
 
 /// What may wait for a full channel.

@@ -54,8 +54,8 @@ pub use self::thrift::Thrift;
 use super::{Call, EventDrivenSource, Source, SourceContext};
 use crate::codec::Charset;
 use crate::config::{self, Review};
-use crate::counters::DROPPED;
 use crate::event::{Batch, BoxError, DeliveryError, Token};
+use crate::metrics::DROPPED;
 use crate::net::{Connection, Listener};
 
 /// The default settings of a source at `address`.

@@ -7,8 +7,10 @@ use serde_inline_default::serde_inline_default;
 use super::{Protocol, SourceContext};
 use crate::codec::rpc::{Call, Method, Responder};
 use crate::config::{ByteSize, Millis};
-use crate::counters::{BATCH_CALLS, Counter};
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError, MAX_EVENT_BYTES};
+use crate::metrics::{
+    APPENDS_ACCEPTED, APPENDS_RECEIVED, BATCH_CALLS_ACCEPTED, BATCH_CALLS_RECEIVED, Counter,
+};
 use crate::net::Connection;
 use crate::processor::EventSender;
 
@@ -99,8 +101,9 @@ struct Counters([[Counter; 2]; 2]);
 
 impl Counters {
     fn new(context: &SourceContext) -> Self {
-        let names = [["AppendReceivedCount", "AppendAcceptedCount"], BATCH_CALLS];
-        Self(names.map(|pair| pair.map(|name| context.monitor.counter(name))))
+        let metrics =
+            [[APPENDS_RECEIVED, APPENDS_ACCEPTED], [BATCH_CALLS_RECEIVED, BATCH_CALLS_ACCEPTED]];
+        Self(metrics.map(|pair| pair.map(|metric| context.monitor.counter(metric))))
     }
 
     fn count(&self, call: &Call, stored: bool) {

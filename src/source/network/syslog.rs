@@ -21,6 +21,7 @@ use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Message, Parser};
 use crate::config::{self, Build, ByteSize, Review};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::host;
+use crate::metrics::MARKED;
 use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
 
 /// How messages become events.
@@ -83,7 +84,7 @@ struct Reader {
 fn report_marked(marked: usize, peer: SocketAddr, context: &SourceContext) {
     if marked > 0 {
         let message = format_args!("{peer} sent what is not syslog or is over `eventSize`");
-        context.monitor.report("events.marked", marked, message);
+        context.monitor.report(MARKED, marked, message);
     }
 }
 

@@ -10,6 +10,7 @@ use crate::channel::file::log::Log;
 use crate::channel::file::positions::MarkChange;
 use crate::channel::file::reader::{PARK_AFTER, PARKED_RETRY_INTERVAL};
 use crate::event::{Batch, Event, Mark, Token};
+use crate::metrics::UNREADABLE;
 
 const EVENTS: u64 = 20_000;
 
@@ -73,7 +74,7 @@ async fn events_behind_a_lasting_read_error_go_first_and_none_is_given_up() {
         assert!(deliver(&log, &mut delivered));
         let (status, parked) = (log.context.monitor().status(), EVENTS - delivered.len() as u64);
         assert!((1..EVENTS / 4).contains(&parked) && status.fault.is_some(), "{parked}");
-        assert_eq!([status.counter("events.unreadable"), log.backlog()], [parked; 2]);
+        assert_eq!([status.counter(UNREADABLE), log.backlog()], [parked; 2]);
         assert_eq!(log.room.used().events, 0);
         committer.step().unwrap();
 

@@ -18,6 +18,7 @@ use crate::codec::{Charset, http};
 use crate::config::{self, ByteSize, Millis, Review};
 use crate::event::{Batch, Event};
 use crate::lifecycle::Monitor;
+use crate::metrics::REQUESTS_REFUSED;
 use crate::net::{Budget, Hold, Limits, STALL_TIMEOUT, Secret};
 use crate::processor::EventSender;
 use crate::source::network::rpc::Requests;
@@ -136,7 +137,7 @@ impl HttpEndpoint {
                 if let (Some(monitor), Some(peer)) = (monitor, request.peer_addr()) {
                     // The reason may quote the body, so it is for the client alone.
                     let message = format_args!("answered {peer} with {}", response.status());
-                    monitor.report("requests.refused", 1, message);
+                    monitor.report(REQUESTS_REFUSED, 1, message);
                 }
                 response
             }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::handles::link_to;
 use super::{Tracker, key_of};
+use crate::metrics::FILES_TRUNCATED;
 use crate::source::files::{Fingerprint, Identity, StreamId, open};
 
 /// How long after a copy is complete the truncation may come.
@@ -180,7 +181,7 @@ impl Tracker {
             let (record, key) = (file.stream.safe.clone(), file.key);
             let message =
                 format_args!("{:?} was truncated, and is read from its start", record.path);
-            self.monitor.report("files.truncated", 1, message);
+            self.monitor.report(FILES_TRUNCATED, 1, message);
             if let Some(key) = key.filter(|key| self.by_key.get(key) == Some(&id)) {
                 self.by_key.remove(&key);
             }

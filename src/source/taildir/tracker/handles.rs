@@ -12,6 +12,7 @@ use std::time::Instant;
 use rustix::process::{Resource, getrlimit};
 
 use super::{GRACE, TICK, Tracker, key_of};
+use crate::metrics::DELETED_BYTES;
 use crate::source::files::{StreamId, open};
 
 /// Rounds of checks are a tick apart for each so many open files, so that idling costs little.
@@ -133,7 +134,7 @@ impl Tracker {
             bytes -= unread;
             self.remove(largest);
         }
-        self.monitor.counter("deleted.bytes").set(bytes);
+        self.monitor.counter(DELETED_BYTES).set(bytes);
     }
 
     /// Where an open file is now, on systems that tell.

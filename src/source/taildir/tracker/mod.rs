@@ -30,6 +30,7 @@ use super::groups::Groups;
 use super::notices::Notices;
 use crate::event::Mark;
 use crate::lifecycle::Monitor;
+use crate::metrics::{BYTES_LOST, FILES_FOLLOWED, FILES_OPEN, LAG_BYTES, WATCH_FAILURES};
 use crate::source::PollContext;
 use crate::source::files::{Record, Stamp, Stream, StreamId, Streams, Troubles};
 
@@ -162,7 +163,7 @@ impl Tracker {
     pub(super) fn new(settings: TailDir, groups: Groups, context: &PollContext) -> Self {
         let (monitor, now) = (context.monitor().clone(), Instant::now());
         let notices = Notices::new(context.wakeup().clone()).inspect_err(|error| {
-            monitor.report("watches.failed", 1, format_args!("can only poll for changes: {error}"));
+            monitor.report(WATCH_FAILURES, 1, format_args!("can only poll for changes: {error}"));
         });
         let max_open = settings.max_open_files.map_or_else(handles::default_limit, Into::into);
         handles::make_room_for(max_open);
@@ -318,9 +319,9 @@ impl Tracker {
             |(lag, rescued), file: &Tailed| (lag + file.unread(), rescued + file.rescued.len());
         let (lag, rescued) = self.files.values().map(Box::as_ref).fold((0, 0), sum);
         self.rescued = rescued;
-        self.monitor.counter("lag.bytes").set(lag);
-        self.monitor.counter("files.followed").set(self.files.len() as u64);
-        self.monitor.counter("files.open").set(self.open.len() as u64);
+        self.monitor.counter(LAG_BYTES).set(lag);
+        self.monitor.counter(FILES_FOLLOWED).set(self.files.len() as u64);
+        self.monitor.counter(FILES_OPEN).set(self.open.len() as u64);
     }
 
     /// Ends a stream whose file's present size says nothing of what was lost.
@@ -335,7 +336,7 @@ impl Tracker {
         if let unread @ 1.. = file.unread() {
             let message =
                 format_args!("gave up {unread} unread bytes of {:?}", file.stream.safe.path);
-            self.monitor.report("bytes.lost", unread as usize, message);
+            self.monitor.report(BYTES_LOST, unread as usize, message);
         }
         if let Some(key) = file.key.filter(|key| self.by_key.get(key) == Some(&id)) {
             self.by_key.remove(&key);

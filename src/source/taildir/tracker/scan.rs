@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{GRACE, Key, TICK, Tailed, Tracker, key_of};
+use crate::metrics::{EMPTY_GROUPS, WATCH_FAILURES};
 use crate::source::files::{Fingerprint, Stream, StreamId, open};
 use crate::storage::PathContext;
 
@@ -103,7 +104,7 @@ impl Tracker {
     fn watch(&mut self, folder: &Path) {
         if let Some(Err(error)) = self.notices.as_mut().map(|notices| notices.watch(folder)) {
             let message = format_args!("can only poll {folder:?} for changes: {error}");
-            self.monitor.report("watches.failed", 1, message);
+            self.monitor.report(WATCH_FAILURES, 1, message);
         }
     }
 
@@ -294,11 +295,7 @@ impl Tracker {
                     true => format!("matches no file in {folder:?} yet"),
                     false => format!("matches no file: there is no folder {folder:?} yet"),
                 };
-                self.monitor.report(
-                    "groups.empty",
-                    1,
-                    format_args!("the group `{name}` {problem}"),
-                );
+                self.monitor.report(EMPTY_GROUPS, 1, format_args!("the group `{name}` {problem}"));
             }
         }
     }
