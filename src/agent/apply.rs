@@ -135,18 +135,17 @@ impl Stage {
         let (channel, monitor) = (&open.0, open.0.monitor());
         let backlog = channel.backlog();
         if backlog > 0 && !channel.survives_stop() && self.with_launcher(|_| Ok(())).is_ok() {
-            tracing::warn!(
-                "{monitor}: stays open for its {backlog} events, until a sink takes them"
-            );
+            monitor
+                .warn(format_args!("stays open for its {backlog} events, until a sink takes them"));
             self.board.components.write().channels.entry(name.to_owned()).or_insert(open.clone());
             return;
         }
         let (backlog, kept) = close(channel, schedule).await;
         self.tally.lock().count_backlog(backlog, kept);
         if kept > 0 {
-            tracing::warn!(
-                "{monitor}: {kept} events stay on disk; to deliver them, bring the channel back as it was"
-            );
+            monitor.warn(format_args!(
+                "{kept} events stay on disk; to deliver them, bring the channel back as it was"
+            ));
         }
     }
 }

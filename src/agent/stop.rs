@@ -231,7 +231,7 @@ pub(super) async fn close(channel: &ChannelHandle, schedule: Schedule) -> (u64, 
         _ => channel.monitor().status().counter(KEPT).min(backlog),
     };
     if backlog > kept {
-        tracing::error!("{}: {} events were not delivered", channel.monitor(), backlog - kept);
+        channel.monitor().error(format_args!("{} events were not delivered", backlog - kept));
     }
     (backlog, kept)
 }

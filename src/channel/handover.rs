@@ -16,7 +16,7 @@ impl ChannelHandle {
         successor.room().occupy(held);
         async move {
             if let Err(failure) = this.move_events(&successor).await {
-                tracing::error!("{}: cannot move its events: {failure}", this.monitor());
+                this.monitor().error(format_args!("cannot move its events: {failure}"));
             }
             successor.room().free(held);
         }

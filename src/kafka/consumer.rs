@@ -150,9 +150,7 @@ impl Consumer {
             closed.send(())
         });
         if is_closed.recv_timeout(CLOSE_TIMEOUT).is_err() {
-            tracing::warn!(
-                "{monitor}: Kafka does not answer, so the last events may be read again"
-            );
+            monitor.warn("Kafka does not answer, so the last events may be read again");
         }
     }
 

@@ -28,7 +28,7 @@ impl ClientLog {
     pub(super) fn line(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         match (level, facility) {
             (RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice, _) => {
-                tracing::debug!("{}: {}", self.monitor, self.scrub(message));
+                self.monitor.debug(self.scrub(message));
             }
             // A failed connection also comes as an error.
             (_, "FAIL") => {}

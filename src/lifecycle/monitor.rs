@@ -21,6 +21,23 @@ use crate::metrics::{Counter, CounterGroup, DELIVERY_ERRORS, ERRORS, Metric, PAN
 const LOG_BURST: u32 = 5;
 const LOG_WINDOW: Duration = Duration::from_secs(60);
 
+/// Logs a line about a monitor's component, with the fields `kind`, `name` and `run`.
+///
+/// The message also begins with the kind and the name, so that it is complete under a subscriber
+/// that shows no fields. This is a macro because `tracing` needs a constant level at each call site.
+macro_rules! log {
+    ($level:ident, $monitor:expr, $message:expr) => {
+        tracing::$level!(
+            kind = %$monitor.0.kind,
+            name = &*$monitor.0.name,
+            run = $monitor.logged_run(),
+            "{}: {}",
+            $monitor,
+            $message
+        )
+    };
+}
+
 /// Those who follow the lifecycle events of one agent.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Subscribers {
@@ -112,7 +129,7 @@ impl Monitor {
         let previous = self.0.health.lock().fault.replace(fault.clone());
         if previous.as_ref() != Some(&fault) && self.may_log("fault") {
             self.0.health.lock().fault_logged = true;
-            tracing::error!("{self}: {fault}");
+            self.error(fault);
         }
     }
 
@@ -122,7 +139,7 @@ impl Monitor {
         health.fault = None;
         if std::mem::take(&mut health.fault_logged) {
             drop(health);
-            tracing::info!("{self}: works again");
+            self.info("works again");
         }
     }
 
@@ -138,15 +155,33 @@ impl Monitor {
         total.add(amount);
         if self.may_log(metric.name()) {
             self.remember(&message);
-            tracing::warn!("{self}: {message} ({metric} = {})", total.get());
+            self.warn(format_args!("{message} ({metric} = {})", total.get()));
         }
     }
 
     /// Logs something that is no fault, at most a few times a minute for each topic.
     pub(crate) fn inform(&self, topic: &'static str, message: impl Display) {
         if self.may_log(topic) {
-            tracing::info!("{self}: {message}");
+            self.info(message);
         }
+    }
+
+    /// Logs an error about the component. Like the three methods below, it has no rate limit.
+    pub(crate) fn error(&self, message: impl Display) {
+        log!(error, self, message);
+    }
+
+    pub(crate) fn warn(&self, message: impl Display) {
+        log!(warn, self, message);
+    }
+
+    pub(crate) fn info(&self, message: impl Display) {
+        log!(info, self, message);
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn debug(&self, message: impl Display) {
+        log!(debug, self, message);
     }
 
     /// Counts a failed call into the component, and marks it unhealthy.
@@ -164,7 +199,7 @@ impl Monitor {
 
     /// Puts the component into [`LifecycleState::Error`], which is always logged.
     pub(crate) fn give_up(&self, reason: &str) {
-        tracing::error!("{self}: gave up: {reason}");
+        self.error(format_args!("gave up: {reason}"));
         self.remember(reason);
         self.0.health.lock().fault = Some(reason.to_owned());
         self.announce(Change::GaveUp);
@@ -253,6 +288,12 @@ impl Monitor {
 
     pub(super) fn flow(&self) -> &Flow {
         &self.0.flow
+    }
+
+    /// The `run` field of a log line. A channel has none, nor has a component before its first run.
+    fn logged_run(&self) -> Option<u64> {
+        let run = self.0.health.lock().run;
+        (run > 0 && self.0.kind != ComponentKind::Channel).then_some(run)
     }
 
     fn remember(&self, error: impl Display) {

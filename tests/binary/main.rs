@@ -9,6 +9,7 @@ mod docs;
 mod examples;
 mod exec;
 mod habits;
+mod logging;
 mod processes;
 mod reload;
 mod sinks;

@@ -88,10 +88,9 @@ impl Channel for FileChannel {
         let queue = Queue::start(layout, self.room.clone(), context)?;
         import.import_into(&queue.log)?;
         if let Err(error) = Spill::move_into(&queue.log) {
-            tracing::warn!(
-                "{}: events from before `dataDirs` was set stay in the state folder for now: {error}",
-                queue.log.context.monitor()
-            );
+            queue.log.context.monitor().warn(format_args!(
+                "events from before `dataDirs` was set stay in the state folder for now: {error}"
+            ));
         }
         self.queue = Some(queue);
         Ok(())

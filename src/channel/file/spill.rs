@@ -43,7 +43,7 @@ impl Spill {
         let spill = Self::find(log.context.clone())?;
         let Some(earlier) = spill.and_then(|spill| spill.earlier) else { return Ok(()) };
         let (monitor, events) = (log.context.monitor(), earlier.backlog());
-        tracing::info!("{monitor}: moving {events} events from the state folder to `dataDirs`");
+        monitor.info(format_args!("moving {events} events from the state folder to `dataDirs`"));
         while let Some(take) = earlier.take(usize::MAX)? {
             log.store(take.batch, MarkChange::None)?;
             drop(earlier.commit("", vec![take.id], None));

@@ -147,7 +147,7 @@ impl ExecSink {
     /// Ends the run that a drain has waited for. No other follows, unless more events come.
     fn complete(&mut self, exit: Exit) {
         if let Some(context) = self.context.as_ref().filter(|_| !exit.success()) {
-            tracing::error!("{}: the command ended with {exit}", context.monitor);
+            context.monitor.error(format_args!("the command ended with {exit}"));
         }
         self.note_exit(exit);
     }

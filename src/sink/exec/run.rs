@@ -141,7 +141,7 @@ async fn read_to_end(mut output: Output, log: Option<Monitor>) {
     while output.read(&mut buffer).await.is_ok_and(|count| count > 0) {
         if let Some(monitor) = &log {
             for line in buffer.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
-                tracing::info!("{monitor}: stderr: {}", Printable(line));
+                monitor.info(format_args!("stderr: {}", Printable(line)));
             }
         }
         buffer.clear();

@@ -91,7 +91,7 @@ impl Pump<'_> {
         let SourceContext { monitor, sender, .. } = self.context;
         if stream == Stream::Stderr {
             for line in lines.iter().filter(|_| self.settings.log_std_err) {
-                tracing::info!("{monitor}: stderr: {}", Printable(line.body()));
+                monitor.info(format_args!("stderr: {}", Printable(line.body())));
             }
             if !self.settings.stderr_events {
                 // A flood on stderr must leave turns for everything else.

@@ -100,7 +100,7 @@ impl FlumeImport {
 
     fn import(&self, log: &Log, imported: u64, mark: &Mark) -> Result<(), BoxError> {
         let monitor = log.context.monitor();
-        tracing::info!("{monitor}: reading {} logs that Flume left", self.logs.len());
+        monitor.info(format_args!("reading {} logs that Flume left", self.logs.len()));
         let (backlog, mut damaged) = Replay::backlog(&self.logs)?;
         let change = |offset| MarkChange::Mark(SOURCE.into(), Mark { offset, ..mark.clone() });
         let mut batch = BatchBuilder::default();
@@ -117,9 +117,8 @@ impl FlumeImport {
         log.store(batch.finish(), change(COMPLETE))?;
         log.report_loss(damaged, "their records in Flume's logs are damaged");
         let events = backlog.len();
-        tracing::info!(
-            "{monitor}: took over {events} events from Flume, whose logs are kept aside"
-        );
+        monitor
+            .info(format_args!("took over {events} events from Flume, whose logs are kept aside"));
         Ok(())
     }
 }
