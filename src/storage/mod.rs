@@ -5,6 +5,7 @@ mod disk;
 mod last_write;
 mod lock;
 mod state_dir;
+mod writers;
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -15,6 +16,7 @@ pub(crate) use self::disk::{Disk, DiskFile, RealDisk};
 pub(crate) use self::last_write::{LastWrite, Write};
 pub(crate) use self::lock::Lock;
 pub(crate) use self::state_dir::StateDir;
+pub(crate) use self::writers::has_writer;
 
 /// Says what was being done, and to which path, when an I/O call failed.
 pub(crate) trait PathContext<T> {

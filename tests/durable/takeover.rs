@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 
-use crate::support::Site;
+use crate::support::{Site, files_in};
 use crate::{assert_output, drain, file_site, queue, site};
 
 const FOLDERS: &str =
@@ -64,4 +64,21 @@ fn the_agent_does_not_start_beside_flume_or_over_logs_that_it_cannot_read() {
     drain(&site).with_status(1).logged("cannot be read past byte 0");
     site.write("data/log-3.meta", [3, 5 << 3 | 2, 1, b'k']);
     drain(&site).with_status(1).logged("is encrypted");
+}
+
+/// Flume loses its lock on `in_use.lock` as soon as it has taken it, and only keeps its files open.
+#[test]
+fn a_flume_that_has_its_files_open_keeps_its_logs() {
+    let site = file_site("");
+    unpack(&site, ".");
+    for name in ["data/in_use.lock", "data/log-2"] {
+        let _open = fs::File::options().read(true).write(true).open(site.path(name)).unwrap();
+        let before = files_in(&site.path("data"));
+        drain(&site).with_status(1).logged("Flume is running").never_logged("took over");
+        assert_eq!(files_in(&site.path("data")), before);
+        let checked = site.run("check -f agent.conf --live").succeeded().stdout;
+        assert!(checked.contains("Flume is running"), "{checked}");
+    }
+    drain(&site).succeeded();
+    assert_output(&site, PENDING);
 }

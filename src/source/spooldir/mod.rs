@@ -9,7 +9,6 @@ mod content;
 mod folder;
 mod positions;
 mod source;
-mod writers;
 
 use std::path::PathBuf;
 

@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use super::content::{Content, is_compressed};
 use super::folder::{Listed, Tracked};
 use super::positions::Positions;
-use super::writers::has_writer;
 use super::{Deserializer, SpoolDir};
 use crate::codec::{Framer, Frames};
 use crate::event::{BoxError, Event, Mark};
@@ -23,7 +22,7 @@ use crate::source::files::{
     Fingerprint, Record, Saver, Stamp, Stream, StreamId, Streams, Troubles, open,
 };
 use crate::source::{PollContext, PollableSource, Status};
-use crate::storage::PathContext;
+use crate::storage::{PathContext, has_writer};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// Listings that find nothing to read are this many times further apart than they take.
@@ -196,7 +195,7 @@ impl Run {
             return self.complete(id, settings);
         }
         let quiet = file.changed.elapsed().max(stamp.modified.elapsed().unwrap_or_default());
-        let finished = quiet >= settings.settle_time.0 && !has_writer(&handle);
+        let finished = quiet >= settings.settle_time.0 && has_writer(&handle) != Some(true);
         let is_text =
             matches!(settings.deserializer, Deserializer::Line {}) && !is_compressed(path);
         if let Some(print) = Fingerprint::take(&handle, stamp.size).cannot("read", path)?

@@ -3,15 +3,13 @@
 //! The import is a replayable source like any other: each put carries a mark that counts the events
 //! so far and lists the logs, so an import resumes where a crash interrupted it.
 
+mod in_use;
 mod records;
 mod replay;
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::io::Errno;
 
 use self::records::FlumeLog;
 use self::replay::Replay;
@@ -42,7 +40,7 @@ impl FlumeImport {
         let mut logs = Vec::new();
         let mut _locks = Vec::new();
         for folder in folders.iter().filter(|folder| folder.exists()) {
-            _locks.extend(lock(folder)?);
+            _locks.extend(in_use::claim(folder)?);
             for path in RealDisk.list(folder)? {
                 logs.extend(FlumeLog::at(path)?);
             }
@@ -120,25 +118,6 @@ impl FlumeImport {
         monitor
             .info(format_args!("took over {events} events from Flume, whose logs are kept aside"));
         Ok(())
-    }
-}
-
-fn lock(folder: &Path) -> io::Result<Option<File>> {
-    let path = folder.join("in_use.lock");
-    let file = match File::options().write(true).open(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        file => file.cannot("open", &path)?,
-    };
-    match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-        Ok(()) => Ok(Some(file)),
-        Err(Errno::AGAIN | Errno::ACCESS) => Err(io::Error::new(
-            io::ErrorKind::ResourceBusy,
-            format!(
-                "Flume is running on {folder:?}; stop it so that its backlog can be taken over, \
-             or set other `dataDirs`"
-            ),
-        )),
-        Err(error) => Err(io::Error::from(error)).cannot("lock", &path),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::event::Event;
 use crate::event::encoding::Decoder;
@@ -43,11 +43,15 @@ pub(super) struct FlumeLog {
     length: u64,
 }
 
+/// The `N` of a file that is named `log-N`.
+pub(super) fn log_number(path: &Path) -> Option<u32> {
+    path.file_name()?.to_str()?.strip_prefix("log-")?.parse().ok()
+}
+
 impl FlumeLog {
     /// Opens the file if it has the name of a log.
     pub(super) fn at(path: PathBuf) -> io::Result<Option<Self>> {
-        let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("log-"));
-        let Some(Ok(number)) = number.map(str::parse) else { return Ok(None) };
+        let Some(number) = log_number(&path) else { return Ok(None) };
         let meta = path.with_extension("meta");
         let meta = if meta.exists() { fs::read(&meta).cannot("read", &meta)? } else { Vec::new() };
         if Decoder(&meta).field().is_some_and(|meta| Message(meta).field(5).is_some()) {

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 
-/// `false` where that cannot be known: on network file systems, and for another user's file.
+/// Whether any process has `file` open for writing. `file` itself must be open only for reading.
 ///
-/// Linux refuses a read lease on such a file, so one is taken and given back at once.
+/// Gives `None` where that cannot be known: on network file systems, and for another user's file.
+/// Linux refuses a read lease on a file that has a writer, so one is taken and given back at once.
 #[cfg(target_os = "linux")]
-pub(super) fn has_writer(file: &File) -> bool {
+pub(crate) fn has_writer(file: &File) -> Option<bool> {
     use std::os::fd::AsRawFd;
 
     const F_SETSIG: libc::c_int = 10;
@@ -21,16 +22,16 @@ pub(super) fn has_writer(file: &File) -> bool {
     if !rustix::fs::fstatfs(file).is_ok_and(|volume| LOCAL.contains(&(volume.f_type as u32)))
         || !set(F_SETSIG, libc::SIGURG)
     {
-        return false;
+        return None;
     }
     if set(libc::F_SETLEASE, libc::F_RDLCK) {
         set(libc::F_SETLEASE, libc::F_UNLCK);
-        return false;
+        return Some(false);
     }
-    std::io::Error::last_os_error().kind() == std::io::ErrorKind::WouldBlock
+    (std::io::Error::last_os_error().kind() == std::io::ErrorKind::WouldBlock).then_some(true)
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn has_writer(_: &File) -> bool {
-    false
+pub(crate) fn has_writer(_: &File) -> Option<bool> {
+    None
 }
