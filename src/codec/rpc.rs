@@ -15,17 +15,6 @@ pub(crate) enum RpcError {
     TooLarge(usize),
     #[error("malformed message: {0}")]
     Malformed(&'static str),
-    #[error("the peer answered with an error: {0:.300?}")]
-    Remote(String),
-}
-
-impl RpcError {
-    /// The limit that a flumix peer names when it refuses a call as [too large](Self::TooLarge).
-    /// The protocols have no field for it, so that message's first words must stay as they are.
-    pub(crate) fn peer_limit(&self) -> Option<usize> {
-        let Self::Remote(message) = self else { return None };
-        message.strip_prefix("a frame is over ")?.split_once(" bytes")?.0.parse().ok()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,10 +47,31 @@ pub(crate) struct Call {
     pub(crate) handshake: Vec<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The server's answer to one call.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reply {
+    /// The serial number of the call. Flume answers pipelined calls in any order.
     pub(crate) serial: u32,
     pub(crate) stored: bool,
+    /// The server's message, if it answered with an error in place of a status.
+    pub(crate) error: Option<String>,
+}
+
+impl Reply {
+    pub(super) fn status(serial: u32, stored: bool) -> Self {
+        Self { serial, stored, error: None }
+    }
+
+    pub(super) fn error(serial: u32, message: &[u8]) -> Self {
+        Self { serial, stored: false, error: Some(String::from_utf8_lossy(message).into_owned()) }
+    }
+
+    /// The limit that a flumix peer names when it refuses a call as [`RpcError::TooLarge`].
+    /// The protocols have no field for it, so that message's first words must stay as they are.
+    pub(crate) fn size_limit(&self) -> Option<usize> {
+        let rest = self.error.as_ref()?.strip_prefix("a frame is over ")?;
+        rest.split_once(" bytes")?.0.parse().ok()
+    }
 }
 
 /// The server's side of one connection.
@@ -86,6 +96,12 @@ pub(crate) trait Requester {
 
     /// Takes a whole reply off the front of `input`, if there is one.
     fn reply(&mut self, input: &mut &[u8]) -> Result<Option<Reply>, RpcError>;
+
+    /// Whether the server has said that it stores pipelined calls in order, and runs none behind a
+    /// call that it has refused.
+    fn server_keeps_order(&self) -> bool {
+        false
+    }
 }
 
 /// The largest reply, which may hold a protocol's text or a stack trace.

@@ -9,6 +9,7 @@ mod limits;
 mod lines;
 mod live;
 mod outages;
+mod pipelining;
 mod refusals;
 mod rpc;
 #[path = "../support/mod.rs"]

@@ -21,23 +21,23 @@ struct Record {
     stored: Vec<usize>,
 }
 
-fn take(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn take(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
     input.read_exact(&mut bytes).map(|()| bytes)
 }
 
-fn read_counted(input: &mut impl Read) -> io::Result<Vec<u8>> {
+pub(crate) fn read_counted(input: &mut impl Read) -> io::Result<Vec<u8>> {
     let length = u32::from_be_bytes(take(input, 4)?.try_into().unwrap());
     take(input, length as usize)
 }
 
-fn counted(parts: &[&[u8]]) -> Vec<u8> {
+pub(crate) fn counted(parts: &[&[u8]]) -> Vec<u8> {
     let bytes = parts.concat();
     [&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat()
 }
 
 /// Reads one request, and gives the answer that `store` decides on.
-fn answer(
+pub(crate) fn answer(
     type_name: &str,
     input: &mut impl BufRead,
     store: impl FnOnce(&[u8]) -> io::Result<bool>,
@@ -65,11 +65,16 @@ fn answer(
     }
 }
 
+/// The number of each `event-N;` in a request.
+pub(crate) fn event_numbers(request: &[u8]) -> Vec<usize> {
+    let number = |rest: &str| rest.split_once(';').unwrap().0.parse().unwrap();
+    String::from_utf8_lossy(request).split("event-").skip(1).map(number).collect()
+}
+
 fn serve(type_name: &str, mut stream: &TcpStream, policy: Policy, record: &Mutex<Record>) {
     let store = |request: &[u8]| {
-        let (text, mut record) = (String::from_utf8_lossy(request), record.lock().unwrap());
-        let number = |rest: &str| rest.split_once(';').unwrap().0.parse::<usize>().unwrap();
-        let events = Vec::from_iter(text.split("event-").skip(1).map(number));
+        let events = event_numbers(request);
+        let mut record = record.lock().unwrap();
         record.requests += 1;
         let is_stored = policy(record.requests - 1, events.len()).ok_or(io::ErrorKind::Other)?;
         record.stored.extend(events.into_iter().filter(|_| is_stored));

@@ -185,7 +185,7 @@ fn tiers<'a>(tuning: Tuning, type_name: &str, sink: fn(SocketAddr) -> String) ->
 }
 
 fn rpc_sink(to: SocketAddr) -> String {
-    format!("hostname = {}\nport = {}\nbatch-size = $BATCH", to.ip(), to.port())
+    format!("hostname = {}\nport = {}\nbatch-size = $BATCH\nmax-in-flight = 64", to.ip(), to.port())
 }
 
 fn lines_in(text: &[u8]) -> usize {

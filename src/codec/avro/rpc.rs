@@ -3,6 +3,9 @@
 //! A frame is a serial number, a count of buffers, and each buffer after its length. A handshake
 //! rides on each call until one succeeds. Its hashes are only cache keys, so the server keeps
 //! nothing between connections: a client that it does not know is asked for its text.
+//!
+//! A flumix server tells a flumix client, in the handshake's metadata, that it keeps pipelined calls
+//! in order. Flume's clients get the same bytes as from Flume.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -24,6 +27,9 @@ const FLUME_2_NAMESPACE: &str = "org.apache.flume.avro";
 static FLUME_1: LazyLock<Protocol> =
     LazyLock::new(|| Protocol::in_namespace("org.apache.flume.source.avro"));
 static FLUME_2: LazyLock<Protocol> = LazyLock::new(|| Protocol::in_namespace(FLUME_2_NAMESPACE));
+
+/// The key in a handshake's metadata by which a server says that it keeps calls in order.
+const KEEPS_ORDER: &[u8] = b"flumix.ordered";
 
 /// How much of a handshake matched.
 const BOTH: i64 = 0;
@@ -147,7 +153,7 @@ fn skip_metadata(reader: &mut Reader<'_>) -> Result<(), Malformed> {
     reader.map(|_, _| Ok(()))
 }
 
-fn write_handshake(out: &mut Vec<u8>, matched: i64, protocol: &Protocol) {
+fn write_handshake(out: &mut Vec<u8>, matched: i64, protocol: &Protocol, announce_order: bool) {
     write_long(out, matched);
     if matched == BOTH {
         out.extend_from_slice(&[0, 0]);
@@ -157,7 +163,14 @@ fn write_handshake(out: &mut Vec<u8>, matched: i64, protocol: &Protocol) {
         write_long(out, 1);
         out.extend_from_slice(&protocol.hash);
     }
-    // No metadata.
+    if announce_order {
+        // The union's second branch, and a block of one entry.
+        write_long(out, 1);
+        write_long(out, 1);
+        write_bytes(out, KEEPS_ORDER);
+        write_bytes(out, b"");
+    }
+    // The end of the map, or else the union's null.
     write_long(out, 0);
 }
 
@@ -186,7 +199,9 @@ impl Server {
             Some(_) => CLIENT,
             None => NONE,
         };
-        write_handshake(answer, matched, protocol.unwrap_or(&FLUME_1));
+        // Flume's text of the protocol differs from ours, so this hash marks a flumix client.
+        let is_flumix = client_hash == FLUME_1.hash;
+        write_handshake(answer, matched, protocol.unwrap_or(&FLUME_1), is_flumix);
         Ok(matched != NONE)
     }
 }
@@ -230,7 +245,7 @@ impl Responder for Server {
     fn refuse(&self, reason: &str, out: &mut Vec<u8>) {
         write_frame(out, self.frames.serial, |out| {
             if !self.connected {
-                write_handshake(out, BOTH, &FLUME_1);
+                write_handshake(out, BOTH, &FLUME_1, false);
             }
             // No metadata, an error, and that a string.
             out.extend_from_slice(&[0, 1, 0]);
@@ -245,11 +260,12 @@ impl Responder for Server {
 pub(crate) struct Client {
     frames: Frames,
     connected: bool,
+    server_keeps_order: bool,
 }
 
 impl Default for Client {
     fn default() -> Self {
-        Self { frames: Frames::new(MAX_REPLY), connected: false }
+        Self { frames: Frames::new(MAX_REPLY), connected: false, server_keeps_order: false }
     }
 }
 
@@ -276,19 +292,29 @@ impl Requester for Client {
     fn reply(&mut self, input: &mut &[u8]) -> Result<Option<Reply>, RpcError> {
         let Some(frame) = self.frames.next(input)? else { return Ok(None) };
         let reader = &mut Reader(&frame);
+        let serial = self.frames.serial;
         if !std::mem::replace(&mut self.connected, true) {
             if reader.long()? == NONE {
-                return Err(RpcError::Remote("it does not accept the protocol".to_owned()));
+                return Ok(Some(Reply::error(serial, b"it does not accept the protocol")));
             }
             optional(reader, Reader::bytes)?;
             optional(reader, |reader| reader.fixed(16))?;
-            optional(reader, skip_metadata)?;
+            optional(reader, |reader| {
+                reader.map(|key, _| {
+                    self.server_keeps_order |= key == KEEPS_ORDER;
+                    Ok(())
+                })
+            })?;
         }
         skip_metadata(reader)?;
         let (is_error, status) = (reader.fixed(1)? != [0], reader.long()?);
         if is_error {
-            return Err(RpcError::Remote(String::from_utf8_lossy(reader.bytes()?).into_owned()));
+            return Ok(Some(Reply::error(serial, reader.bytes()?)));
         }
-        Ok(Some(Reply { serial: self.frames.serial, stored: status == 0 }))
+        Ok(Some(Reply::status(serial, status == 0)))
+    }
+
+    fn server_keeps_order(&self) -> bool {
+        self.server_keeps_order
     }
 }

@@ -200,18 +200,16 @@ impl Requester for ThriftProtocol {
         let Some(frame) = frame(input, MAX_REPLY)? else { return Ok(None) };
         let mut reader = Reader::new(frame, *self);
         let header = reader.header().map_err(RpcError::Malformed)?;
-        let mut status = Err(RpcError::Malformed("a reply has no status"));
+        let mut reply = Err(RpcError::Malformed("a reply has no status"));
         let read = reader.fields(|reader, id, kind| {
-            status = match (header.message_type, id, kind) {
-                (REPLY, 0, Kind::I32) => Ok(reader.i32()?),
-                (EXCEPTION, 1, Kind::Bytes) => {
-                    Err(RpcError::Remote(String::from_utf8_lossy(reader.bytes()?).into_owned()))
-                }
+            reply = match (header.message_type, id, kind) {
+                (REPLY, 0, Kind::I32) => Ok(Reply::status(header.serial, reader.i32()? == 0)),
+                (EXCEPTION, 1, Kind::Bytes) => Ok(Reply::error(header.serial, reader.bytes()?)),
                 _ => return Ok(false),
             };
             Ok(true)
         });
         read.map_err(RpcError::Malformed)?;
-        Ok(Some(Reply { serial: header.serial, stored: status? == 0 }))
+        reply.map(Some)
     }
 }

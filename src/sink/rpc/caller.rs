@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::link::{Orders, Progress};
 use super::window::{Next, Window};
-use crate::codec::rpc::{Reply, Requester, RpcError};
+use crate::codec::rpc::{Reply, Requester};
 use crate::event::BoxError;
 use crate::metrics::{CALLS_REFUSED, CONNECTIONS_CLOSED};
 use crate::net::{Dialer, Stream};
@@ -32,7 +32,10 @@ const RESTART_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
     pub(super) batch_size: usize,
-    pub(super) max_calls: usize,
+    /// The most calls in flight to a peer that has said that it keeps their order.
+    pub(super) max_calls_ordered: usize,
+    /// The most calls in flight to any other peer.
+    pub(super) max_calls_unordered: usize,
     /// The largest call, unless the peer names a lower limit.
     pub(super) max_bytes: usize,
     /// How long an answer may take.
@@ -70,7 +73,6 @@ struct Line<R> {
     requester: R,
     max_bytes: usize,
     opened: Instant,
-    calls: u32,
     answers: u32,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
@@ -86,7 +88,7 @@ impl<R: Requester + Clone> Caller<R> {
         context: SinkContext,
         orders: Orders,
     ) -> Self {
-        let window = Window::new(rules.batch_size, rules.max_calls);
+        let window = Window::new(rules.batch_size);
         Self { rules, dialer, requester, context, orders, window, outage: None }
     }
 
@@ -155,7 +157,7 @@ impl<R: Requester + Clone> Caller<R> {
         let mut has_moved = false;
         loop {
             let was_idle = !self.window.awaits_answers();
-            if !line.is_old(self.rules.lifetime) {
+            if self.window.calls_made() < MAX_CALLS && !line.is_old(self.rules.lifetime) {
                 self.make_calls(&mut line).await?;
             } else if was_idle {
                 return Ok(End::Quiet);
@@ -189,12 +191,16 @@ impl<R: Requester + Clone> Caller<R> {
     }
 
     async fn make_calls(&mut self, line: &mut Line<R>) -> Result<(), BoxError> {
+        let max_calls = if line.requester.server_keeps_order() {
+            self.rules.max_calls_ordered
+        } else {
+            self.rules.max_calls_unordered
+        };
         while line.outgoing.len() < WRITE_BYTES {
-            match self.window.next(line.max_bytes) {
+            match self.window.next(max_calls, line.max_bytes) {
                 None => break,
-                Some(Next::Call(events)) => {
-                    line.calls += 1;
-                    line.requester.request(line.calls, &events, &mut line.outgoing);
+                Some(Next::Call(serial, events)) => {
+                    line.requester.request(serial, &events, &mut line.outgoing);
                 }
                 Some(Next::Oversized(event)) => {
                     let limit = line.max_bytes;
@@ -224,39 +230,57 @@ impl<R: Requester + Clone> Caller<R> {
             )));
         }
         let mut input = &line.incoming[..];
-        loop {
-            let Reply { serial, stored } = match line.requester.reply(&mut input) {
-                Ok(Some(reply)) => reply,
-                Ok(None) => break,
-                Err(error) => return self.hear_error(error, line.max_bytes).map(Some),
-            };
+        while let Some(reply) = line.requester.reply(&mut input)? {
             line.answers += 1;
-            if serial != line.answers || serial > line.calls {
-                return Err("the peer answered out of turn".into());
-            } else if stored {
-                self.window.stored();
-            } else if self.note_refusal() == 1 && !self.window.awaits_answers() {
-                return Ok(Some(End::Full("the peer refused a batch; its channel is full".into())));
+            if let Some(limit) = reply.size_limit().filter(|limit| *limit < line.max_bytes) {
+                return Ok(Some(End::Limit(limit)));
+            }
+            if reply.error.is_some() && !self.window.awaits_answers() {
+                // A flumix peer says why it closes an idle connection.
+                return Ok(Some(End::Quiet));
+            }
+            let serial = self.answered_call(&reply)?;
+            if reply.stored {
+                self.window.stored(serial);
+                continue;
+            }
+            let events = self.note_refusal(serial);
+            if self.window.awaits_answers() {
+                // The peer may yet store the other calls, and must not get those again.
+                continue;
+            }
+            match (events, reply.error) {
+                (1, None) => {
+                    let reason = "the peer refused a batch; its channel is full";
+                    return Ok(Some(End::Full(reason.into())));
+                }
+                (1, Some(error)) => {
+                    let reason = format!("the peer answered with an error: {error:.300?}");
+                    return Ok(Some(End::Full(reason)));
+                }
+                (_, Some(_)) => return Ok(Some(End::Quiet)),
+                (_, None) => {}
             }
         }
         line.incoming.drain(..line.incoming.len() - input.len());
         Ok(None)
     }
 
-    fn hear_error(&mut self, error: RpcError, max_bytes: usize) -> Result<End, BoxError> {
-        match (error.peer_limit(), &error) {
-            (Some(limit), _) if limit < max_bytes => Ok(End::Limit(limit)),
-            (_, RpcError::Remote(_)) => match self.note_refusal() {
-                1 => Ok(End::Full(error.to_string())),
-                _ => Ok(End::Quiet),
-            },
-            _ => Err(error.into()),
+    /// The serial number of the call in flight that `reply` answers.
+    fn answered_call(&self, reply: &Reply) -> Result<u32, BoxError> {
+        if self.window.is_in_flight(reply.serial) {
+            return Ok(reply.serial);
+        }
+        // A peer that fails before it has read a call's serial number cannot repeat that number.
+        match self.window.oldest_call() {
+            Some(oldest) if reply.error.is_some() => Ok(oldest),
+            _ => Err("the peer answered a call that is not in flight".into()),
         }
     }
 
     /// Gives the number of events in the call that the peer has refused.
-    fn note_refusal(&mut self) -> usize {
-        let (events, peer) = (self.window.refused(), &self.dialer);
+    fn note_refusal(&mut self, serial: u32) -> usize {
+        let (events, peer) = (self.window.refused(serial), &self.dialer);
         if events > 1 {
             let message = format_args!(
                 "{peer} refused a call of {events} events, so smaller ones follow; its channel is \
@@ -282,7 +306,6 @@ impl<R> Line<R> {
             requester,
             max_bytes,
             opened: Instant::now(),
-            calls: 0,
             answers: 0,
             incoming: Vec::with_capacity(4096),
             outgoing: Vec::new(),
@@ -291,7 +314,7 @@ impl<R> Line<R> {
     }
 
     fn is_old(&self, lifetime: Duration) -> bool {
-        self.calls >= MAX_CALLS || !lifetime.is_zero() && self.opened.elapsed() >= lifetime
+        !lifetime.is_zero() && self.opened.elapsed() >= lifetime
     }
 
     /// Notes what a [`push`] has taken, and says whether the stream took only a part.

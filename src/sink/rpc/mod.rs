@@ -1,8 +1,12 @@
 //! The `avro` and `thrift` sinks.
 //!
 //! A write sends calls of `batch-size` events, and waits only while `max-in-flight` of them are
-//! unanswered. A sync waits for the answers. Small calls suit a Flume peer, and many in flight
-//! make up for their size.
+//! unanswered. A sync waits for the answers.
+//!
+//! Flume stores pipelined calls out of order, so by default only a peer that says that it keeps the
+//! order gets more than one at a time. Nor do calls grow past `batch-size` to make up for that: a
+//! Flume source with two channels can store a call in the first and then refuse it, because it is
+//! over the `transactionCapacity` of the second, and the first would get the events twice.
 
 #[cfg(feature = "avro")]
 mod avro;
@@ -41,9 +45,9 @@ struct Peer {
     /// The most events in one call. Calls shrink to fit a Flume peer's `transactionCapacity`.
     #[serde_inline_default(NonZeroUsize::new(100).expect("not zero"))]
     batch_size: NonZeroUsize,
-    /// The most calls that are sent and not yet answered. None follows while those hold 4 MiB.
-    #[serde_inline_default(NonZeroU16::new(64).expect("not zero"))]
-    max_in_flight: NonZeroU16,
+    /// The most calls that are sent and not yet answered, up to 4 MiB of them. If unset, 64 to a
+    /// flumix `avro` source and 1 to any other peer. With more than 1, Flume can reorder calls.
+    max_in_flight: Option<NonZeroU16>,
     /// The largest call that the peer takes. An event that needs more becomes a dead letter. If
     /// unset, 32 MiB for Avro and 16,384,000 bytes for Thrift. A flumix peer tells a lower one.
     max_request_size: Option<ByteSize>,
@@ -62,15 +66,19 @@ struct Peer {
 
 impl Peer {
     const TIMEOUT: Millis = Millis::new(20_000);
+    /// The default `max-in-flight` for a peer that keeps calls in order.
+    const PIPELINED_CALLS: usize = 64;
 
     fn timeout(given: Millis) -> Duration {
         if given < Millis::new(1000) { Self::TIMEOUT.0 } else { given.0 }
     }
 
     fn into_sink<R>(self, requester: R, usual_limit: usize, review: &mut Review<'_>) -> RpcSink<R> {
+        let max_calls = self.max_in_flight.map(|calls| usize::from(calls.get()));
         let rules = Rules {
             batch_size: self.batch_size.get(),
-            max_calls: self.max_in_flight.get().into(),
+            max_calls_ordered: max_calls.unwrap_or(Self::PIPELINED_CALLS),
+            max_calls_unordered: max_calls.unwrap_or(1),
             max_bytes: self.max_request_size.map_or(usual_limit, |size| size.0 as usize),
             patience: Self::timeout(self.request_timeout),
             lifetime: self.reset_connection_interval.0,
@@ -103,6 +111,14 @@ macro_rules! calls_a_peer {
             #[must_use]
             pub fn batch_size(mut self, events: std::num::NonZeroUsize) -> Self {
                 self.peer.batch_size = events;
+                self
+            }
+
+            /// Sets the most calls that are sent and not yet answered. By default it is 64 for a
+            /// flumix `avro` source, and 1 for any other peer, since Flume can reorder calls.
+            #[must_use]
+            pub fn max_in_flight(mut self, calls: std::num::NonZeroU16) -> Self {
+                self.peer.max_in_flight = Some(calls);
                 self
             }
         }
@@ -144,7 +160,7 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
 
     fn pacing(&self) -> Pacing {
         // The peer stores one half of the window while the other is written.
-        let events = self.rules.batch_size.saturating_mul(self.rules.max_calls.div_ceil(2));
+        let events = self.rules.batch_size.saturating_mul(self.rules.max_calls_ordered.div_ceil(2));
         Pacing::new().remote().acknowledged().batch_size(events)
     }
 

@@ -39,7 +39,9 @@ impl Build<BoxSink> for Thrift {
         if self.kerberos {
             review.error("kerberos", "flumix has no Kerberos").help("use TLS with a `keystore`");
         }
-        let sink = self.peer.into_sink(self.protocol, MAX_FRAME, review);
+        let mut sink = self.peer.into_sink(self.protocol, MAX_FRAME, review);
+        // Thrift has no handshake in which a peer could say that it keeps calls in order.
+        sink.rules.max_calls_ordered = sink.rules.max_calls_unordered;
         sink.dialer.probe(review);
         BoxSink::new(sink)
     }

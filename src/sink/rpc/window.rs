@@ -1,8 +1,9 @@
 //! Which events go into the next call, and how far the peer has stored them.
 //!
-//! Flume runs the calls behind one that it has refused, so a [trial](Sizing) goes alone.
+//! Answers may come in any order, and are matched with their calls by serial number. Flume runs the
+//! calls behind one that it has refused, so a [trial](Sizing) is the only call in flight.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::codec::rpc::{MAX_EVENTS, MAX_HEADERS};
 use crate::event::{Batch, EventRef};
@@ -20,19 +21,22 @@ struct Run {
 }
 
 pub(super) enum Next {
-    /// It counts as in flight from now on.
-    Call(Batch),
+    /// A call's serial number and its events. The call counts as in flight from now on.
+    Call(u32, Batch),
     /// An event that no call can hold. It counts as done.
     Oversized(Batch),
 }
 
 pub(super) struct Window {
     sizing: Sizing,
-    max_calls: usize,
-    /// Each of these three is in order.
+    /// The events that wait for a call, in order.
     unsent: VecDeque<Run>,
-    in_flight: VecDeque<Run>,
-    refused: Vec<Run>,
+    /// The unanswered calls by serial number, which is also the order of their events.
+    in_flight: BTreeMap<u32, Run>,
+    /// The events to send again once no call is in flight, by [`Run::start`].
+    refused: BTreeMap<u64, Run>,
+    /// The serial number of the latest call on this connection.
+    last_serial: u32,
     /// The weight of the calls in flight.
     weight: usize,
     /// How many events have been added.
@@ -44,13 +48,13 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub(super) fn new(batch_size: usize, max_calls: usize) -> Self {
+    pub(super) fn new(batch_size: usize) -> Self {
         Self {
             sizing: Sizing::new(batch_size.min(MAX_EVENTS)),
-            max_calls,
             unsent: VecDeque::new(),
-            in_flight: VecDeque::new(),
-            refused: Vec::new(),
+            in_flight: BTreeMap::new(),
+            refused: BTreeMap::new(),
+            last_serial: 0,
             weight: 0,
             added: 0,
             done: 0,
@@ -64,11 +68,14 @@ impl Window {
         self.unsent.extend((!events.is_empty()).then_some(Run { start, events }));
     }
 
-    /// What to do next for a peer that takes calls of `max_bytes`, unless answers must come first.
-    pub(super) fn next(&mut self, max_bytes: usize) -> Option<Next> {
+    /// What to do next for a peer that takes `max_calls` calls at once, each of up to `max_bytes`.
+    /// Gives `None` if there are no events, or if answers must come first.
+    pub(super) fn next(&mut self, max_calls: usize, max_bytes: usize) -> Option<Next> {
         if self.in_flight.is_empty() {
-            self.refused.drain(..).rev().for_each(|run| self.unsent.push_front(run));
-        } else if self.is_trying || self.has_refusals() || self.is_full() {
+            while let Some((_, run)) = self.refused.pop_last() {
+                self.unsent.push_front(run);
+            }
+        } else if self.is_trying || self.has_refusals() || self.is_full(max_calls) {
             return None;
         }
         let rest = self.unsent.front_mut()?;
@@ -85,37 +92,58 @@ impl Window {
         }
         self.is_trying = self.sizing.is_trial(count);
         self.weight += events.weight();
-        self.in_flight.push_back(Run { start, events: events.clone() });
-        Some(Next::Call(events))
+        self.last_serial += 1;
+        self.in_flight.insert(self.last_serial, Run { start, events: events.clone() });
+        Some(Next::Call(self.last_serial, events))
     }
 
-    fn is_full(&self) -> bool {
-        self.in_flight.len() == self.max_calls || self.weight >= WINDOW_BYTES
+    /// Calls are counted from the oldest unanswered one, so that a failure of that call repeats
+    /// no more than `max_calls` calls.
+    fn is_full(&self, max_calls: usize) -> bool {
+        let span = self.oldest_call().map_or(0, |oldest| self.last_serial - oldest + 1);
+        span as usize >= max_calls || self.weight >= WINDOW_BYTES
     }
 
-    fn answered(&mut self) -> Option<Run> {
-        self.in_flight.pop_front().inspect(|run| self.weight -= run.events.weight())
+    /// The serial number of the oldest call in flight.
+    pub(super) fn oldest_call(&self) -> Option<u32> {
+        self.in_flight.keys().next().copied()
     }
 
-    /// The peer has stored the oldest call in flight.
-    pub(super) fn stored(&mut self) {
-        let Some(Run { events, .. }) = self.answered() else { return };
+    pub(super) fn is_in_flight(&self, serial: u32) -> bool {
+        self.in_flight.contains_key(&serial)
+    }
+
+    /// How many calls have been made on this connection.
+    pub(super) fn calls_made(&self) -> u32 {
+        self.last_serial
+    }
+
+    fn answered(&mut self, serial: u32) -> Option<Run> {
+        self.in_flight.remove(&serial).inspect(|run| self.weight -= run.events.weight())
+    }
+
+    /// Records that the peer has stored a call.
+    pub(super) fn stored(&mut self, serial: u32) {
+        let Some(Run { events, .. }) = self.answered(serial) else { return };
         self.done += events.len() as u64;
         self.sizing.stored(events.len());
     }
 
-    /// The peer has refused the oldest call in flight. Gives the number of its events.
-    pub(super) fn refused(&mut self) -> usize {
-        let Some(run) = self.answered() else { return 0 };
+    /// Records that the peer has refused a call, and gives the number of its events.
+    pub(super) fn refused(&mut self, serial: u32) -> usize {
+        let Some(run) = self.answered(serial) else { return 0 };
         let events = run.events.len();
         self.sizing.refused(events, self.is_trying);
-        self.refused.push(run);
+        self.refused.insert(run.start, run);
         events
     }
 
     /// The calls in flight will get no answer, and the next peer may be another.
     pub(super) fn disconnected(&mut self) {
-        self.refused.extend(self.in_flight.drain(..));
+        for run in std::mem::take(&mut self.in_flight).into_values() {
+            self.refused.insert(run.start, run);
+        }
+        self.last_serial = 0;
         self.weight = 0;
         self.sizing.doubt();
     }
@@ -142,8 +170,9 @@ impl Window {
 
     /// How many events are done, from the first one on without a gap.
     pub(super) fn settled(&self) -> u64 {
-        let oldest = self.refused.first().or(self.in_flight.front()).or(self.unsent.front());
-        oldest.map_or(self.added, |run| run.start)
+        let oldest =
+            [self.refused.values().next(), self.in_flight.values().next(), self.unsent.front()];
+        oldest.into_iter().flatten().map(|run| run.start).min().unwrap_or(self.added)
     }
 }
 
