@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Types;
 use super::groups::Group;
 use super::plan::{Draft, Part, WiredSink, WiredSource};
-use crate::config::{ByteSize, Config, Millis, Mode, Registry, Review, Section};
+use crate::config::{ByteSize, Config, Millis, Mode, Registry, Section, Validator};
 use crate::lifecycle::ComponentKind;
 use crate::processor::Chain;
 use crate::source::SourceKind;
@@ -108,7 +108,7 @@ impl Draft {
         let mut selector =
             types.selectors.build(&at_selector, Some("replicating"), &mut self.report);
         if let Some((_, selector)) = &mut selector {
-            selector.bind(&channels, &mut Review::new(&at_selector, &mut self.report));
+            selector.bind(&channels, &mut Validator::new(&at_selector, &mut self.report));
         }
         let mut part = self.build(&types.sources, at)?;
         if let SourceKind::Pollable(_, backoff) = &mut part.component.0 {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Route;
 use super::groups::{Group, Membership};
 use crate::channel::Channel;
-use crate::config::{Build, ConfigError, Diagnostic, Report, Review, Section};
+use crate::config::{Build, ConfigError, Diagnostic, Report, Section, Validator};
 use crate::lifecycle::ComponentKind;
 use crate::processor::Chain;
 use crate::sink::{BoxSink, SinkProcessor};
@@ -103,7 +103,7 @@ impl Draft {
     pub(super) fn add_source(&mut self, name: &str, source: impl Build<Source>, route: Route) {
         let (part, at) = self.build_typed(ComponentKind::Source, name, source);
         let channels = self.wire(ComponentKind::Source, route.channels(), &at.child("channels"));
-        let chain = route.into_chain(&channels, &mut Review::new(&at, &mut self.report));
+        let chain = route.into_chain(&channels, &mut Validator::new(&at, &mut self.report));
         let part = part.map(|source| WiredSource { source, chain, channels });
         self.plan.sources.insert(name.to_owned(), part);
     }
@@ -122,7 +122,7 @@ impl Draft {
         sinks: Vec<String>,
     ) {
         let at = Section::detached(&format!("sinkgroups.{name}"));
-        let component = settings.build(&mut Review::new(&at, &mut self.report));
+        let component = settings.build(&mut Validator::new(&at, &mut self.report));
         let processor = Part { type_name: type_name::<S>(), fingerprint: None, component };
         self.groups.push(Group { at, sinks, processor });
     }
@@ -156,7 +156,7 @@ impl Draft {
     ) -> (Part<C>, Section) {
         let at = Section::detached(&format!("{kind}s.{name}"));
         self.declare(kind, name, &at);
-        let component = settings.build(&mut Review::new(&at, &mut self.report));
+        let component = settings.build(&mut Validator::new(&at, &mut self.report));
         (Part { type_name: type_name::<S>(), fingerprint: None, component }, at)
     }
 

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::processor::selector::{LoadBalancing, Multiplexing, Policy, Replicating, Selector};
 use crate::processor::{Chain, Interceptor};
 
-type BuildInterceptor = Box<dyn FnOnce(&mut Review<'_>) -> Box<dyn Interceptor> + Send>;
+type BuildInterceptor = Box<dyn FnOnce(&mut Validator<'_>) -> Box<dyn Interceptor> + Send>;
 
 /// Where a source's events go. A channel's name, or an array of names, converts into one.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Route {
         mut self,
         interceptor: impl Build<Box<dyn Interceptor>> + Send + 'static,
     ) -> Self {
-        self.interceptors.push(Box::new(|review| interceptor.build(review)));
+        self.interceptors.push(Box::new(|validator| interceptor.build(validator)));
         self
     }
 
@@ -76,14 +76,14 @@ impl Route {
     }
 
     /// `channels` are its own, in the order that the source has them.
-    pub(super) fn into_chain(self, channels: &[String], review: &mut Review<'_>) -> Chain {
+    pub(super) fn into_chain(self, channels: &[String], validator: &mut Validator<'_>) -> Chain {
         if self.selector.is_some() && !self.optional.is_empty() {
-            review.error("selector", "`Route::optional` goes only with `Route::to`");
+            validator.error("selector", "`Route::optional` goes only with `Route::to`");
         }
-        let interceptors = self.interceptors.into_iter().map(|build| build(review)).collect();
+        let interceptors = self.interceptors.into_iter().map(|build| build(validator)).collect();
         let mut selector =
             self.selector.unwrap_or_else(|| Box::new(Replicating::new(self.optional)));
-        selector.bind(channels, review);
+        selector.bind(channels, validator);
         Chain { interceptors, selector }
     }
 }

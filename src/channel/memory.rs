@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::file::Spill;
 use super::room::{DEFAULT_EVENTS, explicit_capacity};
 use super::{Channel, ChannelContext, Commit, Load, Parcel, Room, Take, TakeId, committed};
-use crate::config::{Build, ByteSize, Review, Seconds};
+use crate::config::{Build, ByteSize, Seconds, Validator};
 use crate::event::{Batch, BoxError, Cursor, Token};
 
 const DEFAULT_BYTES: u64 = 16 << 20;
@@ -67,7 +67,7 @@ impl Memory {
 }
 
 impl Build<Box<dyn Channel>> for Memory {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Channel> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Channel> {
         Box::new(MemoryChannel {
             room: Room::new(self.limit()),
             queue: Mutex::default(),

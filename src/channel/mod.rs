@@ -28,7 +28,7 @@ pub use self::memory::Memory;
 pub(crate) use self::room::Reservation;
 pub use self::room::{Load, Room};
 pub(crate) use self::transaction::Transaction;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, Cursor, Mark, Token};
 use crate::lifecycle::Monitor;
 
@@ -115,7 +115,7 @@ pub trait Ledger {
 }
 
 impl<C: Channel> Build<Box<dyn Channel>> for C {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Channel> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Channel> {
         Box::new(self)
     }
 }

@@ -8,7 +8,7 @@ use super::charset::Charset;
 use super::convert::{Converter, DecodeErrorPolicy};
 use super::lines::{Flush, LineSettings, LineSplitter};
 use super::multiline::Multiline;
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::{Batch, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
 
@@ -23,10 +23,10 @@ pub(crate) struct Framing {
 }
 
 impl Framing {
-    pub(crate) fn review(&self, review: &mut Review<'_>) {
-        self.lines.review(review);
+    pub(crate) fn validate(&self, validator: &mut Validator<'_>) {
+        self.lines.validate(validator);
         if let Some(multiline) = &self.multiline {
-            multiline.review(review);
+            multiline.validate(validator);
         }
     }
 

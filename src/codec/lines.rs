@@ -14,7 +14,7 @@ use serde_inline_default::serde_inline_default;
 use super::charset::{Charset, Units};
 use super::line_ends::LineEnds;
 use super::multiline::Grouper;
-use crate::config::{ByteSize, Review};
+use crate::config::{ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
 use crate::metrics::LINES_SPLIT;
@@ -60,10 +60,10 @@ pub(crate) struct LineSettings {
 }
 
 impl LineSettings {
-    pub(crate) fn review(&self, review: &mut Review<'_>) {
+    pub(crate) fn validate(&self, validator: &mut Validator<'_>) {
         if !(4..=MAX_EVENT_BYTES as u64 / 2).contains(&self.max_line_length.0) {
             let message = format!("must be from 4 bytes to {} MiB", MAX_EVENT_BYTES >> 21);
-            review.error("maxLineLength", message);
+            validator.error("maxLineLength", message);
         }
     }
 

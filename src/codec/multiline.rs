@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::charset::{Charset, Units};
-use crate::config::{self, ByteSize, Millis, Review};
+use crate::config::{self, ByteSize, Millis, Validator};
 use crate::event::MAX_EVENT_BYTES;
 use crate::lifecycle::Monitor;
 use crate::metrics::RECORDS_SPLIT;
@@ -70,13 +70,13 @@ impl Multiline {
         Self { max_length: ByteSize(bytes), ..self }
     }
 
-    pub(super) fn review(&self, review: &mut Review<'_>) {
+    pub(super) fn validate(&self, validator: &mut Validator<'_>) {
         if let Some((key, message)) = self.pattern().err() {
-            review.error(key, message);
+            validator.error(key, message);
         }
         if !(1..=MAX_EVENT_BYTES as u64 / 4).contains(&self.max_length.0) {
             let message = format!("must be from 1 byte to {} MiB", MAX_EVENT_BYTES >> 22);
-            review.error("multiline.maxLength", message);
+            validator.error("multiline.maxLength", message);
         }
     }
 
@@ -91,7 +91,7 @@ impl Multiline {
         Pattern::new(text).map_err(|error| (key, error.to_string()))
     }
 
-    /// `None` if the review has refused the settings.
+    /// `None` if validation has refused the settings.
     pub(super) fn grouper(&self, charset: &Charset) -> Option<Grouper> {
         Some(Grouper {
             pattern: self.pattern().ok()?,

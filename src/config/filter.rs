@@ -12,7 +12,7 @@ use encoding_rs::Encoding;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 
-use super::{Build, Mode, Registry, Report, Review, Section};
+use super::{Build, Mode, Registry, Report, Section, Validator};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -88,7 +88,7 @@ impl Filters {
 struct Env {}
 
 impl Build<Filter> for Env {
-    fn build(self, _: &mut Review<'_>) -> Filter {
+    fn build(self, _: &mut Validator<'_>) -> Filter {
         Filter::Env
     }
 }
@@ -100,10 +100,10 @@ struct External {
 }
 
 impl Build<Filter> for External {
-    fn build(self, review: &mut Review<'_>) -> Filter {
+    fn build(self, validator: &mut Validator<'_>) -> Filter {
         let label = self.charset.as_deref().unwrap_or("UTF-8");
         let Some(charset) = Encoding::for_label(label.as_bytes()) else {
-            review.error("charset", "unknown character set");
+            validator.error("charset", "unknown character set");
             return Filter::NotRun;
         };
         Filter::External { command: self.command, charset }

@@ -48,7 +48,7 @@ use filter::Filters;
 pub(crate) use probe::Probe;
 pub use probe::ProbeResult;
 pub(crate) use registry::Registry;
-pub use registry::{Build, Review};
+pub use registry::{Build, Validator};
 pub(crate) use section::Section;
 use serde::de::DeserializeOwned;
 use setting::{Document, Format, Setting, Value};

@@ -8,19 +8,19 @@ use crate::event::BoxError;
 
 /// Turns settings into a component, with no side effects.
 pub trait Build<C> {
-    /// Builds the component. After [`Review::error`] the result is thrown away.
-    fn build(self, review: &mut Review<'_>) -> C;
+    /// Builds the component. After [`Validator::error`] the result is thrown away.
+    fn build(self, validator: &mut Validator<'_>) -> C;
 }
 
 /// Takes the problems that a component finds in its own settings.
-pub struct Review<'a> {
+pub struct Validator<'a> {
     section: &'a Section,
     report: &'a mut Report,
 }
 
-impl<'a> Review<'a> {
-    pub(crate) fn new(section: &'a Section, report: &'a mut Report) -> Review<'a> {
-        Review { section, report }
+impl<'a> Validator<'a> {
+    pub(crate) fn new(section: &'a Section, report: &'a mut Report) -> Validator<'a> {
+        Validator { section, report }
     }
 
     /// Refuses the config. `key` is relative to the component, and empty for the whole of it.
@@ -132,7 +132,8 @@ impl<C> Registry<C> {
     {
         let builder: Builder<C> = |section, report| {
             let errors = report.error_count();
-            let component = section.settings::<S>(report)?.build(&mut Review::new(section, report));
+            let component =
+                section.settings::<S>(report)?.build(&mut Validator::new(section, report));
             (report.error_count() == errors).then_some(component)
         };
         self.insert(name, Ok(builder))

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::security::Security;
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::BoxError;
 
 /// librdkafka's own limits would let its queues grow to a gigabyte. A small queue must not stand
@@ -114,7 +114,7 @@ pub(crate) enum Role {
 pub(crate) fn brokers(
     servers: Option<String>,
     zookeeper: Option<String>,
-    review: &mut Review<'_>,
+    validator: &mut Validator<'_>,
 ) -> String {
     const KEY: &str = "kafka.bootstrap.servers";
     let help = format!("list the brokers, as in `{KEY} = kafka1:9092,kafka2:9092`");
@@ -122,14 +122,14 @@ pub(crate) fn brokers(
     let servers: Vec<_> = servers.split([',', ' ']).filter(|it| !it.is_empty()).collect();
     match (servers.is_empty(), zookeeper.is_some()) {
         (true, true) => {
-            review
+            validator
                 .error("zookeeperConnect", "brokers cannot be found through ZooKeeper")
                 .help(help);
         }
-        (true, false) => _ = review.error(KEY, "this key is required").help(help),
+        (true, false) => _ = validator.error(KEY, "this key is required").help(help),
         (false, true) => {
             let message = "ignored: ZooKeeper is not used, and no offsets are read from it";
-            review.warning("zookeeperConnect", message);
+            validator.warning("zookeeperConnect", message);
         }
         (false, false) => {}
     }
@@ -163,15 +163,17 @@ impl ClientSettings {
         role: Role,
         brokers: &str,
         keys: ClientKeys,
-        review: &mut Review<'_>,
+        validator: &mut Validator<'_>,
     ) -> Self {
         let (prefix, defaults) = match role {
             Role::Producer => ("kafka.producer", PRODUCER_DEFAULTS),
             Role::Consumer => ("kafka.consumer", CONSUMER_DEFAULTS),
         };
         let mut object = |key: &str, objection| match objection {
-            Objection::Error(message) => _ = review.error(&format!("{prefix}.{key}"), message),
-            Objection::Warning(message) => _ = review.warning(&format!("{prefix}.{key}"), message),
+            Objection::Error(message) => _ = validator.error(&format!("{prefix}.{key}"), message),
+            Objection::Warning(message) => {
+                _ = validator.warning(&format!("{prefix}.{key}"), message)
+            }
         };
         let mut this = Self { native: BTreeMap::new(), security: Security::default() };
         this.set_all(&[("bootstrap.servers", brokers), ("client.id", "flumix")]);
@@ -189,7 +191,7 @@ impl ClientSettings {
         }
         conflicts.into_iter().for_each(|(key, objection)| object(key, objection));
         let tried = this.clone();
-        review.probe(prefix, move || tried.probe());
+        validator.probe(prefix, move || tried.probe());
         this
     }
 

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use super::log::ClientLog;
 use super::{ClientKeys, ClientSettings, Role};
-use crate::config::{Report, Review, Section};
+use crate::config::{Report, Section, Validator};
 use crate::lifecycle::{ComponentKind, Monitor};
 
 fn translated(role: Role, pairs: &[(&str, &str)]) -> ClientSettings {
     let (section, mut report) = (Section::detached("a.sinks.k"), Report::default());
     let mut keys = ClientKeys::default();
     pairs.iter().for_each(|(key, value)| keys.set(*key, *value));
-    let review = &mut Review::new(&section, &mut report);
-    let settings = ClientSettings::new(role, "127.0.0.1:1", keys, review);
+    let validator = &mut Validator::new(&section, &mut report);
+    let settings = ClientSettings::new(role, "127.0.0.1:1", keys, validator);
     assert!(report.finish().unwrap().is_empty());
     settings
 }

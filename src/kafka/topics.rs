@@ -1,6 +1,6 @@
 //! Topic names, and patterns of them.
 
-use crate::config::Review;
+use crate::config::Validator;
 
 pub(super) const NAME_RULE: &str = "a topic's name has 1 to 249 letters, digits, `.`, `_` and `-`";
 
@@ -10,9 +10,9 @@ pub(super) fn is_topic(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-pub(crate) fn check_topic(name: &str, key: &str, review: &mut Review<'_>) {
+pub(crate) fn check_topic(name: &str, key: &str, validator: &mut Validator<'_>) {
     if !is_topic(name) {
-        review.error(key, NAME_RULE);
+        validator.error(key, NAME_RULE);
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::layers::{self, Deflate};
 use super::tls::Connector;
 use super::{Stream, Tls, run_trial, socket};
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::BoxError;
 use crate::lifecycle::Monitor;
 use crate::metrics::{CONNECTIONS_CREATED, CONNECTIONS_FAILED};
@@ -40,13 +40,13 @@ impl Dialer {
         (host, port): (&str, u16),
         timeout: Duration,
         tls: &Tls,
-        review: &mut Review<'_>,
+        validator: &mut Validator<'_>,
     ) -> Self {
         Self {
             host: host.trim().trim_matches(['[', ']']).to_owned(),
             port,
             timeout,
-            tls: tls.for_client(review),
+            tls: tls.for_client(validator),
             connector: None,
             deflate: None,
             deflate_next_to_socket: true,
@@ -62,7 +62,7 @@ impl Dialer {
     }
 
     /// Has `check --live` connect and shake hands, and send nothing more.
-    pub(crate) fn probe(&self, review: &mut Review<'_>) {
+    pub(crate) fn probe(&self, validator: &mut Validator<'_>) {
         let mut dialer = self.clone();
         let trial = async move || {
             let mut stream = dialer.dial().await?;
@@ -74,7 +74,7 @@ impl Dialer {
             let _ = stream.shutdown().await;
             Ok(format!("connected to {dialer}{}", if dialer.tls.ssl { " with TLS" } else { "" }))
         };
-        review.probe("", move || run_trial(trial));
+        validator.probe("", move || run_trial(trial));
     }
 
     pub(crate) async fn connect(&mut self, monitor: &Monitor) -> Result<Stream, BoxError> {

@@ -22,7 +22,7 @@ use super::layers::{self, Deflate};
 use super::socket::{self, Socket};
 use super::tls::Acceptor;
 use super::{Inbox, Limits, Stream, Tls, run_trial};
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::BoxError;
 use crate::host;
 use crate::lifecycle::Monitor;
@@ -66,9 +66,9 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    pub(crate) fn require(&self, key: &str, review: &mut Review<'_>) {
+    pub(crate) fn require(&self, key: &str, validator: &mut Validator<'_>) {
         if self.bind.is_none() {
-            (review.error(key, "this key is required"))
+            (validator.error(key, "this key is required"))
                 .help("127.0.0.1 serves this machine alone, and 0.0.0.0 everyone");
         }
     }
@@ -78,7 +78,7 @@ impl Address {
         &self,
         ports: &[u16],
         open: fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
-        review: &mut Review<'_>,
+        validator: &mut Validator<'_>,
     ) {
         for &port in ports {
             let address = self.clone();
@@ -92,7 +92,7 @@ impl Address {
                 }
                 Err(error) => Err(error.into()),
             };
-            review.probe("", move || run_trial(trial));
+            validator.probe("", move || run_trial(trial));
         }
     }
 
@@ -144,10 +144,10 @@ pub(crate) struct Listen {
 }
 
 impl Listen {
-    pub(crate) fn listener(&self, ports: &[u16], review: &mut Review<'_>) -> Listener {
+    pub(crate) fn listener(&self, ports: &[u16], validator: &mut Validator<'_>) -> Listener {
         // It does not listen, so that no client hands events to a mere check.
-        self.address.probe(ports, reserve, review);
-        let settings = Self { tls: self.tls.for_server(review), ..self.clone() };
+        self.address.probe(ports, reserve, validator);
+        let settings = Self { tls: self.tls.for_server(validator), ..self.clone() };
         Listener { settings, ports: ports.to_vec(), deflate: None, filter: None }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::{Command, Signal};
-use crate::config::{Millis, Review, TextOrList};
+use crate::config::{Millis, TextOrList, Validator};
 use crate::policy::{Restart, RestartPolicy};
 
 /// What to run, and how to stop it.
@@ -82,25 +82,25 @@ macro_rules! command_setters {
 pub(crate) use command_setters;
 
 impl CommandSettings {
-    pub(crate) fn command(&self, review: &mut Review<'_>) -> Command {
+    pub(crate) fn command(&self, validator: &mut Validator<'_>) -> Command {
         let mut argv = self.shell.clone();
         match &self.command {
             TextOrList::List(arguments) => argv.extend_from_slice(arguments),
             TextOrList::Text(text) if self.shell.is_empty() => {
-                warn_of_shell_syntax(text, review);
+                warn_of_shell_syntax(text, validator);
                 argv.extend(text.split_ascii_whitespace().map(str::to_owned));
             }
             TextOrList::Text(text) => argv.push(text.clone()),
         }
         if argv.first().is_none_or(String::is_empty) {
-            review.error("command", "the command is empty").help("name the program to run");
+            validator.error("command", "the command is empty").help("name the program to run");
         }
         if let [shell] = self.shell.as_slice() {
-            (review
+            (validator
                 .warning("shell", "without `-c`, a shell takes the command for a script's name"))
             .help(format!("write `{shell} -c`, unless the command is a script"));
         }
-        argv.extend(self.numbered_args(review).into_values());
+        argv.extend(self.numbered_args(validator).into_values());
         let command = Command {
             argv,
             env: self.env.clone(),
@@ -110,17 +110,18 @@ impl CommandSettings {
             pipe_stdin: false,
         };
         let tried = command.clone();
-        review.probe("command", move || tried.probe());
+        validator.probe("command", move || tried.probe());
         command
     }
 
-    fn numbered_args(&self, review: &mut Review<'_>) -> BTreeMap<u32, String> {
+    fn numbered_args(&self, validator: &mut Validator<'_>) -> BTreeMap<u32, String> {
         let mut numbered = BTreeMap::new();
         for (key, argument) in &self.args {
             match key.parse() {
                 Ok(number) => drop(numbered.insert(number, argument.clone())),
                 Err(_) => drop(
-                    review.error(&format!("args.{key}"), "arguments are numbered, as in `args.1`"),
+                    validator
+                        .error(&format!("args.{key}"), "arguments are numbered, as in `args.1`"),
                 ),
             }
         }
@@ -128,7 +129,7 @@ impl CommandSettings {
     }
 }
 
-fn warn_of_shell_syntax(command: &str, review: &mut Review<'_>) {
+fn warn_of_shell_syntax(command: &str, validator: &mut Validator<'_>) {
     let effect = if command.contains('|') {
         "`|` makes no pipe: it and the words after it are arguments of the first program"
     } else if command.contains(['>', '<']) {
@@ -140,7 +141,7 @@ fn warn_of_shell_syntax(command: &str, review: &mut Review<'_>) {
     } else {
         return;
     };
-    (review.warning("command", format!("there is no `shell`, so {effect}")))
+    (validator.warning("command", format!("there is no `shell`, so {effect}")))
         .help("to have a shell read the command, set `shell = /bin/sh -c`");
 }
 
@@ -177,17 +178,17 @@ pub(crate) struct RestartSettings {
 }
 
 impl RestartSettings {
-    pub(crate) fn policy(&self, review: &mut Review<'_>) -> RestartPolicy {
-        self.policy_or(FLUME.when, review)
+    pub(crate) fn policy(&self, validator: &mut Validator<'_>) -> RestartPolicy {
+        self.policy_or(FLUME.when, validator)
     }
 
     /// Like [`policy`](Self::policy), with another meaning for an unset `restart`.
-    pub(crate) fn policy_or(&self, unset: Restart, review: &mut Review<'_>) -> RestartPolicy {
+    pub(crate) fn policy_or(&self, unset: Restart, validator: &mut Validator<'_>) -> RestartPolicy {
         if !(1.0..=1000.0).contains(&self.restart_multiplier) {
-            review.error("restartMultiplier", "must be from 1 to 1000");
+            validator.error("restartMultiplier", "must be from 1 to 1000");
         }
         if !(0.0..=1.0).contains(&self.restart_jitter) {
-            review.error("restartJitter", "must be from 0 to 1");
+            validator.error("restartJitter", "must be from 0 to 1");
         }
         RestartPolicy {
             when: self.restart.unwrap_or(unset),

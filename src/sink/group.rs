@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use crate::config::{Build, Millis, Review};
+use crate::config::{Build, Millis, Validator};
 
 const HALF_A_MINUTE: Millis = Millis::new(30_000);
 
@@ -145,14 +145,14 @@ impl SinkProcessor {
 }
 
 impl Build<SinkProcessor> for Failover {
-    fn build(self, _: &mut Review<'_>) -> SinkProcessor {
+    fn build(self, _: &mut Validator<'_>) -> SinkProcessor {
         let processor = SinkProcessor::new(Rule::Failover, self.maxpenalty, self.timeout);
         SinkProcessor { priority: self.priority, ..processor }
     }
 }
 
 impl Build<SinkProcessor> for LoadBalance {
-    fn build(self, _: &mut Review<'_>) -> SinkProcessor {
+    fn build(self, _: &mut Validator<'_>) -> SinkProcessor {
         let rule = match self.selector {
             Order::RoundRobin => Rule::RoundRobin,
             Order::Random => Rule::Random,
@@ -163,7 +163,7 @@ impl Build<SinkProcessor> for LoadBalance {
 }
 
 impl Build<SinkProcessor> for Alone {
-    fn build(self, _: &mut Review<'_>) -> SinkProcessor {
+    fn build(self, _: &mut Validator<'_>) -> SinkProcessor {
         SinkProcessor::new(Rule::Alone, Millis::new(0), Millis::new(0))
     }
 }

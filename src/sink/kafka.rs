@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::{BoxSink, Pacing, Sink, SinkContext, Syncing};
-use crate::config::{self, Build, Review};
+use crate::config::{self, Build, Validator};
 use crate::event::{Batch, BoxError};
 use crate::kafka::{
     self, ClientKeys, ClientSettings, Copied, Encoding, Flight, Producer, Role, Topic,
@@ -78,14 +78,14 @@ impl Kafka {
         Self { allow_topic_override: Some(allow), ..self }
     }
 
-    fn topic(&self, review: &mut Review<'_>) -> Topic {
+    fn topic(&self, validator: &mut Validator<'_>) -> Topic {
         let name = self.topic.trim();
         if self.allow_topic_override == Some(false) || !name.contains('%') {
-            kafka::check_topic(name, TOPIC, review);
+            kafka::check_topic(name, TOPIC, validator);
         }
         match (self.allow_topic_override, Template::new(name)) {
             (Some(false), _) => {}
-            (_, Err(error)) => _ = review.error(TOPIC, error.to_string()),
+            (_, Err(error)) => _ = validator.error(TOPIC, error.to_string()),
             (allowed, Ok(template)) => {
                 return Topic::by_event(template, self.topic_header.clone(), allowed.is_some());
             }
@@ -95,19 +95,19 @@ impl Kafka {
 }
 
 impl Build<BoxSink> for Kafka {
-    fn build(mut self, review: &mut Review<'_>) -> BoxSink {
+    fn build(mut self, validator: &mut Validator<'_>) -> BoxSink {
         let encoding = Encoding {
-            topic: self.topic(review),
+            topic: self.topic(validator),
             flume_format: self.flume_event_format,
             default_partition: self.default_partition_id,
             partition_header: self.partition_id_header,
             timestamp_header: self.timestamp_header,
             copied: Copied::new(self.header),
         };
-        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, review);
+        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, validator);
         self.producer.fall_back("acks", self.required_acks.map(|acks| acks.to_string()));
         BoxSink::new(KafkaSink {
-            settings: ClientSettings::new(Role::Producer, &brokers, self.producer, review),
+            settings: ClientSettings::new(Role::Producer, &brokers, self.producer, validator),
             encoding,
             open: None,
             unsynced: Vec::new(),

@@ -53,7 +53,7 @@ pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
 #[cfg(feature = "avro")]
 pub use crate::codec::avro::container::AvroCodec;
 pub use crate::codec::{Codec, Serializer};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, Cursor};
 use crate::lifecycle::Call;
 
@@ -232,13 +232,13 @@ impl fmt::Debug for BoxSink {
 }
 
 impl Build<Self> for BoxSink {
-    fn build(self, _: &mut Review<'_>) -> Self {
+    fn build(self, _: &mut Validator<'_>) -> Self {
         self
     }
 }
 
 impl<S: Sink> Build<BoxSink> for S {
-    fn build(self, _: &mut Review<'_>) -> BoxSink {
+    fn build(self, _: &mut Validator<'_>) -> BoxSink {
         BoxSink::new(self)
     }
 }

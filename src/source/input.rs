@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Call, EventDrivenSource, Source, SourceContext};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 
 /// Takes the events that the embedding application sends through `Agent::sender`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -19,7 +19,7 @@ impl Input {
 }
 
 impl Build<Source> for Input {
-    fn build(self, _: &mut Review<'_>) -> Source {
+    fn build(self, _: &mut Validator<'_>) -> Source {
         Source::event_driven(self)
     }
 }

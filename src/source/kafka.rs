@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::{PollContext, PollableSource, Source, Status};
-use crate::config::{self, Build, Millis, Review};
+use crate::config::{self, Build, Millis, Validator};
 use crate::dead_letter::DeadLetters;
 use crate::event::{BoxError, Mark};
 use crate::kafka::{
@@ -75,28 +75,28 @@ impl Kafka {
 
     kafka::setters!(flume_event_format, header, consumer);
 
-    fn topics(&self, review: &mut Review<'_>) -> Vec<String> {
+    fn topics(&self, validator: &mut Validator<'_>) -> Vec<String> {
         if let Some(regex) = &self.topics_regex {
             let pattern = kafka::subscription_pattern(regex.trim());
-            return Vec::from_iter(pattern.map_err(|it| review.error("kafka.topics.regex", it)));
+            return Vec::from_iter(pattern.map_err(|it| validator.error("kafka.topics.regex", it)));
         }
         let topics = self.topics.split(',').map(str::trim).filter(|topic| !topic.is_empty());
         let topics: Vec<_> = topics.map(str::to_owned).collect();
         if topics.is_empty() {
-            review.error("kafka.topics", "this key or `kafka.topics.regex` is required");
+            validator.error("kafka.topics", "this key or `kafka.topics.regex` is required");
         }
-        topics.iter().for_each(|topic| kafka::check_topic(topic, "kafka.topics", review));
+        topics.iter().for_each(|topic| kafka::check_topic(topic, "kafka.topics", validator));
         topics
     }
 }
 
 impl Build<Source> for Kafka {
-    fn build(mut self, review: &mut Review<'_>) -> Source {
-        let topics = self.topics(review);
-        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, review);
+    fn build(mut self, validator: &mut Validator<'_>) -> Source {
+        let topics = self.topics(validator);
+        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, validator);
         self.consumer.fall_back("group.id", self.group_id);
         let subscription = Arc::new(Subscription {
-            settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, review),
+            settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, validator),
             topics,
             decoding: Decoding {
                 flume_format: self.flume_event_format,

@@ -53,7 +53,7 @@ pub use self::stress::Stress;
 #[cfg(feature = "tail")]
 pub use self::taildir::TailDir;
 pub use crate::codec::Multiline;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::{BoxError, Mark};
 use crate::lifecycle::Call;
 use crate::policy::Backoff;
@@ -224,13 +224,13 @@ impl fmt::Debug for Source {
 }
 
 impl Build<Self> for Source {
-    fn build(self, _: &mut Review<'_>) -> Self {
+    fn build(self, _: &mut Validator<'_>) -> Self {
         self
     }
 }
 
 impl<S: PollableSource> Build<Source> for S {
-    fn build(self, _: &mut Review<'_>) -> Source {
+    fn build(self, _: &mut Validator<'_>) -> Source {
         Source::pollable(self)
     }
 }

@@ -9,7 +9,7 @@ use serde_inline_default::serde_inline_default;
 use tokio::time::Instant;
 
 use super::{PollContext, PollableSource, Source, Status};
-use crate::config::{Build, ByteSize, Review};
+use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError, MAX_EVENT_BYTES};
 
 /// Sends identical events as fast as the channels take them, or at a set rate.
@@ -47,9 +47,9 @@ impl Stress {
 }
 
 impl Build<Source> for Stress {
-    fn build(self, review: &mut Review<'_>) -> Source {
+    fn build(self, validator: &mut Validator<'_>) -> Source {
         if self.size.0 > MAX_EVENT_BYTES as u64 {
-            review.error("size", format!("an event has at most {} MiB", MAX_EVENT_BYTES >> 20));
+            validator.error("size", format!("an event has at most {} MiB", MAX_EVENT_BYTES >> 20));
         }
         Source::pollable(StressSource {
             attempts_left: usize::try_from(self.max_total_events).unwrap_or(usize::MAX),

@@ -1,7 +1,7 @@
 //! Agents from the typed builder and from configs, with types of the user's own.
 
 use flumix::channel::Memory;
-use flumix::config::{Build, Review};
+use flumix::config::{Build, Validator};
 use flumix::source::{Exec, Input};
 use flumix::testkit::CollectingSink;
 use flumix::{Agent, AgentError, Batch, Config, Event, Interceptor, Route, Types};
@@ -40,9 +40,9 @@ struct Tag {
 }
 
 impl Build<Box<dyn Interceptor>> for Tag {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
         if self.level > 9 {
-            review.error("level", "one digit only");
+            validator.error("level", "one digit only");
         }
         Box::new(move |batch: &mut Batch| {
             batch.set_header(&self.header_name, &self.level.to_string())

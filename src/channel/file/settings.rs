@@ -11,7 +11,7 @@ use super::log::Layout;
 use super::{FileChannel, SEGMENT_BYTES};
 use crate::channel::room::{DEFAULT_EVENTS, explicit_capacity};
 use crate::channel::{Channel, Load, Memory, Room};
-use crate::config::{Build, ByteSize, Millis, Review, Seconds, TextOrList};
+use crate::config::{Build, ByteSize, Millis, Seconds, TextOrList, Validator};
 use crate::storage::probe_folder;
 
 const DEFAULT_FREE_BYTES: u64 = 500 << 20;
@@ -146,24 +146,24 @@ impl File {
 }
 
 impl Build<Box<dyn Channel>> for File {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Channel> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Channel> {
         let encryption = [
             ("encryption.activeKey", &self.active_key),
             ("encryption.cipherProvider", &self.cipher_provider),
             ("encryption.keyProvider", &self.key_provider),
         ];
         if let Some((key, _)) = encryption.iter().find(|(_, value)| value.is_some()) {
-            (review.error(key, "the file channel cannot encrypt its events"))
+            (validator.error(key, "the file channel cannot encrypt its events"))
                 .help("put `dataDirs` on an encrypted volume, and remove the `encryption.` keys");
         }
         let mut folders = self.layout().folders;
         for folder in folders.clone() {
-            review.probe("dataDirs", move || probe_folder(&folder));
+            validator.probe("dataDirs", move || probe_folder(&folder));
         }
         if folders.is_empty() {
             folders.extend(flume::default_folder());
         }
-        review.probe("dataDirs", move || FlumeImport::preview(&folders));
+        validator.probe("dataDirs", move || FlumeImport::preview(&folders));
         let events = explicit_capacity(self.capacity);
         let limit = Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: UNSYNCED_BYTES };
         Box::new(FileChannel {
@@ -180,15 +180,15 @@ impl Build<Box<dyn Channel>> for File {
 pub(crate) struct Spillable(File);
 
 impl Build<Box<dyn Channel>> for Spillable {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Channel> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Channel> {
         let Self(file) = self;
         match file.overflow_capacity.unwrap_or(DEFAULT_OVERFLOW_EVENTS) {
             ..=0 => Memory::new()
                 .capacity(file.memory_capacity.unwrap_or(0))
                 .byte_capacity(file.byte_capacity.map_or(0, |size| size.0))
-                .build(review),
+                .build(validator),
             // Here `byteCapacity` is about memory, and must not limit the disk.
-            events => File { capacity: Some(events), byte_capacity: None, ..file }.build(review),
+            events => File { capacity: Some(events), byte_capacity: None, ..file }.build(validator),
         }
     }
 }

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::writer::Put;
 use super::{Channel, ChannelContext, Commit, Load, Memory, Parcel, Room, Take, TakeId};
-use crate::config::{self, Build, Millis, Review};
+use crate::config::{self, Build, Millis, Validator};
 use crate::dead_letter::DeadLetters;
 use crate::event::{BoxError, Cursor};
 use crate::kafka::{
@@ -85,10 +85,10 @@ impl Kafka {
 }
 
 impl Build<Box<dyn Channel>> for Kafka {
-    fn build(mut self, review: &mut Review<'_>) -> Box<dyn Channel> {
+    fn build(mut self, validator: &mut Validator<'_>) -> Box<dyn Channel> {
         let topic = self.topic.trim().to_owned();
-        kafka::check_topic(&topic, "kafka.topic", review);
-        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, review);
+        kafka::check_topic(&topic, "kafka.topic", validator);
+        let brokers = kafka::brokers(self.servers, self.zookeeper_connect, validator);
         let reset = self.read_smallest_offset.map(|it| if it { "earliest" } else { "latest" });
         self.consumer.fall_back("auto.offset.reset", reset);
         self.consumer.fall_back("group.id", self.group_id);
@@ -97,7 +97,7 @@ impl Build<Box<dyn Channel>> for Kafka {
         let flume_format = self.flume_event_format;
         let (puts, arriving) = mpsc::unbounded_channel();
         let shared = Shared {
-            producer: ClientSettings::new(Role::Producer, &brokers, self.producer, review),
+            producer: ClientSettings::new(Role::Producer, &brokers, self.producer, validator),
             encoding: Encoding {
                 topic: Topic::fixed(topic.clone()),
                 flume_format,
@@ -107,7 +107,7 @@ impl Build<Box<dyn Channel>> for Kafka {
                 copied: Default::default(),
             },
             subscription: Arc::new(Subscription {
-                settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, review),
+                settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, validator),
                 topics: vec![topic],
                 decoding: Decoding { flume_format, ..Decoding::default() },
                 batch_size: usize::MAX,
@@ -115,7 +115,7 @@ impl Build<Box<dyn Channel>> for Kafka {
             room: Room::new(Load { events: 1_000_000, bytes: BUFFER_BYTES }),
             puts,
             unsent: AtomicU64::new(0),
-            fetched: Memory::new().build(review),
+            fetched: Memory::new().build(validator),
             has_takers: CancellationToken::new(),
             closing: CancellationToken::new(),
         };

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::*;
-use crate::config::{Build, Millis, Registry, Review};
+use crate::config::{Build, Millis, Registry, Validator};
 
 /// Listens.
 #[serde_inline_default]
@@ -42,9 +42,9 @@ enum Format {
 }
 
 impl Build<u16> for Listen {
-    fn build(self, review: &mut Review<'_>) -> u16 {
+    fn build(self, validator: &mut Validator<'_>) -> u16 {
         if self.port == 0 {
-            review.error("port", "cannot be 0").help("choose a port");
+            validator.error("port", "cannot be 0").help("choose a port");
         }
         self.port
     }
@@ -88,7 +88,7 @@ fn a_bad_type_is_one_error_that_names_the_cause() {
 }
 
 #[test]
-fn a_review_error_shows_its_line() {
+fn a_validator_error_shows_its_line() {
     let (built, report) = build("type = listen\nport = 0");
     assert_eq!(built, None);
     assert_eq!(

@@ -16,7 +16,7 @@ use rustls::{
 
 use super::Tls;
 use super::stores::Store;
-use crate::config::Review;
+use crate::config::Validator;
 use crate::net::Secret;
 
 /// A key, and what is wrong with it.
@@ -31,13 +31,17 @@ fn at<E: ToString>(key: &'static str) -> impl Fn(E) -> Problem {
 }
 
 /// Refuses stores that are wrong. One that is not there yet is a fault of the run.
-pub(super) fn review<T>(tls: &Tls, make: fn(&Tls) -> Result<T, Problem>, review: &mut Review<'_>) {
+pub(super) fn validate<T>(
+    tls: &Tls,
+    make: fn(&Tls) -> Result<T, Problem>,
+    validator: &mut Validator<'_>,
+) {
     let mut files = [&tls.keystore, &tls.keystore_key, &tls.truststore].into_iter().flatten();
     if tls.ssl
         && files.all(|file| file.exists())
         && let Err(Problem(key, message)) = make(tls)
     {
-        review.error(key, message);
+        validator.error(key, message);
     }
 }
 

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Secret, Stream};
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::BoxError;
 
 /// How a source or a sink uses TLS. Stores are PEM, PKCS#12 or JKS files.
@@ -151,33 +151,33 @@ impl Tls {
         })
     }
 
-    /// Reviews a server's settings, and completes them with the global ones.
-    pub(super) fn for_server(&self, review: &mut Review<'_>) -> Self {
-        self.review(review);
-        let mut tls = self.with_globals(review);
-        let keystore = global(review, "javax.net.ssl.keyStore", "KEYSTORE_PATH");
+    /// Validates a server's settings, and completes them with the global ones.
+    pub(super) fn for_server(&self, validator: &mut Validator<'_>) -> Self {
+        self.validate(validator);
+        let mut tls = self.with_globals(validator);
+        let keystore = global(validator, "javax.net.ssl.keyStore", "KEYSTORE_PATH");
         tls.keystore = tls.keystore.or(keystore.map(PathBuf::from));
         #[cfg(feature = "tls")]
-        config::review(&tls, config::server, review);
+        config::validate(&tls, config::server, validator);
         if tls.ssl {
             let tried = tls.clone();
-            review.probe("ssl", move || tried.acceptor().map(|_| "the stores load".to_owned()));
+            validator.probe("ssl", move || tried.acceptor().map(|_| "the stores load".to_owned()));
         }
         tls
     }
 
-    /// Reviews a client's settings, and completes them with the global ones.
-    pub(super) fn for_client(&self, review: &mut Review<'_>) -> Self {
-        self.review(review);
-        let tls = self.with_globals(review);
+    /// Validates a client's settings, and completes them with the global ones.
+    pub(super) fn for_client(&self, validator: &mut Validator<'_>) -> Self {
+        self.validate(validator);
+        let tls = self.with_globals(validator);
         #[cfg(feature = "tls")]
-        config::review(&tls, config::client, review);
+        config::validate(&tls, config::client, validator);
         tls
     }
 
-    fn with_globals(&self, review: &Review<'_>) -> Self {
+    fn with_globals(&self, validator: &Validator<'_>) -> Self {
         let mut tls = self.clone();
-        let store = |name, variable| global(review, &format!("javax.net.ssl.{name}"), variable);
+        let store = |name, variable| global(validator, &format!("javax.net.ssl.{name}"), variable);
         tls.truststore = tls.truststore.or(store("trustStore", "TRUSTSTORE_PATH").map(Into::into));
         for (password, name, variable) in [
             (&mut tls.keystore_password, "keyStorePassword", "KEYSTORE_PASSWORD"),
@@ -193,27 +193,29 @@ impl Tls {
         ] {
             if list.is_empty() {
                 let variable = name.replace('.', "_").to_ascii_uppercase();
-                list.extend(global(review, &format!("flume.ssl.{name}"), &variable));
+                list.extend(global(validator, &format!("flume.ssl.{name}"), &variable));
             }
         }
         tls
     }
 
-    fn review(&self, review: &mut Review<'_>) {
+    fn validate(&self, validator: &mut Validator<'_>) {
         if self.ssl && cfg!(not(feature = "tls")) {
-            review.error("ssl", "this build lacks the `tls` feature");
+            validator.error("ssl", "this build lacks the `tls` feature");
         } else if !self.ssl && self.client_auth {
-            review.error("client-auth", "this needs TLS").help("set `ssl = true`");
+            validator.error("client-auth", "this needs TLS").help("set `ssl = true`");
         } else if !self.ssl && (self.keystore.is_some() || self.truststore.is_some()) {
             let key = if self.keystore.is_some() { "keystore" } else { "truststore" };
-            review.warning(key, "TLS is off, so events travel in clear").help("set `ssl = true`");
+            validator
+                .warning(key, "TLS is off, so events travel in clear")
+                .help("set `ssl = true`");
         }
     }
 }
 
 /// A `-D` property, or else the variable `FLUME_SSL_{variable}`. An empty one is not set.
-fn global(review: &Review<'_>, property: &str, variable: &str) -> Option<String> {
-    let given = review.property(property).map(str::to_owned);
+fn global(validator: &Validator<'_>, property: &str, variable: &str) -> Option<String> {
+    let given = validator.property(property).map(str::to_owned);
     let inherited = std::env::var(format!("FLUME_SSL_{variable}")).ok();
     given.into_iter().chain(inherited).find(|value| !value.is_empty())
 }

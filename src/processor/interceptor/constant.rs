@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::Interceptor;
-use crate::config::{Build, Review, defaults};
+use crate::config::{Build, Validator, defaults};
 use crate::event::Batch;
 use crate::host;
 
@@ -57,7 +57,7 @@ impl Static {
 }
 
 impl Build<Box<dyn Interceptor>> for Static {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         let Self { key, value, mut headers, preserve_existing } = self;
         if headers.is_empty() || key.is_some() || value.is_some() {
             headers.insert(key.unwrap_or("key".into()), value.unwrap_or("value".into()));
@@ -104,7 +104,7 @@ impl Host {
 }
 
 impl Build<Box<dyn Interceptor>> for Host {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         // Not before the first event, since a check asks no resolver.
         let value = LazyCell::new(move || match self.use_ip.then(host::address).flatten() {
             Some(address) => address.to_string(),
@@ -144,7 +144,7 @@ impl Timestamp {
 }
 
 impl Build<Box<dyn Interceptor>> for Timestamp {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         Box::new(move |batch: &mut Batch| {
             let now = jiff::Timestamp::now().as_millisecond().to_string();
             set(batch, &self.header_name, &now, self.preserve_existing);

@@ -10,7 +10,7 @@ use serde_inline_default::serde_inline_default;
 use super::json_fields::Fields;
 use super::regex::Regex;
 use super::{Interceptor, checked, refused, try_annotate, without};
-use crate::config::{Build, Review, defaults};
+use crate::config::{Build, Validator, defaults};
 use crate::event::{Batch, BoxError};
 use crate::pattern::DatePattern;
 
@@ -106,24 +106,24 @@ impl EventTime {
         Self { otherwise, ..self }
     }
 
-    fn compile(self, review: &mut Review<'_>) -> Option<Stamper> {
+    fn compile(self, validator: &mut Validator<'_>) -> Option<Stamper> {
         let place = match (self.field, self.regex) {
             (Some(path), None) => Some(Place::Field(Fields::new(vec![path]))),
-            (None, Some(text)) => Regex::compile(&text, "regex", review).map(Place::Match),
-            _ => checked(Err("set either `field` or `regex`"), "", review),
+            (None, Some(text)) => Regex::compile(&text, "regex", validator).map(Place::Match),
+            _ => checked(Err("set either `field` or `regex`"), "", validator),
         };
         let pattern = self.pattern.as_deref().map(DatePattern::new).transpose();
-        let pattern = checked(pattern, "pattern", review);
+        let pattern = checked(pattern, "pattern", validator);
         let zone = self.time_zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get);
-        let zone = checked(zone, "timeZone", review)?;
+        let zone = checked(zone, "timeZone", validator)?;
         let format = Format { pattern: pattern?, unit: self.unit, zone };
         Some(Stamper { place: place?, format, header: self.header_name, otherwise: self.otherwise })
     }
 }
 
 impl Build<Box<dyn Interceptor>> for EventTime {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
-        self.compile(review).map_or_else(refused, |stamper| Box::new(stamper))
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
+        self.compile(validator).map_or_else(refused, |stamper| Box::new(stamper))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::regex::Regex;
 use super::{Interceptor, fallible, filter, positions};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 
 /// Keeps or drops events by a header. With neither `values` nor `regex`, any value matches. An
 /// event without the header never does.
@@ -52,12 +52,12 @@ impl HeaderFilter {
 }
 
 impl Build<Box<dyn Interceptor>> for HeaderFilter {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
         if self.values.iter().any(|value| value.contains(',')) {
-            (review.warning("values", "a comma is read as part of a value"))
+            (validator.warning("values", "a comma is read as part of a value"))
                 .help("separate values with blanks");
         }
-        let mut regex = self.regex.and_then(|text| Regex::compile(&text, "regex", review));
+        let mut regex = self.regex.and_then(|text| Regex::compile(&text, "regex", validator));
         fallible(move |batch| {
             let matching =
                 positions(batch, |event| match (event.header(&self.header), &mut regex) {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Interceptor;
 use super::json_fields::{Fields, MAX_PATHS, is_json};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::Batch;
 
 /// Copies up to 64 fields of a JSON body into headers.
@@ -51,15 +51,16 @@ impl JsonExtractor {
 }
 
 impl Build<Box<dyn Interceptor>> for JsonExtractor {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
         if self.fields.iter().any(|path| path.contains(',')) {
-            (review.warning("fields", "a comma is read as part of a path"))
+            (validator.warning("fields", "a comma is read as part of a path"))
                 .help("separate paths with blanks");
         }
         let same_name = self.fields.into_iter().map(|path| (path.clone(), path));
         let (names, paths): (Vec<_>, Vec<_>) = same_name.chain(self.headers).unzip();
         if !(1..=MAX_PATHS).contains(&paths.len()) {
-            review.error("", format!("name 1 to {MAX_PATHS} fields in `fields` or `headers.NAME`"));
+            validator
+                .error("", format!("name 1 to {MAX_PATHS} fields in `fields` or `headers.NAME`"));
         }
         let mut fields = Fields::new(paths);
         Box::new(move |batch: &mut Batch| {
@@ -96,7 +97,7 @@ impl JsonFilter {
 }
 
 impl Build<Box<dyn Interceptor>> for JsonFilter {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         Box::new(move |batch: &mut Batch| {
             batch.retain(|event| is_json(event.body()) != self.exclude_events);
         })

@@ -50,7 +50,7 @@ pub use self::sample::Sample;
 pub use self::search_replace::SearchReplace;
 pub use self::tag::Tag;
 pub use self::uuid::Uuid;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
 
 /// Changes each batch of a source before its channels are chosen. It runs on the source's thread.
@@ -86,7 +86,7 @@ impl<F: FnMut(&mut Batch) + Send + 'static> Interceptor for F {
 }
 
 impl<I: Interceptor> Build<Box<dyn Interceptor>> for I {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         Box::new(self)
     }
 }
@@ -112,8 +112,12 @@ fn refused() -> Box<dyn Interceptor> {
 }
 
 /// The value of a setting that has to be parsed, or else an error at its key.
-fn checked<T>(parsed: Result<T, impl ToString>, key: &str, review: &mut Review<'_>) -> Option<T> {
-    parsed.map_err(|problem| review.error(key, problem.to_string())).ok()
+fn checked<T>(
+    parsed: Result<T, impl ToString>,
+    key: &str,
+    validator: &mut Validator<'_>,
+) -> Option<T> {
+    parsed.map_err(|problem| validator.error(key, problem.to_string())).ok()
 }
 
 /// [`Batch::annotate`], up to the first error.

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::{Batch, BoxError};
 
 pub(super) enum Regex {}
 
 impl Regex {
-    pub(super) fn compile(_: &str, key: &str, review: &mut Review<'_>) -> Option<Self> {
-        review.error(key, "this is a pattern, and this build lacks the `java-regex` feature");
+    pub(super) fn compile(_: &str, key: &str, validator: &mut Validator<'_>) -> Option<Self> {
+        validator.error(key, "this is a pattern, and this build lacks the `java-regex` feature");
         None
     }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Interceptor;
-use crate::config::{Build, ByteSize, Review};
+use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BoxError};
 
 /// Slows the source, as a full channel does. It drops nothing, and is lifted during a stop.
@@ -32,15 +32,15 @@ impl RateLimit {
 }
 
 impl Build<Box<dyn Interceptor>> for RateLimit {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
         if self.events_per_second.is_none() && self.bytes_per_second.is_none() {
-            review.error("", "set `eventsPerSecond`, `bytesPerSecond` or both");
+            validator.error("", "set `eventsPerSecond`, `bytesPerSecond` or both");
         }
         if self.events_per_second.is_some_and(|events| !(0.001..).contains(&events)) {
-            review.error("eventsPerSecond", "must be at least 0.001");
+            validator.error("eventsPerSecond", "must be at least 0.001");
         }
         if self.bytes_per_second == Some(ByteSize(0)) {
-            review.error("bytesPerSecond", "cannot be 0");
+            validator.error("bytesPerSecond", "cannot be 0");
         }
         Box::new(Limiter(self))
     }

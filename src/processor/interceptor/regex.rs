@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use super::{checked, positions};
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::{Batch, BoxError};
 use crate::pattern::{Pattern, Replacement};
 
 pub(super) struct Regex(pub(super) Pattern);
 
 impl Regex {
-    pub(super) fn compile(text: &str, key: &str, review: &mut Review<'_>) -> Option<Self> {
-        checked(Pattern::new(text), key, review).map(Self)
+    pub(super) fn compile(text: &str, key: &str, validator: &mut Validator<'_>) -> Option<Self> {
+        checked(Pattern::new(text), key, validator).map(Self)
     }
 
     pub(super) fn matches_whole(&mut self, text: &str) -> Result<bool, BoxError> {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Interceptor, checked, fallible, refused, try_annotate};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::pattern::{DatePattern, Pattern};
 
 /// Copies the groups of a pattern's first match into headers.
@@ -66,17 +66,21 @@ impl RegexExtractor {
 
 impl Serializer {
     /// The header's name, and the pattern of its time if it is one.
-    fn compile(self, id: &str, review: &mut Review<'_>) -> Option<(String, Option<DatePattern>)> {
+    fn compile(
+        self,
+        id: &str,
+        validator: &mut Validator<'_>,
+    ) -> Option<(String, Option<DatePattern>)> {
         let key = format!("serializers.{id}.pattern");
         let date = match (self.kind, self.pattern) {
             (Kind::Default, None) => None,
             (Kind::Default, Some(_)) => {
-                review.warning(&key, "this does nothing without `type = millis`");
+                validator.warning(&key, "this does nothing without `type = millis`");
                 None
             }
             (Kind::Millis, pattern) => {
-                let pattern = checked(pattern.ok_or("this key is required"), &key, review)?;
-                Some(checked(DatePattern::new(&pattern), &key, review)?)
+                let pattern = checked(pattern.ok_or("this key is required"), &key, validator)?;
+                Some(checked(DatePattern::new(&pattern), &key, validator)?)
             }
         };
         Some((self.name, date))
@@ -84,23 +88,25 @@ impl Serializer {
 }
 
 impl Build<Box<dyn Interceptor>> for RegexExtractor {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
-        let mut listed = review.members::<Serializer>("serializers");
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
+        let mut listed = validator.members::<Serializer>("serializers");
         listed.extend(self.serializers.into_iter().map(|typed| (typed.name.clone(), Some(typed))));
         if listed.is_empty() {
-            (review.error("serializers", "no group has a header"))
+            (validator.error("serializers", "no group has a header"))
                 .help("add `serializers = s1` and `serializers.s1.name = HEADER`");
         }
-        let targets: Vec<_> =
-            listed.into_iter().map(|(id, serializer)| serializer?.compile(&id, review)).collect();
-        let pattern = checked(Pattern::new(&self.regex), "regex", review);
+        let targets: Vec<_> = listed
+            .into_iter()
+            .map(|(id, serializer)| serializer?.compile(&id, validator))
+            .collect();
+        let pattern = checked(Pattern::new(&self.regex), "regex", validator);
         let Some((mut pattern, targets)) =
             pattern.zip(targets.into_iter().collect::<Option<Vec<_>>>())
         else {
             return refused();
         };
         if let Some((name, _)) = targets.get(pattern.group_count()) {
-            review.warning("serializers", format!("the pattern has no group for `{name}`"));
+            validator.warning("serializers", format!("the pattern has no group for `{name}`"));
         }
 
         let zone = TimeZone::system();

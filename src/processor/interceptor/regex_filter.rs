@@ -6,7 +6,7 @@ use serde_inline_default::serde_inline_default;
 
 use super::regex::Regex;
 use super::{Interceptor, fallible, filter, refused};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 
 /// Keeps or drops the events whose bodies hold a match of a pattern.
 #[serde_inline_default]
@@ -34,8 +34,8 @@ impl RegexFilter {
 }
 
 impl Build<Box<dyn Interceptor>> for RegexFilter {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
-        let Some(mut regex) = Regex::compile(&self.regex, "regex", review) else {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
+        let Some(mut regex) = Regex::compile(&self.regex, "regex", validator) else {
             return refused();
         };
         fallible(move |batch| {

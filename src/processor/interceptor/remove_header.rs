@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::regex::Regex;
 use super::{Interceptor, checked, fallible};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 
 /// Removes the headers that any of its settings names.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -35,11 +35,11 @@ impl RemoveHeader {
         Self { matching: Some(regex.into()), ..Self::default() }
     }
 
-    fn listed(&self, review: &mut Review<'_>) -> Option<Vec<String>> {
+    fn listed(&self, validator: &mut Validator<'_>) -> Option<Vec<String>> {
         let (list, key) = (self.from_list.as_ref()?, "fromListSeparator");
         match &self.from_list_separator {
             Some(separator) => {
-                checked(Regex::compile(separator, key, review)?.split(list), key, review)
+                checked(Regex::compile(separator, key, validator)?.split(list), key, validator)
             }
             None => Some(list.split(',').map(|name| name.trim().to_owned()).collect()),
         }
@@ -47,14 +47,14 @@ impl RemoveHeader {
 }
 
 impl Build<Box<dyn Interceptor>> for RemoveHeader {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
-        let listed = self.listed(review).into_iter().flatten();
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
+        let listed = self.listed(validator).into_iter().flatten();
         let names: Vec<_> = listed.chain(self.with_name).chain(self.names).collect();
         if names.is_empty() && self.matching.is_none() {
-            (review.warning("", "this removes nothing"))
+            (validator.warning("", "this removes nothing"))
                 .help("set `withName`, `fromList` or `matching`");
         }
-        let mut regex = self.matching.and_then(|text| Regex::compile(&text, "matching", review));
+        let mut regex = self.matching.and_then(|text| Regex::compile(&text, "matching", validator));
         fallible(move |batch| {
             let mut outcome = Ok(());
             batch.remove_headers(|name| {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Interceptor;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::Batch;
 use crate::processor::scatter;
 
@@ -33,9 +33,9 @@ impl Sample {
 }
 
 impl Build<Box<dyn Interceptor>> for Sample {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
         if !(0.0..=1.0).contains(&self.rate) {
-            review.error("rate", "must be from 0 to 1").help("`0.1` keeps one event in ten");
+            validator.error("rate", "must be from 0 to 1").help("`0.1` keeps one event in ten");
         }
         let (mut random, bound) = (fastrand::Rng::new(), self.rate * 2_f64.powi(32));
         Box::new(move |batch: &mut Batch| {

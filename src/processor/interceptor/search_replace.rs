@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::regex::Regex;
 use super::{Interceptor, checked, refused};
 use crate::codec::Charset;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, MAX_EVENT_BYTES};
 use crate::pattern::Replacement;
 
@@ -35,21 +35,21 @@ impl SearchReplace {
         Self { search_pattern, replace_string, charset: Charset::default() }
     }
 
-    fn compile(self, review: &mut Review<'_>) -> Option<Replacer> {
+    fn compile(self, validator: &mut Validator<'_>) -> Option<Replacer> {
         if self.search_pattern.is_empty() {
-            review.error("searchPattern", "this cannot be empty");
+            validator.error("searchPattern", "this cannot be empty");
         }
-        let coding = checked(Coding::of(self.charset), "charset", review)?;
-        let regex = Regex::compile(&self.search_pattern, "searchPattern", review)?;
+        let coding = checked(Coding::of(self.charset), "charset", validator)?;
+        let regex = Regex::compile(&self.search_pattern, "searchPattern", validator)?;
         let text = self.replace_string.replace(|letter| !coding.has(letter), "?");
-        let replacement = checked(Replacement::new(&text, &regex.0), "replaceString", review)?;
+        let replacement = checked(Replacement::new(&text, &regex.0), "replaceString", validator)?;
         Some(Replacer { regex, replacement, coding })
     }
 }
 
 impl Build<Box<dyn Interceptor>> for SearchReplace {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
-        self.compile(review).map_or_else(refused, |replacer| Box::new(replacer))
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
+        self.compile(validator).map_or_else(refused, |replacer| Box::new(replacer))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::regex::Regex;
 use super::{Interceptor, fallible, positions, refused};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError};
 
 /// Sets a header on the events whose bodies hold a text, or a match of a pattern.
@@ -75,7 +75,7 @@ impl Tag {
 }
 
 impl Build<Box<dyn Interceptor>> for Tag {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
         match (&self.contains, &self.regex) {
             (Some(text), None) => {
                 let finder = Finder::new(text).into_owned();
@@ -83,12 +83,12 @@ impl Build<Box<dyn Interceptor>> for Tag {
                     positions(batch, |event| Ok(finder.find(event.body()).is_some()))
                 })
             }
-            (None, Some(text)) => match Regex::compile(text, "regex", review) {
+            (None, Some(text)) => match Regex::compile(text, "regex", validator) {
                 Some(mut regex) => self.on(move |batch| regex.matching(batch)),
                 None => refused(),
             },
             _ => {
-                review.error("", "set either `contains` or `regex`");
+                validator.error("", "set either `contains` or `regex`");
                 refused()
             }
         }

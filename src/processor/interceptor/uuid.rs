@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::Interceptor;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::Batch;
 
 /// Gives each event a random version 4 UUID.
@@ -46,7 +46,7 @@ impl Uuid {
 }
 
 impl Build<Box<dyn Interceptor>> for Uuid {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Interceptor> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         // A hash with a 128-bit key from the system. Generators with 64 bits of state would repeat
         // one another across a fleet.
         let (key, mut count) = (RandomState::new(), 0_u64);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Selection, Selector, Share};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::Batch;
 use crate::processor::scatter;
 
@@ -38,13 +38,13 @@ impl LoadBalancing {
 }
 
 impl Build<Box<dyn Selector>> for LoadBalancing {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Selector> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Selector> {
         Box::new(self)
     }
 }
 
 impl Selector for LoadBalancing {
-    fn bind(&mut self, channels: &[String], _: &mut Review<'_>) {
+    fn bind(&mut self, channels: &[String], _: &mut Validator<'_>) {
         self.channels = channels.len();
     }
 

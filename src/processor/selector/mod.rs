@@ -7,7 +7,7 @@ mod replicating;
 pub(crate) use self::load_balancing::{LoadBalancing, Policy};
 pub use self::multiplexing::Multiplexing;
 pub(crate) use self::replicating::Replicating;
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::Batch;
 
 /// The events for one channel.
@@ -30,7 +30,7 @@ pub(crate) struct Selection {
 
 pub(crate) trait Selector: Send + 'static {
     /// Learns the names of the source's channels, and reports settings that name others.
-    fn bind(&mut self, channels: &[String], review: &mut Review<'_>);
+    fn bind(&mut self, channels: &[String], validator: &mut Validator<'_>);
 
     /// Shares out a batch. After a crash a `replayable` one is offered again to just the channels
     /// that missed it, so each event must then go where it went before.
@@ -46,12 +46,12 @@ pub(crate) trait Selector: Send + 'static {
 }
 
 /// Reports each of `named` that is not one of the source's `channels`.
-fn check_names(named: &[String], channels: &[String], key: &str, review: &mut Review<'_>) {
+fn check_names(named: &[String], channels: &[String], key: &str, validator: &mut Validator<'_>) {
     for name in named.iter().filter(|name| !channels.contains(name)) {
         let help = match name.contains(',') {
             true => "separate names with blanks, not commas".to_owned(),
             false => format!("its channels are: {}", channels.join(" ")),
         };
-        review.error(key, format!("`{name}` is not one of this source's channels")).help(help);
+        validator.error(key, format!("`{name}` is not one of this source's channels")).help(help);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::{Selection, Selector, Share, check_names};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::Batch;
 
 /// Chooses an event's channels by the value of one header.
@@ -97,7 +97,7 @@ impl Multiplexing {
 }
 
 impl Build<Box<dyn Selector>> for Multiplexing {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Selector> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Selector> {
         self.into_selector()
     }
 }
@@ -112,16 +112,16 @@ struct Multiplexer {
 }
 
 impl Selector for Multiplexer {
-    fn bind(&mut self, channels: &[String], review: &mut Review<'_>) {
+    fn bind(&mut self, channels: &[String], validator: &mut Validator<'_>) {
         let Multiplexing { mapping, default, optional, .. } = &self.settings;
-        check_names(default, channels, "default", review);
+        check_names(default, channels, "default", validator);
         for (key, lists) in [("mapping", mapping), ("optional", optional)] {
             for (value, named) in lists {
-                check_names(named, channels, &format!("{key}.{value}"), review);
+                check_names(named, channels, &format!("{key}.{value}"), validator);
             }
         }
         if self.settings.channels().is_empty() {
-            review
+            validator
                 .error("", "no event would get a channel")
                 .help("set `mapping.VALUE` or `default`");
         }

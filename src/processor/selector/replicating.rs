@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Selection, Selector, Share, check_names};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::event::Batch;
 
 /// Gives every event to every channel of the source. This is the default.
@@ -25,14 +25,14 @@ impl Replicating {
 }
 
 impl Build<Box<dyn Selector>> for Replicating {
-    fn build(self, _: &mut Review<'_>) -> Box<dyn Selector> {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn Selector> {
         Box::new(self)
     }
 }
 
 impl Selector for Replicating {
-    fn bind(&mut self, channels: &[String], review: &mut Review<'_>) {
-        check_names(&self.optional, channels, "optional", review);
+    fn bind(&mut self, channels: &[String], validator: &mut Validator<'_>) {
+        check_names(&self.optional, channels, "optional", validator);
         self.required = channels.iter().map(|name| !self.optional.contains(name)).collect();
     }
 

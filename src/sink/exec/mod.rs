@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use self::run::Run;
 use super::{BoxSink, Serializer, Sink, SinkContext};
-use crate::config::{self, Build, Review, TextOrList};
+use crate::config::{self, Build, TextOrList, Validator};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Exit};
 use crate::metrics::EXEC_FAILURES;
@@ -74,10 +74,10 @@ impl fmt::Debug for Exec {
 }
 
 impl Build<BoxSink> for Exec {
-    fn build(self, review: &mut Review<'_>) -> BoxSink {
+    fn build(self, validator: &mut Validator<'_>) -> BoxSink {
         BoxSink::new(ExecSink {
-            command: Command { pipe_stdin: true, ..self.command.command(review) },
-            policy: self.restart.policy_or(Restart::Always, review),
+            command: Command { pipe_stdin: true, ..self.command.command(validator) },
+            policy: self.restart.policy_or(Restart::Always, validator),
             settings: self,
             history: RestartHistory::default(),
             context: None,

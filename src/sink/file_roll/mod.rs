@@ -21,7 +21,7 @@ use self::names::{Names, PathManager};
 use self::output::OutputFile;
 use super::{BoxSink, Pacing, Serializer, Sink, SinkContext, Syncing};
 use crate::codec::Encoder;
-use crate::config::{self, Build, Review, Seconds};
+use crate::config::{self, Build, Seconds, Validator};
 use crate::event::{Batch, BoxError, Cursor};
 use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED};
 use crate::storage::{self, LastWrite};
@@ -89,15 +89,15 @@ impl FileRoll {
 }
 
 impl Build<BoxSink> for FileRoll {
-    fn build(self, review: &mut Review<'_>) -> BoxSink {
+    fn build(self, validator: &mut Validator<'_>) -> BoxSink {
         if self.directory.to_string_lossy().contains('%') {
-            (review.warning("sink.directory", "`file_roll` expands no `%` escapes"))
+            (validator.warning("sink.directory", "`file_roll` expands no `%` escapes"))
                 .help("the `hdfs` sink does, and writes local files with a `file://` path");
         }
         let folder = self.directory.clone();
-        review.probe("sink.directory", move || storage::probe_folder(&folder));
+        validator.probe("sink.directory", move || storage::probe_folder(&folder));
         if self.serializer.avro_bodies().is_some() {
-            review.error("sink.serializer", "only the `hdfs` sink takes this serializer");
+            validator.error("sink.serializer", "only the `hdfs` sink takes this serializer");
         }
         BoxSink::new(FileRollSink {
             names: Names::new(self.path_manager, &self.prefix, &self.extension),

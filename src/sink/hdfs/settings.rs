@@ -11,7 +11,7 @@ use serde_inline_default::serde_inline_default;
 use super::location::{Location, StoreKind};
 use super::{HdfsSink, names};
 use crate::codec::{Codec, Serializer, ValueClass};
-use crate::config::{self, Build, ByteSize, Millis, Review, Seconds};
+use crate::config::{self, Build, ByteSize, Millis, Seconds, Validator};
 use crate::pattern::{Calendar, RoundUnit, Template, Zone};
 use crate::sink::BoxSink;
 use crate::storage;
@@ -199,10 +199,10 @@ impl Hdfs {
     }
 
     /// The folder and the start of the name, as one template.
-    fn template(&self, review: &mut Review<'_>) -> Option<Template> {
+    fn template(&self, validator: &mut Validator<'_>) -> Option<Template> {
         let most = if self.round_unit == RoundUnit::Hour { 24 } else { 60 };
         if self.round && !(1..=most).contains(&self.round_value) {
-            review.error("hdfs.roundValue", format!("this is from 1 to {most} for that unit"));
+            validator.error("hdfs.roundValue", format!("this is from 1 to {most} for that unit"));
         }
         let calendar = Calendar {
             zone: self.time_zone.clone(),
@@ -212,26 +212,26 @@ impl Hdfs {
         let (folder, prefix) = (&self.path.path, &self.file_prefix);
         for (key, text) in [("hdfs.path", folder), ("hdfs.filePrefix", prefix)] {
             if let Err(error) = Template::new(text) {
-                review.error(key, error.to_string());
+                validator.error(key, error.to_string());
             }
         }
         let separator = if folder.is_empty() { "" } else { "/" };
         Some(Template::new(&format!("{folder}{separator}{prefix}")).ok()?.with_calendar(calendar))
     }
 
-    fn review_format(&self, review: &mut Review<'_>) {
+    fn validate_format(&self, validator: &mut Validator<'_>) {
         match (self.file_type, self.codec) {
             (FileType::DataStream, Some(_)) => {
-                (review.error("hdfs.codeC", "a `DataStream` is not compressed"))
+                (validator.error("hdfs.codeC", "a `DataStream` is not compressed"))
                     .help("set `hdfs.fileType = CompressedStream`");
             }
             (FileType::CompressedStream, None) => {
-                (review.error("hdfs.fileType", "a `CompressedStream` needs a codec"))
+                (validator.error("hdfs.fileType", "a `CompressedStream` needs a codec"))
                     .help("set one, such as `hdfs.codeC = gzip`");
             }
             (_, Some(_)) if !cfg!(feature = "compression") => {
                 let message = "this needs flumix to be built with the `compression` feature";
-                review.error("hdfs.codeC", message);
+                validator.error("hdfs.codeC", message);
             }
             _ => {}
         }
@@ -241,33 +241,33 @@ impl Hdfs {
             ("hdfs.inUseSuffix", &self.in_use_suffix),
         ] {
             if text.contains(|c: char| c == '/' || c.is_control()) {
-                review.error(key, "this is part of a file's name, so it cannot hold a slash");
+                validator.error(key, "this is part of a file's name, so it cannot hold a slash");
             }
         }
     }
 }
 
 impl Build<BoxSink> for Hdfs {
-    fn build(self, review: &mut Review<'_>) -> BoxSink {
+    fn build(self, validator: &mut Validator<'_>) -> BoxSink {
         for (key, value) in [
             ("hdfs.kerberosPrincipal", &self.kerberos_principal),
             ("hdfs.kerberosKeytab", &self.kerberos_keytab),
             ("hdfs.proxyUser", &self.proxy_user),
         ] {
             if value.as_ref().is_some_and(|value| !value.is_empty()) {
-                (review.error(key, "flumix does not support Kerberos or proxy users"))
+                (validator.error(key, "flumix does not support Kerberos or proxy users"))
                     .help("on a cluster with simple authentication, set `HADOOP_USER_NAME`");
             }
         }
         if let Err(problem) = self.path.store() {
-            review.error("hdfs.path", problem);
+            validator.error("hdfs.path", problem);
         }
-        self.review_format(review);
+        self.validate_format(validator);
         // Without a template the config is refused, so the sink never runs.
-        let template = self.template(review).unwrap_or_default();
+        let template = self.template(validator).unwrap_or_default();
         if self.path.store() == Ok(StoreKind::Local) {
             let root = Path::new(".").join(names::root(&template));
-            review.probe("hdfs.path", move || storage::probe_folder(&root));
+            validator.probe("hdfs.path", move || storage::probe_folder(&root));
         }
         BoxSink::new(HdfsSink::new(self, template))
     }

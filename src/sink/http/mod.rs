@@ -20,7 +20,7 @@ use self::poster::Poster;
 use super::BoxSink;
 use crate::codec::http::write_events;
 use crate::codec::rpc::MAX_EVENTS;
-use crate::config::{self, Build, Millis, Review};
+use crate::config::{self, Build, Millis, Validator};
 use crate::event::{Batch, BoxError};
 use crate::net::{Dialer, Secret, Tls};
 
@@ -119,14 +119,14 @@ impl Http {
         Self { tls, ..self }
     }
 
-    fn request_headers(&self, url: &Uri, review: &mut Review<'_>) -> HeaderMap {
+    fn request_headers(&self, url: &Uri, validator: &mut Validator<'_>) -> HeaderMap {
         let mut headers = HeaderMap::new();
         let mut add = |key: &str, name: &str, value: &str| match (
             HeaderName::try_from(name),
             HeaderValue::try_from(value.trim()),
         ) {
             (Ok(name), Ok(value)) => _ = headers.insert(name, value),
-            _ => _ = review.error(key, "this cannot stand in an HTTP header"),
+            _ => _ = validator.error(key, "this cannot stand in an HTTP header"),
         };
         let usual = if self.format == HttpFormat::Json { "application/json" } else { "text/plain" };
         add("endpoint", "host", url.authority().map_or("", |authority| authority.as_str()));
@@ -182,24 +182,24 @@ impl fmt::Debug for Http {
 }
 
 impl Build<BoxSink> for Http {
-    fn build(mut self, review: &mut Review<'_>) -> BoxSink {
+    fn build(mut self, validator: &mut Validator<'_>) -> BoxSink {
         let url: Uri = self.endpoint.trim().parse().unwrap_or_default();
         let is_secure = url.scheme_str() == Some("https");
         if !is_secure && url.scheme_str() != Some("http") {
-            review.error("endpoint", "this is not an http or https URL");
+            validator.error("endpoint", "this is not an http or https URL");
         } else if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-            (review.error("endpoint", "a URL cannot hold credentials"))
+            (validator.error("endpoint", "a URL cannot hold credentials"))
                 .help("use `bearerToken` or `headers.Authorization`");
         } else if url.port_u16().is_none() && url.authority().map(Authority::as_str) != url.host() {
-            review.error("endpoint", "the port is not a number from 0 to 65535");
+            validator.error("endpoint", "the port is not a number from 0 to 65535");
         } else if self.tls.ssl && !is_secure {
-            review.error("endpoint", "TLS needs an https URL");
+            validator.error("endpoint", "TLS needs an https URL");
         }
         for (key, timeout) in
             [("connectTimeout", self.connect_timeout), ("requestTimeout", self.request_timeout)]
         {
             if timeout.0.is_zero() {
-                review.error(key, "cannot be 0");
+                validator.error(key, "cannot be 0");
             }
         }
         for key in self.rollback.keys() {
@@ -207,15 +207,15 @@ impl Build<BoxSink> for Http {
                 key.as_bytes(),
                 [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] | [b'1'..=b'5', b'X' | b'x', b'X' | b'x']
             ) {
-                review.error(&format!("rollback.{key}"), "name a status such as 409, or 4XX");
+                validator.error(&format!("rollback.{key}"), "name a status such as 409, or 4XX");
             }
         }
         self.tls.ssl = is_secure;
         let port = url.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
         let peer = (url.host().unwrap_or_default(), port);
-        let dialer = Dialer::new(peer, self.connect_timeout.0, &self.tls, review);
-        dialer.probe(review);
-        let headers = self.request_headers(&url, review);
+        let dialer = Dialer::new(peer, self.connect_timeout.0, &self.tls, validator);
+        dialer.probe(validator);
+        let headers = self.request_headers(&url, validator);
         let client = Client::new(dialer, &url, headers, self.request_timeout.0);
         BoxSink::new(Poster::new(self, client))
     }

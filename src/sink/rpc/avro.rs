@@ -6,7 +6,7 @@ use serde_inline_default::serde_inline_default;
 
 use super::{Peer, calls_a_peer};
 use crate::codec::avro::rpc::Client;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::net::Compression;
 use crate::sink::BoxSink;
 
@@ -43,14 +43,14 @@ impl Avro {
 }
 
 impl Build<BoxSink> for Avro {
-    fn build(self, review: &mut Review<'_>) -> BoxSink {
+    fn build(self, validator: &mut Validator<'_>) -> BoxSink {
         if self.compression_level > 9 {
-            review.error("compression-level", "the levels are 0 to 9");
+            validator.error("compression-level", "the levels are 0 to 9");
         }
-        let mut sink = self.peer.into_sink(Client::default(), 32 << 20, review);
+        let mut sink = self.peer.into_sink(Client::default(), 32 << 20, validator);
         sink.dialer.deflate = self.compression_type.at_level(self.compression_level);
         sink.dialer.deflate_next_to_socket = !self.compress_before_tls;
-        sink.dialer.probe(review);
+        sink.dialer.probe(validator);
         BoxSink::new(sink)
     }
 }

@@ -29,7 +29,7 @@ use self::link::Link;
 pub use self::thrift::Thrift;
 use super::{Pacing, Sink, SinkContext, Syncing};
 use crate::codec::rpc::Requester;
-use crate::config::{self, ByteSize, Millis, Review, Seconds};
+use crate::config::{self, ByteSize, Millis, Seconds, Validator};
 use crate::event::{Batch, BoxError};
 use crate::net::{Dialer, Tls};
 
@@ -73,7 +73,12 @@ impl Peer {
         if given < Millis::new(1000) { Self::TIMEOUT.0 } else { given.0 }
     }
 
-    fn into_sink<R>(self, requester: R, usual_limit: usize, review: &mut Review<'_>) -> RpcSink<R> {
+    fn into_sink<R>(
+        self,
+        requester: R,
+        usual_limit: usize,
+        validator: &mut Validator<'_>,
+    ) -> RpcSink<R> {
         let max_calls = self.max_in_flight.map(|calls| usize::from(calls.get()));
         let rules = Rules {
             batch_size: self.batch_size.get(),
@@ -84,7 +89,7 @@ impl Peer {
             lifetime: self.reset_connection_interval.0,
         };
         let timeout = Self::timeout(self.connect_timeout);
-        let dialer = Dialer::new((&self.hostname, self.port), timeout, &self.tls, review);
+        let dialer = Dialer::new((&self.hostname, self.port), timeout, &self.tls, validator);
         RpcSink { rules, dialer, requester, link: None }
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Peer, calls_a_peer};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::net::ThriftProtocol;
 use crate::sink::BoxSink;
 
@@ -35,14 +35,14 @@ impl Thrift {
 }
 
 impl Build<BoxSink> for Thrift {
-    fn build(self, review: &mut Review<'_>) -> BoxSink {
+    fn build(self, validator: &mut Validator<'_>) -> BoxSink {
         if self.kerberos {
-            review.error("kerberos", "flumix has no Kerberos").help("use TLS with a `keystore`");
+            validator.error("kerberos", "flumix has no Kerberos").help("use TLS with a `keystore`");
         }
-        let mut sink = self.peer.into_sink(self.protocol, MAX_FRAME, review);
+        let mut sink = self.peer.into_sink(self.protocol, MAX_FRAME, validator);
         // Thrift has no handshake in which a peer could say that it keeps calls in order.
         sink.rules.max_calls_ordered = sink.rules.max_calls_unordered;
-        sink.dialer.probe(review);
+        sink.dialer.probe(validator);
         BoxSink::new(sink)
     }
 }

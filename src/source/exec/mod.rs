@@ -19,7 +19,7 @@ use serde_inline_default::serde_inline_default;
 use self::run::Job;
 use super::Source;
 use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
-use crate::config::{self, Build, Millis, Review, TextOrList};
+use crate::config::{self, Build, Millis, TextOrList, Validator};
 use crate::policy::RestartPolicy;
 use crate::process::{CommandSettings, RestartSettings, command_setters};
 
@@ -156,13 +156,13 @@ impl fmt::Debug for Exec {
 }
 
 impl Build<Source> for Exec {
-    fn build(mut self, review: &mut Review<'_>) -> Source {
-        self.framing().review(review);
+    fn build(mut self, validator: &mut Validator<'_>) -> Source {
+        self.framing().validate(validator);
         let positive = |duration: &Millis| !duration.0.is_zero();
         self.restart_after_silence = self.restart_after_silence.filter(positive);
-        let mut policy = self.restart.policy(review);
+        let mut policy = self.restart.policy(validator);
         policy.interval = self.interval.filter(positive).map(|interval| interval.0);
-        let mut command = self.command.command(review);
+        let mut command = self.command.command(validator);
         command.pty = self.pty;
         Source::event_driven(Arc::new(Job { command, policy, settings: self }))
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
-use crate::config::{ByteSize, Review};
+use crate::config::{ByteSize, Validator};
 use crate::event::{Batch, MAX_EVENT_BYTES};
 
 #[serde_inline_default]
@@ -74,7 +74,7 @@ impl ReadSettings {
         }
     }
 
-    pub(crate) fn framing(&self, keeps_cr: bool, review: &mut Review<'_>) -> Framing {
+    pub(crate) fn framing(&self, keeps_cr: bool, validator: &mut Validator<'_>) -> Framing {
         // Flume's users write a huge number for "no limit".
         let max_line_length = self.max_line_length.min(ByteSize(MAX_EVENT_BYTES as u64 / 2));
         let framing = Framing {
@@ -83,7 +83,7 @@ impl ReadSettings {
             output: Some((self.output_charset.clone(), self.decode_error_policy)),
             multiline: self.multiline.clone(),
         };
-        framing.review(review);
+        framing.validate(validator);
         framing
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::rpc::{Requests, Rpc};
 use super::{Source, serve, settings_at};
 use crate::codec::avro::rpc::Server;
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::net::{Compression, IpFilter, Listen};
 
 /// Receives events over Flume's Avro RPC, from an `avro` sink or a Flume client.
@@ -52,16 +52,18 @@ impl Avro {
 }
 
 impl Build<Source> for Avro {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        self.listen.address.require("bind", review);
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        self.listen.address.require("bind", validator);
         match (self.ip_filter, &self.ip_filter_rules) {
-            (true, None) => _ = review.error("ipFilter", "this needs `ipFilterRules`"),
+            (true, None) => _ = validator.error("ipFilter", "this needs `ipFilterRules`"),
             (false, Some(_)) => {
-                review.warning("ipFilterRules", "the rules are off").help("set `ipFilter = true`");
+                validator
+                    .warning("ipFilterRules", "the rules are off")
+                    .help("set `ipFilter = true`");
             }
             _ => {}
         }
-        let mut listener = self.listen.listener(&[self.port], review);
+        let mut listener = self.listen.listener(&[self.port], validator);
         // Replies are a few bytes each.
         listener.deflate = self.compression.at_level(1);
         listener.filter = self.ip_filter_rules.filter(|_| self.ip_filter);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::{Call, EventDrivenSource, Source, SourceContext, put_unanswered};
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError};
 use crate::host;
 use crate::metrics::DROPPED;
@@ -62,9 +62,9 @@ pub(super) fn receive(
     address: Address,
     port: u16,
     format: impl DatagramFormat,
-    review: &mut Review<'_>,
+    validator: &mut Validator<'_>,
 ) -> Source {
-    address.probe(&[port], Datagrams::open, review);
+    address.probe(&[port], Datagrams::open, validator);
     Source::event_driven(Receiver { address, port, format })
 }
 

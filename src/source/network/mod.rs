@@ -53,7 +53,7 @@ pub use self::syslog::{MultiportSyslogTcp, SyslogTcp, SyslogUdp};
 pub use self::thrift::Thrift;
 use super::{Call, EventDrivenSource, Source, SourceContext};
 use crate::codec::Charset;
-use crate::config::{self, Review};
+use crate::config::{self, Validator};
 use crate::event::{Batch, BoxError, DeliveryError, Token};
 use crate::metrics::DROPPED;
 use crate::net::{Connection, Listener};
@@ -109,8 +109,8 @@ async fn put_unanswered(batch: Batch, context: &SourceContext) {
 }
 
 /// Lines are found before they are decoded, so an LF must be one byte.
-fn require_ascii_lines(charset: &Charset, key: &str, review: &mut Review<'_>) {
+fn require_ascii_lines(charset: &Charset, key: &str, validator: &mut Validator<'_>) {
     if *charset.to_utf8(b"\n") != *b"\n" {
-        review.error(key, "this source cannot read UTF-16").help("have the clients send UTF-8");
+        validator.error(key, "this source cannot read UTF-16").help("have the clients send UTF-8");
     }
 }

@@ -12,7 +12,7 @@ use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
 use crate::codec::{Charset, LineEnds, set_piece};
-use crate::config::{Build, ByteSize, Review};
+use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
 
@@ -124,10 +124,10 @@ impl Protocol for Netcat {
 }
 
 impl Build<Source> for Netcat {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        self.listen.address.require("bind", review);
-        require_ascii_lines(&self.encoding, "encoding", review);
-        serve(self.listen.listener(&[self.port], review), self)
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        self.listen.address.require("bind", validator);
+        require_ascii_lines(&self.encoding, "encoding", validator);
+        serve(self.listen.listener(&[self.port], validator), self)
     }
 }
 
@@ -173,7 +173,7 @@ impl DatagramFormat for NetcatUdp {
 }
 
 impl Build<Source> for NetcatUdp {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        receive(self.address.clone(), self.port, self, review)
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        receive(self.address.clone(), self.port, self, validator)
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::codec::Charset;
 use crate::codec::syslog::{Format, Frame, Framer, KeepFields, Message, Parser};
-use crate::config::{self, Build, ByteSize, Review};
+use crate::config::{self, Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::host;
 use crate::metrics::MARKED;
@@ -49,10 +49,12 @@ struct Messages {
 }
 
 impl Messages {
-    fn into_reader(self, multiport: bool, review: &mut Review<'_>) -> Reader {
-        let custom = CustomFormat::new(&self.format, review).map(Mutex::new);
+    fn into_reader(self, multiport: bool, validator: &mut Validator<'_>) -> Reader {
+        let custom = CustomFormat::new(&self.format, validator).map(Mutex::new);
         let named = self.time_zone.as_deref().and_then(|name| {
-            TimeZone::get(name).map_err(|_| _ = review.error("timeZone", "unknown time zone")).ok()
+            TimeZone::get(name)
+                .map_err(|_| _ = validator.error("timeZone", "unknown time zone"))
+                .ok()
         });
         let zone = named.unwrap_or_else(TimeZone::system);
         let format = Format { keep: self.keep_fields, zone, multiport };
@@ -222,9 +224,12 @@ impl SyslogTcp {
 }
 
 impl Build<Source> for SyslogTcp {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        self.listen.address.require("host", review);
-        serve(self.listen.listener(&[self.port], review), self.messages.into_reader(false, review))
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        self.listen.address.require("host", validator);
+        serve(
+            self.listen.listener(&[self.port], validator),
+            self.messages.into_reader(false, validator),
+        )
     }
 }
 
@@ -259,9 +264,9 @@ impl SyslogUdp {
 }
 
 impl Build<Source> for SyslogUdp {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        let format = self.messages.into_reader(false, review);
-        receive(self.address, self.port, format, review)
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        let format = self.messages.into_reader(false, validator);
+        receive(self.address, self.port, format, validator)
     }
 }
 
@@ -307,16 +312,16 @@ impl MultiportSyslogTcp {
 }
 
 impl Build<Source> for MultiportSyslogTcp {
-    fn build(self, review: &mut Review<'_>) -> Source {
+    fn build(self, validator: &mut Validator<'_>) -> Source {
         let Self { ports, listen, messages, port_header, charsets, .. } = self;
         if ports.is_empty() {
-            review.error("ports", "name at least one port");
+            validator.error("ports", "name at least one port");
         }
-        require_ascii_lines(&charsets.usual, "charset.default", review);
+        require_ascii_lines(&charsets.usual, "charset.default", validator);
         for (port, charset) in &charsets.by_port {
-            require_ascii_lines(charset, &format!("charset.port.{port}"), review);
+            require_ascii_lines(charset, &format!("charset.port.{port}"), validator);
         }
-        let reader = Reader { port_header, charsets, ..messages.into_reader(true, review) };
-        serve(listen.listener(&ports, review), reader)
+        let reader = Reader { port_header, charsets, ..messages.into_reader(true, validator) };
+        serve(listen.listener(&ports, validator), reader)
     }
 }

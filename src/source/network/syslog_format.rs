@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::codec::syslog::Message;
-use crate::config::Review;
+use crate::config::Validator;
 #[cfg(feature = "java-regex")]
 use crate::pattern::{DatePattern, Pattern, PatternError, Replacement};
 
@@ -38,11 +38,11 @@ pub(super) struct CustomFormat {
 
 #[cfg(feature = "java-regex")]
 impl CustomFormat {
-    pub(super) fn new(settings: &FormatSettings, review: &mut Review<'_>) -> Option<Self> {
+    pub(super) fn new(settings: &FormatSettings, validator: &mut Validator<'_>) -> Option<Self> {
         let FormatSettings { regex, search, replace, date_format } = settings;
         let Some(regex) = regex else {
             if [search, replace, date_format].iter().any(|given| given.is_some()) {
-                review.warning("format", "these keys do nothing without `format.regex`");
+                validator.warning("format", "these keys do nothing without `format.regex`");
             }
             return None;
         };
@@ -65,7 +65,7 @@ impl CustomFormat {
             })
         };
         compile()
-            .map_err(|(key, error): (_, PatternError)| _ = review.error(key, error.to_string()))
+            .map_err(|(key, error): (_, PatternError)| _ = validator.error(key, error.to_string()))
             .ok()
     }
 
@@ -102,9 +102,9 @@ pub(super) enum CustomFormat {}
 
 #[cfg(not(feature = "java-regex"))]
 impl CustomFormat {
-    pub(super) fn new(settings: &FormatSettings, review: &mut Review<'_>) -> Option<Self> {
+    pub(super) fn new(settings: &FormatSettings, validator: &mut Validator<'_>) -> Option<Self> {
         if settings.regex.is_some() {
-            review.error("format.regex", "this build lacks the `java-regex` feature");
+            validator.error("format.regex", "this build lacks the `java-regex` feature");
         }
         None
     }

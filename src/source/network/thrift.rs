@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::rpc::{Requests, Rpc};
 use super::{Source, serve, settings_at};
 use crate::codec::thrift::{Server, ThriftProtocol};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::net::Listen;
 
 /// Receives events over Flume's Thrift RPC, from a `thrift` sink or any generated client.
@@ -47,13 +47,15 @@ impl Thrift {
 }
 
 impl Build<Source> for Thrift {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        self.listen.address.require("bind", review);
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        self.listen.address.require("bind", validator);
         if self.kerberos {
-            review.error("kerberos", "flumix has no Kerberos").help("use TLS with `client-auth`");
+            validator
+                .error("kerberos", "flumix has no Kerberos")
+                .help("use TLS with `client-auth`");
         }
         let responder = Server::new(self.protocol, self.requests.max_size());
-        let listener = self.listen.listener(&[self.port], review);
+        let listener = self.listen.listener(&[self.port], validator);
         serve(listener, Rpc { responder, requests: self.requests })
     }
 }

@@ -19,7 +19,7 @@ use serde_inline_default::serde_inline_default;
 use self::source::SpoolDirSource;
 use super::Source;
 use super::files::{ReadSettings, read_setters};
-use crate::config::{self, Build, ByteSize, Millis, Review};
+use crate::config::{self, Build, ByteSize, Millis, Validator};
 use crate::pattern::Pattern;
 use crate::storage::{PathContext, probe_folder};
 
@@ -165,27 +165,27 @@ impl SpoolDir {
 }
 
 impl Build<Source> for SpoolDir {
-    fn build(mut self, review: &mut Review<'_>) -> Source {
+    fn build(mut self, validator: &mut Validator<'_>) -> Source {
         if self.file_suffix.is_empty() || self.file_suffix.contains('/') {
-            review.error("fileSuffix", "must not be empty or hold a `/`");
+            validator.error("fileSuffix", "must not be empty or hold a `/`");
         }
         if cfg!(not(feature = "avro")) && matches!(self.deserializer, Deserializer::Avro { .. }) {
-            review.error("deserializer", "this build lacks the `avro` feature");
+            validator.error("deserializer", "this build lacks the `avro` feature");
         }
         match std::path::absolute(&self.spool_dir) {
             Ok(folder) => self.spool_dir = folder,
-            Err(error) => _ = review.error("spoolDir", error.to_string()),
+            Err(error) => _ = validator.error("spoolDir", error.to_string()),
         }
         self.tracker_dir = self.spool_dir.join(&self.tracker_dir);
         let (spool, trackers) = (self.spool_dir.clone(), self.tracker_dir.clone());
         let only_read = self.uses_trackers();
-        review.probe("spoolDir", move || {
+        validator.probe("spoolDir", move || {
             std::fs::read_dir(&spool).cannot("list", &spool)?;
             probe_folder(if only_read { &trackers } else { &spool })
         });
         self.read.max_line_length =
             self.buffer_max_line_length.unwrap_or(self.read.max_line_length);
-        let framer = self.read.framing(true, review).framer();
+        let framer = self.read.framing(true, validator).framer();
         Source::pollable(SpoolDirSource::new(self, framer))
     }
 }

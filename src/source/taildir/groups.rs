@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf, absolute};
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::{TailDir, positions};
-use crate::config::Review;
+use crate::config::Validator;
 use crate::event::BoxError;
 use crate::pattern::Pattern;
 use crate::source::files::is_archive;
@@ -64,14 +64,14 @@ fn parse(text: &str) -> Result<(PathBuf, Files), String> {
 }
 
 impl Groups {
-    pub(super) fn new(settings: &TailDir, review: &mut Review<'_>) -> Self {
+    pub(super) fn new(settings: &TailDir, validator: &mut Validator<'_>) -> Self {
         let patterns = &settings.patterns.filegroups;
         let names = settings.filegroups.clone();
         if names.is_empty() {
-            review.error("filegroups", "name at least one group");
+            validator.error("filegroups", "name at least one group");
         }
         for name in patterns.keys().filter(|name| !names.contains(name)) {
-            review.warning(&format!("filegroups.{name}"), "not listed in `filegroups`");
+            validator.warning(&format!("filegroups.{name}"), "not listed in `filegroups`");
         }
         let mut all = Vec::new();
         for name in names {
@@ -82,7 +82,7 @@ impl Groups {
             let pattern = patterns.get(&name).ok_or_else(|| "this key is required".to_owned());
             match pattern.and_then(|pattern| parse(pattern.trim())) {
                 Ok((folder, files)) => all.push(Group { name, folder, headers, files }),
-                Err(message) => _ = review.error(&format!("filegroups.{name}"), message),
+                Err(message) => _ = validator.error(&format!("filegroups.{name}"), message),
             }
         }
         let anywhere = |text: &String| match text.starts_with('/') {
@@ -90,7 +90,7 @@ impl Groups {
             false => glob(&format!("**/{text}")),
         };
         let excluded = settings.exclude.iter().map(anywhere).collect::<Result<_, _>>();
-        let excluded = excluded.map_err(|message| _ = review.error("exclude", message));
+        let excluded = excluded.map_err(|message| _ = validator.error("exclude", message));
         let position_file = settings.position_file.as_ref().and_then(|path| absolute(path).ok());
         Self { all, excluded: excluded.unwrap_or_default(), position_file }
     }

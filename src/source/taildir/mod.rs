@@ -23,7 +23,7 @@ use self::groups::{GLOB, Groups};
 use self::source::TailDirSource;
 use super::Source;
 use super::files::{ReadSettings, read_setters};
-use crate::config::{self, Build, ByteSize, Millis, Review};
+use crate::config::{self, Build, ByteSize, Millis, Validator};
 
 /// Follows files through their rotations, and makes an event of each line.
 #[serde_inline_default]
@@ -126,13 +126,14 @@ impl TailDir {
 }
 
 impl Build<Source> for TailDir {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        let (groups, framing) = (Groups::new(&self, review), self.read.framing(false, review));
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        let (groups, framing) =
+            (Groups::new(&self, validator), self.read.framing(false, validator));
         for group in groups.all.clone() {
-            review.probe(&format!("filegroups.{}", group.name), || group.probe());
+            validator.probe(&format!("filegroups.{}", group.name), || group.probe());
         }
         let position_file = self.position_file.clone();
-        review.probe("positionFile", move || positions::probe(position_file.as_deref()));
+        validator.probe("positionFile", move || positions::probe(position_file.as_deref()));
         Source::pollable(TailDirSource::new(self, groups, framing.framer()))
     }
 }

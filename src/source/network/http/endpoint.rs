@@ -15,7 +15,7 @@ use subtle::ConstantTimeEq;
 use super::refusal::Refusal;
 use crate::codec::rpc::MAX_HEADERS;
 use crate::codec::{Charset, http};
-use crate::config::{self, ByteSize, Millis, Review};
+use crate::config::{self, ByteSize, Millis, Validator};
 use crate::event::{Batch, Event};
 use crate::lifecycle::Monitor;
 use crate::metrics::REQUESTS_REFUSED;
@@ -114,9 +114,9 @@ impl HttpEndpoint {
         Self { budget: limits.budget(), ..self }
     }
 
-    pub(super) fn review(&self, review: &mut Review<'_>) {
+    pub(super) fn validate(&self, validator: &mut Validator<'_>) {
         if self.bearer_token.as_ref().is_some_and(|token| token.0.trim().is_empty()) {
-            review.error("bearerToken", "the token is empty");
+            validator.error("bearerToken", "the token is empty");
         }
     }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 pub use self::endpoint::{HttpEndpoint, HttpHandler};
 use super::{Call, EventDrivenSource, Source, SourceContext, settings_at};
-use crate::config::{Build, Review};
+use crate::config::{Build, Validator};
 use crate::net::{Listen, Listener, web};
 
 /// Receives events in HTTP requests, at any path. A request is stored whole or not at all.
@@ -50,11 +50,11 @@ impl Http {
 }
 
 impl Build<Source> for Http {
-    fn build(self, review: &mut Review<'_>) -> Source {
-        self.endpoint.review(review);
+    fn build(self, validator: &mut Validator<'_>) -> Source {
+        self.endpoint.validate(validator);
         let endpoint = self.endpoint.limits(&self.listen.limits);
         Source::event_driven(Server {
-            listener: self.listen.listener(&[self.port], review),
+            listener: self.listen.listener(&[self.port], validator),
             endpoint,
         })
     }
