@@ -1,11 +1,16 @@
 //! `flumix agent`.
 
+use std::cell::Cell;
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use tokio::signal::unix::{SignalKind, signal};
+use futures::future::maybe_done;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
 use super::check;
@@ -14,9 +19,15 @@ use super::reload::{Reloader, Versions};
 use super::resident;
 use super::service;
 use super::target::{StateDir, Target};
-use super::{admin, control};
+use super::{admin, control, error_text, log_queue};
 use crate::config::Seconds;
 use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
+
+/// How long a start may go on after a stop signal. A start that ends within this time is followed by
+/// an ordinary stop, which delivers what its sources have already read.
+const START_GRACE: Duration = Duration::from_secs(1);
+/// The least time that the log gets to be written at the exit, even if the stop has used all of its own.
+const MIN_LOG_FLUSH: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -89,7 +100,7 @@ fn seconds(text: &str) -> Result<Seconds, serde::de::value::Error> {
 }
 
 impl Args {
-    pub(super) fn run(self, types: Types, mut ignored: Vec<String>) -> Result<ExitCode, BoxError> {
+    pub(super) fn run(self, types: Types, ignored: Vec<String>) -> Result<ExitCode, BoxError> {
         if self.flume.conf_provider.is_some() {
             return Err(
                 "config providers (--conf-provider) are not supported; use a file and -f".into()
@@ -98,13 +109,35 @@ impl Args {
         if self.flume.dryrun {
             return check::Options::default().check(&self.target, &types);
         }
-        self.logging.install();
+        resident::restrain_allocator();
+        self.logging.install()?;
+
+        // From here on stderr is written through the log queue, which is flushed after a panic too.
+        let stop_began = Cell::new(None);
+        let run = AssertUnwindSafe(|| self.load_and_run(types, ignored, &stop_began));
+        let outcome = panic::catch_unwind(run);
+        if let Ok(Err(error)) = &outcome {
+            log_queue::push_unbounded(error_text(error).as_bytes());
+        }
+        let stop_took = stop_began.get().map_or(Duration::ZERO, |began| began.elapsed());
+        log_queue::flush(self.stop_timeout.0.saturating_sub(stop_took).max(MIN_LOG_FLUSH));
+        match outcome {
+            Ok(outcome) => Ok(outcome.unwrap_or(ExitCode::FAILURE)),
+            Err(panic) => panic::resume_unwind(panic),
+        }
+    }
+
+    fn load_and_run(
+        &self,
+        types: Types,
+        mut ignored: Vec<String>,
+        stop_began: &Cell<Option<Instant>>,
+    ) -> Result<ExitCode, BoxError> {
         ignored.extend(self.flume.ignored());
         if !ignored.is_empty() {
             tracing::info!("there is no JVM, so these are ignored: {}", ignored.join(", "));
         }
         process::raise_descriptor_limit();
-        resident::restrain_allocator();
 
         // Before the read, so that no edit falls between the two.
         let versions = Versions::of(&self.target);
@@ -121,23 +154,40 @@ impl Args {
             }
             builder = builder.name(name).state_dir(&state_dir);
         }
-        let report =
-            actix::System::new().block_on(self.run_agent(builder, versions, &state_dir))?;
-        tracing::info!("agent {} stopped: {report}", name.unwrap_or_default());
+        let name = name.unwrap_or_default();
+        let run = self.run_agent(builder, versions, &state_dir, stop_began);
+        let Some(report) = actix::System::new().block_on(run)? else {
+            tracing::info!("agent {name} stopped before it had started");
+            return Ok(u8::from(self.exit_when_done).into());
+        };
+        tracing::info!("agent {name} stopped: {report}");
         Ok(self.exit_code(&report).into())
     }
 
+    /// Runs the agent until it has stopped. There is no report if a signal cut its start short.
     async fn run_agent(
         &self,
         builder: AgentBuilder,
         versions: Versions,
         state_dir: &Path,
-    ) -> Result<ShutdownReport, BoxError> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+        stop_began: &Cell<Option<Instant>>,
+    ) -> Result<Option<ShutdownReport>, BoxError> {
+        let terminate = signal(SignalKind::terminate())?;
+        let interrupt = signal(SignalKind::interrupt())?;
+        let mut stop_signal = pin!(maybe_done(async {
+            wait_for_stop_signal(terminate, interrupt).await;
+            stop_began.set(Some(Instant::now()));
+        }));
         let hangup = signal(SignalKind::hangup())?;
         let ports = self.admin.bind(&self.target)?;
-        let agent = builder.start().await.map_err(|error| match error {
+        let started = tokio::select! {
+            started = builder.start() => started,
+            () = async {
+                stop_signal.as_mut().await;
+                tokio::time::sleep(START_GRACE.min(self.stop_timeout.0)).await;
+            } => return Ok(None),
+        };
+        let agent = started.map_err(|error| match error {
             AgentError::Io(error) => format!("{error} (--state-dir sets the state folder)").into(),
             other => BoxError::from(other),
         })?;
@@ -161,14 +211,13 @@ impl Args {
         actix_rt::spawn(resident::release_start_up_code());
         actix_rt::spawn(resident::release_freed_memory());
         tokio::select! {
-            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
-            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
-            () = control.drained(self.exit_when_done) => {}
+            () = stop_signal => {}
+            () = control.drained(self.exit_when_done) => stop_began.set(Some(Instant::now())),
         }
         service::stopping();
         let report = agent.shutdown().await;
         control.finish().await;
-        Ok(report)
+        Ok(Some(report))
     }
 
     fn exit_code(&self, report: &ShutdownReport) -> u8 {
@@ -179,6 +228,13 @@ impl Args {
         });
         let failure = failures.take_while(|_| self.exit_when_done).next();
         failure.unwrap_or(u8::from(report.undelivered > 0))
+    }
+}
+
+async fn wait_for_stop_signal(mut terminate: Signal, mut interrupt: Signal) {
+    tokio::select! {
+        _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
+        _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The agent's log on stderr.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::{self, Debug};
-use std::io::Stderr;
+use std::{io, panic, thread};
 
 use tracing::Metadata;
 use tracing::field::{Field, Visit};
@@ -11,6 +12,8 @@ use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::fmt::Layer;
 use tracing_subscriber::fmt::format::{self, DefaultFields, DefaultVisitor, Writer, debug_fn};
 use tracing_subscriber::prelude::*;
+
+use super::log_queue::{self, LogWriter};
 
 #[derive(clap::Args)]
 pub(super) struct Logging {
@@ -29,14 +32,16 @@ enum Format {
 }
 
 impl Logging {
-    /// Installs the subscriber, unless the program has one already.
-    pub(super) fn install(&self) {
+    /// Starts the log queue. Unless the program has a subscriber already, this also installs one that
+    /// writes to the queue, and a panic hook that logs.
+    pub(super) fn install(&self) -> io::Result<()> {
+        log_queue::start_writer()?;
         // `actix_server` announces each of its workers.
         let levels = Targets::new()
             .with_target("actix_server", self.log_level.min(LevelFilter::WARN))
             .with_default(self.log_level);
         let registry = tracing_subscriber::registry().with(levels);
-        let _ = match self.log_format {
+        let installed = match self.log_format {
             Format::Text => {
                 let components = layer().fmt_fields(debug_fn(write_message_only));
                 registry
@@ -46,12 +51,28 @@ impl Logging {
             }
             Format::Json => registry.with(layer().json().flatten_event(true)).try_init(),
         };
+        if installed.is_ok() {
+            panic::set_hook(Box::new(log_panic));
+        }
+        Ok(())
     }
 }
 
-fn layer<S>() -> Layer<S, DefaultFields, format::Format, fn() -> Stderr> {
+/// Takes the place of the default hook, which blocks on a stalled stderr.
+fn log_panic(panic: &panic::PanicHookInfo<'_>) {
+    let thread = thread::current();
+    let thread = thread.name().unwrap_or("<unnamed>");
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        tracing::error!("thread '{thread}' {panic}\n{backtrace}");
+    } else {
+        tracing::error!("thread '{thread}' {panic}");
+    }
+}
+
+fn layer<S>() -> Layer<S, DefaultFields, format::Format, LogWriter> {
     let layer = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
-    layer.with_writer(std::io::stderr)
+    layer.with_writer(LogWriter::Queued)
 }
 
 /// Whether a line comes from a `Monitor`, whose messages already name their component.

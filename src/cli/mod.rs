@@ -17,6 +17,7 @@ mod control;
 mod dead_letters;
 mod flume_ng;
 mod generate;
+mod log_queue;
 mod logging;
 mod reload;
 mod resident;
@@ -73,7 +74,8 @@ enum Command {
 
 /// Runs the command that the process's arguments name, with `types` for its configs.
 ///
-/// This takes charge of the process: it installs signal handlers and a tracing subscriber.
+/// This takes charge of the process: it installs signal handlers, a tracing subscriber and a
+/// panic hook.
 pub fn run(types: Types) -> ExitCode {
     let (arguments, ignored) = flume_ng::translate(std::env::args_os());
     let outcome = match Cli::parse_from(arguments).command {
@@ -92,11 +94,16 @@ pub fn run(types: Types) -> ExitCode {
         Command::Version => print(format_args!("flumix {}\n", env!("CARGO_PKG_VERSION"))),
     };
     outcome.unwrap_or_else(|error| {
-        let is_rendered = error.is::<ConfigError>()
-            || matches!(error.downcast_ref(), Some(AgentError::Config(_)));
-        eprintln!("{}{error}", if is_rendered { "" } else { "error: " });
+        eprint!("{}", error_text(&error));
         ExitCode::FAILURE
     })
+}
+
+/// What stderr is told about the error that ends a command.
+fn error_text(error: &BoxError) -> String {
+    let has_prefix =
+        error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(AgentError::Config(_)));
+    format!("{}{error}\n", if has_prefix { "" } else { "error: " })
 }
 
 /// Writes to stdout. Unlike `print!`, it does not panic when the reader has gone.

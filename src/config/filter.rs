@@ -113,7 +113,16 @@ impl Build<Filter> for External {
 /// The first line that the command prints when it is given `key`.
 fn run(command: &[String], key: &str) -> io::Result<Vec<u8>> {
     let (program, arguments) = command.split_first().ok_or(io::Error::other("it is empty"))?;
-    let mut child = Command::new(program)
+    let mut command = Command::new(program);
+    #[cfg(target_os = "linux")]
+    {
+        // A signal can end the agent in the middle of its start, and the command must end with it.
+        let die_with_agent =
+            || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: the closure only makes one system call.
+        unsafe { command.pre_exec(die_with_agent) };
+    }
+    let mut child = command
         .args(arguments)
         .arg(key)
         .stdin(Stdio::null())

@@ -13,6 +13,7 @@ mod logging;
 mod processes;
 mod reload;
 mod sinks;
+mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
 
