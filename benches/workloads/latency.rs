@@ -129,5 +129,9 @@ fn start_and_idling(bench: &Bench) {
     std::thread::sleep(Duration::from_secs(2));
     let share = agent.share_of_a_core(IDLE);
     let resident = agent.status("VmRSS").unwrap() / 1024.0;
-    println!("idle: {:.2}% of a core, in {resident:.1} MiB", share * 100.0);
+    let anonymous = agent.memory().unwrap().anonymous_mib;
+    println!(
+        "idle: {:.2}% of a core, in {resident:.1} MiB ({anonymous:.1} anonymous)",
+        share * 100.0
+    );
 }

@@ -16,10 +16,9 @@ use tokio::sync::Mutex;
 use super::check;
 use super::logging::Logging;
 use super::reload::{Reloader, Versions};
-use super::resident;
 use super::service;
 use super::target::{StateDir, Target};
-use super::{admin, control, error_text, log_queue};
+use super::{admin, allocator, control, error_text, log_queue};
 use crate::config::Seconds;
 use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
 
@@ -109,7 +108,7 @@ impl Args {
         if self.flume.dryrun {
             return check::Options::default().check(&self.target, &types);
         }
-        resident::restrain_allocator();
+        allocator::limit_retained_memory();
         self.logging.install()?;
 
         // From here on stderr is written through the log queue, which is flushed after a panic too.
@@ -208,8 +207,7 @@ impl Args {
         let watched = agent.clone();
         actix_rt::spawn(service::feed_watchdog(async move || watched.is_alive().await));
         service::ready();
-        actix_rt::spawn(resident::release_start_up_code());
-        actix_rt::spawn(resident::release_freed_memory());
+        actix_rt::spawn(allocator::trim_periodically());
         tokio::select! {
             () = stop_signal => {}
             () = control.drained(self.exit_when_done) => stop_began.set(Some(Instant::now())),

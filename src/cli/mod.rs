@@ -9,6 +9,7 @@
 mod address;
 mod admin;
 mod agent;
+mod allocator;
 #[cfg(feature = "avro")]
 mod avro_client;
 mod channel;
@@ -20,7 +21,6 @@ mod generate;
 mod log_queue;
 mod logging;
 mod reload;
-mod resident;
 mod service;
 mod siblings;
 mod target;

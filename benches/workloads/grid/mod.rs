@@ -56,8 +56,9 @@ pub fn run(bench: &Bench) {
         }
         let shapes = SHAPES.map(|shape| shape.name).join(" | ");
         let tunings = TUNINGS.map(|tuning| tuning.name).join(" / ");
-        println!("\n| grid, {interface}: MB/s, {tunings} | {shapes} | CPU s/GB | peak MiB |");
-        println!("|---|--:|--:|--:|--:|--:|--:|");
+        let costs = "CPU s/GB | peak MiB | anonymous MiB";
+        println!("\n| grid, {interface}: MB/s, {tunings} | {shapes} | {costs} |");
+        println!("|---|--:|--:|--:|--:|--:|--:|--:|");
         for pipeline in &pipelines {
             let cells = std::array::from_fn(|shape| {
                 let text = pipeline.input(SHAPES[shape], &texts[shape]);
@@ -84,7 +85,9 @@ fn print_row(name: &str, cells: &[Vec<Lap>; 4]) {
         let rates = laps.iter().map(|lap| format!("{:.0}", lap.megabytes_per_second));
         Vec::from_iter(rates).join(" / ")
     };
-    let [tuned, none] = [0, 1].map(|tuning| cells[0][tuning].peak_mib);
+    let memory =
+        |mib: fn(&Lap) -> f64| format!("{:.0} / {:.0}", mib(&cells[0][0]), mib(&cells[0][1]));
+    let (peak, anonymous) = (memory(|lap| lap.peak_mib), memory(|lap| lap.anonymous_mib));
     let (rates, cpu) = (cells.each_ref().map(rates), cells[0][1].cpu_seconds_per_gigabyte);
-    println!("| {name} | {} | {cpu:.1} | {tuned:.0} / {none:.0} |", rates.join(" | "));
+    println!("| {name} | {} | {cpu:.1} | {peak} | {anonymous} |", rates.join(" | "));
 }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 pub use self::course::Course;
 pub use self::entrant::*;
-use self::process::binary;
+use self::process::MemoryUse;
 pub use self::process::{Process, bytes_in, connect, free_address, is_installed, wait_until};
 use crate::support::files_in;
 
@@ -34,14 +34,15 @@ pub struct Lap {
     pub seconds: f64,
     pub megabytes_per_second: f64,
     pub cpu_seconds_per_gigabyte: f64,
-    /// Of the larger agent, if there are two.
+    /// Peak resident memory, of the larger agent if there are two.
     pub peak_mib: f64,
+    /// The largest sample of the anonymous part of resident memory, which leaves out mapped code.
+    pub anonymous_mib: f64,
     finished: bool,
 }
 
 impl Bench {
     pub fn from_arguments() -> Self {
-        [binary(), std::env::current_exe().unwrap()].iter().for_each(|it| evict(it));
         Self {
             filters: std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect(),
             runs: std::env::var("FLUMIX_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap()),
@@ -85,14 +86,19 @@ impl Bench {
     ) -> Vec<(String, Lap)> {
         entrants.retain(|entrant| entrant.peer.is_none_or(is_installed));
         let laps = self.in_turns(&entrants, |entrant| self.lap(entrant, course));
-        println!("\n| {title} | MB/s | ÷ first | CPU s/GB | peak MiB |\n|---|--:|--:|--:|--:|");
+        println!("\n| {title} | MB/s | ÷ first | CPU s/GB | peak MiB | anonymous MiB |");
+        println!("|---|--:|--:|--:|--:|--:|");
         for (entrant, lap) in entrants.iter().zip(&laps) {
             let (rate, cpu) = (lap.megabytes_per_second, lap.cpu_seconds_per_gigabyte);
             let ratio = rate / laps[0].megabytes_per_second;
             let is_collector = !entrant.config.is_empty();
-            let peak = if is_collector { format!("{:.0}", lap.peak_mib) } else { String::new() };
+            let [peak, anonymous] = [lap.peak_mib, lap.anonymous_mib]
+                .map(|mib| if is_collector { format!("{mib:.0}") } else { String::new() });
             let note = if lap.finished { "" } else { " (first 15 s)" };
-            println!("| {}{note} | {rate:.0} | {ratio:.2} | {cpu:.2} | {peak} |", entrant.name);
+            println!(
+                "| {}{note} | {rate:.0} | {ratio:.2} | {cpu:.2} | {peak} | {anonymous} |",
+                entrant.name
+            );
         }
         entrants.into_iter().map(|entrant| entrant.name).zip(laps).collect()
     }
@@ -124,10 +130,11 @@ impl Bench {
             processes.push(Process::start(&entrant.command, folder.path()));
         }
         let begun = entrant.feed.as_ref().map_or(begun, |feed| feed(folder.path()));
-        let (mut progress, mut peak_mib) = (0.0, 0.0);
+        let mut progress = 0.0;
+        let mut memory = MemoryUse::default();
         let finished = wait_until(TIME_LIMIT, || {
             progress = course.progress(folder.path());
-            peak_mib = processes.iter().filter_map(Process::peak_mib).fold(peak_mib, f64::max);
+            memory = processes.iter().filter_map(Process::memory).fold(memory, MemoryUse::max);
             progress >= 1.0
         });
         let seconds = begun.elapsed().as_secs_f64();
@@ -141,19 +148,11 @@ impl Bench {
             seconds,
             megabytes_per_second: megabytes / seconds,
             cpu_seconds_per_gigabyte: cpu.as_secs_f64() * 1000.0 / megabytes,
-            peak_mib,
+            peak_mib: memory.peak_mib,
+            anonymous_mib: memory.anonymous_mib,
             finished,
         }
     }
-}
-
-/// Has a program read from the disk again, as it is after a boot. One that was just written lies in
-/// the page cache in large pieces, which Linux maps whole and counts as resident.
-fn evict(program: &Path) {
-    let file = fs::File::open(program).unwrap();
-    file.sync_all().unwrap();
-    #[cfg(target_os = "linux")]
-    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
 }
 
 /// Frees the space of files, and leaves their deletion for the end. For a minute after a deletion,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::support::files_in;
 
 /// The build of flumix that is measured.
-pub(super) fn binary() -> PathBuf {
+fn binary() -> PathBuf {
     std::env::var_os("FLUMIX_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_flumix").into()).into()
 }
 
@@ -50,6 +50,23 @@ pub fn connect(address: SocketAddr) -> TcpStream {
     stream.expect("nothing listens")
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct MemoryUse {
+    /// `VmHWM`: the most that has been resident so far.
+    pub peak_mib: f64,
+    /// `RssAnon`: the resident memory that no file backs. Linux keeps no peak of it.
+    pub anonymous_mib: f64,
+}
+
+impl MemoryUse {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            peak_mib: self.peak_mib.max(other.peak_mib),
+            anonymous_mib: self.anonymous_mib.max(other.anonymous_mib),
+        }
+    }
+}
+
 pub struct Process(Child);
 
 impl Process {
@@ -66,13 +83,21 @@ impl Process {
 
     /// A number from `/proc/PID/status`. Sizes, such as `VmHWM`, are in KiB.
     pub fn status(&self, field: &str) -> Option<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
-        line.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()
+        status_field(&self.read_status()?, field)
+    }
+
+    pub fn memory(&self) -> Option<MemoryUse> {
+        let status = self.read_status()?;
+        let mib = |field| status_field(&status, field).map(|kib| kib / 1024.0);
+        Some(MemoryUse { peak_mib: mib("VmHWM")?, anonymous_mib: mib("RssAnon")? })
+    }
+
+    fn read_status(&self) -> Option<String> {
+        fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()
     }
 
     pub fn peak_mib(&self) -> Option<f64> {
-        self.status("VmHWM").map(|kib| kib / 1024.0)
+        self.memory().map(|memory| memory.peak_mib)
     }
 
     /// How much of one core it uses in the coming `period`.
@@ -112,6 +137,11 @@ impl Drop for Process {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+fn status_field(status: &str, field: &str) -> Option<f64> {
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    line.trim_matches(|c: char| !c.is_ascii_digit()).parse().ok()
 }
 
 /// The CPU time of the children that this process has waited for.
