@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use super::target::Target;
+use super::config_flags::ConfigFlags;
 use crate::{Agent, BoxError};
 
 const FLUME_PORT: &str = "41414";
@@ -18,7 +18,7 @@ pub(super) struct Flags {
     admin_host: Vec<String>,
 }
 
-/// Ports that are open and not yet served, so that one which is taken stops the start.
+/// Listeners that are bound before the agent starts, so that a port in use fails the start.
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub(super) struct Ports {
     admin: Option<TcpListener>,
@@ -27,21 +27,22 @@ pub(super) struct Ports {
 }
 
 impl Flags {
-    pub(super) fn bind(&self, target: &Target) -> Result<Ports, BoxError> {
+    pub(super) fn bind(&self, config_flags: &ConfigFlags) -> Result<Ports, BoxError> {
         let admin = self.admin.as_ref().map(|address| {
             let host = if address.contains(':') { "" } else { "127.0.0.1:" };
             listen(&format!("{host}{address}"), "--admin")
         });
-        let flume = flume_address(target).map(|address| listen(&address, "flume.monitoring.port"));
+        let flume =
+            flume_address(config_flags).map(|address| listen(&address, "flume.monitoring.port"));
         let hosts = self.admin_host.clone();
         Ok(Ports { admin: admin.transpose()?, hosts, flume: flume.transpose()? })
     }
 }
 
-fn flume_address(target: &Target) -> Option<String> {
+fn flume_address(config_flags: &ConfigFlags) -> Option<String> {
     let property = |name| {
         let is_wanted = |key: &str| key.strip_prefix("flume.monitoring.") == Some(name);
-        Some(target.properties().filter(|(key, _)| is_wanted(key)).last()?.1.trim())
+        Some(config_flags.properties().filter(|(key, _)| is_wanted(key)).last()?.1.trim())
     };
     let kind = property("type")?;
     if !kind.eq_ignore_ascii_case("http") && !kind.ends_with(".HTTPMetricsServer") {
@@ -61,7 +62,7 @@ fn listen(address: &str, setting: &str) -> Result<TcpListener, BoxError> {
 }
 
 impl Ports {
-    /// Serves them for as long as the current system runs.
+    /// Serves the ports for as long as the current actix system runs.
     #[cfg(feature = "http")]
     pub(super) fn serve(self, agent: &Agent) -> Result<(), BoxError> {
         use crate::admin::{Admin, flume_metrics};

@@ -14,10 +14,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
 use super::check;
+use super::config_flags::{ConfigFlags, StateDirFlag};
 use super::logging::Logging;
-use super::reload::{Reloader, Versions};
-use super::service;
-use super::target::{StateDir, Target};
+use super::reload::{FileVersions, Reloader};
+use super::systemd;
 use super::{admin, allocator, control, error_text, log_queue};
 use crate::config::Seconds;
 use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
@@ -31,20 +31,20 @@ const MIN_LOG_FLUSH: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    target: Target,
+    config_flags: ConfigFlags,
     #[command(flatten)]
-    state_dir: StateDir,
+    state_dir: StateDirFlag,
     /// Exit, with the command's status, once the sources have ended and the sinks have delivered
     #[arg(long)]
     exit_when_done: bool,
     /// How long a stop may take: seconds, or a number with a unit
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_seconds)]
     stop_timeout: Seconds,
     /// Do not reload when the config's file changes. SIGHUP and `flumix reload` still do
     #[arg(long)]
     no_reload_conf: bool,
     /// How often the config's file is looked at
-    #[arg(short = 'i', long, value_name = "TIME", default_value = "1s", value_parser = seconds)]
+    #[arg(short = 'i', long, value_name = "TIME", default_value = "1s", value_parser = parse_seconds)]
     poll_interval: Seconds,
     #[command(flatten)]
     admin: admin::Flags,
@@ -54,7 +54,7 @@ pub(super) struct Args {
     flume: FlumeFlags,
 }
 
-/// Flags of `flume-ng agent` that are taken so that start scripts keep working.
+/// Flags of `flume-ng agent` that are accepted so that start scripts keep working.
 #[derive(clap::Args)]
 struct FlumeFlags {
     #[arg(short, long, hide = true)]
@@ -80,7 +80,7 @@ struct FlumeFlags {
 }
 
 impl FlumeFlags {
-    /// The names of those that were given and mean something only to Flume.
+    /// The names of the given flags that mean something only to a JVM agent.
     fn ignored(&self) -> impl Iterator<Item = String> {
         let has_env_script =
             self.conf.as_ref().is_some_and(|conf| conf.join("flume-env.sh").exists());
@@ -94,7 +94,7 @@ impl FlumeFlags {
     }
 }
 
-fn seconds(text: &str) -> Result<Seconds, serde::de::value::Error> {
+fn parse_seconds(text: &str) -> Result<Seconds, serde::de::value::Error> {
     serde::Deserialize::deserialize(serde::de::value::StrDeserializer::new(text))
 }
 
@@ -106,7 +106,7 @@ impl Args {
             );
         }
         if self.flume.dryrun {
-            return check::Options::default().check(&self.target, &types);
+            return check::Options::default().check(&self.config_flags, &types);
         }
         allocator::limit_retained_memory();
         self.logging.install()?;
@@ -138,18 +138,19 @@ impl Args {
         }
         process::raise_descriptor_limit();
 
-        // Before the read, so that no edit falls between the two.
-        let versions = Versions::of(&self.target);
-        let config = self.target.config()?;
-        let name = self.target.name(&config);
-        let mut builder = self.target.builder(config, types).stop_timeout(self.stop_timeout.0);
+        // The versions are taken before the config is read, so that an edit in between causes a reload.
+        let versions = FileVersions::of(&self.config_flags);
+        let config = self.config_flags.config()?;
+        let name = self.config_flags.name(&config);
+        let mut builder =
+            self.config_flags.builder(config, types).stop_timeout(self.stop_timeout.0);
         let mut state_dir = PathBuf::new();
-        // Without a name the start fails, and says what the choices are.
+        // If no agent is selected, the start fails with an error that lists the config's agents.
         if let Some(name) = &name {
-            state_dir = self.state_dir.of(&self.target, name)?;
+            state_dir = self.state_dir.resolve(&self.config_flags, name)?;
             tracing::info!("agent {name} starts, with its state in {state_dir:?}");
             if self.state_dir.state_dir.is_none() {
-                super::siblings::report(&state_dir);
+                super::orphaned_state::warn(&state_dir);
             }
             builder = builder.name(name).state_dir(&state_dir);
         }
@@ -167,7 +168,7 @@ impl Args {
     async fn run_agent(
         &self,
         builder: AgentBuilder,
-        versions: Versions,
+        versions: FileVersions,
         state_dir: &Path,
         stop_began: &Cell<Option<Instant>>,
     ) -> Result<Option<ShutdownReport>, BoxError> {
@@ -178,7 +179,7 @@ impl Args {
             stop_began.set(Some(Instant::now()));
         }));
         let hangup = signal(SignalKind::hangup())?;
-        let ports = self.admin.bind(&self.target)?;
+        let ports = self.admin.bind(&self.config_flags)?;
         let started = tokio::select! {
             started = builder.start() => started,
             () = async {
@@ -191,12 +192,12 @@ impl Args {
             other => BoxError::from(other),
         })?;
         ports.serve(&agent)?;
-        let busy = Arc::<Mutex<()>>::default();
-        actix_rt::spawn(reap_orphans(busy.clone()));
+        let reload_lock = Arc::<Mutex<()>>::default();
+        actix_rt::spawn(reap_orphans(reload_lock.clone()));
         let reloader = Reloader {
             agent: agent.clone(),
-            target: self.target.clone(),
-            busy,
+            config_flags: self.config_flags.clone(),
+            reload_lock,
             draining: Default::default(),
         };
         actix_rt::spawn(reloader.clone().on_signal(hangup));
@@ -205,26 +206,26 @@ impl Args {
             actix_rt::spawn(reloader.on_change(versions, self.poll_interval.0));
         }
         let watched = agent.clone();
-        actix_rt::spawn(service::feed_watchdog(async move || watched.is_alive().await));
-        service::ready();
+        actix_rt::spawn(systemd::ping_watchdog(async move || watched.is_alive().await));
+        systemd::ready();
         actix_rt::spawn(allocator::trim_periodically());
         tokio::select! {
             () = stop_signal => {}
             () = control.drained(self.exit_when_done) => stop_began.set(Some(Instant::now())),
         }
-        service::stopping();
+        systemd::stopping();
         let report = agent.shutdown().await;
         control.finish().await;
         Ok(Some(report))
     }
 
     fn exit_code(&self, report: &ShutdownReport) -> u8 {
-        let failures = report.status.components.iter().filter_map(|component| {
+        let mut failures = report.status.components.iter().filter_map(|component| {
             let status =
                 component.last_exit.map(|exit| exit.status()).filter(|&status| status != 0);
             status.or((component.state == LifecycleState::Error).then_some(1))
         });
-        let failure = failures.take_while(|_| self.exit_when_done).next();
+        let failure = if self.exit_when_done { failures.next() } else { None };
         failure.unwrap_or(u8::from(report.undelivered > 0))
     }
 }
@@ -236,15 +237,16 @@ async fn wait_for_stop_signal(mut terminate: Signal, mut interrupt: Signal) {
     }
 }
 
-/// As PID 1, the agent becomes the parent of every orphan in its container.
-async fn reap_orphans(reloading: Arc<Mutex<()>>) -> io::Result<()> {
+/// Reaps orphaned processes if the agent is PID 1, which makes it their parent in its container.
+async fn reap_orphans(reload_lock: Arc<Mutex<()>>) -> io::Result<()> {
     if std::process::id() == 1 {
         let mut exits = signal(SignalKind::child())?;
         loop {
-            // Not during a reload, which waits for the commands of its config filters itself.
-            let turn = reloading.lock().await;
-            process::reap_orphans();
-            drop(turn);
+            {
+                // Reaping during a reload would steal the exit statuses of its config filters.
+                let _guard = reload_lock.lock().await;
+                process::reap_orphans();
+            }
             exits.recv().await;
         }
     }

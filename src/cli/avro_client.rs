@@ -53,12 +53,14 @@ impl Args {
         }))?;
         let given = self.property.iter().filter_map(|property| property.split_once('='));
         let config = given.fold(config, |config, (key, value)| config.property(key, value));
-        let (headers, files) = (properties(self.header_file.as_deref())?, self.files()?);
+        let headers = properties(self.header_file.as_deref())?;
+        let files = self.files()?;
         let size = |file| fs::metadata(file).ok().filter(|it| it.is_file()).map(|it| it.len());
         let total = files.as_ref().and_then(|files| files.iter().map(size).sum());
         actix::System::new().block_on(async {
             let agent = Agent::builder().config(config).start().await?;
-            let (sender, progress) = (agent.sender("lines")?, progress_bar(total)?);
+            let sender = agent.sender("lines")?;
+            let progress = progress_bar(total)?;
             let mut upload = Upload { agent, sender, headers, progress, events: 0 };
             let outcome = match &files {
                 None => upload.send(io::stdin()).await,
@@ -96,7 +98,7 @@ impl Args {
             return Ok(self.filename.clone().map(|file| vec![file]));
         };
         let mut files = Vec::new();
-        for entry in fs::read_dir(folder).map_err(at(folder))? {
+        for entry in fs::read_dir(folder).map_err(with_path(folder))? {
             let (path, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
             let name = name.to_string_lossy();
             if path.is_file() && !name.starts_with('.') && !name.ends_with(SENT_SUFFIX) {
@@ -125,18 +127,19 @@ impl Upload {
             if renames && sent.exists() {
                 return Err(format!("{} exists already; move it away", sent.display()).into());
             }
-            self.send(File::open(file).map_err(at(file))?).await?;
+            self.send(File::open(file).map_err(with_path(file))?).await?;
             if renames {
-                fs::rename(file, sent).map_err(at(file))?;
+                fs::rename(file, sent).map_err(with_path(file))?;
             }
         }
         Ok(())
     }
 
-    /// Reading blocks, which harms nothing: the agent has threads of its own.
+    /// Sends each line of `input`. The reads block this thread, but the agent runs on its own threads.
     async fn send(&mut self, input: impl Read) -> Result<(), BoxError> {
         let mut input = BufReader::with_capacity(READ_BYTES, self.progress.wrap_read(input));
-        let (mut batch, mut line) = (BatchBuilder::default(), Vec::new());
+        let mut batch = BatchBuilder::default();
+        let mut line = Vec::new();
         while input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line)? > 0 {
             let text = line.strip_suffix(b"\n").unwrap_or(&line);
             if text.len() > MAX_LINE {
@@ -151,9 +154,12 @@ impl Upload {
         Ok(())
     }
 
-    /// Waits for the acknowledgement. Unlike an agent, a command gives up at the first fault.
+    /// Sends a batch and waits for its acknowledgement. It fails at the sink's first fault, where a
+    /// long-running agent would retry.
     async fn deliver(&mut self, mut batch: Batch) -> Result<(), BoxError> {
-        self.headers.iter().for_each(|(name, value)| batch.set_header(name, value));
+        for (name, value) in &self.headers {
+            batch.set_header(name, value);
+        }
         let events = batch.len();
         let fault = async {
             loop {
@@ -175,7 +181,7 @@ impl Upload {
     }
 }
 
-/// It draws only on a terminal.
+/// A progress bar, which is drawn only if stderr is a terminal.
 fn progress_bar(total: Option<u64>) -> Result<ProgressBar, BoxError> {
     let (bar, template) = match total {
         Some(total) => {
@@ -189,7 +195,7 @@ fn progress_bar(total: Option<u64>) -> Result<ProgressBar, BoxError> {
 /// The `name = value` lines of a file.
 fn properties(file: Option<&Path>) -> Result<BTreeMap<String, String>, BoxError> {
     let Some(file) = file else { return Ok(BTreeMap::new()) };
-    let text = fs::read_to_string(file).map_err(at(file))?;
+    let text = fs::read_to_string(file).map_err(with_path(file))?;
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     let pair = |line: &str| {
         let (name, value) = line.split_at(line.find(['=', ':', ' ', '\t']).unwrap_or(line.len()));
@@ -199,6 +205,7 @@ fn properties(file: Option<&Path>) -> Result<BTreeMap<String, String>, BoxError>
     Ok(lines.filter(|line| !line.is_empty() && !line.starts_with(['#', '!'])).map(pair).collect())
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> String {
+/// Puts `path` before an error's message.
+fn with_path(path: &Path) -> impl Fn(io::Error) -> String {
     move |error| format!("{}: {error}", path.display())
 }

@@ -75,7 +75,8 @@ fn inspect(backlog: &Backlog, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// Names any damage on stderr, and gives the numbers of intact and of lost events.
+/// Reads every waiting event, reports any damage on stderr, and returns the
+/// numbers of intact and of lost events.
 fn read(
     backlog: &Backlog,
     show_progress: bool,
@@ -83,7 +84,8 @@ fn read(
 ) -> io::Result<(u64, u64)> {
     let bar =
         if show_progress { ProgressBar::new(backlog.events()) } else { ProgressBar::hidden() };
-    let (mut intact, mut lost) = (0, backlog.vanished());
+    let mut intact = 0;
+    let mut lost = backlog.vanished();
     if lost > 0 {
         eprintln!("the files of the {lost} oldest events are missing");
     }

@@ -4,15 +4,15 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
+use super::config_flags::{ConfigFlags, StateDirFlag};
 use super::print;
-use super::target::{StateDir, Target};
 use crate::config::{Diagnostic, ProbeResult, Severity};
 use crate::{BoxError, Config, ConfigError, Outline, Types};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    target: Target,
+    config_flags: ConfigFlags,
     #[command(flatten)]
     options: Options,
 }
@@ -30,12 +30,12 @@ pub(super) struct Options {
     #[arg(long)]
     deny_warnings: bool,
     #[command(flatten)]
-    state_dir: StateDir,
+    state_dir: StateDirFlag,
 }
 
 /// What was found about one agent, or about a config that names none.
 #[derive(Serialize)]
-struct Verdict {
+struct CheckResult {
     agent: Option<String>,
     valid: bool,
     diagnostics: Vec<Diagnostic>,
@@ -45,23 +45,27 @@ struct Verdict {
 
 impl Args {
     pub(super) fn run(self, types: Types) -> Result<ExitCode, BoxError> {
-        self.options.check(&self.target, &types)
+        self.options.check(&self.config_flags, &types)
     }
 }
 
 impl Options {
     /// Checks the agent that is named or, if none is, every agent of the config.
-    pub(super) fn check(&self, target: &Target, types: &Types) -> Result<ExitCode, BoxError> {
-        let verdicts = match target.config() {
-            Ok(config) => self.check_agents(target, &config, types)?,
-            Err(error) => vec![self.judge(None, Err(*error.downcast::<ConfigError>()?))],
+    pub(super) fn check(
+        &self,
+        config_flags: &ConfigFlags,
+        types: &Types,
+    ) -> Result<ExitCode, BoxError> {
+        let results = match config_flags.config() {
+            Ok(config) => self.check_agents(config_flags, &config, types)?,
+            Err(error) => vec![self.evaluate(None, Err(*error.downcast::<ConfigError>()?))],
         };
         if self.json {
-            print(format_args!("{}\n", serde_json::to_string_pretty(&verdicts)?))?;
+            print(format_args!("{}\n", serde_json::to_string_pretty(&results)?))?;
         } else {
-            verdicts.iter().try_for_each(Verdict::show)?;
+            results.iter().try_for_each(CheckResult::show)?;
         }
-        Ok(if verdicts.iter().all(|verdict| verdict.valid) {
+        Ok(if results.iter().all(|result| result.valid) {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
@@ -70,28 +74,34 @@ impl Options {
 
     fn check_agents(
         &self,
-        target: &Target,
+        config_flags: &ConfigFlags,
         config: &Config,
         types: &Types,
-    ) -> Result<Vec<Verdict>, BoxError> {
-        let builder = || target.builder(config.clone(), types.clone());
-        let names = target.names(config);
+    ) -> Result<Vec<CheckResult>, BoxError> {
+        let builder = || config_flags.builder(config.clone(), types.clone());
+        let names = config_flags.names(config);
         if names.is_empty() {
-            return Ok(vec![self.judge(None, builder().check())]);
+            return Ok(vec![self.evaluate(None, builder().check())]);
         }
         let check = |name: String| {
-            let outline = match self.live {
-                true => {
-                    builder().name(&name).state_dir(self.state_dir.of(target, &name)?).check_live()
-                }
-                false => builder().name(&name).check(),
+            let outline = if self.live {
+                builder()
+                    .name(&name)
+                    .state_dir(self.state_dir.resolve(config_flags, &name)?)
+                    .check_live()
+            } else {
+                builder().name(&name).check()
             };
-            Ok(self.judge(Some(name), outline))
+            Ok(self.evaluate(Some(name), outline))
         };
         names.into_iter().map(check).collect()
     }
 
-    fn judge(&self, agent: Option<String>, outline: Result<Outline, ConfigError>) -> Verdict {
+    fn evaluate(
+        &self,
+        agent: Option<String>,
+        outline: Result<Outline, ConfigError>,
+    ) -> CheckResult {
         let (diagnostics, probes, topology) = match &outline {
             Ok(outline) => {
                 (outline.warnings().to_vec(), outline.probes().to_vec(), outline.to_string())
@@ -101,13 +111,15 @@ impl Options {
         let is_tolerated =
             |it: &Diagnostic| it.severity() == Severity::Warning && !self.deny_warnings;
         let valid = diagnostics.iter().all(is_tolerated) && probes.iter().all(|probe| probe.ok);
-        Verdict { agent, valid, diagnostics, probes, topology }
+        CheckResult { agent, valid, diagnostics, probes, topology }
     }
 }
 
-impl Verdict {
+impl CheckResult {
     fn show(&self) -> Result<(), BoxError> {
-        self.diagnostics.iter().for_each(|diagnostic| eprintln!("{diagnostic}\n"));
+        for diagnostic in &self.diagnostics {
+            eprintln!("{diagnostic}\n");
+        }
         for ProbeResult { key, ok, message, .. } in &self.probes {
             print(format_args!(
                 "{} {}: {message}\n",
@@ -116,16 +128,16 @@ impl Verdict {
             ))?;
         }
         let Some(agent) = self.agent.as_deref().map(str::escape_debug) else { return Ok(()) };
-        let verdict = match (self.valid, self.probes.is_empty()) {
+        let summary = match (self.valid, self.probes.is_empty()) {
             (true, true) => "is valid",
             (true, false) => "can run here",
             (false, true) => "is not valid",
             (false, false) => "cannot run here as it is",
         };
         if self.valid {
-            print(format_args!("agent {agent} {verdict}\n\n{}\n", self.topology))?;
+            print(format_args!("agent {agent} {summary}\n\n{}\n", self.topology))?;
         } else {
-            eprintln!("agent {agent} {verdict}");
+            eprintln!("agent {agent} {summary}");
         }
         Ok(())
     }

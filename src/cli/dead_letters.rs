@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::address::Address;
+use super::locator::AgentLocator;
 use super::print;
 use crate::{BoxError, DeadLetterFile};
 
@@ -12,7 +12,7 @@ pub(super) struct Args {
     #[arg(value_enum, default_value = "list")]
     action: Action,
     #[command(flatten)]
-    agent: Address,
+    agent: AgentLocator,
     /// Only those of this source or sink
     #[arg(long, value_name = "NAME")]
     only: Option<String>,
@@ -48,14 +48,14 @@ impl Args {
         }
         for file in files {
             let letters = format!("{}: {} event(s)", file.component(), file.count()?);
-            let fate = match self.action {
+            let outcome = match self.action {
                 Action::List => format!("in {}", file.path().display()),
                 Action::Resend => {
                     file.resend()?;
                     "will be sent again, within seconds or when the agent next starts".to_owned()
                 }
             };
-            print(format_args!("{letters} {fate}\n"))?;
+            print(format_args!("{letters} {outcome}\n"))?;
         }
         Ok(ExitCode::SUCCESS)
     }

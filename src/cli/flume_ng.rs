@@ -19,18 +19,19 @@ const ONE_DASH: &[(&str, &str)] = &[
 
 /// Gives the arguments for clap, and the names of the JVM flags that were left out.
 pub(super) fn translate(arguments: impl Iterator<Item = OsString>) -> (Vec<OsString>, Vec<String>) {
-    let (mut kept, mut ignored) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut ignored = Vec::new();
     for argument in arguments {
         let text = argument.to_str().unwrap_or_default();
         if JVM_PREFIXES.iter().any(|prefix| text.starts_with(prefix)) {
-            // What follows the name may hold an agent's credentials.
+            // Only the flag's name is logged, since its value may hold a Java agent's credentials.
             ignored.extend(text.split([':', '=']).next().map(str::to_owned));
         } else {
             let long = ONE_DASH.iter().find(|(short, _)| *short == text);
             kept.push(long.map_or(argument, |(_, long)| long.into()));
         }
     }
-    // `-D` may come before the command too.
+    // Flume takes `-D` flags before the subcommand too, so move the subcommand in front of them.
     let is_property = |argument: &&OsString| argument.as_encoded_bytes().starts_with(b"-D");
     let command = 1 + kept.iter().skip(1).take_while(is_property).count();
     if command < kept.len() {

@@ -1,4 +1,4 @@
-//! `flumix generate`, which packages use.
+//! `flumix generate`: man pages and shell completions, for packaging.
 
 use std::io;
 use std::path::PathBuf;

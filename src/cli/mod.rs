@@ -6,7 +6,6 @@
 //! }
 //! ```
 
-mod address;
 mod admin;
 mod agent;
 mod allocator;
@@ -14,16 +13,17 @@ mod allocator;
 mod avro_client;
 mod channel;
 mod check;
+mod config_flags;
 mod control;
 mod dead_letters;
 mod flume_ng;
 mod generate;
+mod locator;
 mod log_queue;
 mod logging;
+mod orphaned_state;
 mod reload;
-mod service;
-mod siblings;
-mod target;
+mod systemd;
 mod terminal;
 mod test;
 

@@ -9,28 +9,29 @@ use tokio::signal::unix::Signal;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::service;
-use super::target::Target;
+use super::config_flags::ConfigFlags;
+use super::systemd;
 use crate::{Agent, BoxError, Changes};
 
 /// Reads the agent's config again, and applies it.
 #[derive(Clone)]
 pub(super) struct Reloader {
     pub(super) agent: Agent,
-    pub(super) target: Target,
+    pub(super) config_flags: ConfigFlags,
     /// Held during a reload.
-    pub(super) busy: Arc<Mutex<()>>,
-    /// Cancelled by a drain, which a reload could rob of the sink that it waits for.
+    pub(super) reload_lock: Arc<Mutex<()>>,
+    /// Cancelled when a drain begins. Reloads are then refused, since one could remove a sink that the
+    /// drain waits for.
     pub(super) draining: CancellationToken,
 }
 
 impl Reloader {
-    /// Logs the outcome, and gives it as text for whoever asked.
+    /// Reloads, logs the outcome, and returns the same text for `flumix reload` to print.
     pub(super) async fn reload(&self) -> Result<String, String> {
-        let _busy = self.busy.lock().await;
-        service::reloading();
+        let _guard = self.reload_lock.lock().await;
+        systemd::reloading();
         let outcome = self.apply().await;
-        service::ready();
+        systemd::ready();
         let outcome = outcome
             .map(|changes| format!("reloaded: {changes}"))
             .map_err(|error| format!("not reloaded, so the agent runs as before:\n{error}"));
@@ -43,7 +44,7 @@ impl Reloader {
         if self.draining.is_cancelled() {
             return Err("the agent is draining, so it takes no new config".into());
         }
-        Ok(self.agent.reload(self.target.config()?).await?)
+        Ok(self.agent.reload(self.config_flags.config()?).await?)
     }
 
     pub(super) async fn on_signal(self, mut hangup: Signal) {
@@ -54,11 +55,11 @@ impl Reloader {
 
     /// Reloads once the files differ from `loaded` and have then stayed the same for one `interval`,
     /// so that a save which is under way is not taken for the new config.
-    pub(super) async fn on_change(self, mut loaded: Versions, interval: Duration) {
+    pub(super) async fn on_change(self, mut loaded: FileVersions, interval: Duration) {
         let mut seen = loaded.clone();
         loop {
             tokio::time::sleep(interval.max(Duration::from_millis(10))).await;
-            let before = std::mem::replace(&mut seen, Versions::of(&self.target));
+            let before = std::mem::replace(&mut seen, FileVersions::of(&self.config_flags));
             if seen == before && seen != loaded {
                 loaded = before;
                 let _ = self.reload().await;
@@ -67,12 +68,12 @@ impl Reloader {
     }
 }
 
-/// Tells one state of the config's files from another. Symlinks are followed.
+/// The inode, length and change time of each config file, to detect edits. Symlinks are followed.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Versions(Vec<Option<[i64; 4]>>);
+pub(super) struct FileVersions(Vec<Option<[i64; 4]>>);
 
-impl Versions {
-    pub(super) fn of(target: &Target) -> Self {
+impl FileVersions {
+    pub(super) fn of(config_flags: &ConfigFlags) -> Self {
         let version = |path: &Path| {
             let file = path.metadata().ok().filter(std::fs::Metadata::is_file)?;
             Some([
@@ -82,6 +83,6 @@ impl Versions {
                 file.ctime_nsec(),
             ])
         };
-        Self(target.files().iter().flatten().map(|path| version(path)).collect())
+        Self(config_flags.files().iter().flatten().map(|path| version(path)).collect())
     }
 }

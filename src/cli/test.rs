@@ -8,19 +8,19 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::target::Target;
+use super::config_flags::ConfigFlags;
 use super::terminal::printable;
 use crate::{BoxError, DryRun, Event, Fate, MAX_EVENT_BYTES, Types};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    target: Target,
+    config_flags: ConfigFlags,
     /// The source, if the agent has several
     #[arg(short, long)]
     source: Option<String>,
     /// Give each event a header, as the source would
-    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = header)]
+    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = parse_header)]
     headers: Vec<(String, String)>,
     /// Print one JSON object for each event
     #[arg(long)]
@@ -29,17 +29,21 @@ pub(super) struct Args {
     sample: Option<PathBuf>,
 }
 
-fn header(text: &str) -> Result<(String, String), &'static str> {
+fn parse_header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }
 
 impl Args {
     pub(super) fn run(self, types: Types) -> Result<ExitCode, BoxError> {
-        let mut source =
-            self.choose(self.target.builder(self.target.config()?, types).dry_run()?)?;
-        source.warnings().iter().for_each(|warning| eprintln!("{warning}\n"));
-        let (mut sample, mut out) = (self.open()?, io::stdout().lock());
+        let mut source = self.choose_source(
+            self.config_flags.builder(self.config_flags.config()?, types).dry_run()?,
+        )?;
+        for warning in source.warnings() {
+            eprintln!("{warning}\n");
+        }
+        let mut sample = self.open_sample()?;
+        let mut out = io::stdout().lock();
         for number in 1.. {
             let Some(body) = read_line(&mut sample)? else { break };
             let mut event = Event::new(body);
@@ -57,7 +61,7 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn choose(&self, mut sources: BTreeMap<String, DryRun>) -> Result<DryRun, String> {
+    fn choose_source(&self, mut sources: BTreeMap<String, DryRun>) -> Result<DryRun, String> {
         let names = Vec::from_iter(sources.keys().cloned());
         let (name, problem) = match (&self.source, names.as_slice()) {
             (_, []) => return Err("the agent has no source".to_owned()),
@@ -69,7 +73,7 @@ impl Args {
         })
     }
 
-    fn open(&self) -> Result<Box<dyn BufRead>, String> {
+    fn open_sample(&self) -> Result<Box<dyn BufRead>, String> {
         let Some(path) = self.sample.as_ref().filter(|path| path.as_os_str() != "-") else {
             if io::stdin().is_terminal() {
                 eprintln!("type sample lines, and end with Ctrl-D");
@@ -95,7 +99,7 @@ fn read_line(sample: &mut impl BufRead) -> Result<Option<Vec<u8>>, String> {
 }
 
 fn as_text(number: u64, fate: &Fate) -> String {
-    let (verdict, event) = match fate {
+    let (outcome, event) = match fate {
         Fate::Routed { event, required, optional, .. } => {
             let optional = optional.iter().map(|name| format!("{name} (optional)"));
             let channels = Vec::from_iter(required.iter().cloned().chain(optional));
@@ -104,7 +108,7 @@ fn as_text(number: u64, fate: &Fate) -> String {
         Fate::SetAside { event, reason, .. } => (format!("set aside: {reason}"), event),
         _ => return format!("line {number}: filtered out"),
     };
-    let mut text = format!("line {number}: {}\n", printable(verdict));
+    let mut text = format!("line {number}: {}\n", printable(outcome));
     for (name, value) in sorted_headers(event) {
         text += &format!("  header {} = {}\n", printable(name), printable(value));
     }

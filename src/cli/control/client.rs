@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::{Reply, Request, socket};
 use crate::BoxError;
-use crate::cli::address::Address;
+use crate::cli::locator::AgentLocator;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -14,7 +14,7 @@ pub(in crate::cli) enum Command {
     /// Show the health and the counts of a running agent's components
     Status {
         #[command(flatten)]
-        agent: Address,
+        agent: AgentLocator,
         /// Show it again each second, with rates
         #[arg(short, long)]
         watch: bool,
@@ -27,7 +27,7 @@ pub(in crate::cli) enum Command {
         /// Its name; or source.NAME, channel.NAME or sink.NAME if several share it
         component: String,
         #[command(flatten)]
-        agent: Address,
+        agent: AgentLocator,
         /// The most events to print in a second
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
         rate: u32,
@@ -36,9 +36,9 @@ pub(in crate::cli) enum Command {
         count: Option<u64>,
     },
     /// Have a running agent read its config again
-    Reload(Address),
+    Reload(AgentLocator),
     /// Have a running agent stop its sources, empty its channels and exit
-    Drain(Address),
+    Drain(AgentLocator),
 }
 
 impl Command {

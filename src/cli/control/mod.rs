@@ -1,7 +1,7 @@
 //! `flumix status`, `tap`, `reload` and `drain`, and the socket through which they reach an agent.
 //!
-//! A client sends one [`Request`] and prints the [`Reply`]s, each a line of JSON. The agent words
-//! all the text, so a client of another version still shows it rightly.
+//! A client sends one [`Request`] and prints the [`Reply`]s, each a line of JSON. The agent formats
+//! all the text, so a client of another version still shows it correctly.
 
 mod client;
 mod server;
@@ -25,10 +25,12 @@ enum Request {
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Reply {
+    /// A line for stdout.
     Print(String),
-    /// Replaces the one before, on a terminal.
+    /// Text for stdout that, on a terminal, replaces the previous screen.
     Screen(String),
-    /// For stderr.
+    /// A line for stderr.
     Note(String),
+    /// The last reply, with the command's outcome.
     End(Result<(), String>),
 }

@@ -1,4 +1,4 @@
-//! The agent's end of the socket.
+//! The agent's end of the control socket.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -18,23 +18,25 @@ use crate::metrics::EXEC_FAILURES;
 use crate::{Agent, AgentStatus, BoxError, ComponentKind};
 
 const SECOND: Duration = Duration::from_secs(1);
-const LONGEST_REQUEST: u64 = 4096;
+const MAX_REQUEST_BYTES: u64 = 4096;
 
 pub(in crate::cli) struct Server {
     agent: Agent,
     reloader: Reloader,
-    /// Those who wait for the report of a drain.
+    /// The connections of `flumix drain` clients, which wait for the final report.
     drains: TaskTracker,
 }
 
 impl Server {
-    /// Serves for as long as the current system runs. A folder that cannot hold a socket is no
-    /// reason to stop the agent.
+    /// Serves the socket for as long as the current actix system runs. If the socket cannot be opened,
+    /// the agent runs without it.
     pub(in crate::cli) fn start(reloader: Reloader, state_dir: &Path) -> Rc<Self> {
         let agent = reloader.agent.clone();
         let server = Rc::new(Self { agent, reloader, drains: TaskTracker::new() });
         match socket::listen(state_dir) {
-            Ok(listener) => drop(actix_rt::spawn(server.clone().accept(listener))),
+            Ok(listener) => {
+                actix_rt::spawn(server.clone().accept(listener));
+            }
             Err(error) => tracing::warn!(
                 "cannot open a socket in {state_dir:?}, so `flumix status`, `tap`, `reload` and \
                  `drain` will not work: {error}"
@@ -43,11 +45,11 @@ impl Server {
         server
     }
 
-    /// Resolves when a drain is done, so that the agent is to stop. It begins on request, or when the
-    /// sources have ended if it is to `follow_sources`.
-    pub(in crate::cli) async fn drained(&self, follow_sources: bool) {
+    /// Resolves when a drain is done and the agent should stop. A drain begins on a client's request
+    /// or, with `exit_when_done`, when the sources have ended.
+    pub(in crate::cli) async fn drained(&self, exit_when_done: bool) {
         tokio::select! {
-            () = self.agent.until_done(), if follow_sources => self.reloader.draining.cancel(),
+            () = self.agent.until_done(), if exit_when_done => self.reloader.draining.cancel(),
             () = self.reloader.draining.cancelled() => {
                 tracing::info!("draining: the sources stop, and the agent exits once all is delivered");
             }
@@ -55,7 +57,7 @@ impl Server {
         let _ = self.agent.drain().await;
     }
 
-    /// Lets the last replies out, once the agent has stopped.
+    /// Waits briefly for drain clients to be sent the final report, once the agent has stopped.
     pub(in crate::cli) async fn finish(&self) {
         self.drains.close();
         let _ = timeout(SECOND, self.drains.wait()).await;
@@ -64,17 +66,19 @@ impl Server {
     async fn accept(self: Rc<Self>, listener: UnixListener) {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(actix_rt::spawn(self.clone().converse(stream))),
-                // Out of descriptors, most likely.
+                Ok((stream, _)) => {
+                    actix_rt::spawn(self.clone().serve_client(stream));
+                }
+                // `accept` most likely failed for lack of file descriptors, so wait for some to close.
                 Err(_) => sleep(SECOND).await,
             }
         }
     }
 
-    async fn converse(self: Rc<Self>, stream: UnixStream) -> Result<(), BoxError> {
+    async fn serve_client(self: Rc<Self>, stream: UnixStream) -> Result<(), BoxError> {
         let (reader, writer) = stream.into_split();
-        let (mut reader, mut client) =
-            (BufReader::new(reader.take(LONGEST_REQUEST)), Client(writer));
+        let mut reader = BufReader::new(reader.take(MAX_REQUEST_BYTES));
+        let mut client = Client(writer);
         let mut line = String::new();
         reader.read_line(&mut line).await?;
         let request = serde_json::from_str(&line);
@@ -83,7 +87,7 @@ impl Server {
             Ok(Request::Status { watch, json }) => self.status(&mut client, watch, json).await,
             Ok(Request::Tap { component, rate, count }) => tokio::select! {
                 outcome = self.tap(&mut client, &component, rate, count) => outcome,
-                // With no events to write, only this shows that the client has gone.
+                // While the tap has no events to write, only a read shows that the client has gone.
                 _ = reader.read_u8() => Ok(()),
             },
             Ok(Request::Reload) => self.reload(&mut client).await,
@@ -131,7 +135,7 @@ impl Server {
             let sample = loop {
                 match tap.next().await {
                     Some(sample) => break sample,
-                    // A reload may be replacing it.
+                    // A reload may be replacing the component, so wait and tap its replacement.
                     None => sleep(SECOND).await,
                 }
                 tap = open()?;
@@ -162,14 +166,14 @@ impl Server {
     async fn drain(&self, client: &mut Client) -> Result<(), BoxError> {
         let failures_before = command_failures(&self.agent.status());
         self.reloader.draining.cancel();
-        let mut told = String::new();
+        let mut last_progress = String::new();
         let report = loop {
             if let Ok(report) = timeout(SECOND, self.agent.stopped()).await {
                 break report;
             }
             let progress = text::progress(&self.agent.status());
-            if progress != told {
-                told.clone_from(&progress);
+            if progress != last_progress {
+                last_progress.clone_from(&progress);
                 client.send(Reply::Note(progress)).await?;
             }
         };

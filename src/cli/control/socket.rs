@@ -1,4 +1,4 @@
-//! Where the socket is: in a folder of the state folder that only its owner can enter.
+//! The control socket, which lies in a subfolder of the state folder that only its owner can enter.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -12,7 +12,7 @@ use tokio::net::UnixListener;
 const FOLDER: &str = "control";
 const NAME: &str = "socket";
 
-/// Replaces the socket of an earlier run, so the caller must hold the state folder.
+/// Replaces the socket of an earlier run, so the caller must hold the state folder's lock.
 pub(super) fn listen(state_dir: &Path) -> io::Result<UnixListener> {
     let folder = state_dir.join(FOLDER);
     fs::create_dir_all(&folder)?;
@@ -27,7 +27,8 @@ pub(super) fn connect(state_dir: &Path) -> io::Result<UnixStream> {
     with_address(&state_dir.join(FOLDER), UnixStream::connect)
 }
 
-/// An address holds about 100 bytes. On Linux, an open folder has a short path too.
+/// Calls `open` with the socket's path. A socket address holds only about 100 bytes, so on Linux a
+/// longer path is shortened by going through `/proc/self/fd`.
 fn with_address<T>(folder: &Path, open: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
     let path = folder.join(NAME);
     if cfg!(not(target_os = "linux")) || SocketAddr::from_pathname(&path).is_ok() {

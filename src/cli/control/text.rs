@@ -10,9 +10,9 @@ use crate::{AgentStatus, ComponentKind, ComponentStatus, Health, LifecycleState,
 const HEADINGS: [&str; 10] =
     ["KIND", "NAME", "TYPE", "HEALTH", "EVENTS", "PER SEC", "QUEUED", "FILL", "OLDEST", "RESTARTS"];
 /// The columns before this one hold words, and the rest numbers.
-const FIRST_NUMBER: usize = 4;
+const FIRST_NUMERIC_COLUMN: usize = 4;
 
-/// A row for each component, and then what is wrong. Rates need a status from `before`.
+/// A row for each component, and then what is wrong. Rates are computed against `before`.
 pub(super) fn table(status: &AgentStatus, before: Option<&AgentStatus>) -> String {
     let seconds =
         before.map_or(0, |before| status.at.saturating_sub(before.at)).max(1) as f64 / 1e3;
@@ -29,15 +29,18 @@ pub(super) fn table(status: &AgentStatus, before: Option<&AgentStatus>) -> Strin
     };
     let columns = Vec::from_iter((0..HEADINGS.len()).filter_map(|at| Some((at, width(at)?))));
     let lines = rows.iter().map(|row| {
-        let cells = columns.iter().map(|&(at, width)| match at < FIRST_NUMBER {
-            true => format!("{:width$}  ", row[at]),
-            false => format!("{:>width$}  ", row[at]),
+        let cells = columns.iter().map(|&(at, width)| {
+            if at < FIRST_NUMERIC_COLUMN {
+                format!("{:width$}  ", row[at])
+            } else {
+                format!("{:>width$}  ", row[at])
+            }
         });
         cells.collect::<String>().trim_end().to_owned()
     });
-    let troubles = Vec::from_iter(status.components.iter().filter_map(trouble));
-    let gap = (!troubles.is_empty()).then(String::new);
-    Vec::from_iter(lines.chain(gap).chain(troubles)).join("\n")
+    let problems = Vec::from_iter(status.components.iter().filter_map(problem));
+    let gap = (!problems.is_empty()).then(String::new);
+    Vec::from_iter(lines.chain(gap).chain(problems)).join("\n")
 }
 
 fn row(component: &ComponentStatus, rate: Option<f64>) -> [String; HEADINGS.len()] {
@@ -57,7 +60,7 @@ fn row(component: &ComponentStatus, rate: Option<f64>) -> [String; HEADINGS.len(
     ]
 }
 
-fn trouble(component: &ComponentStatus) -> Option<String> {
+fn problem(component: &ComponentStatus) -> Option<String> {
     let why = match component.health {
         Health::Blocked => "it waits for room in a channel",
         Health::Full => "none of its sinks is taking events",
@@ -75,7 +78,7 @@ pub(super) fn progress(status: &AgentStatus) -> String {
         ComponentKind::Channel => {
             (it.backlog() > 0).then(|| format!("{it} holds {} events", it.backlog()))
         }
-        _ => trouble(it).or_else(|| {
+        _ => problem(it).or_else(|| {
             (it.staged_files() > 0).then(|| format!("{it} uploads {} file(s)", it.staged_files()))
         }),
     });

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::{Agent, AgentBuilder, BoxError, Config, Types};
 
 #[derive(Clone, clap::Args)]
-pub(super) struct Target {
+pub(super) struct ConfigFlags {
     /// The config: Flume's .properties, or TOML if the name ends in .toml. With several, the last wins
     #[arg(short = 'f', long = "conf-file", value_name = "FILE")]
     #[arg(required_unless_present_any = ["uris", "zookeeper"])]
@@ -22,7 +22,7 @@ pub(super) struct Target {
     zookeeper: Option<String>,
 }
 
-impl Target {
+impl ConfigFlags {
     /// Reads the config.
     pub(super) fn config(&self) -> Result<Config, BoxError> {
         let mut config = Config::from_properties("")?;
@@ -34,15 +34,18 @@ impl Target {
 
     pub(super) fn builder(&self, config: Config, types: Types) -> AgentBuilder {
         let builder = Agent::builder().config(config).types(types);
-        self.name.iter().fold(builder, AgentBuilder::name)
+        match &self.name {
+            Some(name) => builder.name(name),
+            None => builder,
+        }
     }
 
-    /// The agent that is named, or else all those of the config.
+    /// The name given with `--name`, or else the names of all agents in the config.
     pub(super) fn names(&self, config: &Config) -> Vec<String> {
         self.name.clone().map_or_else(|| config.agents(), |name| vec![name])
     }
 
-    /// The name of the one agent that is meant, if the config has it.
+    /// The name of the agent to run, if exactly one is selected and the config has it.
     pub(super) fn name(&self, config: &Config) -> Option<String> {
         let [name] = self.names(config).try_into().ok()?;
         config.agents().contains(&name).then_some(name)
@@ -52,7 +55,7 @@ impl Target {
         self.properties.iter().map(|property| property.split_once('=').unwrap_or((property, "")))
     }
 
-    /// `$XDG_STATE_HOME/flumix/AGENT/KEY`, where the key stands for the config's path.
+    /// `$XDG_STATE_HOME/flumix/AGENT/KEY`, where the key is a hash of the name and the config's paths.
     pub(super) fn default_state_dir(&self, name: &str) -> Result<PathBuf, BoxError> {
         let home = (std::env::var_os("XDG_STATE_HOME").map(PathBuf::from))
             .filter(|folder| folder.is_absolute())
@@ -61,7 +64,7 @@ impl Target {
         let mut key = crc32fast::Hasher::new();
         key.update(name.as_bytes());
         for file in self.files()? {
-            key.update(location(&file)?.as_os_str().as_encoded_bytes());
+            key.update(normalize(&file)?.as_os_str().as_encoded_bytes());
         }
         let name = name.replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "_");
         Ok(home.join("flumix").join(name).join(format!("{:08x}", key.finalize())))
@@ -90,11 +93,11 @@ impl Target {
 }
 
 /// An absolute path without `..`. Symlinks stay as they are, since deployments switch them.
-fn location(file: &Path) -> std::io::Result<PathBuf> {
+fn normalize(file: &Path) -> std::io::Result<PathBuf> {
     let mut location = PathBuf::new();
     for component in std::path::absolute(file)?.components() {
         match component {
-            std::path::Component::ParentDir => drop(location.pop()),
+            std::path::Component::ParentDir => _ = location.pop(),
             other => location.push(other),
         }
     }
@@ -103,14 +106,18 @@ fn location(file: &Path) -> std::io::Result<PathBuf> {
 
 /// The flag that names the state folder.
 #[derive(Clone, Default, clap::Args)]
-pub(super) struct StateDir {
+pub(super) struct StateDirFlag {
     /// The folder for the agent's state [default: under $XDG_STATE_HOME/flumix]
     #[arg(long, value_name = "DIR")]
     pub(super) state_dir: Option<PathBuf>,
 }
 
-impl StateDir {
-    pub(super) fn of(&self, target: &Target, agent: &str) -> Result<PathBuf, BoxError> {
-        self.state_dir.clone().map_or_else(|| target.default_state_dir(agent), Ok)
+impl StateDirFlag {
+    pub(super) fn resolve(
+        &self,
+        config_flags: &ConfigFlags,
+        agent: &str,
+    ) -> Result<PathBuf, BoxError> {
+        self.state_dir.clone().map_or_else(|| config_flags.default_state_dir(agent), Ok)
     }
 }

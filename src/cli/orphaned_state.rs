@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::channel::Backlog;
 
-/// Warns of what lies in the folders beside `state_dir`, unless their agents are running: of
-/// undelivered events always, and of sources' positions if `state_dir` is new.
-pub(super) fn report(state_dir: &Path) {
+/// Warns of undelivered events in the state folders beside `state_dir`, and of sources' positions
+/// there if `state_dir` is new. Folders of running agents are skipped.
+pub(super) fn warn(state_dir: &Path) {
     let siblings = state_dir.parent().into_iter().flat_map(children);
     for sibling in siblings.filter(|sibling| sibling != state_dir && !is_in_use(sibling)) {
         let backlogs = children(&sibling.join("channels")).flat_map(|path| Backlog::open(&[path]));

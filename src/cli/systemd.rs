@@ -1,4 +1,4 @@
-//! Tells systemd how the agent is doing. Without systemd these do nothing.
+//! Notifies systemd of the agent's state. Without systemd, these functions do nothing.
 
 use sd_notify::NotifyState;
 
@@ -16,8 +16,8 @@ pub(super) fn stopping() {
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
 }
 
-/// Feeds the watchdog for as long as `is_alive` says so.
-pub(super) async fn feed_watchdog(is_alive: impl AsyncFn() -> bool) {
+/// Pings systemd's watchdog, if it is enabled, whenever `is_alive` returns true.
+pub(super) async fn ping_watchdog(is_alive: impl AsyncFn() -> bool) {
     while let Some(timeout) = sd_notify::watchdog_enabled() {
         if is_alive().await {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
