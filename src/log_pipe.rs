@@ -14,7 +14,7 @@ use crate::event::Event;
 use crate::processor::EventSender;
 
 /// How many events wait for [`LogPipe::connect`].
-const EARLY_EVENTS: usize = 10_000;
+const MAX_EARLY_EVENTS: usize = 10_000;
 
 /// Turns `tracing` events into flumix events, with the headers `level` and `target`.
 ///
@@ -48,8 +48,15 @@ pub struct LogPipe(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     sender: OnceLock<EventSender>,
-    /// What was logged before there was a sender, and how much more did not fit.
-    early: Mutex<(Vec<Event>, usize)>,
+    early: Mutex<EarlyEvents>,
+}
+
+/// What was logged before [`LogPipe::connect`].
+#[derive(Debug, Default)]
+struct EarlyEvents {
+    events: Vec<Event>,
+    /// How many more did not fit.
+    dropped: usize,
 }
 
 impl LogPipe {
@@ -66,12 +73,15 @@ impl LogPipe {
         tracing_subscriber::fmt::layer().json().flatten_event(true).with_writer(self.clone())
     }
 
-    /// Says where the events go. Only the first call counts.
+    /// Sends the waiting events, and all later ones, to `sender`. Later calls have no effect.
     pub fn connect(&self, sender: EventSender) {
         let mut early = self.0.early.lock();
-        let (events, dropped) = std::mem::take(&mut *early);
-        events.into_iter().for_each(|event| sender.do_send(event));
+        let EarlyEvents { events, dropped } = std::mem::take(&mut *early);
+        for event in events {
+            sender.do_send(event);
+        }
         let sender = self.0.sender.get_or_init(|| sender);
+        // Counting logs a warning, which must not find the lock held.
         drop(early);
         if dropped > 0 {
             sender.count_dropped(dropped);
@@ -85,8 +95,8 @@ impl LogPipe {
         let mut early = self.0.early.lock();
         match self.0.sender.get() {
             Some(sender) => sender.do_send(event),
-            None if early.0.len() < EARLY_EVENTS => early.0.push(event),
-            None => early.1 += 1,
+            None if early.events.len() < MAX_EARLY_EVENTS => early.events.push(event),
+            None => early.dropped += 1,
         }
     }
 }
@@ -99,15 +109,16 @@ impl<'a> MakeWriter<'a> for LogPipe {
     }
 
     fn make_writer_for(&'a self, metadata: &Metadata<'_>) -> Record<'a> {
-        let is_ours = metadata.target().split("::").next() == Some(env!("CARGO_CRATE_NAME"));
+        let is_from_flumix = metadata.target().split("::").next() == Some(env!("CARGO_CRATE_NAME"));
         let origin = Some((metadata.level().as_str(), metadata.target().to_owned()));
-        Record { pipe: self.make_writer().pipe.filter(|_| !is_ours), origin }
+        Record { pipe: self.make_writer().pipe.filter(|_| !is_from_flumix), origin }
     }
 }
 
 /// Takes one formatted event, which a `fmt` layer writes in one call.
 #[doc(hidden)]
 pub struct Record<'a> {
+    /// `None` for an event that is left out.
     pipe: Option<&'a LogPipe>,
     /// The level and the target.
     origin: Option<(&'static str, String)>,

@@ -75,7 +75,7 @@ fn group(component: &ComponentStatus) -> (String, BTreeMap<&'static str, String>
         ComponentKind::Channel => CHANNEL,
         ComponentKind::Sink => SINK,
     };
-    // Flume's names begin with a capital, and ours do not.
+    // Only Flume's metrics are shown, and only their names begin with a capital.
     let used = component.counters.keys().filter(|name| name.starts_with(char::is_uppercase));
     let always = always.iter().chain(FILE_CHANNEL.iter().filter(|_| is_file_channel));
     let names = always.map(|metric| metric.name()).chain(used.copied());
@@ -96,7 +96,7 @@ fn group(component: &ComponentStatus) -> (String, BTreeMap<&'static str, String>
             }
         }
     } else if component.kind == ComponentKind::Channel {
-        // Rounded, so that it never has an exponent.
+        // The percentage is rounded, so that it is never printed with an exponent.
         set("ChannelFillPercentage", &format!("{:?}", (component.fill() * 1e5).round() / 1e3));
     }
     if is_file_channel {

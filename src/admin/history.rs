@@ -1,4 +1,4 @@
-//! The last few minutes, so that the dashboard has them as soon as it is opened.
+//! Records each component's last five minutes, so that the dashboard's charts are full when it opens.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -12,22 +12,27 @@ use crate::{Agent, ComponentKind};
 const INTERVAL: Duration = Duration::from_secs(2);
 const POINTS: usize = 150;
 
-/// Each a time, and then a channel's backlog or another component's count of events.
+/// Pairs of a time and a value: a channel's backlog, or another component's count of events.
 type Points = VecDeque<(u64, u64)>;
 
 #[derive(Debug)]
 pub(super) struct History {
     pub(super) agent: Agent,
-    /// By `kind.name`.
+    /// Each component's points, keyed by `kind.name`.
     series: Mutex<BTreeMap<String, Points>>,
 }
 
 impl History {
     pub(super) fn record(agent: Agent) -> io::Result<Arc<Self>> {
         let history = Arc::new(Self { agent, series: Mutex::default() });
-        let wanted = Arc::downgrade(&history);
+        let weak = Arc::downgrade(&history);
         std::thread::Builder::new().name("flumix-history".to_owned()).spawn(move || {
-            while wanted.upgrade().inspect(|history| history.add_point()).is_some() {
+            loop {
+                match weak.upgrade() {
+                    Some(history) => history.add_point(),
+                    // The last `Admin` has been dropped.
+                    None => return,
+                }
                 std::thread::sleep(INTERVAL);
             }
         })?;
@@ -41,7 +46,7 @@ impl History {
     fn add_point(&self) {
         let status = self.agent.status();
         let mut series = self.series.lock();
-        // Components that are gone stay behind in here.
+        // The series of components that no longer exist are dropped with `before`.
         let mut before = std::mem::take(&mut *series);
         for component in status.components {
             let key = format!("{}.{}", component.kind, component.name);

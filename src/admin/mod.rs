@@ -43,8 +43,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Begins to record the dashboard's history, on a thread that ends after the last clone. Like any
-    /// handle, this keeps the agent running.
+    /// Begins to record the dashboard's history, on a thread that ends when the last clone is dropped.
+    /// Like an [`Agent`] handle, an `Admin` keeps the agent running.
     pub fn new(agent: Agent) -> io::Result<Self> {
         Ok(Self { history: History::record(agent)?, hosts: vec!["localhost".to_owned()] })
     }

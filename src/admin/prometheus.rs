@@ -8,7 +8,8 @@ use crate::metrics::{
 };
 use crate::{AgentStatus, ComponentKind, ComponentStatus};
 
-/// Counters that are shown from zero, since `increase()` misses the rise with which a series begins.
+/// Counters that are shown as zero before their first use. Alerts use `increase()`, which would miss
+/// the first rise of a series that begins above zero.
 const ALERTED_ON: &[(ComponentKind, Metric)] = &[
     (ComponentKind::Source, DROPPED),
     (ComponentKind::Source, OPTIONAL_DROPPED),

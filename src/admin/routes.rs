@@ -12,33 +12,34 @@ use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, Resource, Scope}
 use super::{Admin, prometheus};
 
 /// How long the agent's thread has to answer a liveness check.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LIVENESS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) fn scope(admin: Admin, path: &str) -> Scope {
     web::scope(path)
         .app_data(Data::new(admin))
-        .service(private(&["", "/"], dashboard))
-        .service(private(&["/status"], |admin| ok().json(admin.agent().status())))
-        .service(private(&["/history"], |admin| ok().json(admin.history.series())))
+        .service(host_checked(&["", "/"], dashboard))
+        .service(host_checked(&["/status"], |admin| ok().json(admin.agent().status())))
+        .service(host_checked(&["/history"], |admin| ok().json(admin.history.series())))
         .service(web::resource("/metrics").get(metrics).head(metrics))
         .service(web::resource("/healthz").get(liveness).head(liveness))
         .service(web::resource("/readyz").get(readiness).head(readiness))
 }
 
-/// A page that shows errors, and so answers only to the host names that are allowed.
-fn private(paths: &[&str], page: fn(&Admin) -> HttpResponse) -> Resource {
+/// A page that is served only under allowed host names, because it shows error messages.
+fn host_checked(paths: &[&str], page: fn(&Admin) -> HttpResponse) -> Resource {
     let handler = move |request: HttpRequest, admin: Data<Admin>| async move {
         if is_allowed(&request, &admin.hosts) {
             return page(&admin);
         }
-        let remedy = "this host name is not allowed; use an IP address or localhost, \
+        let message = "this host name is not allowed; use an IP address or localhost, \
                       or allow the name with --admin-host or Admin::allow_host\n";
-        answer(StatusCode::FORBIDDEN).body(remedy)
+        response(StatusCode::FORBIDDEN).body(message)
     };
     web::resource(paths.to_vec()).get(handler).head(handler)
 }
 
-/// Not by `connection_info`, which believes forwarding headers that any page's script can set.
+/// Whether the request's host is an IP address or one of `hosts`. This does not use `connection_info`,
+/// which trusts forwarding headers that any page's script can set.
 fn is_allowed(request: &HttpRequest, hosts: &[String]) -> bool {
     let authority = match request.headers().get(header::HOST) {
         Some(host) => Authority::try_from(host.as_bytes()).ok(),
@@ -74,7 +75,7 @@ async fn metrics(admin: Data<Admin>) -> HttpResponse {
 }
 
 async fn liveness(admin: Data<Admin>) -> HttpResponse {
-    verdict(match tokio::time::timeout(PATIENCE, admin.agent().is_alive()).await {
+    health_response(match tokio::time::timeout(LIVENESS_TIMEOUT, admin.agent().is_alive()).await {
         Ok(true) => String::new(),
         Ok(false) => "the agent has stopped\n".to_owned(),
         Err(_) => "the agent does not answer\n".to_owned(),
@@ -83,22 +84,23 @@ async fn liveness(admin: Data<Admin>) -> HttpResponse {
 
 async fn readiness(admin: Data<Admin>) -> HttpResponse {
     let status = admin.agent().status();
-    verdict(status.unready().map(|it| format!("{it}: {}\n", it.health)).collect())
+    health_response(status.unready().map(|it| format!("{it}: {}\n", it.health)).collect())
 }
 
-fn verdict(objections: String) -> HttpResponse {
-    let (status, text) = match objections.is_empty() {
-        true => (StatusCode::OK, "ok\n".to_owned()),
-        false => (StatusCode::SERVICE_UNAVAILABLE, objections),
+fn health_response(problems: String) -> HttpResponse {
+    let (status, text) = if problems.is_empty() {
+        (StatusCode::OK, "ok\n".to_owned())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, problems)
     };
-    answer(status).insert_header(ContentType::plaintext()).body(text)
+    response(status).insert_header(ContentType::plaintext()).body(text)
 }
 
 fn ok() -> HttpResponseBuilder {
-    answer(StatusCode::OK)
+    response(StatusCode::OK)
 }
 
-fn answer(status: StatusCode) -> HttpResponseBuilder {
+fn response(status: StatusCode) -> HttpResponseBuilder {
     let mut response = HttpResponse::build(status);
     response.insert_header((header::CACHE_CONTROL, "no-store"));
     response.insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));

@@ -17,12 +17,12 @@
 /** @typedef {[time: number, value: number]} Point */
 
 const HISTORY_MS = 300_000;
-/** Sinks count at each sync, so a shorter window would flicker. */
+/** The window for rates. Sinks count events at each sync, so a shorter one would flicker. */
 const RATE_MS = 5000;
 const KINDS = ["source", "channel", "sink"];
 
 /** The unhealthy states, each with its words and a cause to show when there is no fault. Causes come before their effects. */
-const TROUBLES = new Map([
+const UNHEALTHY_STATES = new Map([
   ["gave-up", ["has given up", ""]],
   ["failing", ["is failing", ""]],
   ["stalled", ["is stalled", "A write or a sync has not returned."]],
@@ -30,8 +30,8 @@ const TROUBLES = new Map([
   ["blocked", ["is blocked", "It waits for room in a channel."]],
 ]);
 
-/** Counters of events that did not take the usual way. */
-const DETOURS = [
+/** Counters of events that were lost, removed or set aside, each with its label. */
+const UNDELIVERED_COUNTERS = [
   ["events.dropped", "dropped"],
   ["events.optionalDropped", "missed an optional channel"],
   ["events.setAside", "set aside"],
@@ -56,7 +56,7 @@ const fillOf = (it) =>
   Math.min(1, Math.max(count(it, "ChannelSize") / count(it, "ChannelCapacity") || 0, count(it, "bytes.used") / count(it, "bytes.capacity") || 0));
 
 /** @type {(it: Component) => string} */
-const causeOf = (it) => it.fault ?? TROUBLES.get(it.health)?.[1] ?? "";
+const causeOf = (it) => it.fault ?? UNHEALTHY_STATES.get(it.health)?.[1] ?? "";
 
 /** A counter starts again from zero when its component is replaced. @type {(from: Point, to: Point) => number} */
 const slope = (from, to) => (Math.max(0, to[1] - from[1]) * 1000) / Math.max(1, to[0] - from[0]);
@@ -121,7 +121,7 @@ function flowsOf(components) {
 }
 
 /** Those in trouble, with the likeliest cause first. @type {(components: Component[]) => Component[]} */
-const troubled = (components) => [...TROUBLES.keys()].flatMap((health) => components.filter((it) => it.health === health));
+const troubled = (components) => [...UNHEALTHY_STATES.keys()].flatMap((health) => components.filter((it) => it.health === health));
 
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3, maximumFractionDigits: 1, roundingPriority: "lessPrecision" }).format;
 
@@ -145,6 +145,6 @@ function figuresOf(it) {
     lag && `${short(lag)} bytes behind`,
     restarts && `${short(restarts)} restart${restarts > 1 ? "s" : ""}`,
     exit && (exit.signal ? `signal ${exit.signal}` : `exit ${exit.code ?? "?"}`),
-    ...DETOURS.map(([counter, words]) => count(it, counter) && `${short(count(it, counter))} ${words}`),
+    ...UNDELIVERED_COUNTERS.map(([counter, words]) => count(it, counter) && `${short(count(it, counter))} ${words}`),
   ].filter(Boolean).join(" · ");
 }

@@ -2,8 +2,8 @@
 // Draws the page. Whatever comes from the agent goes in as text, never as markup.
 
 /** With more components than this, cards are small and there is a filter. */
-const MANY = 18;
-const LISTED_TROUBLES = 5;
+const COMPACT_THRESHOLD = 18;
+const MAX_LISTED_PROBLEMS = 5;
 /** The height of a card's first edge, and the step to its next. */
 const [PORT, PORT_STEP] = [24, 20];
 
@@ -31,9 +31,9 @@ function write(element, text) {
 }
 
 /** @type {(it: Component) => string} */
-const toneOf = (it) => ({ ok: "good", full: "held", blocked: "held" })[it.health] ?? (TROUBLES.has(it.health) ? "bad" : "idle");
+const toneOf = (it) => ({ ok: "good", full: "held", blocked: "held" })[it.health] ?? (UNHEALTHY_STATES.has(it.health) ? "bad" : "idle");
 
-/** One component. */
+/** The card that shows one component. */
 class Card {
   /** @param {Component} it */
   constructor(it) {
@@ -73,7 +73,7 @@ class Card {
 let cards = new Map();
 /** @type {SVGElement[]} */
 let canvases = [];
-/** What the cards were built for. */
+/** The topology for which the cards were built, to notice when it changes. */
 let layout = "";
 
 /** @param {Component[][]} flows */
@@ -101,7 +101,7 @@ function edgesOf(flow, series) {
     const [bend, way] = [Math.min(8, Math.abs(y2 - y1) / 2), Math.sign(y2 - y1)];
     const d = `M${x1},${y1} H${bus - bend} q${bend},0 ${bend},${way * bend} V${y2 - way * bend} q0,${way * bend} ${bend},${way * bend} H${x2 - 1} m-6,-4 l6,4 l-6,4`;
     const rate = series.edgeRate(it, name);
-    const tone = TROUBLES.has(it.health) || rate > 0 ? toneOf(it) : "idle";
+    const tone = UNHEALTHY_STATES.has(it.health) || rate > 0 ? toneOf(it) : "idle";
     const label = { x: inward ? x1 + 8 : x2 - 12, y: own - 6, "text-anchor": inward ? "start" : "end" };
     return svg("g", { class: tone }, svg("path", { d }), svg("text", label, `${short(rate)}/s`));
   }));
@@ -129,14 +129,14 @@ function summarize(components, series) {
   const [worst] = troubles;
   if (worst) {
     const [kind, name] = [worst.kind.replace(/./, (letter) => letter.toUpperCase()), worst.name.replace(/(?<=^.{24}).+/su, "…")];
-    announce(toneOf(worst), `${kind} ${name} ${TROUBLES.get(worst.health)[0]}`);
+    announce(toneOf(worst), `${kind} ${name} ${UNHEALTHY_STATES.get(worst.health)[0]}`);
   } else if (components.some((it) => it.kind === "source" && it.health === "ok") || outgoing > 0) {
     announce("good", incoming + outgoing > 0 ? "Events are flowing" : "Healthy, and quiet");
   } else {
     announce("idle", "No source is running");
   }
 
-  const lines = troubles.slice(0, LISTED_TROUBLES).map((it) => {
+  const lines = troubles.slice(0, MAX_LISTED_PROBLEMS).map((it) => {
     const link = Object.assign(html("a", "", printable(`${it.kind} ${it.name}`)), { href: `#${encodeURIComponent(keyOf(it))}` });
     return html("li", toneOf(it), html("span", "health", it.health.replace("-", " ")), link, html("span", "cause", printable(causeOf(it))));
   });
@@ -147,7 +147,7 @@ function summarize(components, series) {
 /** @type {(status: Status, series: Series) => void} */
 function draw({ at, components }, series) {
   summarize(components, series);
-  const many = components.length > MANY;
+  const many = components.length > COMPACT_THRESHOLD;
   document.body.className = many ? "many" : "";
   byId("filter").hidden = !many;
   const wanted = many ? byId("filter").value.trim().toLowerCase() : "";
