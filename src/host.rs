@@ -1,4 +1,4 @@
-//! Names and addresses. This machine's are looked up once, which may wait for the resolver.
+//! Host names and addresses. This machine's are cached, and their first use may block on the resolver.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;
@@ -13,25 +13,25 @@ pub(crate) fn name() -> &'static str {
 }
 
 /// The name that `hostname -f` prints, or the plain name if it does not resolve.
-pub(crate) fn full_name() -> &'static str {
-    static FULL_NAME: LazyLock<Option<String>> = LazyLock::new(|| canonical_name(name()));
-    FULL_NAME.as_deref().unwrap_or(name())
+pub(crate) fn fqdn() -> &'static str {
+    static FQDN: LazyLock<Option<String>> = LazyLock::new(|| canonical_name(name()));
+    FQDN.as_deref().unwrap_or(name())
 }
 
-/// The address that the name resolves to.
+/// The address that this machine's name resolves to.
 pub(crate) fn address() -> Option<IpAddr> {
     static ADDRESS: LazyLock<Option<IpAddr>> =
-        LazyLock::new(|| Some(preferred((name(), 0).to_socket_addrs().ok()?)?.ip()));
+        LazyLock::new(|| Some(preferred_address((name(), 0).to_socket_addrs().ok()?)?.ip()));
     *ADDRESS
 }
 
-/// The one to use of a name's addresses. As in Java, IPv4 comes first.
-pub(crate) fn preferred(addresses: impl Iterator<Item = SocketAddr>) -> Option<SocketAddr> {
+/// Picks one of a name's addresses: as in Java, the first IPv4 address if there is one.
+pub(crate) fn preferred_address(addresses: impl Iterator<Item = SocketAddr>) -> Option<SocketAddr> {
     addresses.min_by_key(SocketAddr::is_ipv6)
 }
 
-/// The name of an address, or the address itself if it has none that leads back to it.
-pub(crate) async fn name_of(address: IpAddr) -> String {
+/// The host name of `address`, or the address as text if no name resolves back to it.
+pub(crate) async fn reverse_lookup(address: IpAddr) -> String {
     if address.is_loopback() {
         return "localhost".to_owned();
     }

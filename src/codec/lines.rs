@@ -25,7 +25,7 @@ const PIECE_HEADER: &str = "flumix.piece";
 const CONTINUES_HEADER: &str = "flumix.continues";
 
 const SMALLEST_READ: usize = 2 << 10;
-const LARGEST_READ: usize = BatchBuilder::GOOD_SIZE;
+const LARGEST_READ: usize = BatchBuilder::TARGET_SIZE;
 
 /// Marks an event as one piece of something that was too long.
 pub(crate) fn set_piece(mut headers: HeaderWriter<'_>, number: u64, continues: bool) {

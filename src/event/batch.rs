@@ -11,7 +11,8 @@ use super::{
     BatchBuilder, DeliveryError, Event, HeaderRows, HeaderWriter, Headers, MAX_EVENT_BYTES,
 };
 
-/// What a batch costs beside its buffers, so that many tiny ones are bounded too.
+/// The bytes that a batch's weight counts beside its buffers, so that a byte limit also bounds the
+/// number of tiny batches.
 const OVERHEAD: usize = 384;
 
 /// Where a body lies in a batch's buffer.
@@ -63,8 +64,9 @@ pub struct Batch {
     lines: bool,
     /// The bytes that `buffer` keeps allocated.
     allocated: usize,
+    /// The headers that every event has.
     pub(super) common: Arc<Headers>,
-    /// Headers of single events, by the index of their span. They hide common ones.
+    /// Each event's own headers, by the index of its span. They override common ones of the same name.
     pub(super) own: Option<Arc<HeaderRows>>,
 }
 
@@ -116,7 +118,7 @@ impl Batch {
         self.lines.then(|| &self.buffer[first.start as usize..=last.end as usize])
     }
 
-    /// Whether it was cut from the front of a larger batch, whose rest is likely to follow.
+    /// Whether this batch was cut from the front of a larger one, whose rest is likely to follow.
     pub(crate) fn has_sequel(&self) -> bool {
         self.window.end < self.spans.len()
     }
@@ -163,8 +165,8 @@ impl Batch {
         *self = self.select(&kept);
     }
 
-    /// The events at `indexes`, which ascend. Unless that is all of them they are copied, so that
-    /// a few do not keep a large buffer alive.
+    /// The events at `indexes`, which must ascend. A subset is copied, so that a few events do not
+    /// keep a large buffer alive.
     pub(crate) fn select(&self, indexes: &[usize]) -> Self {
         if indexes.len() == self.len() {
             return self.clone();
@@ -260,7 +262,7 @@ impl Batch {
         for (index, event) in self.iter().enumerate() {
             write(event, &mut rows.writer(index));
         }
-        // The new rows count from this slice's first event, so its spans must too.
+        // The new rows are indexed from this slice's first event, so the spans are cut to match.
         if self.len() < self.spans.len() {
             self.allocated = self.allocated * self.len() / self.spans.len();
             self.spans = Arc::new(self.spans[self.window.clone()].to_vec());

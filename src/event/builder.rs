@@ -18,29 +18,30 @@ pub struct BatchBuilder {
 }
 
 impl BatchBuilder {
-    /// Past this size a batch gains no speed and leaves the processor's cache.
-    pub(crate) const GOOD_SIZE: usize = 256 << 10;
+    /// The bytes to aim for in a batch. A larger one is no faster, and does not fit the CPU's cache.
+    pub(crate) const TARGET_SIZE: usize = 256 << 10;
 
-    /// How much each of so many busy `readers` should take at a time. That bounds what waits for a
-    /// full channel, and keeps them level.
-    pub(crate) fn share_among(readers: usize) -> usize {
-        const ROUND: usize = 4 << 20;
-        (ROUND / readers.max(1)).clamp(4 << 10, Self::GOOD_SIZE)
+    /// The bytes that each of `readers` busy readers should read at a time. Dividing one budget among
+    /// them bounds the memory that waits for a full channel, and gives each an equal share.
+    pub(crate) fn read_size_among(readers: usize) -> usize {
+        const BUDGET: usize = 4 << 20;
+        (BUDGET / readers.max(1)).clamp(4 << 10, Self::TARGET_SIZE)
     }
 
     /// A builder with room for `events` whose bodies come to `bytes`.
     pub fn with_capacity(events: usize, bytes: usize) -> Self {
-        let (buffer, spans) = (Vec::with_capacity(bytes + events), Vec::with_capacity(events));
+        let buffer = Vec::with_capacity(bytes + events);
+        let spans = Vec::with_capacity(events);
         Self { buffer, spans, own: HeaderRows::default() }
     }
 
-    /// Gives a new builder room for `headers` on each event, whose text comes to `bytes`.
-    pub(crate) fn with_headers_each(self, headers: usize, bytes: usize) -> Self {
+    /// Reserves, in an empty builder, `headers` headers and `bytes` of header text for each event.
+    pub(crate) fn with_header_capacity(self, headers: usize, bytes: usize) -> Self {
         let events = self.spans.capacity();
         Self { own: HeaderRows::with_capacity(events, events * headers, events * bytes), ..self }
     }
 
-    /// Adds an event, to which the result can give headers.
+    /// Adds an event, and returns a writer for the event's headers.
     #[inline]
     pub fn push(&mut self, body: &[u8]) -> HeaderWriter<'_> {
         self.push_with(|buffer| buffer.extend_from_slice(body))
@@ -74,7 +75,7 @@ impl BatchBuilder {
 
     /// Whether the batch is large enough that more events are better put into another.
     pub fn is_full(&self) -> bool {
-        self.buffer.len() + self.own.text_len() >= Self::GOOD_SIZE
+        self.buffer.len() + self.own.text_len() >= Self::TARGET_SIZE
     }
 
     /// Hands over the events so far, and leaves the builder empty.

@@ -6,9 +6,9 @@ use super::{Batch, EventRef, HeaderRows, Span};
 
 /// Appends the fields of a stored record.
 pub(crate) trait Encode {
-    /// Seven bits to a byte, the lowest first.
+    /// Appends a varint: seven bits to a byte, the lowest first.
     fn number(&mut self, number: u64);
-    /// A length, and that many bytes.
+    /// Appends the length of `bytes` as a varint, and then the bytes.
     fn field(&mut self, bytes: impl AsRef<[u8]>);
 }
 
@@ -58,7 +58,7 @@ impl<'a> Decoder<'a> {
         str::from_utf8(self.field()?).ok()
     }
 
-    /// A count, and that many items.
+    /// Reads a count, and then that many items.
     pub(crate) fn list<T, C: FromIterator<T>>(
         &mut self,
         mut item: impl FnMut(&mut Self) -> Option<T>,
@@ -83,20 +83,26 @@ impl Batch {
         self.split_to(count)
     }
 
-    /// Appends everything but the number of events.
+    /// Appends the batch's stored form. The caller stores the number of events.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         encode_headers(self.common.iter(), out);
         out.number(self.own.is_some().into());
         if self.own.is_some() {
-            self.iter().for_each(|event| encode_headers(event.own_headers(), out));
+            for event in self.iter() {
+                encode_headers(event.own_headers(), out);
+            }
         }
-        self.iter().for_each(|event| out.number(event.body().len() as u64));
+        for event in self.iter() {
+            out.number(event.body().len() as u64);
+        }
         match self.as_lines() {
             Some(lines) => out.extend_from_slice(lines),
-            None => self.iter().for_each(|event| {
-                out.extend_from_slice(event.body());
-                out.push(b'\n');
-            }),
+            None => {
+                for event in self.iter() {
+                    out.extend_from_slice(event.body());
+                    out.push(b'\n');
+                }
+            }
         }
     }
 
@@ -114,7 +120,10 @@ impl Batch {
             }
         }
         let mut lengths = Decoder(input.0);
-        (0..count).try_for_each(|_| input.number().map(drop))?;
+        // Skip the lengths, to find where the bodies begin.
+        for _ in 0..count {
+            input.number()?;
+        }
         let mut start = buffer.len() - input.0.len();
         let mut spans = Vec::with_capacity(count);
         for _ in 0..count {

@@ -41,7 +41,7 @@ impl Headers {
         self.0.is_empty()
     }
 
-    /// For pairs whose names are known to differ, which saves a search for each.
+    /// Collects pairs whose names are known to differ, without searching for duplicates.
     pub(super) fn from_distinct<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         Self(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
     }
@@ -51,7 +51,7 @@ impl Headers {
     }
 }
 
-/// Order does not matter.
+/// Headers are equal whatever their order.
 impl PartialEq for Headers {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
@@ -63,7 +63,9 @@ impl PartialEq for Headers {
 impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
         let mut headers = Self::default();
-        pairs.into_iter().for_each(|(name, value)| headers.insert(name, value));
+        for (name, value) in pairs {
+            headers.insert(name, value);
+        }
         headers
     }
 }

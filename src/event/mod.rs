@@ -1,4 +1,4 @@
-//! What flows through an agent: events, batches of them, and the proof that they arrived.
+//! What flows through an agent: events, batches of them, and their acknowledgements.
 
 mod batch;
 mod builder;
@@ -96,7 +96,7 @@ impl Event {
         &self.body
     }
 
-    /// Takes the event apart.
+    /// Splits the event into its headers and its body.
     pub fn into_parts(self) -> (Headers, Bytes) {
         (self.headers, self.body)
     }

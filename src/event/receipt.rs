@@ -79,7 +79,7 @@ impl Receipt {
     }
 }
 
-/// A share in the duty to make a batch safe.
+/// One share of a batch's pending acknowledgement.
 ///
 /// Every slice and every channel's copy of the batch holds a share. The batch is safe once all are
 /// [released](Self::release). Dropping one instead means failure, so that no error path can report
@@ -88,6 +88,8 @@ impl Receipt {
 #[must_use = "dropping a token reports its events as failed"]
 pub struct Token(Vec<Arc<Duty>>);
 
+/// The acknowledgement state of one batch. When its last share is gone, it tells the sender that the
+/// batch is safe, unless a share has failed.
 #[derive(Debug)]
 struct Duty {
     urgent: bool,
@@ -96,20 +98,20 @@ struct Duty {
 }
 
 impl Token {
-    /// A first share, and the future that resolves when the last is gone. An `urgent` token asks
-    /// the sinks to sync without their usual delay.
+    /// A batch's first share, and a future that resolves when its last share is gone. An `urgent` token
+    /// asks the sinks to sync without their usual delay.
     pub(crate) fn new(urgent: bool) -> (Self, Safety) {
         let (sender, receiver) = oneshot::channel();
         let duty = Duty { urgent, failed: AtomicBool::new(false), outcome: Some(sender) };
         (Self(vec![Arc::new(duty)]), Safety(receiver))
     }
 
-    /// Another share.
+    /// Another share of the same acknowledgement, which must be released too.
     pub fn share(&self) -> Self {
         Self(self.0.clone())
     }
 
-    /// Takes over the duties of `other`.
+    /// Takes over the shares of `other`, so that they are released or fail with this token.
     pub fn merge(&mut self, mut other: Self) {
         self.0.append(&mut other.0);
     }

@@ -5,7 +5,7 @@ use super::batch::offset;
 /// One row of headers for each event. Events past the last row have none.
 #[derive(Debug, Default)]
 pub(crate) struct HeaderRows {
-    /// Names and values, back to back. Fields that are alike may share theirs.
+    /// Names and values, back to back. Equal fields may point at the same text.
     text: String,
     fields: Vec<Field>,
     /// The index of each row's first field.
@@ -22,11 +22,14 @@ pub(crate) struct Field {
 
 impl HeaderRows {
     pub(super) fn with_capacity(rows: usize, fields: usize, text: usize) -> Self {
-        let (fields, rows) = (Vec::with_capacity(fields), Vec::with_capacity(rows));
-        Self { text: String::with_capacity(text), fields, rows }
+        Self {
+            text: String::with_capacity(text),
+            fields: Vec::with_capacity(fields),
+            rows: Vec::with_capacity(rows),
+        }
     }
 
-    /// Adds to the row of event `index`. Rows are written in order.
+    /// A writer for the row of event `index`. Rows must be written in order.
     pub(crate) fn writer(&mut self, index: usize) -> HeaderWriter<'_> {
         HeaderWriter { rows: self, index }
     }
@@ -34,8 +37,7 @@ impl HeaderRows {
     pub(super) fn row(&self, index: usize) -> impl Iterator<Item = (&str, &str)> + Clone {
         let first = |row| self.rows.get(row).map_or(self.fields.len(), |&field| field as usize);
         self.fields[first(index)..first(index + 1)].iter().map(|field| {
-            let (start, split, end) =
-                (field.start as usize, field.split as usize, field.end as usize);
+            let [start, split, end] = [field.start, field.split, field.end].map(|at| at as usize);
             (&self.text[start..split], &self.text[split..end])
         })
     }

@@ -158,7 +158,7 @@ impl Consumer {
         let Self { client, subscription, partitions, .. } = self;
         let (member, begun) = (client.context(), Instant::now());
         let (mut invalid, mut events, mut bytes, mut at) = (BatchBuilder::default(), 0, 0, 0);
-        while events < subscription.batch_size && bytes < BatchBuilder::GOOD_SIZE {
+        while events < subscription.batch_size && bytes < BatchBuilder::TARGET_SIZE {
             let record = match client.poll(Duration::ZERO) {
                 Some(Ok(record)) => record,
                 Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {

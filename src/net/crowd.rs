@@ -49,7 +49,7 @@ impl Crowd {
 
     /// How many bytes each reader should take at a time.
     pub(super) fn share(&self) -> usize {
-        BatchBuilder::share_among(Rc::strong_count(&self.readers))
+        BatchBuilder::read_size_among(Rc::strong_count(&self.readers))
     }
 }
 

@@ -25,7 +25,9 @@ impl IpFilter {
             let subject = match (by_name, &name) {
                 (false, _) => &address.to_string(),
                 (true, Some(name)) => name,
-                (true, None) => &*name.insert(host::name_of(address).await.to_ascii_lowercase()),
+                (true, None) => {
+                    &*name.insert(host::reverse_lookup(address).await.to_ascii_lowercase())
+                }
             };
             if matches(pattern.as_bytes(), subject.as_bytes()) {
                 return *allows;

@@ -125,7 +125,7 @@ impl Inbox {
     /// Consumes all but the last `unread` bytes.
     pub(crate) fn keep(&mut self, unread: usize) {
         self.buffer.drain(..self.buffer.len() - unread);
-        self.buffer.shrink_to(2 * (unread + BatchBuilder::GOOD_SIZE));
+        self.buffer.shrink_to(2 * (unread + BatchBuilder::TARGET_SIZE));
         self.fresh = false;
     }
 

@@ -104,7 +104,7 @@ impl Address {
         let name = self.bind.as_deref().unwrap_or("0.0.0.0").trim().trim_matches(['[', ']']);
         let found = tokio::net::lookup_host((name, port)).await;
         found
-            .and_then(|found| open(host::preferred(found).ok_or(io::ErrorKind::NotFound)?))
+            .and_then(|found| open(host::preferred_address(found).ok_or(io::ErrorKind::NotFound)?))
             .map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot listen on {name}:{port}: {error}"))
             })

@@ -1,4 +1,4 @@
-//! Whether, and when, something that has ended runs again.
+//! Whether, and when, a command or component that has ended runs again.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -53,7 +53,7 @@ pub(crate) struct RunEnd {
     pub(crate) started: Instant,
     pub(crate) ended: Instant,
     pub(crate) failed: bool,
-    /// The run was ended in order to restart it, so [`Restart`] has no say.
+    /// The run was ended in order to restart it, so it restarts whatever [`Restart`] says.
     pub(crate) forced: bool,
 }
 
@@ -61,15 +61,18 @@ pub(crate) struct RunEnd {
 #[derive(Debug, Default)]
 pub(crate) struct RestartHistory {
     /// Restarts since the last healthy run.
-    streak: i32,
+    consecutive_restarts: i32,
     /// The restarts inside the limit's window.
     recent: VecDeque<Instant>,
 }
 
+/// What follows a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum RestartDecision {
     RunAfter(Duration),
+    /// No further run is wanted.
     Finish,
+    /// The restart limit is reached.
     GiveUp,
 }
 
@@ -88,7 +91,7 @@ impl RestartPolicy {
         }
     }
 
-    /// For a component that has crashed.
+    /// The policy for a component that has crashed: a pause of 1 s, doubling up to 30 s.
     pub(crate) const fn after_crash() -> Self {
         Self::new(Restart::OnFailure)
             .throttle(Duration::from_secs(1))
@@ -131,11 +134,11 @@ impl RestartPolicy {
         Self { interval: Some(interval), ..self }
     }
 
-    pub(crate) fn decide(&self, history: &mut RestartHistory, run: RunEnd) -> Verdict {
+    pub(crate) fn decide(&self, history: &mut RestartHistory, run: RunEnd) -> RestartDecision {
         let lasted = run.ended - run.started;
         let scheduled = self.interval.map(|interval| interval.saturating_sub(lasted));
         if lasted >= self.healthy_after || scheduled.is_some() && !run.failed {
-            history.streak = 0;
+            history.consecutive_restarts = 0;
         }
         let restart = match self.when {
             _ if run.forced => true,
@@ -144,26 +147,27 @@ impl RestartPolicy {
             Restart::Always => run.failed || scheduled.is_none(),
         };
         if !restart {
-            return scheduled.map_or(Verdict::Finish, Verdict::RunAfter);
+            return scheduled.map_or(RestartDecision::Finish, RestartDecision::RunAfter);
         }
         if let Some((restarts, window)) = self.limit {
             while history.recent.pop_front_if(|at| run.ended - *at >= window).is_some() {}
             if history.recent.len() >= restarts as usize {
-                return Verdict::GiveUp;
+                return RestartDecision::GiveUp;
             }
             history.recent.push_back(run.ended);
         }
-        let pause = self.pause(history.streak);
-        history.streak = history.streak.saturating_add(1);
-        Verdict::RunAfter(scheduled.map_or(pause, |scheduled| scheduled.min(pause)))
+        let pause = self.pause(history.consecutive_restarts);
+        history.consecutive_restarts = history.consecutive_restarts.saturating_add(1);
+        RestartDecision::RunAfter(scheduled.map_or(pause, |scheduled| scheduled.min(pause)))
     }
 
-    fn pause(&self, streak: i32) -> Duration {
+    fn pause(&self, consecutive_restarts: i32) -> Duration {
         let scale = |pause: Duration, factor: f64| {
             Duration::try_from_secs_f64(pause.as_secs_f64() * factor).unwrap_or(Duration::MAX)
         };
         let cap = self.max_throttle.max(self.throttle);
-        let grown = scale(self.throttle, self.multiplier.powi(streak).min(f64::MAX)).min(cap);
+        let grown =
+            scale(self.throttle, self.multiplier.powi(consecutive_restarts).min(f64::MAX)).min(cap);
         // Jitter only lengthens, so that attempts are never closer than the throttle.
         scale(grown, 1.0 + self.jitter * fastrand::f64())
     }

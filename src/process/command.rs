@@ -68,7 +68,7 @@ impl Command {
         let (stdin, their_stdin): (_, OwnedFd) = if self.pipe_stdin {
             let (reader, writer) = io::pipe()?;
             // So that the command is woken once for each batch.
-            platform::grow_pipe(writer.as_fd(), BatchBuilder::GOOD_SIZE);
+            platform::grow_pipe(writer.as_fd(), BatchBuilder::TARGET_SIZE);
             (Some(pipe::Sender::from_owned_fd(writer.into())?), reader.into())
         } else {
             (None, File::open("/dev/null")?.into())

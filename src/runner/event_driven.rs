@@ -7,7 +7,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Finish;
 use crate::lifecycle::{Change, Control, Stop, guard};
-use crate::policy::{RestartHistory, RestartPolicy, RunEnd, Verdict};
+use crate::policy::{RestartDecision, RestartHistory, RestartPolicy, RunEnd};
 use crate::source::{EventDrivenSource, SourceContext};
 
 pub(super) struct EventDrivenSourceRunner {
@@ -60,7 +60,9 @@ async fn supervise(source: &mut dyn EventDrivenSource, context: SourceContext) {
         monitor.fail(&failure);
         let run = RunEnd { started, ended: Instant::now(), failed: true, forced: false };
         let verdict = RestartPolicy::after_crash().decide(&mut history, run);
-        let (Verdict::RunAfter(pause), false) = (verdict, context.is_stopping()) else { return };
+        let (RestartDecision::RunAfter(pause), false) = (verdict, context.is_stopping()) else {
+            return;
+        };
         monitor.announce(Change::Restarting(pause));
         if context.stopping.run_until_cancelled(context.wakeup.sleep(pause)).await.is_none() {
             return;

@@ -109,7 +109,7 @@ impl<'a> Parser<'a> {
     /// A builder with room for `bytes` of messages, of which the `latest` have not been seen yet.
     pub(crate) fn builder_for(bytes: usize, latest: &[u8]) -> BatchBuilder {
         let events = memchr::memchr_iter(b'\n', latest).count().min(bytes / 32);
-        BatchBuilder::with_capacity(events, bytes).with_headers_each(6, 24)
+        BatchBuilder::with_capacity(events, bytes).with_header_capacity(6, 24)
     }
 
     /// Adds the frame's event to `batch`, and gives its headers. An empty frame has none.

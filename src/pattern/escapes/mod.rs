@@ -182,7 +182,7 @@ impl Part {
 fn about_host(name: &str) -> Result<String, String> {
     match name.to_ascii_lowercase().as_str() {
         "localhost" => Ok(host::name().into()),
-        "fqdn" => Ok(host::full_name().into()),
+        "fqdn" => Ok(host::fqdn().into()),
         "ip" => (host::address().map(|address| address.to_string()))
             .ok_or_else(|| format!("this host's name, {:?}, has no address", host::name())),
         _ => Err(format!("`%[{name}]` is none of `%[localhost]`, `%[IP]` and `%[FQDN]`")),

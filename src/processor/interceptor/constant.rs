@@ -108,7 +108,7 @@ impl Build<Box<dyn Interceptor>> for Host {
         // Not before the first event, since a check asks no resolver.
         let value = LazyCell::new(move || match self.use_ip.then(host::address).flatten() {
             Some(address) => address.to_string(),
-            None => host::full_name().to_owned(),
+            None => host::fqdn().to_owned(),
         });
         Box::new(move |batch: &mut Batch| {
             set(batch, &self.host_header, &value, self.preserve_existing);

@@ -18,7 +18,7 @@ use crate::config::{self, Build, TextOrList, Validator};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Exit};
 use crate::metrics::EXEC_FAILURES;
-use crate::policy::{Restart, RestartHistory, RestartPolicy, RunEnd, Verdict};
+use crate::policy::{Restart, RestartDecision, RestartHistory, RestartPolicy, RunEnd};
 use crate::process::{Command, CommandSettings, RestartSettings, command_setters};
 
 /// How often the sink looks whether its command has ended between writes.
@@ -109,8 +109,8 @@ impl ExecSink {
         let ended = Instant::now();
         let run = RunEnd { started, ended, failed, forced: false };
         let until = match self.policy.decide(&mut self.history, run) {
-            Verdict::RunAfter(pause) => ended.checked_add(pause),
-            Verdict::Finish | Verdict::GiveUp => {
+            RestartDecision::RunAfter(pause) => ended.checked_add(pause),
+            RestartDecision::Finish | RestartDecision::GiveUp => {
                 why += ", and `restart` or `restartLimit` allows no further run";
                 self.context.iter().for_each(|context| context.monitor.give_up(&why));
                 None

@@ -40,7 +40,7 @@ impl Poster {
         match self.settings.batch_size {
             Some(_) => front,
             // A little more than a source reads at a time, so that its batches stay whole.
-            None => front.split_to_size(2 * BatchBuilder::GOOD_SIZE),
+            None => front.split_to_size(2 * BatchBuilder::TARGET_SIZE),
         }
     }
 

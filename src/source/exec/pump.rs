@@ -47,7 +47,7 @@ impl Pump<'_> {
         let (mut framer, monitor) = (self.settings.framing().framer(), &self.context.monitor);
         let (mut gone, mut has_rested) = (false, false);
         loop {
-            framer.limit_read(BatchBuilder::share_among(Arc::strong_count(&WAITING)));
+            framer.limit_read(BatchBuilder::read_size_among(Arc::strong_count(&WAITING)));
             let may_rest = !take(&mut has_rested) && framer.buffer().capacity() > IDLE_BUFFER;
             let record_due = framer.record_timeout().map(|timeout| Instant::now() + timeout);
             let flush = tokio::select! {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::run::{Job, Outcome};
 use crate::lifecycle::{Change, Failure, guard};
-use crate::policy::{RestartHistory, RunEnd, Verdict};
+use crate::policy::{RestartDecision, RestartHistory, RunEnd};
 use crate::source::{Call, EventDrivenSource, SourceContext};
 
 impl EventDrivenSource for Arc<Job> {
@@ -63,13 +63,13 @@ impl ExecActor {
         }
         let run = RunEnd { started, ended: Instant::now(), failed, forced };
         match self.job.policy.decide(&mut self.history, run) {
-            Verdict::RunAfter(pause) => {
+            RestartDecision::RunAfter(pause) => {
                 monitor.announce(Change::Restarting(pause));
                 self.throttle = Some(pause);
                 ctx.stop();
             }
-            Verdict::Finish => self.park(),
-            Verdict::GiveUp => {
+            RestartDecision::Finish => self.park(),
+            RestartDecision::GiveUp => {
                 monitor.give_up("the command was restarted as often as `restartLimit` allows");
                 self.park();
             }

@@ -84,7 +84,7 @@ impl<F: DatagramFormat> Receiver<F> {
         let (mut names, mut counted_drops) = (Names::new(), 0);
         // Linux doubles what it is asked to hold, and counts at least 512 bytes for a datagram. So
         // each whole batch frees this much of that, and a stop reads all that the kernel holds.
-        let freed = (BURST * 512).min(BatchBuilder::GOOD_SIZE / 2);
+        let freed = (BURST * 512).min(BatchBuilder::TARGET_SIZE / 2);
         let mut last_bursts = 0..2 * Datagrams::KERNEL_BYTES / freed;
         loop {
             let ready = context.stopping.run_until_cancelled(socket.readable()).await;
@@ -127,7 +127,7 @@ async fn look_up(datagrams: &Datagrams, names: &mut Names) {
     }
     for (_, peer) in datagrams.iter() {
         if let Entry::Vacant(unknown) = names.entry(peer.ip()) {
-            unknown.insert(host::name_of(peer.ip()).await);
+            unknown.insert(host::reverse_lookup(peer.ip()).await);
         }
     }
 }

@@ -56,7 +56,7 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
             inbox.fill().await;
             // The calls that a client has pipelined are stored together.
             let mut input = inbox.bytes();
-            let room = input.len().min(2 * BatchBuilder::GOOD_SIZE);
+            let room = input.len().min(2 * BatchBuilder::TARGET_SIZE);
             let mut batch = BatchBuilder::with_capacity(0, room);
             let (mut calls, mut events) = (Vec::new(), 0);
             let fault: Option<BoxError> = loop {

@@ -102,7 +102,7 @@ impl Reader {
         headers
             .extend(self.messages.client_ip_header.as_deref().map(|name| (name, peer.to_string())));
         if let Some(name) = &self.messages.client_hostname_header {
-            headers.push((name, host::name_of(peer).await));
+            headers.push((name, host::reverse_lookup(peer).await));
         }
         headers
     }
