@@ -54,6 +54,7 @@ mod policy;
 pub mod process;
 mod processor;
 mod runner;
+mod setters;
 pub mod sink;
 pub mod source;
 mod storage;

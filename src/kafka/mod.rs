@@ -9,7 +9,6 @@ mod producer;
 mod record;
 mod reports;
 mod security;
-mod setters;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -18,5 +17,4 @@ pub(crate) use self::consumer::{Consumer, Run, Subscription};
 pub(crate) use self::keys::{ClientKeys, ClientSettings, Role, brokers};
 pub(crate) use self::producer::{Flight, Producer};
 pub(crate) use self::record::{Copied, Decoding, Encoding, Topic};
-pub(crate) use self::setters::setters;
 pub(crate) use self::topics::{check_topic, subscription_pattern};

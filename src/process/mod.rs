@@ -27,6 +27,6 @@ pub(crate) use command::{Command, Spawned};
 pub use exec::raise_descriptor_limit;
 pub(crate) use output::Output;
 pub use reap::reap_orphans;
-pub(crate) use settings::{CommandSettings, RestartSettings, command_setters};
+pub(crate) use settings::{CommandSettings, RestartSettings};
 pub use signal::Signal;
 pub(crate) use watcher::Watcher;

@@ -41,46 +41,6 @@ pub(crate) struct CommandSettings {
     pub(crate) stop_grace: Millis,
 }
 
-/// What the typed source and sink have in common. Each has the fields `command` and `log_std_err`.
-macro_rules! command_setters {
-    () => {
-        /// Runs a command line with `/bin/sh -c`.
-        pub fn shell(command: impl Into<String>) -> Self {
-            Self::new(["/bin/sh".to_owned(), "-c".to_owned(), command.into()])
-        }
-
-        /// Adds an environment variable.
-        #[must_use]
-        pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-            self.command.env.insert(name.into(), value.into());
-            self
-        }
-
-        /// Sets the command's working folder.
-        #[must_use]
-        pub fn working_directory(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
-            self.command.working_directory = Some(folder.into());
-            self
-        }
-
-        /// Sets the signal that stops the command, and how long it then has before it is killed. A
-        /// sink's command first has as long to end by itself, once its input is closed.
-        #[must_use]
-        pub fn stop_with(mut self, signal: $crate::process::Signal, grace: Duration) -> Self {
-            self.command.stop_signal = signal;
-            self.command.stop_grace = $crate::config::Millis(grace);
-            self
-        }
-
-        /// Sets whether stderr is copied into the log.
-        #[must_use]
-        pub fn log_stderr(self, log_std_err: bool) -> Self {
-            Self { log_std_err, ..self }
-        }
-    };
-}
-pub(crate) use command_setters;
-
 impl CommandSettings {
     pub(crate) fn command(&self, validator: &mut Validator<'_>) -> Command {
         let mut argv = self.shell.clone();

@@ -41,7 +41,7 @@ pub struct Kafka {
     _batch_size: Option<NonZeroUsize>,
     /// Whether a record's value is the whole event in Flume's Avro format, and not just the body.
     #[serde(rename = "useFlumeEventFormat", default)]
-    flume_event_format: bool,
+    pub(crate) flume_event_format: bool,
     /// The partition of events whose header names none. If unset, the key picks it.
     default_partition_id: Option<u16>,
     /// The header that picks the partition.
@@ -50,10 +50,10 @@ pub struct Kafka {
     timestamp_header: Option<String>,
     /// For each event header that is to be copied, the name of the record header.
     #[serde(default)]
-    header: BTreeMap<String, String>,
+    pub(crate) header: BTreeMap<String, String>,
     /// Settings of the producer, by the Java client's names.
     #[serde(rename = "kafka.producer", default)]
-    producer: ClientKeys,
+    pub(crate) producer: ClientKeys,
     /// The old name of `kafka.producer.acks`.
     required_acks: Option<i8>,
     /// No effect: brokers are not looked up in ZooKeeper.
@@ -69,8 +69,6 @@ impl Kafka {
             ..config::defaults(&[("kafka.bootstrap.servers", "-")])
         }
     }
-
-    kafka::setters!(flume_event_format, header, producer);
 
     /// Sets whether the header `topic` picks the topic.
     #[must_use]

@@ -33,14 +33,14 @@ pub struct Kafka {
     topics_regex: Option<String>,
     /// Settings of the consumer, by the Java client's names. `group.id` is `flume` if unset.
     #[serde(rename = "kafka.consumer", default)]
-    consumer: ClientKeys,
+    pub(crate) consumer: ClientKeys,
     /// The old name of `kafka.consumer.group.id`.
     group_id: Option<String>,
     /// The most events in one put. If unset, a put is what has arrived, up to 256 KiB.
     batch_size: Option<NonZeroUsize>,
     /// Whether a record's value is a whole event in Flume's Avro format, and not just a body.
     #[serde(rename = "useFlumeEventFormat", default)]
-    flume_event_format: bool,
+    pub(crate) flume_event_format: bool,
     /// Whether events get their topic as a header.
     #[serde_inline_default(true)]
     set_topic_header: bool,
@@ -49,7 +49,7 @@ pub struct Kafka {
     topic_header: String,
     /// For each event header that is to be set, the record header to copy.
     #[serde(default)]
-    header: BTreeMap<String, String>,
+    pub(crate) header: BTreeMap<String, String>,
     /// No effect: nothing waits for a batch to fill.
     #[serde(rename = "batchDurationMillis")]
     _batch_duration: Option<Millis>,
@@ -72,8 +72,6 @@ impl Kafka {
             ..config::defaults(&[("kafka.bootstrap.servers", "-")])
         }
     }
-
-    kafka::setters!(flume_event_format, header, consumer);
 
     fn topics(&self, validator: &mut Validator<'_>) -> Vec<String> {
         if let Some(regex) = &self.topics_regex {

@@ -49,17 +49,17 @@ pub struct Kafka {
     /// and of the headers only `key` is kept.
     #[serde(rename = "parseAsFlumeEvent")]
     #[serde_inline_default(true)]
-    flume_event_format: bool,
+    pub(crate) flume_event_format: bool,
     /// The partition of events whose header names none. If unset, the header `key` picks it.
     default_partition_id: Option<u16>,
     /// The header that picks the partition.
     partition_id_header: Option<String>,
     /// Settings of the producer, by the Java client's names.
     #[serde(rename = "kafka.producer", default)]
-    producer: ClientKeys,
+    pub(crate) producer: ClientKeys,
     /// Settings of the consumer, by the Java client's names. `group.id` is `flume` if unset.
     #[serde(rename = "kafka.consumer", default)]
-    consumer: ClientKeys,
+    pub(crate) consumer: ClientKeys,
     /// The old name of `kafka.consumer.group.id`.
     group_id: Option<String>,
     /// The old form of `kafka.consumer.auto.offset.reset`: true is `earliest`, and false `latest`.
@@ -80,8 +80,6 @@ impl Kafka {
             ..config::defaults(&[("kafka.bootstrap.servers", "-")])
         }
     }
-
-    kafka::setters!(flume_event_format, producer, consumer);
 }
 
 impl Build<Box<dyn Channel>> for Kafka {

@@ -19,7 +19,7 @@ use crate::event::{Batch, BoxError};
 use crate::lifecycle::{Change, Exit};
 use crate::metrics::EXEC_FAILURES;
 use crate::policy::{Restart, RestartDecision, RestartHistory, RestartPolicy, RunEnd};
-use crate::process::{Command, CommandSettings, RestartSettings, command_setters};
+use crate::process::{Command, CommandSettings, RestartSettings};
 
 /// How often the sink looks whether its command has ended between writes.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(5);
 #[serde(rename_all = "camelCase")]
 pub struct Exec {
     #[serde(rename = "*command")]
-    command: CommandSettings,
+    pub(crate) command: CommandSettings,
     #[serde(rename = "*restart")]
     restart: RestartSettings,
     /// The form of the events.
@@ -40,7 +40,7 @@ pub struct Exec {
     serializer: Serializer,
     /// Copies the command's stderr into the agent's log. Otherwise it is discarded, as stdout is.
     #[serde(default)]
-    log_std_err: bool,
+    pub(crate) log_std_err: bool,
 }
 
 impl Exec {
@@ -50,8 +50,6 @@ impl Exec {
         exec.command.command = TextOrList::List(argv.into_iter().map(Into::into).collect());
         exec
     }
-
-    command_setters!();
 
     /// Sets when the command is run again. By default that is ten seconds after any exit.
     #[must_use]

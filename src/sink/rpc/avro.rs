@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::{Peer, calls_a_peer};
+use super::Peer;
 use crate::codec::avro::rpc::Client;
 use crate::config::{Build, Validator};
 use crate::net::Compression;
@@ -16,7 +16,7 @@ use crate::sink::BoxSink;
 #[serde(rename_all = "kebab-case")]
 pub struct Avro {
     #[serde(rename = "*peer")]
-    peer: Peer,
+    pub(crate) peer: Peer,
     /// The compression, which must be that of the source.
     #[serde(default)]
     compression_type: Compression,
@@ -31,8 +31,6 @@ pub struct Avro {
     #[serde(rename = "maxIoWorkers")]
     _workers: Option<u32>,
 }
-
-calls_a_peer!(Avro);
 
 impl Avro {
     /// Compresses with deflate, at a level from 0 to 9.

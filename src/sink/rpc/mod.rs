@@ -29,7 +29,7 @@ use self::link::Link;
 pub use self::thrift::Thrift;
 use super::{Pacing, Sink, SinkContext, Syncing};
 use crate::codec::rpc::Requester;
-use crate::config::{self, ByteSize, Millis, Seconds, Validator};
+use crate::config::{ByteSize, Millis, Seconds, Validator};
 use crate::event::{Batch, BoxError};
 use crate::net::{Dialer, Tls};
 
@@ -37,17 +37,17 @@ use crate::net::{Dialer, Tls};
 #[serde_inline_default]
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-struct Peer {
+pub(crate) struct Peer {
     /// The host to send to. It is resolved anew for each connection.
-    hostname: String,
+    pub(crate) hostname: String,
     /// Its port.
-    port: u16,
+    pub(crate) port: u16,
     /// The most events in one call. Calls shrink to fit a Flume peer's `transactionCapacity`.
     #[serde_inline_default(NonZeroUsize::new(100).expect("not zero"))]
-    batch_size: NonZeroUsize,
+    pub(crate) batch_size: NonZeroUsize,
     /// The most calls that are sent and not yet answered, up to 4 MiB of them. If unset, 64 to a
     /// flumix `avro` source and 1 to any other peer. With more than 1, Flume can reorder calls.
-    max_in_flight: Option<NonZeroU16>,
+    pub(crate) max_in_flight: Option<NonZeroU16>,
     /// The largest call that the peer takes. An event that needs more becomes a dead letter. If
     /// unset, 32 MiB for Avro and 16,384,000 bytes for Thrift. A flumix peer tells a lower one.
     max_request_size: Option<ByteSize>,
@@ -61,7 +61,7 @@ struct Peer {
     #[serde(default)]
     reset_connection_interval: Seconds,
     #[serde(rename = "*tls")]
-    tls: Tls,
+    pub(crate) tls: Tls,
 }
 
 impl Peer {
@@ -93,43 +93,6 @@ impl Peer {
         RpcSink { rules, dialer, requester, link: None }
     }
 }
-
-/// Adds the constructor and the builder methods that the two sinks share.
-macro_rules! calls_a_peer {
-    ($sink:ty) => {
-        impl $sink {
-            /// Sends to `host` at `port`.
-            pub fn new(host: impl Into<String>, port: u16) -> Self {
-                let mut sink: Self = super::config::defaults(&[("hostname", "-"), ("port", "0")]);
-                (sink.peer.hostname, sink.peer.port) = (host.into(), port);
-                sink
-            }
-
-            /// Connects with TLS.
-            #[must_use]
-            pub fn tls(mut self, tls: $crate::net::Tls) -> Self {
-                self.peer.tls = tls;
-                self
-            }
-
-            /// Sets the most events in one call. By default it is 100.
-            #[must_use]
-            pub fn batch_size(mut self, events: std::num::NonZeroUsize) -> Self {
-                self.peer.batch_size = events;
-                self
-            }
-
-            /// Sets the most calls that are sent and not yet answered. By default it is 64 for a
-            /// flumix `avro` source, and 1 for any other peer, since Flume can reorder calls.
-            #[must_use]
-            pub fn max_in_flight(mut self, calls: std::num::NonZeroU16) -> Self {
-                self.peer.max_in_flight = Some(calls);
-                self
-            }
-        }
-    };
-}
-use calls_a_peer;
 
 struct RpcSink<R> {
     rules: Rules,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Peer, calls_a_peer};
+use super::Peer;
 use crate::config::{Build, Validator};
 use crate::net::ThriftProtocol;
 use crate::sink::BoxSink;
@@ -15,7 +15,7 @@ const MAX_FRAME: usize = 16_384_000;
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Thrift {
     #[serde(rename = "*peer")]
-    peer: Peer,
+    pub(crate) peer: Peer,
     /// The encoding, which must be that of the source.
     #[serde(default)]
     protocol: ThriftProtocol,
@@ -23,8 +23,6 @@ pub struct Thrift {
     #[serde(default)]
     kerberos: bool,
 }
-
-calls_a_peer!(Thrift);
 
 impl Thrift {
     /// Sets the encoding. By default it is compact.

@@ -21,7 +21,7 @@ use super::Source;
 use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
 use crate::config::{self, Build, Millis, TextOrList, Validator};
 use crate::policy::RestartPolicy;
-use crate::process::{CommandSettings, RestartSettings, command_setters};
+use crate::process::{CommandSettings, RestartSettings};
 
 /// Runs a command, and makes an event of each line that it prints.
 #[serde_inline_default]
@@ -29,7 +29,7 @@ use crate::process::{CommandSettings, RestartSettings, command_setters};
 #[serde(rename_all = "camelCase")]
 pub struct Exec {
     #[serde(rename = "*command")]
-    command: CommandSettings,
+    pub(crate) command: CommandSettings,
     #[serde(rename = "*restart")]
     restart: RestartSettings,
     #[serde(rename = "*lines")]
@@ -49,7 +49,7 @@ pub struct Exec {
     _batch_timeout: Option<Millis>,
     /// Copies the command's stderr into the agent's log. Otherwise it is read and discarded.
     #[serde(default)]
-    log_std_err: bool,
+    pub(crate) log_std_err: bool,
     /// Makes events of the lines on stderr too, with the header `stream=stderr`.
     #[serde(default)]
     stderr_events: bool,
@@ -84,8 +84,6 @@ impl Exec {
         exec.command.command = TextOrList::List(argv.into_iter().map(Into::into).collect());
         exec
     }
-
-    command_setters!();
 
     /// Sets when the command is run again. By default it is not.
     #[must_use]

@@ -13,7 +13,7 @@ mod troubles;
 
 pub(super) use self::identity::{Fingerprint, Identity, Stamp, open, read_at};
 pub(super) use self::saver::Saver;
-pub(super) use self::settings::{ReadSettings, read_setters};
+pub(super) use self::settings::ReadSettings;
 pub(super) use self::store::{Loaded, Store, decode, encode, set_aside};
 pub(super) use self::stream::{Record, Stream, StreamId, Streams};
 pub(super) use self::troubles::Troubles;

@@ -43,26 +43,6 @@ pub(crate) struct ReadSettings {
     file_header_key: String,
 }
 
-/// The setters of [`ReadSettings`], for a source that has them in its field `read`.
-macro_rules! read_setters {
-    () => {
-        /// Puts the file's absolute path into a header of each event.
-        #[must_use]
-        pub fn file_header(mut self, name: impl Into<String>) -> Self {
-            self.read.set_file_header(name.into());
-            self
-        }
-
-        /// Joins lines into records, such as a stack trace.
-        #[must_use]
-        pub fn multiline(mut self, multiline: $crate::source::Multiline) -> Self {
-            self.read.multiline = Some(multiline);
-            self
-        }
-    };
-}
-pub(crate) use read_setters;
-
 impl ReadSettings {
     pub(crate) fn set_file_header(&mut self, name: String) {
         (self.file_header, self.file_header_key) = (true, name);

@@ -18,7 +18,7 @@ pub struct Avro {
     /// The port to listen on.
     port: u16,
     #[serde(rename = "*listen")]
-    listen: Listen,
+    pub(crate) listen: Listen,
     #[serde(rename = "*requests")]
     requests: Requests,
     /// The compression, which must be that of the clients.
@@ -35,8 +35,6 @@ pub struct Avro {
     #[serde(rename = "threads")]
     _threads: Option<u32>,
 }
-
-listens!(Avro);
 
 impl Avro {
     /// Listens on `address`.

@@ -1,31 +1,5 @@
 //! The sources that listen: each is its settings, and one conversation with a client.
 
-/// Adds the builder methods that every TCP source has.
-macro_rules! listens {
-    ($source:ty) => {
-        impl $source {
-            /// Tells where the source listens, once it does.
-            pub fn bound(&self) -> $crate::net::Bound {
-                self.listen.address.bound.clone()
-            }
-
-            /// Accepts only TLS.
-            #[must_use]
-            pub fn tls(mut self, tls: $crate::net::Tls) -> Self {
-                self.listen.tls = tls;
-                self
-            }
-
-            /// Sets what its clients may use.
-            #[must_use]
-            pub fn limits(mut self, limits: $crate::net::Limits) -> Self {
-                self.listen.limits = limits;
-                self
-            }
-        }
-    };
-}
-
 #[cfg(feature = "avro")]
 mod avro;
 mod datagrams;

@@ -24,7 +24,7 @@ pub struct Netcat {
     /// The port to listen on.
     port: u16,
     #[serde(rename = "*listen")]
-    listen: Listen,
+    pub(crate) listen: Listen,
     /// The longest line, in characters with its LF. A longer one ends the connection.
     #[serde_inline_default(ByteSize::new(1 << 20))]
     max_line_length: ByteSize,
@@ -36,8 +36,6 @@ pub struct Netcat {
     #[schemars(with = "String")]
     encoding: Charset,
 }
-
-listens!(Netcat);
 
 impl Netcat {
     /// Listens on `address`.

@@ -202,12 +202,10 @@ pub struct SyslogTcp {
     /// The port to listen on.
     port: u16,
     #[serde(rename = "*listen")]
-    listen: Listen,
+    pub(crate) listen: Listen,
     #[serde(rename = "*messages")]
     messages: Messages,
 }
-
-listens!(SyslogTcp);
 
 impl SyslogTcp {
     /// Listens on `address`.
@@ -277,7 +275,7 @@ pub struct MultiportSyslogTcp {
     /// The ports to listen on.
     ports: Vec<u16>,
     #[serde(rename = "*listen")]
-    listen: Listen,
+    pub(crate) listen: Listen,
     #[serde(rename = "*messages")]
     messages: Messages,
     /// The name of a header that holds the port.
@@ -294,8 +292,6 @@ pub struct MultiportSyslogTcp {
     #[serde(rename = "readBufferBytes", alias = "readBufferSize")]
     _read_buffer: Option<ByteSize>,
 }
-
-listens!(MultiportSyslogTcp);
 
 impl MultiportSyslogTcp {
     /// Listens on each of `ports` at `address`.

@@ -17,7 +17,7 @@ pub struct Thrift {
     /// The port to listen on.
     port: u16,
     #[serde(rename = "*listen")]
-    listen: Listen,
+    pub(crate) listen: Listen,
     #[serde(rename = "*requests")]
     requests: Requests,
     /// The encoding, which must be that of the clients.
@@ -30,8 +30,6 @@ pub struct Thrift {
     #[serde(rename = "threads")]
     _threads: Option<u32>,
 }
-
-listens!(Thrift);
 
 impl Thrift {
     /// Listens on `address`.

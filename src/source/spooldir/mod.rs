@@ -18,7 +18,7 @@ use serde_inline_default::serde_inline_default;
 
 use self::source::SpoolDirSource;
 use super::Source;
-use super::files::{ReadSettings, read_setters};
+use super::files::ReadSettings;
 use crate::config::{self, Build, ByteSize, Millis, Validator};
 use crate::pattern::Pattern;
 use crate::storage::{PathContext, probe_folder};
@@ -68,7 +68,7 @@ pub struct SpoolDir {
     #[serde_inline_default(Deserializer::Line {})]
     deserializer: Deserializer,
     #[serde(rename = "*read")]
-    read: ReadSettings,
+    pub(crate) read: ReadSettings,
     /// An older name of `deserializer.maxLineLength`, which it overrides.
     buffer_max_line_length: Option<ByteSize>,
     /// No effect: a put waits for as long as the channel is full.
@@ -160,8 +160,6 @@ impl SpoolDir {
     pub fn recursive(self, recursive_directory_search: bool) -> Self {
         Self { recursive_directory_search, ..self }
     }
-
-    read_setters!();
 }
 
 impl Build<Source> for SpoolDir {

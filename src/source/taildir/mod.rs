@@ -22,7 +22,7 @@ use serde_inline_default::serde_inline_default;
 use self::groups::{GLOB, Groups};
 use self::source::TailDirSource;
 use super::Source;
-use super::files::{ReadSettings, read_setters};
+use super::files::ReadSettings;
 use crate::config::{self, Build, ByteSize, Millis, Validator};
 
 /// Follows files through their rotations, and makes an event of each line.
@@ -64,7 +64,7 @@ pub struct TailDir {
     #[serde(default)]
     byte_offset_header: bool,
     #[serde(rename = "*read")]
-    read: ReadSettings,
+    pub(crate) read: ReadSettings,
     /// No effect: files always take turns.
     #[serde(rename = "maxBatchCount")]
     _max_batch_count: Option<i64>,
@@ -121,8 +121,6 @@ impl TailDir {
     pub fn ignore_older_than(self, age: Duration) -> Self {
         Self { ignore_older_than: Some(Millis(age)), ..self }
     }
-
-    read_setters!();
 }
 
 impl Build<Source> for TailDir {

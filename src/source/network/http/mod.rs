@@ -20,7 +20,7 @@ pub struct Http {
     /// The port to listen on.
     port: u16,
     #[serde(rename = "*listen")]
-    listen: Listen,
+    pub(crate) listen: Listen,
     #[serde(rename = "*endpoint")]
     endpoint: HttpEndpoint,
     /// No effect: these tune Jetty.
@@ -33,8 +33,6 @@ pub struct Http {
     #[serde(default, rename = "ServerConnector")]
     _connector: BTreeMap<String, String>,
 }
-
-listens!(Http);
 
 impl Http {
     /// Listens on `address`.
