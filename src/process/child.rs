@@ -7,36 +7,31 @@ use rustix::process::Signal as Raw;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
-use super::family::{Census, Family, KILL_PATIENCE};
 use super::output::watch_readable;
+use super::tree::{KILL_TIMEOUT, ProcSnapshot, ProcessTree};
 use super::{Signal, Watcher, platform};
 use crate::lifecycle::Exit;
 
-const LONGEST_POLL: Duration = Duration::from_millis(100);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A command and its descendants. Dropping it kills them all.
 pub(crate) struct Child {
     id: u32,
     state: State,
-    exit_notice: Option<AsyncFd<OwnedFd>>,
+    pidfd: Option<AsyncFd<OwnedFd>>,
     watcher: Watcher,
 }
 
 enum State {
-    Present(Family),
+    Present(ProcessTree),
     Gone(Exit),
 }
 
 impl Child {
-    pub(super) fn new(family: Family, watcher: Watcher) -> Self {
-        let pid = family.leader.pid();
-        let exit_notice = platform::exit_notice(pid).and_then(|notice| watch_readable(notice).ok());
-        Self {
-            id: pid.as_raw_pid().unsigned_abs(),
-            state: State::Present(family),
-            exit_notice,
-            watcher,
-        }
+    pub(super) fn new(tree: ProcessTree, watcher: Watcher) -> Self {
+        let pid = tree.leader.pid();
+        let pidfd = platform::pidfd(pid).and_then(|pidfd| watch_readable(pidfd).ok());
+        Self { id: pid.as_raw_pid().unsigned_abs(), state: State::Present(tree), pidfd, watcher }
     }
 
     #[cfg(test)]
@@ -46,17 +41,17 @@ impl Child {
 
     /// Waits for the direct child, which stays a zombie until `terminate` or drop. Cancel-safe.
     pub(crate) async fn wait(&mut self) -> Exit {
-        let family = match &self.state {
-            State::Present(family) => family,
+        let tree = match &self.state {
+            State::Present(tree) => tree,
             State::Gone(exit) => return *exit,
         };
-        if let Some(notice) = &self.exit_notice {
-            let _ = notice.readable().await;
+        if let Some(pidfd) = &self.pidfd {
+            let _ = pidfd.readable().await;
         }
-        // With a notice, the first try succeeds.
+        // With a pidfd the child has exited by now. Without one, this loop polls.
         let began = Instant::now();
         loop {
-            match family.leader.exit() {
+            match tree.leader.exit() {
                 Some(exit) => return exit,
                 None => sleep(poll_delay(began)).await,
             }
@@ -66,13 +61,13 @@ impl Child {
     /// Signals the child and its descendants, kills those left after `grace`, and returns the
     /// child's exit once all are gone. If cancelled it can be called again, and signals again.
     pub(crate) async fn terminate(&mut self, signal: Signal, grace: Duration) -> Exit {
-        let family = match &mut self.state {
-            State::Present(family) => family,
+        let tree = match &mut self.state {
+            State::Present(tree) => tree,
             State::Gone(exit) => return *exit,
         };
-        let gone = timeout(grace, ask_to_end(family, signal)).await.is_ok()
-            || timeout(KILL_PATIENCE, kill(family)).await.is_ok();
-        let exit = family.leader.exit().unwrap_or(Exit::UNKNOWN);
+        let gone = timeout(grace, stop_gracefully(tree, signal)).await.is_ok()
+            || timeout(KILL_TIMEOUT, kill(tree)).await.is_ok();
+        let exit = tree.leader.exit().unwrap_or(Exit::UNKNOWN);
         if gone {
             self.state = State::Gone(exit);
         } else {
@@ -85,44 +80,47 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         let state = std::mem::replace(&mut self.state, State::Gone(Exit::UNKNOWN));
-        if let State::Present(family) = state {
-            self.watcher.dispose(family);
+        if let State::Present(tree) = state {
+            self.watcher.dispose(tree);
         }
     }
 }
 
-async fn ask_to_end(family: &mut Family, signal: Signal) {
+async fn stop_gracefully(tree: &mut ProcessTree, signal: Signal) {
     // A stopped process acts on a signal only once it continues.
     let signals = [signal.raw(), Raw::CONT];
-    signals.into_iter().for_each(|signal| family.signal_group(signal));
+    for signal in signals {
+        tree.signal_group(signal);
+    }
     let began = Instant::now();
-    let mut since = next_census(began).await;
-    // Only once: whatever starts after this may be part of the command's cleaning up.
-    family.signal_strays(since, &signals);
-    while !family.is_gone(since) {
-        since = next_census(began).await;
+    let mut since = next_check(began).await;
+    // Processes that start after this are not signalled: they may be the command's cleanup.
+    tree.signal_outside_group(since, &signals);
+    while !tree.is_gone(since) {
+        since = next_check(began).await;
     }
 }
 
-async fn kill(family: &mut Family) {
-    family.signal_group(Raw::KILL);
+async fn kill(tree: &mut ProcessTree) {
+    tree.signal_group(Raw::KILL);
     let began = Instant::now();
     loop {
-        let since = next_census(began).await;
-        family.kill(since);
-        if family.is_gone(since) {
+        let since = next_check(began).await;
+        tree.kill(since);
+        if tree.is_gone(since) {
             return;
         }
     }
 }
 
-/// Waits for the turn of the next look at a family, and returns how old a census may be for it.
-async fn next_census(began: Instant) -> Instant {
+/// Sleeps until the next check of a process tree. Returns the time at which the sleep began: any
+/// [`ProcSnapshot`] taken since then is fresh enough for that check.
+async fn next_check(began: Instant) -> Instant {
     let asked = Instant::now();
-    sleep(poll_delay(began).max(Census::delay())).await;
+    sleep(poll_delay(began).max(ProcSnapshot::delay())).await;
     asked
 }
 
 fn poll_delay(began: Instant) -> Duration {
-    (began.elapsed() / 4).clamp(Duration::from_millis(1), LONGEST_POLL)
+    (began.elapsed() / 4).clamp(Duration::from_millis(1), MAX_POLL_INTERVAL)
 }

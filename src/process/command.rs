@@ -14,7 +14,7 @@ use super::exec::{Program, locate};
 use super::{Child, Output, Watcher, platform};
 use crate::event::{BatchBuilder, BoxError};
 
-/// A program to run, with its surroundings.
+/// A program to run, with its environment and the kinds of its standard streams.
 #[derive(Clone)]
 pub(crate) struct Command {
     /// The program and its arguments. A bare name is looked up in the command's own `PATH`, or else
@@ -50,13 +50,16 @@ impl Command {
         })
     }
 
-    /// Tries whether the program could be started, without starting it.
+    /// Checks whether the program could be started, without starting it.
     pub(super) fn probe(&self) -> Result<String, BoxError> {
-        let (environment, folder) = (self.environment(), self.dir.as_deref());
+        let environment = self.environment();
+        let folder = self.dir.as_deref();
         let search = environment.get(OsStr::new("PATH"));
         let found = locate(self.program().as_ref(), search, folder).and_then(|program| {
             let program = folder.map_or(program.clone(), |folder| folder.join(program));
-            folder.map(std::fs::read_dir).transpose()?;
+            if let Some(folder) = folder {
+                std::fs::read_dir(folder)?;
+            }
             Ok(access(&program, Access::EXEC_OK).map(|()| program)?)
         });
         let program = found.map_err(|error| format!("cannot run `{}`: {error}", self.program()))?;
@@ -67,7 +70,7 @@ impl Command {
         let program = Program::new(&self.argv, &self.environment(), self.dir.as_deref())?;
         let (stdin, their_stdin): (_, OwnedFd) = if self.pipe_stdin {
             let (reader, writer) = io::pipe()?;
-            // So that the command is woken once for each batch.
+            // A pipe that holds a whole batch wakes the command only once for it.
             platform::grow_pipe(writer.as_fd(), BatchBuilder::TARGET_SIZE);
             (Some(pipe::Sender::from_owned_fd(writer.into())?), reader.into())
         } else {

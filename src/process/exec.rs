@@ -19,7 +19,7 @@ use rustix::process::{Resource, Rlimit, chdir, getrlimit, setrlimit, setsid};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::platform;
-use super::reap::Claimed;
+use super::reap::ClaimedChild;
 
 pub(super) const SHELL: &CStr = c"/bin/sh";
 pub(super) const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -37,7 +37,7 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-/// All that `execve` needs, made ready beforehand because the child may not allocate.
+/// The arguments of `execve`, built beforehand because the child may not allocate.
 pub(super) struct Program {
     path: CString,
     argv: Vec<CString>,
@@ -79,7 +79,7 @@ impl Program {
         &self,
         stdio: [BorrowedFd<'_>; 3],
         prepare: &dyn Fn() -> io::Result<()>,
-    ) -> io::Result<Claimed> {
+    ) -> io::Result<ClaimedChild> {
         let argv = pointers(&self.argv);
         let env = pointers(&self.env);
         let script_argv = [&[SHELL.as_ptr(), self.path.as_ptr()], &argv[1..]].concat();
@@ -96,7 +96,9 @@ impl Program {
                 let _ = setrlimit(Resource::Nofile, *limit);
             }
             *step = Step::EnterFolder;
-            self.dir.as_deref().map(chdir).transpose()?;
+            if let Some(dir) = &self.dir {
+                chdir(dir)?;
+            }
             *step = Step::Execute;
             reset_signals();
             // SAFETY: the lists end in null, and their strings outlive the calls.
@@ -116,7 +118,7 @@ impl Program {
             let _ = rustix::io::write(&report, message.map(i32::to_ne_bytes).as_flattened());
         };
         // SAFETY: `run` only makes system calls, and unblocks signals once no handler is left.
-        let child = Claimed::new(|| with_signals_blocked(|| unsafe { platform::fork(&run) }))?;
+        let child = ClaimedChild::new(|| with_signals_blocked(|| unsafe { platform::fork(&run) }))?;
 
         drop(report);
         let mut message = [[0; 4]; 2];
@@ -169,7 +171,8 @@ pub(super) fn locate(
 
 /// Keeps the application's handlers from running in a child that shares its memory.
 fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
     // SAFETY: each set is filled in before it is read.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
@@ -180,7 +183,7 @@ fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Ignored and blocked signals would otherwise stay so in the new program.
+/// Resets and unblocks every signal, since `execve` leaves ignored and blocked signals as they are.
 fn reset_signals() {
     let mut none = MaybeUninit::uninit();
     // SAFETY: the set is filled in before it is read, and numbers that are no signal are refused.

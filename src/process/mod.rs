@@ -1,18 +1,17 @@
 //! Child processes that leave nothing behind.
 //!
 //! Each command leads a new session. On Linux it also carries a mark that its descendants inherit,
-//! which finds those that start sessions of their own. Together they are its *family*.
+//! which finds those that start sessions of their own. Together they are its *process tree*.
 //!
-//! - A child is reaped only once its family is gone. Until then its id cannot be given to another
+//! - A child is reaped only once its tree is gone. Until then its id cannot be given to another
 //!   process, so the group and the session with that id are certain to be ours. (Without `/proc`
-//!   the family is just the group, whose members hold the id.)
+//!   the tree is just the group, whose members hold the id.)
 //! - A child is known to the watcher before its program starts.
 //! - Nothing here installs a signal handler.
 
 mod child;
 mod command;
 mod exec;
-mod family;
 mod output;
 mod platform;
 mod reap;
@@ -20,6 +19,7 @@ mod settings;
 mod signal;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod watcher;
 
 pub(crate) use child::Child;

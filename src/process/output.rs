@@ -22,7 +22,7 @@ const GROWN_PIPE: usize = 1 << 20;
 /// More than a pseudo-terminal can hold. Unlike a pipe, it does not tell how much it has.
 const PTY_CAPACITY: usize = 256 << 10;
 
-/// Once a user's pipes pass 64 MiB, Linux makes every new one of theirs tiny.
+/// Limits how many pipes are grown. Once a user's pipes pass 64 MiB, Linux makes every new one tiny.
 static GROWN_PIPES: Semaphore = Semaphore::const_new(16);
 
 /// Our end of a command's stdout or stderr.
@@ -30,7 +30,7 @@ pub(crate) struct Output {
     fd: AsyncFd<OwnedFd>,
     is_pty: bool,
     grown: Option<SemaphorePermit<'static>>,
-    /// Once closing, how many more bytes may be read.
+    /// How many more bytes may be read, after [`close_after_buffered`](Self::close_after_buffered).
     left: Option<usize>,
 }
 
@@ -41,7 +41,7 @@ impl Output {
         Ok((Self::new(reader.into(), false)?, writer.into()))
     }
 
-    /// Returns our end and the command's. It is nobody's controlling terminal.
+    /// Returns our end and the command's. The terminal is not made a controlling terminal.
     pub(super) fn pty() -> io::Result<(Self, OwnedFd)> {
         let mut options = File::options();
         options.read(true).write(true).custom_flags(libc::O_NOCTTY);

@@ -35,7 +35,7 @@ mod imp {
     }
 
     /// A descriptor that becomes readable when the process ends.
-    pub(crate) fn exit_notice(pid: Pid) -> Option<OwnedFd> {
+    pub(crate) fn pidfd(pid: Pid) -> Option<OwnedFd> {
         pidfd_open(pid, PidfdFlags::empty()).ok()
     }
 
@@ -45,7 +45,7 @@ mod imp {
     /// a variable it survives `env -i` and a rewritten process title, and takes one call to read.
     pub(crate) fn set_mark(mark: Option<u64>) {
         let limit = getrlimit(Resource::Locks);
-        // Under a finite hard limit this fails, and the family is known by its session alone.
+        // Under a finite hard limit this fails, and the tree is known by its session alone.
         let _ = setrlimit(Resource::Locks, Rlimit { current: mark, ..limit });
     }
 
@@ -69,11 +69,11 @@ mod imp {
     }
 
     pub(crate) fn grow_pipe(pipe: BorrowedFd<'_>, size: usize) {
-        // A refusal only costs speed.
+        // If the kernel refuses, the pipe still works at its old size.
         let _ = rustix::pipe::fcntl_setpipe_size(pipe, size);
     }
 
-    pub(crate) fn nameless_file() -> io::Result<File> {
+    pub(crate) fn anonymous_file() -> io::Result<File> {
         Ok(memfd_create("flumix-children", MemfdFlags::CLOEXEC)?.into())
     }
 }
@@ -101,7 +101,7 @@ mod imp {
         }
     }
 
-    pub(crate) fn exit_notice(_: Pid) -> Option<OwnedFd> {
+    pub(crate) fn pidfd(_: Pid) -> Option<OwnedFd> {
         None
     }
 
@@ -117,7 +117,7 @@ mod imp {
 
     pub(crate) fn grow_pipe(_: BorrowedFd<'_>, _: usize) {}
 
-    pub(crate) fn nameless_file() -> io::Result<File> {
+    pub(crate) fn anonymous_file() -> io::Result<File> {
         let path = env::temp_dir().join(format!("flumix-{:x}", fastrand::u128(..)));
         let file =
             File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;

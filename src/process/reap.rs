@@ -10,24 +10,25 @@ use rustix::process::{
     Pid, RawPid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, waitid, waitpid,
 };
 
-use super::family::processes;
+use super::tree::processes;
 use crate::lifecycle::Exit;
 
 static CLAIMED: Mutex<BTreeSet<RawPid>> = Mutex::new(BTreeSet::new());
-/// Held for reading from the birth of a child until it is claimed.
-static BIRTHS: RwLock<()> = RwLock::new(());
-/// Whether orphans may be waiting behind a claimed zombie, with no list to find them by.
+/// Held for reading from a child's spawn until it is in `CLAIMED`, so it is not reaped as an orphan.
+static SPAWNING: RwLock<()> = RwLock::new(());
+/// Set if a claimed zombie kept [`reap_orphans`] from seeing other zombies, and there was no `/proc`
+/// to find them in. Reaping is then tried again when a claimed child is released.
 static ORPHANS_HIDDEN: AtomicBool = AtomicBool::new(false);
 
 /// A child that [`reap_orphans`] leaves alone. Dropping it reaps it, if it has ended.
-pub(super) struct Claimed {
+pub(super) struct ClaimedChild {
     pid: Pid,
     reaped: Option<Exit>,
 }
 
-impl Claimed {
+impl ClaimedChild {
     pub(super) fn new(start: impl FnOnce() -> io::Result<Pid>) -> io::Result<Self> {
-        let _birth = BIRTHS.read();
+        let _spawning = SPAWNING.read();
         let pid = start()?;
         CLAIMED.lock().insert(pid.as_raw_pid());
         Ok(Self { pid, reaped: None })
@@ -50,7 +51,10 @@ impl Claimed {
     /// Reaps the child if it has ended. From then on only the rest of its group holds the id.
     pub(super) fn release(&mut self) {
         if self.reaped.is_none() {
-            self.reaped = self.exit().inspect(|_| reap(self.pid));
+            self.reaped = self.exit();
+            if self.reaped.is_some() {
+                reap(self.pid);
+            }
         }
         if ORPHANS_HIDDEN.swap(false, Ordering::SeqCst) {
             reap_orphans();
@@ -70,7 +74,7 @@ impl Claimed {
     }
 }
 
-impl Drop for Claimed {
+impl Drop for ClaimedChild {
     fn drop(&mut self) {
         self.release();
         CLAIMED.lock().remove(&self.pid.as_raw_pid());
@@ -80,16 +84,17 @@ impl Drop for Claimed {
 /// Reaps every ended child that was not started by this module. For a process that inherits
 /// orphans, as PID 1 does, to call on each `SIGCHLD`.
 pub fn reap_orphans() {
-    let _no_births = BIRTHS.write();
+    let _no_spawns = SPAWNING.write();
     let claimed = CLAIMED.lock();
     let is_orphan = |pid: &Pid| !claimed.contains(&pid.as_raw_pid());
     while let Some(pid) = first_zombie() {
         if !is_orphan(&pid) {
-            // It hides the zombies behind it, so those have to be asked for by id.
-            return match processes() {
+            // `waitid` would keep returning this claimed zombie, so the rest are reaped by id.
+            match processes() {
                 Ok(all) => all.filter(is_orphan).for_each(reap),
                 Err(_) => ORPHANS_HIDDEN.store(true, Ordering::SeqCst),
-            };
+            }
+            return;
         }
         reap(pid);
     }

@@ -78,11 +78,13 @@ impl CommandSettings {
         let mut numbered = BTreeMap::new();
         for (key, argument) in &self.args {
             match key.parse() {
-                Ok(number) => drop(numbered.insert(number, argument.clone())),
-                Err(_) => drop(
+                Ok(number) => {
+                    numbered.insert(number, argument.clone());
+                }
+                Err(_) => {
                     validator
-                        .error(&format!("args.{key}"), "arguments are numbered, as in `args.1`"),
-                ),
+                        .error(&format!("args.{key}"), "arguments are numbered, as in `args.1`");
+                }
             }
         }
         numbered
@@ -105,7 +107,7 @@ fn warn_of_shell_syntax(command: &str, validator: &mut Validator<'_>) {
         .help("to have a shell read the command, set `shell = /bin/sh -c`");
 }
 
-const FLUME: RestartPolicy = RestartPolicy::new(Restart::Never);
+const FLUME_DEFAULTS: RestartPolicy = RestartPolicy::new(Restart::Never);
 
 /// When a command is run again.
 #[serde_inline_default]
@@ -116,19 +118,19 @@ pub(crate) struct RestartSettings {
     /// If unset, `never` for a source and `always` for a sink.
     restart: Option<Restart>,
     /// The pause between an exit and the restart.
-    #[serde_inline_default(Millis(FLUME.throttle))]
+    #[serde_inline_default(Millis(FLUME_DEFAULTS.throttle))]
     restart_throttle: Millis,
     /// Multiplies the pause after each run that was not healthy.
-    #[serde_inline_default(FLUME.multiplier)]
+    #[serde_inline_default(FLUME_DEFAULTS.multiplier)]
     restart_multiplier: f64,
     /// The longest pause that multiplying leads to.
-    #[serde_inline_default(Millis(FLUME.max_throttle))]
+    #[serde_inline_default(Millis(FLUME_DEFAULTS.max_throttle))]
     max_restart_throttle: Millis,
     /// Lengthens each pause by a random part of itself, up to this share (0 to 1).
-    #[serde_inline_default(FLUME.jitter)]
+    #[serde_inline_default(FLUME_DEFAULTS.jitter)]
     restart_jitter: f64,
     /// A run that lasts this long is healthy, and takes the pause back to `restartThrottle`.
-    #[serde_inline_default(Millis(FLUME.healthy_after))]
+    #[serde_inline_default(Millis(FLUME_DEFAULTS.healthy_after))]
     healthy_after: Millis,
     /// Gives up, with the health `gave-up`, rather than restart more often than this in `restartWindow`.
     restart_limit: Option<u32>,
@@ -139,7 +141,7 @@ pub(crate) struct RestartSettings {
 
 impl RestartSettings {
     pub(crate) fn policy(&self, validator: &mut Validator<'_>) -> RestartPolicy {
-        self.policy_or(FLUME.when, validator)
+        self.policy_or(FLUME_DEFAULTS.when, validator)
     }
 
     /// Like [`policy`](Self::policy), with another meaning for an unset `restart`.

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 use super::*;
 use crate::lifecycle::Exit;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Longer than `PATIENCE`, so that a test fails if it has to wait for KILL.
+const TEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than `TEST_TIMEOUT`, so that a test fails if it has to wait for KILL.
 const LONG_GRACE: Duration = Duration::from_secs(600);
 
 fn command(argv: &[&str]) -> Command {
@@ -27,7 +27,7 @@ fn start(command: &Command) -> Spawned {
 }
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future).await.unwrap()
+    timeout(TEST_TIMEOUT, future).await.unwrap()
 }
 
 async fn read_all(output: &mut Output) -> String {
@@ -192,7 +192,7 @@ mod linux {
     fn shell_of(child: &Child) -> Option<rustix::process::Pid> {
         let mark = platform::mark_of(rustix::process::Pid::from_raw(child.id() as i32)?)?;
         let ending = format!("flumix-watcher\0{}\0", mark / 1_000_000);
-        family::processes().unwrap().find(|pid| {
+        tree::processes().unwrap().find(|pid| {
             fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.ends_with(&ending))
         })
     }

@@ -1,10 +1,11 @@
-//! Ends the commands that nobody else will: those dropped, and those of an agent that was killed.
+//! Kills the commands whose `Child` was dropped, and all commands if the agent itself is killed.
 //!
-//! A shell blocks on a pipe that only the agent can write to. When that ends, it kills the process
-//! groups in a table that they share, and all processes with one of the agent's marks. Until then
-//! it does nothing and knows nothing, so a replacement needs no briefing.
+//! A shell blocks on a pipe that only the agent can write to. When the pipe closes, the shell kills
+//! the process groups in a table that it shares with the agent, and all processes with one of the
+//! agent's marks. The shell holds no state of its own, so it can be restarted if it dies.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, PipeReader, PipeWriter, Write};
@@ -15,35 +16,38 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{env, mem};
 
 use parking_lot::Mutex;
 use rustix::process::{Signal, getpid};
 
 use super::exec::{DEFAULT_PATH, Program, SHELL, as_path};
-use super::family::{Census, Family, KILL_PATIENCE};
 use super::platform;
-use super::reap::Claimed;
+use super::reap::ClaimedChild;
+use super::tree::{KILL_TIMEOUT, ProcSnapshot, ProcessTree};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A mark is 13 random digits for the agent, then six for the row.
 const MAX_ROWS: u64 = 1_000_000;
 const BLANK_ROW: [u8; 11] = *b"          \n";
 
-/// Sees to it that an agent's commands do not outlive it. From the first command on it has one
-/// process and one thread, which end with the last clone. Each `Child` holds a clone.
+/// Ensures that an agent's commands do not outlive it. The first command starts one shell and one
+/// thread, which end when the last clone is dropped. Each `Child` holds a clone.
 #[derive(Clone, Default)]
 pub(crate) struct Watcher(Arc<Mutex<Option<Running>>>);
 
 struct Running {
     table: Arc<Table>,
-    dropped: Sender<Family>,
-    // Dropped after the sender, whose end is what ends the thread.
-    _keeper: JoinOnDrop,
+    dropped: Sender<ProcessTree>,
+    // Declared after `dropped`, because the thread ends only once that sender is dropped.
+    _thread: JoinOnDrop,
 }
 
 impl Watcher {
-    pub(super) fn spawn(&self, program: &Program, stdio: [BorrowedFd; 3]) -> io::Result<Family> {
+    pub(super) fn spawn(
+        &self,
+        program: &Program,
+        stdio: [BorrowedFd; 3],
+    ) -> io::Result<ProcessTree> {
         let entry = match &mut *self.0.lock() {
             Some(running) => running,
             idle => idle.insert(Running::start()?),
@@ -52,16 +56,16 @@ impl Watcher {
         .reserve()?;
         // The child fills in the entry. Until its program starts it holds the shell's pipe open
         // too, so the shell cannot act before that.
-        // SAFETY: `fill_in` only makes system calls.
-        let leader = unsafe { program.start(stdio, &|| entry.fill_in()) }?;
-        Ok(Family::new(leader, entry))
+        // SAFETY: `register_self` only makes system calls.
+        let leader = unsafe { program.start(stdio, &|| entry.register_self()) }?;
+        Ok(ProcessTree::new(leader, entry))
     }
 
-    /// Kills the group now, and leaves the rest and the reaping to the thread.
-    pub(super) fn dispose(&self, family: Family) {
-        family.signal_group(Signal::KILL);
+    /// Kills the process group now. The thread kills the other descendants and reaps the child.
+    pub(super) fn dispose(&self, tree: ProcessTree) {
+        tree.signal_group(Signal::KILL);
         if let Some(running) = &*self.0.lock() {
-            let _ = running.dropped.send(family);
+            let _ = running.dropped.send(tree);
         }
     }
 }
@@ -78,9 +82,9 @@ impl Running {
             started => started?,
         }
         let (dropped, inbox) = mpsc::channel();
-        let keeper = thread::Builder::new().name("flumix-watcher".into());
-        let keeper = keeper.spawn(move || keep(shell, &inbox))?;
-        Ok(Self { table, dropped, _keeper: JoinOnDrop(Some(keeper)) })
+        let thread = thread::Builder::new().name("flumix-watcher".into());
+        let thread = thread.spawn(move || run_thread(shell, &inbox))?;
+        Ok(Self { table, dropped, _thread: JoinOnDrop(Some(thread)) })
     }
 }
 
@@ -88,29 +92,31 @@ struct JoinOnDrop(Option<JoinHandle<()>>);
 
 impl Drop for JoinOnDrop {
     fn drop(&mut self) {
-        let _ = self.0.take().map(JoinHandle::join);
+        if let Some(thread) = self.0.take() {
+            let _ = thread.join();
+        }
     }
 }
 
-/// Keeps the shell alive and clears away dropped families, until the watcher is dropped.
-fn keep(mut shell: Shell, inbox: &Receiver<Family>) {
-    // Families that withstood KILL, kept so that they are reaped if they ever end.
+/// The watcher's thread: keeps the shell alive and kills dropped trees, until `inbox` closes.
+fn run_thread(mut shell: Shell, inbox: &Receiver<ProcessTree>) {
+    // A tree that survives KILL stays here, so that it is reaped if it ever ends.
     let mut dying = Vec::new();
     loop {
         match inbox.recv_timeout(CHECK_INTERVAL) {
-            Ok(family) => {
-                dying.push(family);
+            Ok(tree) => {
+                dying.push(tree);
                 let mut latest_arrival = Instant::now();
-                while !dying.is_empty() && latest_arrival.elapsed() < KILL_PATIENCE {
-                    thread::sleep(Census::delay());
-                    for family in inbox.try_iter() {
-                        dying.push(family);
+                while !dying.is_empty() && latest_arrival.elapsed() < KILL_TIMEOUT {
+                    thread::sleep(ProcSnapshot::delay());
+                    for tree in inbox.try_iter() {
+                        dying.push(tree);
                         latest_arrival = Instant::now();
                     }
-                    sweep(&mut dying);
+                    kill_all(&mut dying);
                 }
             }
-            Err(RecvTimeoutError::Timeout) => sweep(&mut dying),
+            Err(RecvTimeoutError::Timeout) => kill_all(&mut dying),
             Err(RecvTimeoutError::Disconnected) => return,
         }
         // A failure is tried again on the next round.
@@ -118,18 +124,18 @@ fn keep(mut shell: Shell, inbox: &Receiver<Family>) {
     }
 }
 
-fn sweep(dying: &mut Vec<Family>) {
+fn kill_all(dying: &mut Vec<ProcessTree>) {
     let now = Instant::now();
-    dying.retain_mut(|family| {
-        family.kill(now);
-        !family.is_gone(now)
+    dying.retain_mut(|tree| {
+        tree.kill(now);
+        !tree.is_gone(now)
     });
 }
 
 struct Shell {
     table: Arc<Table>,
     pipe: (PipeReader, PipeWriter),
-    process: Option<Claimed>,
+    process: Option<ClaimedChild>,
 }
 
 impl Shell {
@@ -143,7 +149,7 @@ impl Shell {
         Ok(())
     }
 
-    fn start(&self) -> io::Result<Claimed> {
+    fn start(&self) -> io::Result<ClaimedChild> {
         let marks = if platform::has_proc() { self.table.agent.to_string() } else { String::new() };
         let shell = as_path(SHELL).to_string_lossy();
         let argv = [&shell, "-c", include_str!("watcher.sh"), "flumix-watcher", &marks];
@@ -152,7 +158,8 @@ impl Shell {
         let env = BTreeMap::from([("PATH".into(), search)]);
         let program = Program::new(&argv, &env, Some(Path::new("/")))?;
         let null = File::options().write(true).open("/dev/null")?;
-        // If this agent is another's command, that one must not kill the shell before it has acted.
+        // This agent may be a command of an outer agent. The shell drops the outer agent's mark,
+        // so that it is not killed before it has killed this agent's commands.
         let unmark = || {
             platform::set_mark(None);
             Ok(())
@@ -188,14 +195,17 @@ impl Table {
     fn new() -> io::Result<Self> {
         // Seeded by the system, so that agents started at the same instant differ.
         let agent = 10_u64.pow(12) + RandomState::new().hash_one(()) % (8 * 10_u64.pow(12));
-        Ok(Self { file: platform::nameless_file()?, agent, rows: Mutex::default() })
+        Ok(Self { file: platform::anonymous_file()?, agent, rows: Mutex::default() })
     }
 
     fn reserve(self: &Arc<Self>) -> io::Result<Entry> {
         let Rows { count, free } = &mut *self.rows.lock();
         let row = match free.pop() {
             Some(row) => row,
-            None if *count < MAX_ROWS => mem::replace(count, *count + 1),
+            None if *count < MAX_ROWS => {
+                *count += 1;
+                *count - 1
+            }
             None => return Err(io::Error::other("a million commands are running already")),
         };
         Ok(Entry { table: self.clone(), row })
@@ -213,8 +223,8 @@ impl Entry {
         self.table.agent * MAX_ROWS + self.row
     }
 
-    /// Enters and marks the calling process, without allocating.
-    fn fill_in(&self) -> io::Result<()> {
+    /// Marks the calling process and writes its id into the row, without allocating.
+    fn register_self(&self) -> io::Result<()> {
         platform::set_mark(Some(self.mark()));
         let mut text = BLANK_ROW;
         write!(&mut text[..], "{}", getpid())?;

@@ -9,7 +9,8 @@ use rustix::io::Errno;
 
 use super::{PathContext, sync_dir};
 
-/// How much a text can grow on a full disk, beside a quarter of its length.
+/// [`write_over_spare`] pads a file by this much plus a quarter of its length, so that the content
+/// can still grow on a full disk.
 const HEADROOM: u64 = 8 << 10;
 
 /// Writes `content` durably, by way of `PATH.tmp`, which a failure does not leave behind.
@@ -31,12 +32,12 @@ pub(crate) fn write_with(
         let _ = fs::remove_file(&scratch);
     }
     written.cannot("write", path)?;
-    sync_name(path)
+    sync_parent(path)
 }
 
-/// Like [`write_with`], for a text that may end in blanks and must be saved on a full disk too.
+/// Like [`write_with`], but works on a full disk. The format must allow trailing spaces.
 ///
-/// It overwrites `PATH.spare`, which has its blocks already, and swaps the two files.
+/// It overwrites `PATH.spare`, whose blocks are already allocated, and swaps the two files.
 #[cfg_attr(not(feature = "tail"), expect(dead_code))]
 pub(crate) fn write_over_spare(
     path: &Path,
@@ -44,45 +45,47 @@ pub(crate) fn write_over_spare(
 ) -> io::Result<()> {
     let spare = path.with_added_extension("spare");
     // Until the last swap is durable, the spare is what a power cut would bring back.
-    sync_name(path)?;
+    sync_parent(path)?;
     let length = overwrite(&spare, fill).cannot("write", path)?;
     let swapped = renameat_with(CWD, &spare, CWD, path, RenameFlags::EXCHANGE);
-    // That fails at the first save, and on a file system such as NFS.
+    // The swap fails at the first save, when `path` is missing, and on file systems such as NFS.
     swapped.or_else(|_| fs::rename(&spare, path)).cannot("write", path)?;
-    sync_name(path)?;
+    sync_parent(path)?;
     if matches!(swapped, Ok(()) | Err(Errno::NOENT)) {
-        let _ =
-            File::options().create(true).append(true).open(spare).and_then(|it| pad(&it, length));
+        // Allocates the next save's blocks. This save does not depend on them.
+        let _ = pad(&spare, length);
     }
     Ok(())
 }
 
-/// Gives the file's new length.
+/// Overwrites a file in place, pads it and syncs it. Returns its new length.
 fn overwrite(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
 ) -> io::Result<u64> {
     let open = || File::options().write(true).create(true).truncate(false).open(path);
-    // One that another user has left can still be replaced.
+    // A file that another user has left cannot be opened, but can be replaced.
     let file = open().or_else(|error| fs::remove_file(path).map_or(Err(error), |()| open()))?;
     let mut out = BufWriter::new(file);
     fill(&mut out)?;
     let mut file = out.into_inner()?;
     let headroom = file.stream_position()? / 4 + HEADROOM;
-    write_blanks(&file, headroom);
+    write_spaces(&file, headroom);
     let length = file.stream_position()?;
     file.set_len(length).and_then(|()| file.sync_all()).map(|()| length)
 }
 
-fn pad(file: &File, length: u64) -> io::Result<()> {
-    file.metadata().map(|metadata| write_blanks(file, length.saturating_sub(metadata.len())))
+fn pad(path: &Path, length: u64) -> io::Result<()> {
+    let file = File::options().create(true).append(true).open(path)?;
+    write_spaces(&file, length.saturating_sub(file.metadata()?.len()));
+    Ok(())
 }
 
-/// On a full disk they reach only as far as the file's blocks do.
-fn write_blanks(mut file: &File, count: u64) {
+/// Writes up to `count` spaces. On a full disk it stops at the end of the file's last block.
+fn write_spaces(mut file: &File, count: u64) {
     let _ = io::copy(&mut io::repeat(b' ').take(count), &mut file);
 }
 
-fn sync_name(path: &Path) -> io::Result<()> {
+fn sync_parent(path: &Path) -> io::Result<()> {
     std::path::absolute(path)?.parent().map_or(Ok(()), sync_dir)
 }

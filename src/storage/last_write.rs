@@ -1,8 +1,8 @@
-//! A note of where a file's latest write begins and ends.
+//! Records where the latest write to an output file begins and ends.
 //!
 //! A kill can cut a write short between two pages, which leaves half an event at the end of the
-//! file. The note tells the next start how much to remove. It needs no sync: a file that ends inside
-//! any write is better off without that write.
+//! file. The record tells the next start how much to truncate. It needs no sync, because a stale
+//! record is harmless: it applies only to a file that ends inside the write that it describes.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -22,9 +22,9 @@ pub(crate) struct LastWrite {
     note: OnceLock<File>,
 }
 
-/// What a note says.
+/// A write that [`LastWrite`] has recorded.
 pub(crate) struct Write {
-    /// Tells the file from the writer's others.
+    /// A number that identifies the file among the writer's files.
     pub(crate) file: u64,
     /// Empty if the writer finds the file by its number.
     pub(crate) path: PathBuf,
@@ -32,7 +32,7 @@ pub(crate) struct Write {
 }
 
 impl Write {
-    /// What stays of the file, given its length.
+    /// The length to truncate the file to: `length`, unless that falls inside this write.
     pub(crate) fn whole_length(&self, length: u64) -> u64 {
         if self.bytes.contains(&length) { self.bytes.start } else { length }
     }
@@ -43,7 +43,7 @@ impl LastWrite {
         Self { folder: folder.to_owned(), note: OnceLock::new() }
     }
 
-    /// Notes a write that is about to begin.
+    /// Records a write that is about to begin.
     pub(crate) fn record(&self, file: u64, path: &Path, bytes: Range<u64>) -> io::Result<()> {
         let note = match self.note.get() {
             Some(note) => note,
@@ -58,7 +58,7 @@ impl LastWrite {
         note.write_all_at(&record, 0).cannot("write in", &self.folder)
     }
 
-    /// The write that was noted last, if any.
+    /// The write that was recorded last, if any.
     pub(crate) fn read(&self) -> io::Result<Option<Write>> {
         let record = match fs::read(self.path()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

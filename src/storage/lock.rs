@@ -1,4 +1,4 @@
-//! Keeps a second user out of what the first has stored.
+//! File locks that keep two agents or components from sharing stored state.
 
 use std::fmt::Display;
 use std::fs::{File, TryLockError};
@@ -14,7 +14,7 @@ use super::PathContext;
 pub(crate) struct Lock(File);
 
 impl Lock {
-    /// Locks a file that is there for that alone, and creates it if it is missing.
+    /// Locks a dedicated lock file, and creates it if it is missing.
     pub(crate) fn on_file(path: &Path, refusal: impl Display) -> io::Result<Self> {
         Self::take(File::create(path).cannot("create", path)?, path, refusal)
     }
@@ -37,7 +37,7 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing alone would leave it locked while a child that is being spawned shares the file.
+        // Closing the file would not release the lock while a child that is being spawned shares it.
         let _ = self.0.unlock();
     }
 }

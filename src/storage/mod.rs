@@ -52,7 +52,7 @@ pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
     missing.iter().filter_map(|folder| folder.parent()).try_for_each(sync_dir)
 }
 
-/// Creates a folder that will hold events for its owner alone. One that exists is left as it is.
+/// Creates a folder with mode 0700, since it will hold events. An existing folder keeps its mode.
 pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
     if path.exists() {
         return Ok(());
@@ -61,12 +61,12 @@ pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
     std::fs::set_permissions(path, Permissions::from_mode(0o700)).cannot("protect", path)
 }
 
-/// Tries whether files could be created in a folder, which need not exist yet.
+/// Checks whether files could be created in a folder, which need not exist yet.
 pub(crate) fn probe_folder(path: &Path) -> Result<String, crate::event::BoxError> {
     use rustix::fs::{Access, access, statvfs};
     let path = std::path::absolute(path).cannot("find", path)?;
     let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
-    // Through a trailing dot, a file in the folder's place is an error too.
+    // The trailing `.` makes the call fail if `nearest` is a file and not a folder.
     let allowed = access(nearest.join("."), Access::WRITE_OK | Access::EXEC_OK);
     allowed.map_err(io::Error::from).cannot("write in", nearest)?;
     let disk = statvfs(nearest)?;

@@ -1,6 +1,5 @@
-//! The folder in which one agent keeps what has no Flume setting.
+//! The agent's state folder, which holds all state for which Flume has no path setting.
 
-use std::fmt::Write;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -38,16 +37,17 @@ impl StateDir {
 
     /// Turns any name into one harmless path segment. Different names stay different.
     pub(crate) fn escape(name: &str) -> String {
-        name.bytes().fold(String::new(), |mut segment, byte| {
+        let mut segment = String::new();
+        for byte in name.bytes() {
             match byte {
                 b'-' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => segment.push(byte.into()),
-                _ => drop(write!(segment, "%{byte:02X}")),
+                _ => segment += &format!("%{byte:02X}"),
             }
-            segment
-        })
+        }
+        segment
     }
 
-    /// The name that [`escape`](Self::escape) made a segment of.
+    /// The inverse of [`escape`](Self::escape).
     pub(crate) fn unescape(segment: &str) -> String {
         let mut parts = segment.split('%');
         let mut name = Vec::from(parts.next().unwrap_or_default());

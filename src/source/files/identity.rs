@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 /// How many bytes at each end a fingerprint covers.
-const EDGE: u64 = 1024;
+const EDGE_BYTES: u64 = 1024;
 
 /// Opens a file to read, without waiting if a pipe has taken its name.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
@@ -32,7 +32,7 @@ pub(crate) fn read_at(
     Ok(count)
 }
 
-/// An inode and the time of its birth, which tells a reused number apart. The device is left out,
+/// An inode number and the file's creation time, which detects a reused number. The device is left out,
 /// because its number can change at a reboot.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(crate) struct Identity {
@@ -56,7 +56,7 @@ impl Identity {
     }
 }
 
-/// Changes when a file is written.
+/// A file's size and modification time, which change when it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub(crate) size: u64,
@@ -81,9 +81,10 @@ pub(crate) struct Fingerprint {
 impl Fingerprint {
     /// `None` if the file is shorter than `length`.
     pub(crate) fn take(file: &File, length: u64) -> io::Result<Option<Self>> {
-        let (mut edge, mut crc) = ([0; EDGE as usize], crc32fast::Hasher::new());
-        let edge = &mut edge[..length.min(EDGE) as usize];
-        for offset in [0, length.saturating_sub(EDGE)] {
+        let mut crc = crc32fast::Hasher::new();
+        let mut edge = [0; EDGE_BYTES as usize];
+        let edge = &mut edge[..length.min(EDGE_BYTES) as usize];
+        for offset in [0, length.saturating_sub(EDGE_BYTES)] {
             match file.read_exact_at(edge, offset) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
                 other => other?,
@@ -93,13 +94,13 @@ impl Fingerprint {
         Ok(Some(Self { length, crc32: crc.finalize() }))
     }
 
-    /// For a file of `size` bytes of which nothing is read yet.
+    /// The fingerprint of up to the first KiB of a file of `size` bytes, for one that is not read yet.
     pub(crate) fn of_head(file: &File, size: u64) -> io::Result<Self> {
-        Ok(Self::take(file, size.min(EDGE))?.unwrap_or_default())
+        Ok(Self::take(file, size.min(EDGE_BYTES))?.unwrap_or_default())
     }
 
     /// Whether `file` begins with the bytes that this was taken of.
-    pub(crate) fn fits(self, file: &File) -> io::Result<bool> {
+    pub(crate) fn matches(self, file: &File) -> io::Result<bool> {
         Ok(Self::take(file, self.length)? == Some(self))
     }
 }

@@ -1,22 +1,23 @@
 //! What TAILDIR and spooldir share.
 //!
 //! A file's content is a *stream*, whose offsets only rise. Its [`Record`] says how to recognise
-//! the file and how far its events are safe. Records are saved now and then, and each mark carries
-//! one as its note, so that a durable channel can stand in for a position file that is behind.
+//! the file and up to which offset its events are acknowledged. Records are saved periodically,
+//! and each mark carries one as its note, so that a source can resume from a durable channel when
+//! its position file is behind.
 
 mod identity;
+mod path_errors;
 mod saver;
 mod settings;
 mod store;
 mod stream;
-mod troubles;
 
 pub(super) use self::identity::{Fingerprint, Identity, Stamp, open, read_at};
+pub(super) use self::path_errors::PathErrors;
 pub(super) use self::saver::Saver;
 pub(super) use self::settings::ReadSettings;
 pub(super) use self::store::{Loaded, Store, decode, encode, set_aside};
 pub(super) use self::stream::{Record, Stream, StreamId, Streams};
-pub(super) use self::troubles::Troubles;
 
 /// Whether a file's name says that it is compressed.
 pub(super) fn is_archive(path: &std::path::Path) -> bool {

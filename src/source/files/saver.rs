@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Streams;
 use crate::source::PollContext;
 
-/// Writes to the `T` one save at a time.
+/// Runs saves of a source's positions, a `T`, one at a time.
 pub(crate) struct Saver<T> {
     target: Arc<Mutex<T>>,
     interval: Duration,
@@ -27,13 +27,13 @@ impl<T: Send + 'static> Saver<T> {
         Self { target: Arc::new(target.into()), interval, begun: None, running: None, ended: 0 }
     }
 
-    /// Whether a save may begin. The first may at once.
+    /// Whether the save interval has passed, or there has been no save yet.
     pub(crate) fn is_due(&self) -> bool {
-        self.has_rested(self.interval)
+        self.is_idle_for(self.interval)
     }
 
     /// Whether the last save is over, and began at least `pause` ago.
-    pub(crate) fn has_rested(&self, pause: Duration) -> bool {
+    pub(crate) fn is_idle_for(&self, pause: Duration) -> bool {
         self.running.is_none() && self.begun.is_none_or(|begun| begun.elapsed() >= pause)
     }
 
@@ -43,17 +43,20 @@ impl<T: Send + 'static> Saver<T> {
         streams: &Streams,
         save: impl FnOnce(&mut T) -> io::Result<()> + Send + 'static,
     ) {
-        let (target, (report, outcome)) = (self.target.clone(), mpsc::sync_channel(1));
+        let target = self.target.clone();
+        let (report, outcome) = mpsc::sync_channel(1);
         tokio::task::spawn_blocking(move || {
             let saved = save(&mut target.lock());
-            // Whoever hears the outcome may want the store's lock next.
+            // The target holds the store's file lock, which the next source may take as soon as
+            // the outcome is reported.
             drop(target);
             let _ = report.send(saved);
         });
-        (self.begun, self.running) = (Some(Instant::now()), Some((outcome, streams.ended())));
+        self.begun = Some(Instant::now());
+        self.running = Some((outcome, streams.ended()));
     }
 
-    /// How a save went, once, after it is over.
+    /// Takes the result of the background save, if that has finished.
     pub(crate) fn outcome(&mut self) -> Option<io::Result<()>> {
         let (outcome, ended) = self.running.as_ref()?;
         let saved = match outcome.try_recv() {
@@ -76,11 +79,12 @@ impl<T: Send + 'static> Saver<T> {
     ) -> io::Result<()> {
         self.wait();
         save(&mut self.target.lock())?;
-        (self.begun, self.ended) = (Some(Instant::now()), streams.ended());
+        self.begun = Some(Instant::now());
+        self.ended = streams.ended();
         Ok(())
     }
 
-    /// Lets the channels drop the marks of the ended streams that no crash can bring back.
+    /// Lets the channels drop the marks of the streams that had ended before the last good save.
     pub(crate) fn forget_ended(&self, streams: &mut Streams, context: &PollContext) {
         streams.forget(self.ended, context);
     }

@@ -45,7 +45,8 @@ pub(crate) struct ReadSettings {
 
 impl ReadSettings {
     pub(crate) fn set_file_header(&mut self, name: String) {
-        (self.file_header, self.file_header_key) = (true, name);
+        self.file_header = true;
+        self.file_header_key = name;
     }
 
     pub(crate) fn add_file_header(&self, batch: &mut Batch, path: &Path) {

@@ -13,7 +13,7 @@ use crate::storage::{self, Lock, PathContext, atomic};
 
 const VERSION: u32 = 1;
 
-/// Locked against other sources for as long as this value lives.
+/// A position file, locked against other sources for as long as this value lives.
 pub(crate) struct Store {
     path: PathBuf,
     _lock: Lock,
@@ -31,7 +31,7 @@ struct Versioned<T> {
     state: T,
 }
 
-/// The stored form of positions, trackers and notes.
+/// Encodes positions, a spooldir tracker or a mark's note as versioned JSON.
 pub(crate) fn encode(state: impl Serialize) -> io::Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Versioned { version: VERSION, state })?)
 }

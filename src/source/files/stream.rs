@@ -1,4 +1,4 @@
-//! How far a file is read, how far that is safe, and the marks that say so.
+//! How far a file has been read and acknowledged, and the marks that carry those offsets.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::Metadata;
@@ -32,13 +32,14 @@ pub(crate) struct Record {
     pub(crate) identity: Identity,
     /// How often it has been renamed or has moved to a copy.
     pub(crate) rotations: u32,
-    pub(crate) print: Fingerprint,
+    #[serde(rename = "print")]
+    pub(crate) fingerprint: Fingerprint,
     pub(crate) offset: u64,
     /// The pieces of a long line that lie before `offset`.
     pub(crate) pieces: u64,
 }
 
-/// A name that is not UTF-8 is found again by its inode.
+/// Saves a path as text. If that garbles a name that is not UTF-8, the file is found by its inode.
 fn lossy<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(&path.to_string_lossy())
 }
@@ -54,23 +55,23 @@ impl Record {
 }
 
 pub(crate) struct Stream {
-    /// The file, and how far its events are safe.
-    pub(crate) safe: Record,
+    /// The file, and the offset up to which its events are acknowledged.
+    pub(crate) record: Record,
     /// How far its events have been put.
     pub(crate) offset: u64,
     pub(crate) pieces: u64,
-    /// Covers all that has been put.
-    pub(crate) print: Fingerprint,
+    /// The fingerprint of the content that has been put.
+    pub(crate) fingerprint: Fingerprint,
     /// The offsets, ascending, at which a batch must end.
     cuts: Box<[u64]>,
-    /// The last mark that was put, until it is safe.
-    awaited: Option<u64>,
+    /// The offset of the last mark that was put, until it is acknowledged.
+    unacked_offset: Option<u64>,
 }
 
 impl From<Record> for Stream {
-    fn from(safe: Record) -> Self {
-        let Record { offset, pieces, print, .. } = safe;
-        Self { safe, offset, pieces, print, cuts: Box::default(), awaited: None }
+    fn from(record: Record) -> Self {
+        let Record { offset, pieces, fingerprint, .. } = record;
+        Self { record, offset, pieces, fingerprint, cuts: Box::default(), unacked_offset: None }
     }
 }
 
@@ -79,25 +80,26 @@ impl Stream {
         self.cuts.iter().copied().find(|&cut| cut > self.offset)
     }
 
-    /// Whether everything that was put is safe.
-    pub(crate) fn is_settled(&self) -> bool {
-        self.awaited.is_none()
+    /// Whether everything that was put is acknowledged.
+    pub(crate) fn is_acked(&self) -> bool {
+        self.unacked_offset.is_none()
     }
 
-    /// Whether nothing of it was ever put.
-    pub(crate) fn is_untouched(&self) -> bool {
-        self.offset == 0 && self.cuts.is_empty() && self.is_settled()
+    /// Whether none of the stream has ever been put.
+    pub(crate) fn is_unsent(&self) -> bool {
+        self.offset == 0 && self.cuts.is_empty() && self.is_acked()
     }
 
-    /// Moves past `frames`, and gives them as the batches to put.
+    /// Advances past `frames`, and splits them into the batches to put, each with its mark.
     pub(crate) fn mark(
         &mut self,
         frames: Frames,
         size: Option<NonZeroUsize>,
     ) -> Vec<(Batch, Mark)> {
-        let name: Arc<str> = self.safe.id.to_string().into();
-        let mut record = Record { print: self.print, offset: 0, ..self.safe.clone() };
-        let (mut note, mut events) = (Bytes::new(), 0);
+        let name: Arc<str> = self.record.id.to_string().into();
+        let mut record = Record { fingerprint: self.fingerprint, offset: 0, ..self.record.clone() };
+        let mut note = Bytes::new();
+        let mut events = 0;
         let batches = frames.batch.chunks(size.map_or(usize::MAX, NonZeroUsize::get));
         Vec::from_iter(batches.map(|batch| {
             events += batch.len();
@@ -107,47 +109,51 @@ impl Stream {
                 note = encode(&record).unwrap_or_default().into_boxed_slice().into();
             }
             self.offset = frames.starts.get(events).copied().unwrap_or(frames.end);
-            self.awaited = Some(self.offset);
+            self.unacked_offset = Some(self.offset);
             (batch, Mark::new(name.clone(), self.offset).with_note(note.clone()))
         }))
     }
 
     pub(crate) fn advance(&mut self, mark: &Mark) {
-        self.awaited = self.awaited.filter(|&awaited| awaited > mark.offset);
+        self.unacked_offset =
+            self.unacked_offset.filter(|&unacked_offset| unacked_offset > mark.offset);
         if let Ok(Some(noted)) = decode::<Record>(&mark.note) {
-            (self.safe.offset, self.safe.pieces) = (mark.offset, noted.pieces);
-            if noted.identity.inode == self.safe.identity.inode {
-                self.safe.print = noted.print;
+            self.record.offset = mark.offset;
+            self.record.pieces = noted.pieces;
+            if noted.identity.inode == self.record.identity.inode {
+                self.record.fingerprint = noted.fingerprint;
             }
         }
     }
 
-    /// Goes on from what the durable channels hold. `noted` is the note of their furthest mark.
+    /// Resumes from what the durable channels hold. `noted` is the record in their furthest mark.
     fn resume(&mut self, point: ResumePoint, noted: Record) {
-        if point.mark.offset > self.safe.offset {
-            if noted.rotations >= self.safe.rotations {
-                let Record { offset, pieces, print, .. } = self.safe;
-                self.print = noted.print;
-                self.safe = Record { offset, pieces, print, ..noted };
-            } else if noted.identity.is(self.safe.identity) {
-                // The record knows of a later rename, and the mark of more lines.
-                self.print = noted.print;
+        if point.mark.offset > self.record.offset {
+            if noted.rotations >= self.record.rotations {
+                let Record { offset, pieces, fingerprint, .. } = self.record;
+                self.fingerprint = noted.fingerprint;
+                self.record = Record { offset, pieces, fingerprint, ..noted };
+            } else if noted.identity.is(self.record.identity) {
+                // The saved record has the newer name, but the mark has the longer fingerprint.
+                self.fingerprint = noted.fingerprint;
             }
         }
-        if point.offset > self.safe.offset {
+        if point.offset > self.record.offset {
             self.advance(&Mark::new(point.mark.stream, point.offset).with_note(point.note));
         }
-        (self.offset, self.pieces) = (self.safe.offset, self.safe.pieces);
+        self.offset = self.record.offset;
+        self.pieces = self.record.pieces;
         self.cuts = point.cuts.into();
     }
 }
 
-/// Names a source's streams, and remembers those that the channels are yet to forget.
+/// Allocates a source's stream ids, and lists the ended streams whose marks the channels still hold.
 #[derive(Default)]
 pub(crate) struct Streams {
     last: StreamId,
-    /// In the order of their ends, after the `forgotten` ones.
+    /// The streams that have ended and are not yet forgotten, oldest first.
     ended: VecDeque<StreamId>,
+    /// How many ended streams the channels have been told to forget.
     forgotten: usize,
 }
 
@@ -177,11 +183,24 @@ impl Streams {
     }
 
     /// A new stream, at the start of the file at `path`.
-    pub(crate) fn begin(&mut self, path: &Path, metadata: &Metadata, print: Fingerprint) -> Record {
+    pub(crate) fn begin(
+        &mut self,
+        path: &Path,
+        metadata: &Metadata,
+        fingerprint: Fingerprint,
+    ) -> Record {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         self.last = (self.last + 1).max(now.as_nanos() as u64);
-        let (id, path, identity) = (self.last, path.into(), Identity::of(metadata));
-        Record { id, path, location: None, identity, rotations: 0, print, offset: 0, pieces: 0 }
+        Record {
+            id: self.last,
+            path: path.into(),
+            location: None,
+            identity: Identity::of(metadata),
+            rotations: 0,
+            fingerprint,
+            offset: 0,
+            pieces: 0,
+        }
     }
 
     pub(crate) fn end(&mut self, id: StreamId) {
@@ -195,7 +214,9 @@ impl Streams {
 
     /// Lets the channels drop the marks of the first `count` streams that ended.
     pub(super) fn forget(&mut self, count: usize, context: &PollContext) {
-        self.ended.drain(..count - self.forgotten).for_each(|id| context.forget(&id.to_string()));
+        for id in self.ended.drain(..count - self.forgotten) {
+            context.forget(&id.to_string());
+        }
         self.forgotten = count;
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Container {
     codec: Codec,
     sync: [u8; 16],
     /// The header that names the schema.
-    label: (&'static str, String),
+    schema_header: (&'static str, String),
     block: Vec<u8>,
     /// How much of the block is used, and how many records are left in it.
     used: usize,
@@ -67,14 +67,15 @@ impl Container {
         let schema = Schema::parse_str(literal)?;
         let codec = text("avro.codec").unwrap_or("null");
         let codec = codec.parse().map_err(|_| format!("the codec {codec:?} is not supported"))?;
-        let label = match schema_type {
+        let schema_header = match schema_type {
             SchemaType::Hash => {
                 ("flume.avro.schema.hash", schema.fingerprint::<Rabin>().to_string())
             }
             SchemaType::Literal => ("flume.avro.schema.literal", literal.to_owned()),
         };
-        let (sync, block) = (array(&mut input)?, Vec::new());
-        Ok(Self { input, schema, codec, sync, label, block, used: 0, left: 0, number: 0 })
+        let sync = array(&mut input)?;
+        let block = Vec::new();
+        Ok(Self { input, schema, codec, sync, schema_header, block, used: 0, left: 0, number: 0 })
     }
 
     fn read_block(&mut self) -> Result<(), BoxError> {
@@ -82,13 +83,15 @@ impl Container {
             Value::Long(number @ 0..) => Ok::<_, BoxError>(number.unsigned_abs()),
             _ => Err("a block has a negative size".into()),
         };
-        let (records, size) = (long()?, long()?);
+        let records = long()?;
+        let size = long()?;
         self.block.clear();
         (&mut self.input).take(size.min(MAX_EVENT_BYTES as u64)).read_to_end(&mut self.block)?;
         if array(&mut self.input)? != self.sync {
             return Err("a block is damaged or too large".into());
         }
-        (self.used, self.left) = (0, records);
+        self.used = 0;
+        self.left = records;
         Ok(self.codec.decompress(&mut self.block)?)
     }
 
@@ -106,11 +109,13 @@ impl Container {
                 if self.number >= from {
                     builder.push(&self.block[self.used..end]);
                 }
-                (self.used, self.left, self.number) = (end, self.left - 1, self.number + 1);
+                self.used = end;
+                self.left -= 1;
+                self.number += 1;
             }
         }
         let mut batch = builder.finish();
-        batch.set_header(self.label.0, &self.label.1);
+        batch.set_header(self.schema_header.0, &self.schema_header.1);
         Ok(Frames { batch, starts: (from..self.number).collect(), end: self.number })
     }
 }
@@ -121,7 +126,8 @@ pub(super) fn flume_progress(tracker: &Path) -> Option<(String, Metadata, u64)> 
     let path = String::from_utf8(reader.user_metadata().get("file")?.clone()).ok()?;
     let Value::Record(fields) = reader.map_while(Result::ok).last()? else { return None };
     let [(_, Value::Long(offset))] = fields[..] else { return None };
-    let (file, tracker) = (fs::metadata(&path).ok()?, fs::metadata(tracker).ok()?);
+    let file = fs::metadata(&path).ok()?;
+    let tracker = fs::metadata(tracker).ok()?;
     let offset = u64::try_from(offset).ok().filter(|&offset| offset <= file.len())?;
     (file.modified().ok().max(file.created().ok()) <= tracker.modified().ok())
         .then_some((path, file, offset))

@@ -11,7 +11,7 @@ use crate::codec::{Flush, Framer, Frames, set_piece};
 use crate::event::{BatchBuilder, MAX_EVENT_BYTES};
 use crate::source::files::{Stream, is_archive};
 
-const DEFAULT_BLOB: u64 = 100_000_000;
+const DEFAULT_BLOB_BYTES: u64 = 100_000_000;
 
 pub(super) type Input = Box<dyn BufRead + Send>;
 
@@ -28,7 +28,8 @@ pub(super) fn is_compressed(path: &Path) -> bool {
 
 /// The content from `offset` on, and its first bytes.
 fn input(handle: &File, path: &Path, offset: u64) -> io::Result<(Input, Vec<u8>)> {
-    let (mut file, mut head) = (handle.try_clone()?, Vec::new());
+    let mut file = handle.try_clone()?;
+    let mut head = Vec::new();
     if !is_compressed(path) {
         (&file).take(2).read_to_end(&mut head)?;
         file.seek(SeekFrom::Start(offset))?;
@@ -47,7 +48,7 @@ impl Content {
         deserializer: &Deserializer,
         framer: &mut Framer,
     ) -> io::Result<Self> {
-        let path = &stream.safe.path;
+        let path = &stream.record.path;
         let from = |offset| input(handle, path, offset);
         match deserializer {
             Deserializer::Line {} if is_archive(path) && !is_compressed(path) => {
@@ -57,11 +58,11 @@ impl Content {
             }
             Deserializer::Line {} => {
                 let (input, head) = from(stream.offset)?;
-                framer.resume(&head, stream.offset, stream.pieces, stream.print.length + 1);
+                framer.resume(&head, stream.offset, stream.pieces, stream.fingerprint.length + 1);
                 Ok(Self::Lines(input))
             }
             Deserializer::Blob { max_blob_length } => {
-                let limit = max_blob_length.map_or(DEFAULT_BLOB, |limit| limit.0);
+                let limit = max_blob_length.map_or(DEFAULT_BLOB_BYTES, |limit| limit.0);
                 Ok(Self::Blob(from(stream.offset)?.0, limit.clamp(1, MAX_EVENT_BYTES as u64)))
             }
             #[cfg(feature = "avro")]
@@ -87,15 +88,16 @@ impl Content {
                 framer.pull(read, stream.next_cut(), |_| at_end)
             }
             Self::Blob(input, limit) => {
-                let (mut builder, mut read) = (BatchBuilder::default(), Ok(0));
+                let mut builder = BatchBuilder::default();
+                let mut read = Ok(0);
                 if input.fill_buf()?.is_empty() {
                     return Ok(Frames::default());
                 }
                 let limit =
                     stream.next_cut().map_or(*limit, |cut| (cut - stream.offset).min(*limit));
                 let headers = builder.push_with(|body| read = input.take(limit).read_to_end(body));
-                let (end, continues) =
-                    (stream.offset + read? as u64, !input.fill_buf()?.is_empty());
+                let end = stream.offset + read? as u64;
+                let continues = !input.fill_buf()?.is_empty();
                 if continues || stream.pieces > 0 {
                     set_piece(headers, stream.pieces + 1, continues);
                 }

@@ -10,16 +10,16 @@ use std::path::{Path, PathBuf};
 
 use super::{ConsumeOrder, DeletePolicy, SpoolDir, TrackingPolicy};
 use crate::pattern::Pattern;
-use crate::source::files::{Identity, Record, Stamp, Troubles, decode, encode};
+use crate::source::files::{Identity, PathErrors, Record, Stamp, decode, encode};
 use crate::storage::{self, PathContext};
 
-pub(super) struct Listed {
+pub(super) struct ListedFile {
     pub(super) path: PathBuf,
     pub(super) identity: Identity,
     pub(super) stamp: Stamp,
 }
 
-/// What a tracker says of the file that now has its name.
+/// What a file's *tracker*, the file of the same name in `trackerDir`, says about it.
 pub(super) enum Tracked {
     Nothing,
     Complete,
@@ -29,16 +29,18 @@ pub(super) enum Tracked {
 
 impl SpoolDir {
     /// The files to read, in order, and whether every folder could be listed.
-    pub(super) fn list(&mut self, troubles: &mut Troubles) -> (Vec<Listed>, bool) {
-        let (mut files, mut folders) = (Vec::new(), vec![self.spool_dir.clone()]);
-        let (mut visited, mut complete) = (HashSet::new(), true);
+    pub(super) fn list(&mut self, errors: &mut PathErrors) -> (Vec<ListedFile>, bool) {
+        let mut files = Vec::new();
+        let mut folders = vec![self.spool_dir.clone()];
+        let mut visited = HashSet::new();
+        let mut complete = true;
         while let Some(folder) = folders.pop() {
             let listed =
                 fs::metadata(&folder).and_then(|it| match visited.insert((it.dev(), it.ino())) {
                     true => self.list_one(&folder, &mut files, &mut folders),
                     false => Ok(()),
                 });
-            complete &= troubles.check(&folder, listed.cannot("list", &folder)).is_some();
+            complete &= errors.check(&folder, listed.cannot("list", &folder)).is_some();
         }
         files.sort_unstable_by(|one, other| {
             let by_age = match self.consume_order {
@@ -54,7 +56,7 @@ impl SpoolDir {
     fn list_one(
         &mut self,
         folder: &Path,
-        files: &mut Vec<Listed>,
+        files: &mut Vec<ListedFile>,
         folders: &mut Vec<PathBuf>,
     ) -> io::Result<()> {
         for entry in fs::read_dir(folder)? {
@@ -73,7 +75,7 @@ impl SpoolDir {
                 folders.push(path);
             } else if metadata.is_file() && self.include_pattern.as_mut().is_none_or(matches) {
                 let (identity, stamp) = (Identity::of(&metadata), Stamp::of(&metadata));
-                files.push(Listed { path, identity, stamp });
+                files.push(ListedFile { path, identity, stamp });
             }
         }
         Ok(())
@@ -111,7 +113,7 @@ impl SpoolDir {
             let tracker = self.tracker_of(path);
             let folder = tracker.parent().unwrap_or(&self.tracker_dir).to_owned();
             storage::create_dir(&folder)?;
-            // One that a crash leaves empty says, as Flume's do, that the file was complete by then.
+            // A crash may leave the tracker empty. Like Flume's, it then still means "complete".
             fs::write(&tracker, encode(record)?).cannot("write", &tracker)?;
             unsynced.extend([tracker, folder]);
             return Ok(());

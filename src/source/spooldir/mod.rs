@@ -175,7 +175,8 @@ impl Build<Source> for SpoolDir {
             Err(error) => _ = validator.error("spoolDir", error.to_string()),
         }
         self.tracker_dir = self.spool_dir.join(&self.tracker_dir);
-        let (spool, trackers) = (self.spool_dir.clone(), self.tracker_dir.clone());
+        let spool = self.spool_dir.clone();
+        let trackers = self.tracker_dir.clone();
         let only_read = self.uses_trackers();
         validator.probe("spoolDir", move || {
             std::fs::read_dir(&spool).cannot("list", &spool)?;

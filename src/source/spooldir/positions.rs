@@ -26,8 +26,8 @@ impl Positions {
         Ok((Self { store, unsynced: BTreeSet::new() }, saved))
     }
 
-    /// Syncs first, since a power cut could undo a completion, and the file's record would then be
-    /// needed again.
+    /// Syncs the `unsynced` paths, and then saves `records`. The order matters: until a
+    /// completion is synced a power cut can undo it, and the file's record is needed again.
     pub(super) fn save(
         &mut self,
         records: &[Record],

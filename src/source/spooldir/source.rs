@@ -1,6 +1,6 @@
 //! Takes each file from the listing to its completion.
 //!
-//! One file is read at a time. Any number may wait for their events to become safe, or for their
+//! One file is read at a time. Any number may wait for their events to be acknowledged, or for their
 //! writers to finish.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -12,22 +12,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::content::{Content, is_compressed};
-use super::folder::{Listed, Tracked};
+use super::folder::{ListedFile, Tracked};
 use super::positions::Positions;
 use super::{Deserializer, SpoolDir};
 use crate::codec::{Framer, Frames};
 use crate::event::{BoxError, Event, Mark};
 use crate::policy::Backoff;
 use crate::source::files::{
-    Fingerprint, Record, Saver, Stamp, Stream, StreamId, Streams, Troubles, open,
+    Fingerprint, PathErrors, Record, Saver, Stamp, Stream, StreamId, Streams, open,
 };
 use crate::source::{PollContext, PollableSource, Status};
 use crate::storage::{PathContext, has_writer};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
-/// Listings that find nothing to read are this many times further apart than they take.
+/// After a listing that finds nothing to read, the pause is this many times the listing's duration.
 const PAUSE_FACTOR: u32 = 100;
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct SpoolDirSource {
     settings: SpoolDir,
@@ -35,7 +35,7 @@ pub(super) struct SpoolDirSource {
     run: Option<Run>,
 }
 
-struct Spooled {
+struct SpooledFile {
     stream: Stream,
     stamp: Stamp,
     /// When the stamp last changed.
@@ -44,13 +44,13 @@ struct Spooled {
     read: bool,
 }
 
-impl Spooled {
+impl SpooledFile {
     fn new(stream: Stream) -> Box<Self> {
         Box::new(Self { stream, stamp: Stamp::UNSEEN, changed: Instant::now(), read: false })
     }
 }
 
-struct Current {
+struct CurrentFile {
     id: StreamId,
     content: Content,
     /// Whether its writer had finished before it was opened.
@@ -60,18 +60,18 @@ struct Current {
 struct Run {
     saver: Saver<Positions>,
     streams: Streams,
-    troubles: Troubles,
-    files: BTreeMap<StreamId, Box<Spooled>>,
+    errors: PathErrors,
+    files: BTreeMap<StreamId, Box<SpooledFile>>,
     by_path: HashMap<Arc<Path>, StreamId>,
-    /// Files that need no look until they change, each with its inode: tracked or malformed ones.
-    passed: HashMap<PathBuf, (u64, Stamp)>,
+    /// Complete or malformed files, which are skipped until their inode or stamp changes.
+    skipped: HashMap<PathBuf, (u64, Stamp)>,
     queue: VecDeque<PathBuf>,
-    current: Option<Current>,
-    /// What has been written in completing files since the last save.
+    current: Option<CurrentFile>,
+    /// The trackers and folders that completing files has changed since the last save.
     unsynced: BTreeSet<PathBuf>,
     dirty: bool,
-    /// Whether a stream begins inside its file. Marks alone cannot tell that to a channel that has
-    /// none, so it is saved before it is read.
+    /// Whether a new stream begins past offset 0. Its record must be saved before it is read,
+    /// because after a crash a channel with no mark for it would resume from 0.
     must_save: bool,
     must_rewind: bool,
     next_listing: Instant,
@@ -85,16 +85,16 @@ impl SpoolDirSource {
 
 impl Run {
     fn add(&mut self, stream: Stream) -> StreamId {
-        let id = stream.safe.id;
-        self.by_path.insert(stream.safe.path.clone(), id);
-        self.files.insert(id, Spooled::new(stream));
+        let id = stream.record.id;
+        self.by_path.insert(stream.record.path.clone(), id);
+        self.files.insert(id, SpooledFile::new(stream));
         id
     }
 
     fn remove(&mut self, id: StreamId) {
         let Some(file) = self.files.remove(&id) else { return };
-        if self.by_path.get(&file.stream.safe.path) == Some(&id) {
-            self.by_path.remove(&file.stream.safe.path);
+        if self.by_path.get(&file.stream.record.path) == Some(&id) {
+            self.by_path.remove(&file.stream.record.path);
         }
         self.streams.end(id);
         self.dirty = true;
@@ -102,15 +102,15 @@ impl Run {
 
     fn list(&mut self, settings: &mut SpoolDir) {
         let begun = Instant::now();
-        let (listed, complete) = settings.list(&mut self.troubles);
-        self.troubles.prune();
+        let (listed, complete) = settings.list(&mut self.errors);
+        self.errors.prune();
         let by_inode: HashMap<_, _> = match self.files.is_empty() {
             true => HashMap::new(),
             false => listed.iter().map(|file| (file.identity.inode, file)).collect(),
         };
         let mut gone = Vec::new();
         for (id, file) in &mut self.files {
-            let record = &mut file.stream.safe;
+            let record = &mut file.stream.record;
             if fs::metadata(&record.path).is_ok_and(|it| record.identity.matches(&it)) {
                 continue;
             }
@@ -127,19 +127,21 @@ impl Run {
                 None => {}
             }
         }
-        gone.into_iter().for_each(|id| self.remove(id));
-        let mut passed = std::mem::take(&mut self.passed);
+        for id in gone {
+            self.remove(id);
+        }
+        let mut skipped = std::mem::take(&mut self.skipped);
         self.queue.clear();
-        for Listed { path, identity, stamp } in listed {
-            match passed.remove(&path) {
+        for ListedFile { path, identity, stamp } in listed {
+            match skipped.remove(&path) {
                 Some(seen) if seen == (identity.inode, stamp) => {
-                    self.passed.insert(path, seen);
+                    self.skipped.insert(path, seen);
                 }
                 _ => self.queue.push_back(path),
             }
         }
         let factor = if self.queue.is_empty() { PAUSE_FACTOR } else { PAUSE_FACTOR / 10 };
-        let pause = (begun.elapsed() * factor).min(LONGEST_PAUSE).max(settings.poll_delay.0);
+        let pause = (begun.elapsed() * factor).min(MAX_PAUSE).max(settings.poll_delay.0);
         self.next_listing = begun + pause;
     }
 
@@ -153,7 +155,7 @@ impl Run {
     ) -> io::Result<Option<StreamId>> {
         if let Some(&id) = self.by_path.get(path) {
             let stream = &self.files[&id].stream;
-            if stream.safe.identity.matches(metadata) && stream.print.fits(handle)? {
+            if stream.record.identity.matches(metadata) && stream.fingerprint.matches(handle)? {
                 return Ok(Some(id));
             }
             self.remove(id);
@@ -161,13 +163,13 @@ impl Run {
         let record = match settings.tracked(path, metadata)? {
             Tracked::Complete => return Ok(None),
             Tracked::UpTo(record)
-                if record.identity.matches(metadata) && record.print.fits(handle)? =>
+                if record.identity.matches(metadata) && record.fingerprint.matches(handle)? =>
             {
-                if record.print.length == metadata.len() {
+                if record.fingerprint.length == metadata.len() {
                     return Ok(None);
                 }
                 self.must_save = true;
-                let begun = self.streams.begin(path, metadata, record.print);
+                let begun = self.streams.begin(path, metadata, record.fingerprint);
                 Record { offset: record.offset, ..begun }
             }
             _ => self.streams.begin(path, metadata, Fingerprint::default()),
@@ -185,11 +187,13 @@ impl Run {
         let stamp = Stamp::of(&metadata);
         let id = self.identify(path, &handle, &metadata, settings).cannot("read", path)?;
         let Some((id, file)) = id.and_then(|id| Some((id, self.files.get_mut(&id)?))) else {
-            self.passed.insert(path.to_owned(), (metadata.ino(), stamp));
+            self.skipped.insert(path.to_owned(), (metadata.ino(), stamp));
             return Ok(());
         };
-        if std::mem::replace(&mut file.stamp, stamp) != stamp {
-            (file.changed, file.read) = (Instant::now(), false);
+        if file.stamp != stamp {
+            file.stamp = stamp;
+            file.changed = Instant::now();
+            file.read = false;
         }
         if file.read {
             return self.complete(id, settings);
@@ -198,12 +202,14 @@ impl Run {
         let finished = quiet >= settings.settle_time.0 && has_writer(&handle) != Some(true);
         let is_text =
             matches!(settings.deserializer, Deserializer::Line {}) && !is_compressed(path);
-        if let Some(print) = Fingerprint::take(&handle, stamp.size).cannot("read", path)?
+        if let Some(fingerprint) = Fingerprint::take(&handle, stamp.size).cannot("read", path)?
             && (finished || is_text)
         {
-            (file.stream.print, file.stream.safe.print) = (print, print);
+            file.stream.fingerprint = fingerprint;
+            file.stream.record.fingerprint = fingerprint;
             let content = Content::open(&handle, &file.stream, &settings.deserializer, framer);
-            self.current = Some(Current { id, content: content.cannot("read", path)?, finished });
+            self.current =
+                Some(CurrentFile { id, content: content.cannot("read", path)?, finished });
         }
         Ok(())
     }
@@ -211,23 +217,25 @@ impl Run {
     /// The next events of the current file.
     fn read(&mut self, settings: &SpoolDir, framer: &mut Framer) -> Option<(StreamId, Frames)> {
         let mut current = self.current.take()?;
-        let (id, file) = (current.id, self.files.get_mut(&current.id)?);
-        let path = file.stream.safe.path.clone();
+        let id = current.id;
+        let file = self.files.get_mut(&id)?;
+        let path = file.stream.record.path.clone();
         let frames = current.content.next(&file.stream, framer, current.finished);
         if frames.as_ref().is_err_and(|error| error.raw_os_error().is_none()) {
-            self.passed.insert(path.to_path_buf(), (file.stream.safe.identity.inode, file.stamp));
+            self.skipped
+                .insert(path.to_path_buf(), (file.stream.record.identity.inode, file.stamp));
         }
-        let mut frames = self.troubles.check(&path, frames.cannot("read", &path))?;
+        let mut frames = self.errors.check(&path, frames.cannot("read", &path))?;
         if !frames.batch.is_empty() {
             self.current = Some(current);
         } else if current.finished {
             file.read = true;
-            if file.stream.is_untouched() {
-                // As in Flume, so that the headers tell of every file.
+            if file.stream.is_unsent() {
+                // As in Flume, an empty file makes one empty event, whose headers can name it.
                 frames = Frames { batch: Event::new("").into(), ..Frames::default() };
             } else {
                 let completed = self.complete(id, settings);
-                self.troubles.check(&path, completed);
+                self.errors.check(&path, completed);
             }
         }
         settings.read.add_file_header(&mut frames.batch, &path);
@@ -237,32 +245,33 @@ impl Run {
         Some((id, frames))
     }
 
-    /// Completes a file if all of it is safe, and it is still as it was read.
+    /// Completes a file if all of its events are acknowledged, and it has not changed since.
     fn complete(&mut self, id: StreamId, settings: &SpoolDir) -> io::Result<()> {
-        let Some(file) = self.files.get(&id).filter(|file| file.read && file.stream.is_settled())
+        let Some(file) = self.files.get(&id).filter(|file| file.read && file.stream.is_acked())
         else {
             return Ok(());
         };
-        let record = &file.stream.safe;
+        let record = &file.stream.record;
         let unchanged =
             |now: Metadata| record.identity.matches(&now) && Stamp::of(&now) == file.stamp;
         if fs::metadata(&record.path).is_ok_and(unchanged) {
-            let record = Record { print: file.stream.print, ..record.clone() };
+            let record = Record { fingerprint: file.stream.fingerprint, ..record.clone() };
             settings.complete(&record, &mut self.unsynced)?;
             self.remove(id);
         }
         Ok(())
     }
 
-    /// The save of the positions as they are now.
+    /// Captures the positions as they are now, and returns the function that saves them.
     fn snapshot(&mut self) -> impl FnOnce(&mut Positions) -> io::Result<()> + use<> {
-        let (records, unsynced) = (self.records(), std::mem::take(&mut self.unsynced));
+        let records = self.records();
+        let unsynced = std::mem::take(&mut self.unsynced);
         self.dirty = false;
         move |positions| positions.save(&records, unsynced)
     }
 
     fn records(&self) -> Vec<Record> {
-        self.files.values().map(|file| file.stream.safe.clone()).collect()
+        self.files.values().map(|file| file.stream.record.clone()).collect()
     }
 
     fn save_now(&mut self) -> io::Result<()> {
@@ -271,9 +280,10 @@ impl Run {
     }
 
     fn save_if_due(&mut self, context: &PollContext) {
-        let saved = std::mem::take(&mut self.must_save).then(|| self.save_now());
-        if let Some(saved) = saved.or_else(|| self.saver.outcome()) {
-            self.dirty |= !self.troubles.check_save(saved);
+        let must_save = std::mem::take(&mut self.must_save);
+        let saved = if must_save { Some(self.save_now()) } else { self.saver.outcome() };
+        if let Some(saved) = saved {
+            self.dirty |= !self.errors.check_save(saved);
             self.saver.forget_ended(&mut self.streams, context);
         }
         if self.dirty && self.saver.is_due() {
@@ -284,7 +294,7 @@ impl Run {
 
     /// Resumes inside the file that Flume was reading.
     #[cfg(feature = "avro")]
-    fn take_over(&mut self, settings: &SpoolDir) -> Option<()> {
+    fn import_flume_position(&mut self, settings: &SpoolDir) -> Option<()> {
         let tracker = settings.tracker_dir.join(".flumespool-main.meta");
         let (path, metadata, offset) = super::avro::flume_progress(&tracker)?;
         let path = Path::new(&path);
@@ -304,16 +314,17 @@ impl Run {
 impl PollableSource for SpoolDirSource {
     async fn start(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         self.run = None;
-        let (folder, monitor) = (&self.settings.spool_dir, context.monitor());
+        let folder = &self.settings.spool_dir;
+        let monitor = context.monitor();
         fs::read_dir(folder).cannot("list", folder)?;
         let (positions, saved) = Positions::open(&self.settings.tracker_dir, monitor)?;
         let run = self.run.insert(Run {
             saver: Saver::new(positions, SAVE_INTERVAL),
             streams: Streams::default(),
-            troubles: Troubles::new(monitor),
+            errors: PathErrors::new(monitor),
             files: BTreeMap::new(),
             by_path: HashMap::new(),
-            passed: HashMap::new(),
+            skipped: HashMap::new(),
             queue: VecDeque::new(),
             current: None,
             unsynced: BTreeSet::new(),
@@ -324,15 +335,15 @@ impl PollableSource for SpoolDirSource {
         });
         for stream in run.streams.recover(saved, context)? {
             // Of two streams with one name, the later has replaced the earlier.
-            let earlier = run.by_path.get(&stream.safe.path).copied();
-            let inode = |id: &StreamId| run.files[id].stream.safe.identity.inode;
-            if let Some(earlier) = earlier.filter(|id| inode(id) == stream.safe.identity.inode) {
+            let earlier = run.by_path.get(&stream.record.path).copied();
+            let inode = |id: &StreamId| run.files[id].stream.record.identity.inode;
+            if let Some(earlier) = earlier.filter(|id| inode(id) == stream.record.identity.inode) {
                 run.remove(earlier);
             }
             run.add(stream);
         }
         #[cfg(feature = "avro")]
-        run.take_over(&self.settings);
+        run.import_flume_position(&self.settings);
         Ok(())
     }
 
@@ -340,8 +351,10 @@ impl PollableSource for SpoolDirSource {
         let run = self.run.as_mut().ok_or("the source has not started")?;
         if std::mem::take(&mut run.must_rewind) {
             let streams = run.streams.recover(run.records(), context)?;
-            run.files = streams.map(|stream| (stream.safe.id, Spooled::new(stream))).collect();
-            (run.current, run.next_listing) = (None, Instant::now());
+            run.files =
+                streams.map(|stream| (stream.record.id, SpooledFile::new(stream))).collect();
+            run.current = None;
+            run.next_listing = Instant::now();
         }
         run.save_if_due(context);
         if run.current.is_none() {
@@ -350,7 +363,7 @@ impl PollableSource for SpoolDirSource {
             }
             let Some(path) = run.queue.pop_front() else { return Ok(Status::Backoff) };
             let visited = run.visit(&path, &self.settings, &mut self.framer);
-            run.troubles.check(&path, visited);
+            run.errors.check(&path, visited);
             run.save_if_due(context);
         }
         if let Some((id, frames)) = run.read(&self.settings, &mut self.framer)
@@ -369,16 +382,18 @@ impl PollableSource for SpoolDirSource {
             file.stream.advance(mark);
             run.dirty = true;
             if file.read {
-                let path = file.stream.safe.path.clone();
+                let path = file.stream.record.path.clone();
                 let completed = run.complete(id, &self.settings);
-                run.troubles.check(&path, completed);
+                run.errors.check(&path, completed);
             }
         }
         Ok(())
     }
 
     fn rewind(&mut self) {
-        self.run.iter_mut().for_each(|run| run.must_rewind = true);
+        if let Some(run) = &mut self.run {
+            run.must_rewind = true;
+        }
     }
 
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {

@@ -90,15 +90,18 @@ impl Groups {
             false => glob(&format!("**/{text}")),
         };
         let excluded = settings.exclude.iter().map(anywhere).collect::<Result<_, _>>();
-        let excluded = excluded.map_err(|message| _ = validator.error("exclude", message));
+        let excluded = excluded.unwrap_or_else(|message| {
+            validator.error("exclude", message);
+            Vec::new()
+        });
         let position_file = settings.position_file.as_ref().and_then(|path| absolute(path).ok());
-        Self { all, excluded: excluded.unwrap_or_default(), position_file }
+        Self { all, excluded, position_file }
     }
 
     /// The first group that wants the file at `path`.
     pub(super) fn find(&mut self, path: &Path) -> Option<usize> {
         let group = self.all.iter_mut().position(|group| group.matches(path))?;
-        // An archive is what rotation makes of lines that have been sent already.
+        // A compressed file is a rotated log, whose lines have been sent already.
         let unwanted = is_archive(path)
             || self.position_file.as_ref().is_some_and(|file| positions::is_own(path, file))
             || self.excluded.iter().any(|glob| glob.is_match(path));
@@ -106,7 +109,7 @@ impl Groups {
     }
 
     /// Whether wanted files may lie in or below the subfolder at `path`.
-    pub(super) fn lead_into(&self, path: &Path) -> bool {
+    pub(super) fn may_match_below(&self, path: &Path) -> bool {
         self.all.iter().any(|group| match (&group.files, path.strip_prefix(&group.folder)) {
             (Files::Glob(_, subfolders), Ok(below)) => {
                 subfolders.iter().any(|it| it.is_match(below))

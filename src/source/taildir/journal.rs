@@ -1,7 +1,7 @@
-//! What has become of files since the positions were saved.
+//! A log of the records that were created, moved or removed since the positions were last saved.
 //!
 //! A file that is renamed out of its group is found again only by its record. So each new record is
-//! appended here before the file is read. That takes no sync, and outlasts a kill.
+//! appended here before the file is read. It is not synced, which is enough to survive a kill.
 //!
 //! Each save ends a *generation* of entries. Two files take the generations in turn, so that one
 //! can be deleted after a save while the other is being written.
@@ -30,7 +30,7 @@ pub(super) struct Journal {
     has_entries: bool,
 }
 
-/// The entries that one save makes needless.
+/// The entries that one save covers, and that can be deleted after it.
 pub(super) struct Generation {
     pub(super) number: u64,
     path: PathBuf,
@@ -54,7 +54,7 @@ impl Journal {
         Ok(Self { paths, generation, has_entries: false })
     }
 
-    /// Notes the present record of each stream, or that it has ended.
+    /// Appends the current record of each stream, or `None` if it has ended.
     pub(super) fn append<'a>(
         &mut self,
         streams: impl Iterator<Item = (StreamId, Option<&'a Record>)>,
@@ -72,21 +72,24 @@ impl Journal {
         appended.cannot("write", self.path())
     }
 
-    /// Whether it has been told of anything that no save covers.
+    /// Whether anything has been appended since the last save began.
     pub(super) fn has_entries(&self) -> bool {
         self.has_entries
     }
 
     /// Ends the generation, for a save that is about to begin.
-    pub(super) fn turn(&mut self) -> Generation {
+    pub(super) fn rotate(&mut self) -> Generation {
         let ended = Generation { number: self.generation, path: self.path().to_owned() };
-        (self.generation, self.has_entries) = (self.generation.saturating_add(1), false);
+        self.generation = self.generation.saturating_add(1);
+        self.has_entries = false;
         ended
     }
 
     /// Deletes both files, once a save covers all of their entries.
     pub(super) fn delete(self) {
-        self.paths.iter().for_each(|path| _ = fs::remove_file(path));
+        for path in self.paths {
+            let _ = fs::remove_file(path);
+        }
     }
 
     fn path(&self) -> &Path {
@@ -95,13 +98,13 @@ impl Journal {
 }
 
 impl Generation {
-    /// Entries that stay do no harm, since the save names their generation.
+    /// Deletes the generation's file. A failure is harmless: a replay skips saved generations.
     pub(super) fn delete(self) {
         let _ = fs::remove_file(self.path);
     }
 }
 
-/// A line that a crash has damaged is passed over.
+/// Adds the entries in one file to `entries`, skipping any line that a crash has damaged.
 fn read(path: &Path, entries: &mut Vec<Entry<Record>>) -> io::Result<()> {
     let file = match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),

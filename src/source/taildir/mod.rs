@@ -1,11 +1,11 @@
 //! The `taildir` source: its settings, and the checks on them.
 //!
-//! `groups` says which paths are wanted and `notices` which have changed. `tracker` knows which
-//! file is which, `positions` and `journal` save that, and `source` gives each file its turn.
+//! `groups` says which paths are wanted and `fs_events` which have changed. `tracker` follows and
+//! reads the files, `positions` and `journal` save their records, and `source` drives them all.
 
+mod fs_events;
 mod groups;
 mod journal;
-mod notices;
 mod positions;
 mod source;
 mod tracker;
@@ -125,8 +125,8 @@ impl TailDir {
 
 impl Build<Source> for TailDir {
     fn build(self, validator: &mut Validator<'_>) -> Source {
-        let (groups, framing) =
-            (Groups::new(&self, validator), self.read.framing(false, validator));
+        let groups = Groups::new(&self, validator);
+        let framing = self.read.framing(false, validator);
         for group in groups.all.clone() {
             validator.probe(&format!("filegroups.{}", group.name), || group.probe());
         }

@@ -1,7 +1,7 @@
-//! The position file in Flume's format, and the fuller one beside it.
+//! The position file in Flume's format, and flumix's own beside it, `POSITIONFILE.flumix`.
 //!
-//! The fuller file holds checksums of what flumix has put into Flume's. Any other content there was
-//! written by Flume or by an operator, and is honoured.
+//! Our own file holds the full records, and checksums of what flumix wrote to Flume's. If Flume's
+//! file has any other content, Flume or an operator wrote it, and its positions are imported.
 
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -28,7 +28,8 @@ pub(super) struct FlumeEntry<F = String> {
 
 #[derive(Deserialize, Serialize)]
 struct State<R> {
-    /// Of Flume's file after this save and before it, since a crash may come between the two.
+    /// The checksums of Flume's file after this save and before it. Both count as ours, because a
+    /// crash may come between writing this file and that one.
     checksums: [Option<u32>; 2],
     /// The last generation of the journal that this covers.
     #[serde(default)]
@@ -56,34 +57,38 @@ pub(super) struct Positions {
 
 impl Positions {
     pub(super) fn open(
-        set: Option<&Path>,
+        configured: Option<&Path>,
         context: &PollContext,
     ) -> io::Result<(Self, Journal, History)> {
         let default = || Some(context.state_dir()?.join(DEFAULT_NAME));
-        let path = set.map(Path::to_owned).or_else(default).ok_or_else(|| {
+        let path = configured.map(Path::to_owned).or_else(default).ok_or_else(|| {
             io::Error::other(
                 "has nowhere to keep its positions; set `positionFile`, or give the agent a state \
                  folder",
             )
         })?;
-        let (monitor, mut history) = (context.monitor(), History::default());
+        let monitor = context.monitor();
+        let mut history = History::default();
         let store = Store::open(path.with_added_extension("flumix"))?;
         let own = store.load::<State<Vec<Record>>>(monitor)?;
         let mut flume = read(&path)?;
         let checksum = flume.as_ref().map(|(bytes, _)| crc32fast::hash(bytes));
-        let (mut is_ours, mut generation) = (false, 0);
+        let mut is_ours = false;
+        let mut generation = 0;
         match own {
             // Deleting the position file is how Flume's users start over.
             Loaded::Good(state) if checksum.is_none() && !state.checksums.contains(&None) => {
-                (history.is_reset, generation) = (true, state.generation);
+                history.is_reset = true;
+                generation = state.generation;
             }
             Loaded::Good(state) => {
                 is_ours = state.checksums.contains(&checksum);
-                (history.records, generation) = (state.streams, state.generation);
+                history.records = state.streams;
+                generation = state.generation;
                 history.saved = fs::metadata(store.path())?.modified().ok();
             }
             Loaded::Damaged => history.saved = Some(SystemTime::UNIX_EPOCH),
-            Loaded::Missing if set.is_none() && flume.is_none() => {
+            Loaded::Missing if configured.is_none() && flume.is_none() => {
                 flume = flume_default().and_then(|shared| read(&shared).ok()?);
             }
             Loaded::Missing => {}
@@ -95,9 +100,11 @@ impl Positions {
         let mut positions = Self { path, store, checksum };
         match flume.filter(|_| !is_ours).map(|(bytes, at)| (serde_json::from_slice(&bytes), at)) {
             Some((Ok(entries), written)) => {
-                (history.foreign, history.saved) = (Some((entries, written)), Some(written));
+                history.foreign = Some((entries, written));
+                history.saved = Some(written);
             }
-            Some((Err(_), _)) if positions.checksum.take().is_some() => {
+            Some((Err(_), _)) if positions.checksum.is_some() => {
+                positions.checksum = None;
                 set_aside(&positions.path, monitor)?;
                 history.saved.get_or_insert(SystemTime::UNIX_EPOCH);
             }
@@ -108,7 +115,9 @@ impl Positions {
 
     pub(super) fn save(&mut self, streams: &[Record], covered: Generation) -> io::Result<()> {
         let mut crc = crc32fast::Hasher::new();
-        flume_text(streams).try_for_each(|text| text.map(|text| crc.update(text.as_bytes())))?;
+        for text in flume_text(streams) {
+            crc.update(text?.as_bytes());
+        }
         let checksum = Some(crc.finalize());
         let checksums = [checksum, self.checksum];
         self.store.save(State { checksums, generation: covered.number, streams })?;
@@ -132,7 +141,7 @@ fn flume_text(records: &[Record]) -> impl Iterator<Item = io::Result<String>> {
     let entries = records.iter().enumerate().map(|(index, record)| {
         let mut text = serde_json::to_string(&FlumeEntry {
             inode: record.identity.inode,
-            pos: record.offset.min(record.print.length),
+            pos: record.offset.min(record.fingerprint.length),
             file: record.path.to_string_lossy(),
         })?;
         for character in ['<', '>', '&', '=', '\''] {
@@ -152,12 +161,15 @@ fn read(path: &Path) -> io::Result<Option<(Vec<u8>, SystemTime)>> {
     }
 }
 
-/// Says whether positions can be saved at `set`, and what a start would find there.
-pub(super) fn probe(set: Option<&Path>) -> Result<String, BoxError> {
-    set.map(|path| probe_folder(std::path::absolute(path)?.parent().unwrap_or(path)))
-        .transpose()?;
-    let Some((bytes, _)) =
-        set.map(Path::to_owned).or_else(flume_default).map_or(Ok(None), |path| read(&path))?
+/// Checks that positions can be saved at `configured`, and describes what a start would find there.
+pub(super) fn probe(configured: Option<&Path>) -> Result<String, BoxError> {
+    if let Some(path) = configured {
+        probe_folder(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    }
+    let Some((bytes, _)) = configured
+        .map(Path::to_owned)
+        .or_else(flume_default)
+        .map_or(Ok(None), |path| read(&path))?
     else {
         return Ok("there are no positions of Flume's to take over".to_owned());
     };

@@ -10,23 +10,23 @@ use super::TailDir;
 use super::groups::Groups;
 use super::journal::Journal;
 use super::positions::Positions;
-use super::tracker::{Lookout, Tracker};
+use super::tracker::{FileHolder, Tracker};
 use crate::codec::Framer;
 use crate::event::{Batch, BoxError, DeliveryError, Mark};
 use crate::lifecycle::Wakeup;
 use crate::source::files::Saver;
 use crate::source::{PollContext, PollableSource, Status};
 
-/// The turns in one poll, between which the runner's mailbox waits.
-const TURNS: usize = 4;
-/// The longest that the journal, which a power cut may empty, stands in for a save.
-const JOURNAL_TIME: Duration = Duration::from_secs(1);
+/// How many reads one poll makes. The runner handles no messages until the poll returns.
+const READS_PER_POLL: usize = 4;
+/// How soon a save follows a journal entry. The journal is not synced, so a power cut may lose it.
+const JOURNAL_SAVE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct TailDirSource {
     settings: TailDir,
     groups: Groups,
     framer: Framer,
-    lookout: Option<Lookout>,
+    holder: Option<FileHolder>,
     run: Option<Run>,
 }
 
@@ -35,13 +35,13 @@ struct Run {
     saver: Saver<Positions>,
     journal: Journal,
     must_rewind: bool,
-    /// Ends a backoff that would outlast the next thing to do.
-    alarm: Option<AbortOnDropHandle<()>>,
+    /// Wakes the source from its backoff when the tracker's next refresh is due.
+    wake_timer: Option<AbortOnDropHandle<()>>,
 }
 
 impl TailDirSource {
     pub(super) fn new(settings: TailDir, groups: Groups, framer: Framer) -> Self {
-        Self { settings, groups, framer, lookout: None, run: None }
+        Self { settings, groups, framer, holder: None, run: None }
     }
 
     fn tracker(&self, context: &PollContext) -> Tracker {
@@ -50,9 +50,10 @@ impl TailDirSource {
 }
 
 impl Run {
-    /// The save of the positions as they are now.
+    /// Captures the positions as they are now, and returns the function that saves them.
     fn snapshot(&mut self) -> impl FnOnce(&mut Positions) -> io::Result<()> + use<> {
-        let (records, covered) = (self.tracker.records(), self.journal.turn());
+        let records = self.tracker.records();
+        let covered = self.journal.rotate();
         self.tracker.news.clear();
         self.tracker.dirty = false;
         move |positions| positions.save(&records, covered)
@@ -63,29 +64,30 @@ impl Run {
         self.saver.save_now(&self.tracker.streams, save)
     }
 
-    /// Catches up with the disk, notes what is new there, and begins a save if that is due.
-    fn look(&mut self) {
+    /// Refreshes the tracker, journals the records that changed, and begins a save if one is due.
+    fn refresh(&mut self) {
         let tracker = &mut self.tracker;
-        tracker.look();
+        tracker.refresh();
         if !tracker.news.is_empty() {
             let news = std::mem::take(&mut tracker.news).into_iter();
-            // Only a save shows that all is well again.
+            // A good append does not clear an earlier error. Only a good save does.
             if let failed @ Err(_) = self.journal.append(news.map(|id| (id, tracker.record(id)))) {
-                tracker.troubles.check_save(failed);
+                tracker.errors.check_save(failed);
             }
         }
         if let Some(saved) = self.saver.outcome() {
-            tracker.dirty |= !tracker.troubles.check_save(saved);
+            tracker.dirty |= !tracker.errors.check_save(saved);
         }
         if tracker.dirty && self.saver.is_due()
-            || self.journal.has_entries() && self.saver.has_rested(JOURNAL_TIME)
+            || self.journal.has_entries() && self.saver.is_idle_for(JOURNAL_SAVE_DELAY)
         {
             let save = self.snapshot();
             self.saver.begin(&self.tracker.streams, save);
         }
     }
 
-    /// While a channel is full, files are still found, opened and saved, lest they go unseen.
+    /// Puts `parts`. While a channel is full, it keeps finding and opening new files and saving
+    /// their records, since they could be rotated away before the put ends.
     async fn put(
         &mut self,
         parts: Vec<(Batch, Mark)>,
@@ -97,28 +99,29 @@ impl Run {
             tokio::select! {
                 biased;
                 outcome = &mut put => return outcome,
-                () = next_look(&self.tracker, &wakeup) => self.look(),
+                () = next_refresh(&self.tracker, &wakeup) => self.refresh(),
             }
         }
     }
 }
 
-/// Resolves when the tracker has something to look at.
-async fn next_look(tracker: &Tracker, wakeup: &Wakeup) {
-    let _ = tokio::time::timeout_at(tracker.next_look().into(), wakeup.woken()).await;
+/// Resolves when the tracker's next refresh is due, or a file system event arrives.
+async fn next_refresh(tracker: &Tracker, wakeup: &Wakeup) {
+    let _ = tokio::time::timeout_at(tracker.next_refresh().into(), wakeup.woken()).await;
 }
 
 impl PollableSource for TailDirSource {
     async fn start(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
-        (self.run, self.lookout) = (None, None);
+        self.run = None;
+        self.holder = None;
         let (positions, journal, history) =
             Positions::open(self.settings.position_file.as_deref(), context)?;
-        // Until these decisions are saved, the start after a crash would make them again.
+        // An import, a reset or a skip is saved at once, or a start after a crash would repeat it.
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
         let mut tracker = self.tracker(context);
         tracker.restore(history, &context.held.lock(), context)?;
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
-        let mut run = Run { tracker, saver, journal, must_rewind: false, alarm: None };
+        let mut run = Run { tracker, saver, journal, must_rewind: false, wake_timer: None };
         if must_save {
             run.save_now()?;
         }
@@ -128,12 +131,12 @@ impl PollableSource for TailDirSource {
     }
 
     async fn stand_by(&mut self, context: &PollContext) {
-        let lookout = Lookout::new(self.tracker(context), context.held.clone());
-        let tracker = &mut self.lookout.insert(lookout).tracker;
+        let holder = FileHolder::new(self.tracker(context), context.held.clone());
+        let tracker = &mut self.holder.insert(holder).tracker;
         loop {
-            tracker.look();
+            tracker.refresh();
             tracker.news.clear();
-            next_look(tracker, context.wakeup()).await;
+            next_refresh(tracker, context.wakeup()).await;
         }
     }
 
@@ -142,15 +145,16 @@ impl PollableSource for TailDirSource {
         if std::mem::take(&mut run.must_rewind) {
             run.tracker.rewind(context)?;
         }
-        for _ in 0..TURNS {
-            run.look();
+        for _ in 0..READS_PER_POLL {
+            run.refresh();
             run.saver.forget_ended(&mut run.tracker.streams, context);
             let Some(parts) = run.tracker.take_turn(&mut self.framer) else {
-                if run.tracker.has_chores() {
+                if run.tracker.has_background_work() {
                     break;
                 }
-                let (wakeup, due) = (context.wakeup().clone(), run.tracker.next_look());
-                run.alarm = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                let wakeup = context.wakeup().clone();
+                let due = run.tracker.next_refresh();
+                run.wake_timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     tokio::time::sleep_until(due.into()).await;
                     wakeup.wake();
                 })));
@@ -162,12 +166,16 @@ impl PollableSource for TailDirSource {
     }
 
     fn advance(&mut self, mark: &Mark, _: &mut PollContext) -> Result<(), BoxError> {
-        self.run.iter_mut().for_each(|run| run.tracker.advance(mark));
+        if let Some(run) = &mut self.run {
+            run.tracker.advance(mark);
+        }
         Ok(())
     }
 
     fn rewind(&mut self) {
-        self.run.iter_mut().for_each(|run| run.must_rewind = true);
+        if let Some(run) = &mut self.run {
+            run.must_rewind = true;
+        }
     }
 
     async fn flush(&mut self, context: &mut PollContext) -> Result<(), BoxError> {

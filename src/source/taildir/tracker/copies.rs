@@ -23,10 +23,10 @@ pub(super) const TWIN_WAIT: Duration = Duration::from_secs(5);
 const MAX_ORIGINALS: usize = 8;
 
 /// Says that a new file is the same as the beginning of another.
-pub(super) struct Twin {
+pub(super) struct CopyCandidate {
     original: StreamId,
     /// The new file when they were compared.
-    print: Fingerprint,
+    fingerprint: Fingerprint,
     /// The original's size at the first comparison. Up to there, growth is the copy being made.
     full_size: u64,
     until: Instant,
@@ -42,7 +42,7 @@ struct Duplicate {
     path: PathBuf,
     handle: File,
     metadata: Metadata,
-    print: Fingerprint,
+    fingerprint: Fingerprint,
 }
 
 fn name(path: &Path) -> &[u8] {
@@ -78,8 +78,8 @@ impl Tracker {
     /// Lets the new files that have content be read, unless they look like copies.
     pub(super) fn admit_newcomers(&mut self) {
         self.candidates.retain(|id, _| self.files[id].stamp.size > 0);
-        let waits = |id, twin: &Twin| {
-            twin.print.length == self.files[id].stamp.size && Instant::now() < twin.until
+        let waits = |id, twin: &CopyCandidate| {
+            twin.fingerprint.length == self.files[id].stamp.size && Instant::now() < twin.until
         };
         let due =
             self.candidates.iter().filter(|(id, it)| !it.as_ref().is_some_and(|it| waits(*id, it)));
@@ -104,7 +104,7 @@ impl Tracker {
     pub(super) fn admit(&mut self, id: StreamId) {
         let Some(file) = self.files.get_mut(&id) else { return };
         self.by_stem.remove(&(file.stem, id));
-        file.stem = crc32fast::hash(stem(&file.stream.safe.path));
+        file.stem = crc32fast::hash(stem(&file.stream.record.path));
         self.by_stem.insert((file.stem, id));
         self.newcomers.remove(&id);
         self.candidates.remove(&id);
@@ -114,10 +114,10 @@ impl Tracker {
     /// Takes the fingerprint of a file that was found empty. Its turn may be long in coming, and
     /// without one a truncation before then would go unseen.
     fn recognise(&mut self, id: StreamId) -> Option<()> {
-        self.files.get(&id).filter(|file| file.stream.print.length == 0)?;
+        self.files.get(&id).filter(|file| file.stream.fingerprint.length == 0)?;
         let (handle, file) = (self.handle(id).ok()??, self.files.get_mut(&id)?);
-        let print = Fingerprint::of_head(&handle, file.stamp.size).ok()?;
-        (file.stream.print, file.stream.safe.print) = (print, print);
+        let fingerprint = Fingerprint::of_head(&handle, file.stamp.size).ok()?;
+        (file.stream.fingerprint, file.stream.record.fingerprint) = (fingerprint, fingerprint);
         self.note(id);
         Some(())
     }
@@ -132,7 +132,7 @@ impl Tracker {
         for stem in stems_of_originals(path).filter(|&it| self.with_stem(it).next().is_some()) {
             relatives.extend_from_slice(known.entry(stem).or_insert_with(|| {
                 let files = self.with_stem(stem).map(|id| (id, &self.files[&id]));
-                let current = files.filter(|(_, it)| it.stream.safe.rotations == 0);
+                let current = files.filter(|(_, it)| it.stream.record.rotations == 0);
                 let mut latest =
                     Vec::from_iter(current.map(|(id, it)| Reverse((it.stamp.modified, id))));
                 latest.sort_unstable();
@@ -147,28 +147,31 @@ impl Tracker {
         self.by_stem.range((stem, 0)..=(stem, StreamId::MAX)).map(|(_, id)| *id)
     }
 
-    fn twin_of(&self, id: StreamId) -> Option<&Twin> {
+    fn twin_of(&self, id: StreamId) -> Option<&CopyCandidate> {
         self.candidates.get(&id)?.as_deref()
     }
 
-    /// Compares a new file with `original`, and notices if that has been truncated already.
-    fn twin(&mut self, id: StreamId, original: StreamId) -> Option<Twin> {
+    /// Compares a new file with `original`, and fs_events if that has been truncated already.
+    fn twin(&mut self, id: StreamId, original: StreamId) -> Option<CopyCandidate> {
         let (handle, other) = (self.handle(id).ok()??, self.handle(original).ok()??);
         let (file, source) = (self.files.get(&id)?, self.files.get(&original)?);
-        let print = Fingerprint::take(&handle, file.stamp.size).ok()??;
-        if !print.fits(&other).ok()? {
-            self.truncated.extend((!source.stream.print.fits(&other).ok()?).then_some(original));
+        let fingerprint = Fingerprint::take(&handle, file.stamp.size).ok()??;
+        if !fingerprint.matches(&other).ok()? {
+            self.truncated
+                .extend((!source.stream.fingerprint.matches(&other).ok()?).then_some(original));
             return None;
         }
         let (full_size, until) = match self.twin_of(id) {
-            Some(earlier) if earlier.print.length >= earlier.full_size.min(print.length) => {
+            Some(earlier)
+                if earlier.fingerprint.length >= earlier.full_size.min(fingerprint.length) =>
+            {
                 (earlier.full_size, earlier.until)
             }
             earlier => {
                 (earlier.map_or(source.stamp.size, |it| it.full_size), Instant::now() + TWIN_WAIT)
             }
         };
-        Some(Twin { original, print, full_size, until })
+        Some(CopyCandidate { original, fingerprint, full_size, until })
     }
 
     pub(super) fn follow_truncations(&mut self) {
@@ -178,7 +181,7 @@ impl Tracker {
         let mut listings = Listings::new();
         for id in truncated {
             let Some(file) = self.files.get(&id) else { continue };
-            let (record, key) = (file.stream.safe.clone(), file.key);
+            let (record, key) = (file.stream.record.clone(), file.key);
             let message =
                 format_args!("{:?} was truncated, and is read from its start", record.path);
             self.monitor.report(FILES_TRUNCATED, 1, message);
@@ -203,7 +206,8 @@ impl Tracker {
         };
         let watched = self.gaps.iter().filter(|gap| gap.original == Some(id));
         newest(watched.map(|gap| gap.path.clone()).collect()).or_else(|| {
-            let newcomers = self.candidates.keys().map(|id| self.files[id].stream.safe.location());
+            let newcomers =
+                self.candidates.keys().map(|id| self.files[id].stream.record.location());
             let mut paths = siblings(home, listings);
             paths.extend(newcomers.map(|path| path.to_path_buf()));
             newest(paths)
@@ -223,29 +227,36 @@ impl Tracker {
         let stream = &self.files.get(&id)?.stream;
         let metadata = fs::metadata(&path).ok().filter(Metadata::is_file)?;
         let known = self.known(&metadata).map(|id| &self.files[&id].stream);
-        if stream.safe.identity.matches(&metadata) || known.is_some_and(|it| !it.is_untouched()) {
+        if stream.record.identity.matches(&metadata) || known.is_some_and(|it| !it.is_unsent()) {
             return None;
         }
         // Lines that came between the copy and the truncation may have been read, and then the
         // copy is shorter than the stream.
-        let twin = known.and_then(|it| self.twin_of(it.safe.id)).filter(|it| it.original == id);
+        let twin = known.and_then(|it| self.twin_of(it.record.id)).filter(|it| it.original == id);
         let gap = self.gaps.iter().find(|gap| gap.original == Some(id) && gap.path == path);
-        let wholes = twin.map(|twin| twin.print).into_iter().chain(gap.map(|gap| gap.print));
-        let wholes = wholes.filter(|print| print.length == metadata.len());
+        let wholes =
+            twin.map(|twin| twin.fingerprint).into_iter().chain(gap.map(|gap| gap.fingerprint));
+        let wholes = wholes.filter(|fingerprint| fingerprint.length == metadata.len());
         let handle = open(&path).ok()?;
-        let mut prints = [stream.print].into_iter().chain(wholes).filter(|it| it.length > 0);
-        let print = prints.find(|print| print.fits(&handle).unwrap_or(false))?;
-        Some(Duplicate { path, handle, metadata, print })
+        let mut prints = [stream.fingerprint].into_iter().chain(wholes).filter(|it| it.length > 0);
+        let fingerprint =
+            prints.find(|fingerprint| fingerprint.matches(&handle).unwrap_or(false))?;
+        Some(Duplicate { path, handle, metadata, fingerprint })
     }
 
-    fn adopt(&mut self, id: StreamId, Duplicate { path, handle, metadata, print }: Duplicate) {
+    fn adopt(
+        &mut self,
+        id: StreamId,
+        Duplicate { path, handle, metadata, fingerprint }: Duplicate,
+    ) {
         let metadata = &metadata;
         if let Some(newcomer) = self.by_key.insert(key_of(metadata), id) {
             self.discard(newcomer);
         }
         let Some(file) = self.files.get_mut(&id) else { return };
-        let record = &mut file.stream.safe;
-        (record.identity, record.print, file.stream.print) = (Identity::of(metadata), print, print);
+        let record = &mut file.stream.record;
+        (record.identity, record.fingerprint, file.stream.fingerprint) =
+            (Identity::of(metadata), fingerprint, fingerprint);
         record.rotations += 1;
         match self.groups.find(&path) {
             Some(_) => (record.path, record.location) = (path.into(), None),

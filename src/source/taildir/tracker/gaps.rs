@@ -25,7 +25,7 @@ pub(super) struct Gap {
     /// Known once the copy has content.
     pub(super) original: Option<StreamId>,
     /// Of the whole copy, when it was last looked at.
-    pub(super) print: Fingerprint,
+    pub(super) fingerprint: Fingerprint,
     /// The original's content from the end of the copy on.
     bytes: Vec<u8>,
     until: Instant,
@@ -33,7 +33,7 @@ pub(super) struct Gap {
 
 impl Gap {
     fn drop_before(&mut self, length: u64) -> Option<()> {
-        let copied = length.checked_sub(self.print.length)?.min(self.bytes.len() as u64);
+        let copied = length.checked_sub(self.fingerprint.length)?.min(self.bytes.len() as u64);
         self.bytes.drain(..copied as usize);
         Some(())
     }
@@ -48,8 +48,16 @@ impl Tracker {
         if self.gaps.len() >= MAX_GAPS {
             self.gaps.remove(self.gaps.iter().position(|gap| gap.original.is_none()).unwrap_or(0));
         }
-        let (print, until) = (Fingerprint::default(), Instant::now() + TWIN_WAIT);
-        self.gaps.push(Gap { path, key, copy, original: None, print, bytes: Vec::new(), until });
+        let (fingerprint, until) = (Fingerprint::default(), Instant::now() + TWIN_WAIT);
+        self.gaps.push(Gap {
+            path,
+            key,
+            copy,
+            original: None,
+            fingerprint,
+            bytes: Vec::new(),
+            until,
+        });
         Some(())
     }
 
@@ -59,8 +67,8 @@ impl Tracker {
         let mut room = MAX_RESCUED.saturating_sub(held);
         gaps.retain_mut(|gap| self.fill(gap, &mut room).is_some() && Instant::now() < gap.until);
         self.gaps = gaps;
-        if let Some(notices) = self.notices.as_ref().filter(|_| !self.gaps.is_empty()) {
-            notices.hurry();
+        if let Some(fs_events) = self.fs_events.as_ref().filter(|_| !self.gaps.is_empty()) {
+            fs_events.end_pause();
         }
     }
 
@@ -80,9 +88,9 @@ impl Tracker {
         if length == 0 {
             return gap.original.is_none().then_some(());
         }
-        if length != gap.print.length {
+        if length != gap.fingerprint.length {
             gap.drop_before(length)?;
-            gap.print = Fingerprint::take(&gap.copy, length).ok()??;
+            gap.fingerprint = Fingerprint::take(&gap.copy, length).ok()??;
             gap.until = Instant::now() + TWIN_WAIT;
         }
         let id = *gap.original.insert(gap.original.or_else(|| self.original_of(gap))?);
@@ -96,12 +104,12 @@ impl Tracker {
             *room -= read_at(&original, &mut gap.bytes, end, wanted).ok()?;
         }
         // This comes last, so that it vouches for what was read.
-        if !gap.print.fits(&original).ok()? {
+        if !gap.fingerprint.matches(&original).ok()? {
             // New content that has not grown to `end` cannot be what was read there.
             if original.metadata().ok()?.len() > end {
                 gap.bytes.truncate(held);
             }
-            let was_truncated = !self.files.get(&id)?.stream.print.fits(&original).ok()?;
+            let was_truncated = !self.files.get(&id)?.stream.fingerprint.matches(&original).ok()?;
             self.truncated.push(was_truncated.then_some(id)?);
         }
         Some(())
@@ -112,7 +120,7 @@ impl Tracker {
         let relatives = self.relatives(&gap.path, &mut Relatives::new());
         relatives.into_iter().filter(|&id| Some(id) != itself).find(|&id| {
             let handle = self.handle(id).ok().flatten();
-            handle.is_some_and(|handle| gap.print.fits(&handle).unwrap_or(false))
+            handle.is_some_and(|handle| gap.fingerprint.matches(&handle).unwrap_or(false))
         })
     }
 }

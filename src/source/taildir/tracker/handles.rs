@@ -42,10 +42,11 @@ impl Tracker {
             return Ok(Some(handle.clone()));
         }
         let Some(file) = self.files.get(&id) else { return Ok(None) };
-        match open(file.stream.safe.location()).and_then(|it| Ok((it.metadata()?, Arc::new(it)))) {
+        match open(file.stream.record.location()).and_then(|it| Ok((it.metadata()?, Arc::new(it))))
+        {
             Ok((metadata, handle))
                 if file.key == Some(key_of(&metadata))
-                    && file.stream.safe.identity.matches(&metadata) =>
+                    && file.stream.record.identity.matches(&metadata) =>
             {
                 self.hold(id, handle.clone());
                 Ok(Some(handle))
@@ -98,7 +99,7 @@ impl Tracker {
         true
     }
 
-    /// Notices growth, truncation and deletion, and closes the file if it is idle.
+    /// FsEvents growth, truncation and deletion, and closes the file if it is idle.
     fn check(&mut self, id: StreamId) {
         let Some(Ok(metadata)) = self.open.get(&id).map(|handle| handle.metadata()) else {
             // A stale handle of a network file system.
@@ -107,7 +108,7 @@ impl Tracker {
         };
         self.update(id, &metadata);
         let Some(file) = self.files.get_mut(&id) else { return };
-        let finished = file.unread() == 0 && file.stream.is_settled();
+        let finished = file.unread() == 0 && file.stream.is_acked();
         if finished {
             file.rescued = Box::default();
         }

@@ -8,7 +8,7 @@
 mod copies;
 mod gaps;
 mod handles;
-mod lookout;
+mod holder;
 mod scan;
 mod start;
 mod turn;
@@ -21,18 +21,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::copies::Twin;
+use self::copies::CopyCandidate;
 use self::gaps::{Gap, MAX_GAPS};
-pub(super) use self::lookout::Lookout;
+pub(super) use self::holder::FileHolder;
 use self::scan::Scan;
 use super::TailDir;
+use super::fs_events::FsEvents;
 use super::groups::Groups;
-use super::notices::Notices;
 use crate::event::Mark;
 use crate::lifecycle::Monitor;
 use crate::metrics::{BYTES_LOST, FILES_FOLLOWED, FILES_OPEN, LAG_BYTES, WATCH_FAILURES};
 use crate::source::PollContext;
-use crate::source::files::{Record, Stamp, Stream, StreamId, Streams, Troubles};
+use crate::source::files::{PathErrors, Record, Stamp, Stream, StreamId, Streams};
 
 /// How long chores may keep a file waiting for its turn.
 const CHORE_TIME: Duration = Duration::from_micros(200);
@@ -111,7 +111,7 @@ pub(super) struct Tracker {
     settings: TailDir,
     groups: Groups,
     monitor: Monitor,
-    pub(super) troubles: Troubles,
+    pub(super) errors: PathErrors,
     pub(super) streams: Streams,
     /// Whether the records have changed since they were saved.
     pub(super) dirty: bool,
@@ -142,12 +142,12 @@ pub(super) struct Tracker {
     /// Files that are not read yet, since each may be a copy of another.
     newcomers: BTreeSet<StreamId>,
     /// Those of them that have content. Empty ones cost nothing until they do.
-    candidates: BTreeMap<StreamId, Option<Box<Twin>>>,
+    candidates: BTreeMap<StreamId, Option<Box<CopyCandidate>>>,
     truncated: Vec<StreamId>,
     gaps: Vec<Gap>,
     /// The rescued bytes that files hold, or held at the last tick.
     rescued: usize,
-    notices: Option<Notices>,
+    fs_events: Option<FsEvents>,
     /// The groups that have been reported as empty.
     empty_groups: BTreeSet<usize>,
     scan: Option<Scan>,
@@ -162,7 +162,7 @@ pub(super) struct Tracker {
 impl Tracker {
     pub(super) fn new(settings: TailDir, groups: Groups, context: &PollContext) -> Self {
         let (monitor, now) = (context.monitor().clone(), Instant::now());
-        let notices = Notices::new(context.wakeup().clone()).inspect_err(|error| {
+        let fs_events = FsEvents::new(context.wakeup().clone()).inspect_err(|error| {
             monitor.report(WATCH_FAILURES, 1, format_args!("can only poll for changes: {error}"));
         });
         let max_open = settings.max_open_files.map_or_else(handles::default_limit, Into::into);
@@ -170,7 +170,7 @@ impl Tracker {
         Self {
             settings,
             groups,
-            troubles: Troubles::new(&monitor),
+            errors: PathErrors::new(&monitor),
             monitor,
             streams: Streams::default(),
             dirty: false,
@@ -195,7 +195,7 @@ impl Tracker {
             truncated: Vec::new(),
             gaps: Vec::new(),
             rescued: 0,
-            notices: notices.ok(),
+            fs_events: fs_events.ok(),
             empty_groups: BTreeSet::new(),
             scan: None,
             scans: 0,
@@ -207,11 +207,11 @@ impl Tracker {
     }
 
     pub(super) fn record(&self, id: StreamId) -> Option<&Record> {
-        self.files.get(&id).map(|file| &file.stream.safe)
+        self.files.get(&id).map(|file| &file.stream.record)
     }
 
     pub(super) fn records(&self) -> Vec<Record> {
-        self.files.values().map(|file| file.stream.safe.clone()).collect()
+        self.files.values().map(|file| file.stream.record.clone()).collect()
     }
 
     pub(super) fn advance(&mut self, mark: &Mark) {
@@ -224,7 +224,7 @@ impl Tracker {
     /// Takes every file back to where its events are safe.
     pub(super) fn rewind(&mut self, context: &PollContext) -> io::Result<()> {
         for stream in self.streams.recover(self.records(), context)? {
-            let id = stream.safe.id;
+            let id = stream.record.id;
             if let Some(file) = self.files.get_mut(&id) {
                 (file.stream, file.drained) = (stream, false);
                 self.enqueue(id);
@@ -234,10 +234,10 @@ impl Tracker {
     }
 
     /// Catches up with what has happened on disk.
-    pub(super) fn look(&mut self) {
+    pub(super) fn refresh(&mut self) {
         // A file that a turn has found truncated may have a copy that only a notice tells of.
         let urgent = !self.truncated.is_empty();
-        let changes = self.notices.as_mut().map(|it| it.take(urgent)).unwrap_or_default();
+        let changes = self.fs_events.as_mut().map(|it| it.take(urgent)).unwrap_or_default();
         for path in changes.created.iter().rev().take(MAX_GAPS) {
             self.suspect(path);
         }
@@ -249,7 +249,7 @@ impl Tracker {
             self.catch_renamed(&path, &first_name);
         }
         let now = Instant::now();
-        self.scan_wanted |= changes.incomplete;
+        self.scan_wanted |= changes.overflowed;
         self.check_wanted |= changes.removed || now >= self.next_check;
         let has_time = || now.elapsed() < CHORE_TIME;
         while self.check_step() && has_time() {}
@@ -268,13 +268,14 @@ impl Tracker {
     }
 
     /// Whether another look would have something to do at once.
-    pub(super) fn has_chores(&self) -> bool {
+    pub(super) fn has_background_work(&self) -> bool {
         self.scan.is_some() || self.check_wanted || !self.unchecked.is_empty()
     }
 
     /// When there is next something to do, if no notice comes.
-    pub(super) fn next_look(&self) -> Instant {
-        let times = self.next_timer.into_iter().chain(self.has_chores().then(Instant::now));
+    pub(super) fn next_refresh(&self) -> Instant {
+        let times =
+            self.next_timer.into_iter().chain(self.has_background_work().then(Instant::now));
         times.fold(self.next_tick.min(self.next_check).min(self.scan_due()), Instant::min)
     }
 
@@ -303,7 +304,7 @@ impl Tracker {
         let Some(file) = self.files.get_mut(&id) else { return };
         file.restamp(metadata);
         self.missing.remove(&id);
-        if file.stamp.size < file.stream.print.length {
+        if file.stamp.size < file.stream.fingerprint.length {
             self.truncated.push(id);
         } else if self.newcomers.contains(&id) {
             if file.stamp.size > 0 {
@@ -335,7 +336,7 @@ impl Tracker {
         let Some(file) = self.files.remove(&id) else { return };
         if let unread @ 1.. = file.unread() {
             let message =
-                format_args!("gave up {unread} unread bytes of {:?}", file.stream.safe.path);
+                format_args!("gave up {unread} unread bytes of {:?}", file.stream.record.path);
             self.monitor.report(BYTES_LOST, unread as usize, message);
         }
         if let Some(key) = file.key.filter(|key| self.by_key.get(key) == Some(&id)) {

@@ -78,7 +78,7 @@ impl Tracker {
 
     fn begin_scan(&mut self) -> Scan {
         (self.scans, self.scan_wanted) = (self.scans.wrapping_add(1), false);
-        let homes = self.files.values().filter_map(|file| file.stream.safe.location.as_ref());
+        let homes = self.files.values().filter_map(|file| file.stream.record.location.as_ref());
         let homes = BTreeSet::from_iter(homes.filter_map(|it| Some(it.parent()?.as_os_str())));
         let groups = self.groups.all.iter().map(|group| group.folder.as_os_str());
         let folders = homes.into_iter().chain(groups).map(PathBuf::from).collect();
@@ -88,7 +88,7 @@ impl Tracker {
     fn end_scan(&mut self, cost: Duration) {
         self.links.retain(|_, (_, seen)| *seen == self.scans);
         self.unbound.retain(|(_, id)| self.files.get(id).is_some_and(|file| file.key.is_none()));
-        self.troubles.prune();
+        self.errors.prune();
         self.warn_of_empty_groups();
         let now = Instant::now();
         self.next_scan = now + (cost * PAUSE_FACTOR).clamp(TICK, LONGEST_PAUSE);
@@ -98,11 +98,11 @@ impl Tracker {
     /// Reports how a listing ended. A folder that is not there has no files.
     fn has_failed(&mut self, folder: &Path, listed: io::Result<()>) -> bool {
         !listed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-            && self.troubles.check(folder, listed.cannot("list", folder)).is_none()
+            && self.errors.check(folder, listed.cannot("list", folder)).is_none()
     }
 
     fn watch(&mut self, folder: &Path) {
-        if let Some(Err(error)) = self.notices.as_mut().map(|notices| notices.watch(folder)) {
+        if let Some(Err(error)) = self.fs_events.as_mut().map(|fs_events| fs_events.watch(folder)) {
             let message = format_args!("can only poll {folder:?} for changes: {error}");
             self.monitor.report(WATCH_FAILURES, 1, message);
         }
@@ -125,7 +125,7 @@ impl Tracker {
             (metadata, target) = (behind, Some(real));
         }
         if !metadata.is_file() {
-            return metadata.is_dir() && self.groups.lead_into(path);
+            return metadata.is_dir() && self.groups.may_match_below(path);
         }
         if let Some(target) = target.as_ref().filter(|_| self.groups.find(path).is_some()) {
             self.links.insert(target.clone(), (path.to_owned(), self.scans));
@@ -175,13 +175,13 @@ impl Tracker {
         if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
             return None;
         }
-        let (print, handle) = self.troubles.check(path, opened.cannot("read", path))??;
+        let (fingerprint, handle) = self.errors.check(path, opened.cannot("read", path))??;
         let found = self.saved_in(&handle, metadata, saved).cannot("read", path);
-        let id = match self.troubles.check(path, found)? {
+        let id = match self.errors.check(path, found)? {
             Some(id) => id,
             None => {
                 let group = group?;
-                let mut record = self.streams.begin(name, metadata, print);
+                let mut record = self.streams.begin(name, metadata, fingerprint);
                 self.skip_if_old(&mut record, &handle, metadata);
                 let id = record.id;
                 self.files.insert(id, Tailed::new(Stream::from(record), Some(group)));
@@ -192,7 +192,7 @@ impl Tracker {
         let file = self.files.get_mut(&id)?;
         file.key = Some(key);
         file.restamp(metadata);
-        if file.stream.is_untouched() {
+        if file.stream.is_unsent() {
             self.newcomers.insert(id);
         } else {
             self.admit(id);
@@ -212,9 +212,9 @@ impl Tracker {
         let mut fitting = Vec::new();
         for id in saved {
             let Some(file) = self.files.get(&id) else { continue };
-            if file.key.is_none() && file.stream.safe.identity.matches(metadata) {
-                match file.stream.print.fits(handle)? {
-                    true => fitting.push((!file.stream.is_untouched(), id)),
+            if file.key.is_none() && file.stream.record.identity.matches(metadata) {
+                match file.stream.fingerprint.matches(handle)? {
+                    true => fitting.push((!file.stream.is_unsent(), id)),
                     false => self.truncated.push(id),
                 }
             }
@@ -233,7 +233,7 @@ impl Tracker {
     ) {
         let Some(file) = self.files.get_mut(&id) else { return };
         file.seen = self.scans;
-        let record = &mut file.stream.safe;
+        let record = &mut file.stream.record;
         if record.path.as_os_str() == path.as_os_str() && record.location == target {
             return;
         }
@@ -272,7 +272,7 @@ impl Tracker {
             return None;
         }
         // An unreadable file is not found again, but it is not gone either.
-        let identity = file.stream.safe.identity;
+        let identity = file.stream.record.identity;
         let is_there = fs::metadata(&location).is_ok_and(|it| identity.matches(&it));
         let grace = if location.parent().is_some_and(Path::exists) { GRACE } else { FOLDER_GRACE };
         let overdue = self.missing.entry(id).or_insert_with(Instant::now).elapsed() >= grace;

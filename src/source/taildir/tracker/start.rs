@@ -18,7 +18,7 @@ const NOTICE_TIME: Duration = Duration::from_secs(60);
 
 /// Moves a record to `offset`, if the file is that long.
 fn place(record: &mut Record, handle: &File, offset: u64) -> Option<()> {
-    (record.print, record.offset, record.pieces) =
+    (record.fingerprint, record.offset, record.pieces) =
         (Fingerprint::take(handle, offset).ok()??, offset, 0);
     Some(())
 }
@@ -37,9 +37,9 @@ impl Tracker {
         context: &PollContext,
     ) -> io::Result<()> {
         for stream in self.streams.recover(history.records, context)? {
-            let id = stream.safe.id;
-            self.unbound.insert((stream.safe.identity.inode, id));
-            let group = self.groups.find(&stream.safe.path);
+            let id = stream.record.id;
+            self.unbound.insert((stream.record.identity.inode, id));
+            let group = self.groups.find(&stream.record.path);
             self.files.insert(id, Tailed::new(stream, group));
         }
         let last_saved = self.files.keys().next_back().copied();
@@ -87,7 +87,7 @@ impl Tracker {
             let (metadata, file) = (handle.metadata().ok()?, self.files.get_mut(&id)?);
             let same_file = match metadata.created().ok() {
                 Some(born) => born <= written,
-                None => *file.stream.safe.path == *Path::new(&entry.file),
+                None => *file.stream.record.path == *Path::new(&entry.file),
             };
             // A position in the middle of a line belongs to content that has been replaced.
             let ends_line = is_wide
@@ -95,8 +95,8 @@ impl Tracker {
                 || before(&handle, entry.pos, 1)?.first().is_none_or(|&last| last == b'\n');
             let in_channels = held.get(id.to_string().as_str()).is_some_and(|&at| at >= entry.pos);
             if same_file && ends_line && !in_channels && file.stream.next_cut().is_none() {
-                place(&mut file.stream.safe, &handle, entry.pos)?;
-                file.stream = Stream::from(file.stream.safe.clone());
+                place(&mut file.stream.record, &handle, entry.pos)?;
+                file.stream = Stream::from(file.stream.record.clone());
                 self.admit(id);
             }
             Some(id)
@@ -110,7 +110,7 @@ impl Tracker {
         let metadata = handle.metadata().ok()?;
         let changed = metadata.modified().ok()? + NOTICE_TIME;
         if saved.is_none_or(|saved| changed < saved) {
-            let mut record = self.files.get(&id)?.stream.safe.clone();
+            let mut record = self.files.get(&id)?.stream.record.clone();
             self.skip(&mut record, &handle, metadata.len());
             self.files.get_mut(&id)?.stream = record.into();
             self.admit(id);

@@ -40,14 +40,14 @@ impl Tracker {
         if self.newcomers.contains(&id) {
             return Vec::new();
         }
-        let path = file.stream.safe.location().clone();
+        let path = file.stream.record.location().clone();
         let frames = self.read(id, framer, last).cannot("read", &path);
-        let frames = self.troubles.check(&path, frames).flatten();
+        let frames = self.errors.check(&path, frames).flatten();
         let (Some(mut frames), Some(file)) = (frames, self.files.get_mut(&id)) else {
             return Vec::new();
         };
         framer.report(&self.monitor);
-        self.settings.read.add_file_header(&mut frames.batch, &file.stream.safe.path);
+        self.settings.read.add_file_header(&mut frames.batch, &file.stream.record.path);
         for (name, value) in file.group.iter().flat_map(|&group| &self.groups.all[group].headers) {
             frames.batch.set_missing_header(name, value);
         }
@@ -88,7 +88,7 @@ impl Tracker {
         let line_timeout = match file.deleted {
             true => Some(GRACE),
             false => (settings.partial_line_timeout.into_iter())
-                .chain((file.stream.safe.rotations > 0).then_some(settings.idle_timeout))
+                .chain((file.stream.record.rotations > 0).then_some(settings.idle_timeout))
                 .min()
                 .map(|timeout| timeout.0),
         };
@@ -108,13 +108,15 @@ impl Tracker {
         let frames = framer.pull(read, file.stream.next_cut(), at_end)?;
 
         // The old fingerprint is checked last, so that it vouches for everything read before.
-        let (old, end) = (file.stream.print, frames.end.min(size));
+        let (old, end) = (file.stream.fingerprint, frames.end.min(size));
         let grew = !frames.batch.is_empty() && end > old.length;
-        let print = if grew { Fingerprint::take(&handle, end)? } else { Some(old) };
+        let fingerprint = if grew { Fingerprint::take(&handle, end)? } else { Some(old) };
         // A stream that is past the end of its copy has no offsets for bytes added to that.
         let overtaken = file.stream.offset > old.length && size > old.length;
-        match print {
-            Some(print) if !overtaken && old.fits(&handle)? => file.stream.print = print,
+        match fingerprint {
+            Some(fingerprint) if !overtaken && old.matches(&handle)? => {
+                file.stream.fingerprint = fingerprint
+            }
             _ => {
                 self.truncated.push(id);
                 return Ok(None);

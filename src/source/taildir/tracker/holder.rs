@@ -12,22 +12,22 @@ use crate::source::held::{HeldFile, HeldFiles};
 
 /// A tracker that looks and never reads. It knows no positions, and saves none. When it is dropped, its
 /// files stay open in `held`.
-pub(crate) struct Lookout {
+pub(crate) struct FileHolder {
     pub(in crate::source::taildir) tracker: Tracker,
     held: HeldFiles,
     since: SystemTime,
 }
 
-impl Lookout {
+impl FileHolder {
     pub(in crate::source::taildir) fn new(tracker: Tracker, held: HeldFiles) -> Self {
         Self { tracker, held, since: SystemTime::now() }
     }
 }
 
-impl Drop for Lookout {
+impl Drop for FileHolder {
     fn drop(&mut self) {
         let open = self.tracker.files.iter().filter_map(|(id, file)| {
-            let (handle, record) = (self.tracker.open.get(id)?.clone(), &file.stream.safe);
+            let (handle, record) = (self.tracker.open.get(id)?.clone(), &file.stream.record);
             let (path, location) = (record.path.clone(), record.location().clone());
             Some(HeldFile { handle, path, location, since: self.since })
         });

@@ -1,4 +1,4 @@
-//! Hears of changes in folders, on systems that tell of them.
+//! Watches folders for changes. Only Linux is supported; elsewhere the periodic scans find them.
 
 #[cfg(target_os = "linux")]
 mod inotify;
@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 #[cfg(target_os = "linux")]
-pub(super) use self::inotify::Notices;
+pub(super) use self::inotify::FsEvents;
 
 #[derive(Default)]
 pub(super) struct Changes {
@@ -17,17 +17,17 @@ pub(super) struct Changes {
     pub(super) created: Vec<PathBuf>,
     /// The first name of each file that was renamed, by its last.
     pub(super) renamed: BTreeMap<PathBuf, PathBuf>,
-    /// Whether a name has gone away.
+    /// Whether a file was deleted or renamed.
     pub(super) removed: bool,
-    /// Whether some changes went untold.
-    pub(super) incomplete: bool,
+    /// Whether the kernel's queue overflowed, so that some changes are missing.
+    pub(super) overflowed: bool,
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) struct Notices;
+pub(super) struct FsEvents;
 
 #[cfg(not(target_os = "linux"))]
-impl Notices {
+impl FsEvents {
     pub(super) fn new(_: crate::lifecycle::Wakeup) -> std::io::Result<Self> {
         Ok(Self)
     }
@@ -36,7 +36,7 @@ impl Notices {
         Ok(())
     }
 
-    pub(super) fn hurry(&self) {}
+    pub(super) fn end_pause(&self) {}
 
     pub(super) fn take(&mut self, _: bool) -> Changes {
         Changes::default()

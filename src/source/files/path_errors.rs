@@ -8,21 +8,22 @@ use std::path::{Path, PathBuf};
 use crate::lifecycle::Monitor;
 use crate::metrics::READ_FAILURES;
 
-pub(crate) struct Troubles {
+pub(crate) struct PathErrors {
     monitor: Monitor,
-    /// The trouble with the positions has no path, so that it stays even if their file is missing.
+    /// The error for each path. An error in saving positions is kept under the empty path, so
+    /// that it is not pruned when the position file is missing.
     paths: BTreeMap<PathBuf, String>,
 }
 
-impl Troubles {
+impl PathErrors {
     pub(crate) fn new(monitor: &Monitor) -> Self {
         Self { monitor: monitor.clone(), paths: BTreeMap::new() }
     }
 
-    /// Gives what was done with `path` if it worked, and notes the trouble if not.
+    /// Records the error in `outcome` for `path`, or clears that path's error and returns the value.
     pub(crate) fn check<T>(&mut self, path: &Path, outcome: Result<T, impl Display>) -> Option<T> {
         match &outcome {
-            Ok(_) if self.paths.remove(path).is_some() => self.show(),
+            Ok(_) if self.paths.remove(path).is_some() => self.update_health(),
             Ok(_) => {}
             Err(error) => {
                 if self.paths.insert(path.to_owned(), error.to_string()).is_none() {
@@ -39,19 +40,19 @@ impl Troubles {
         self.check(Path::new(""), outcome).is_some()
     }
 
-    /// Drops the troubles of paths that no longer exist.
+    /// Drops the errors of paths that no longer exist.
     pub(crate) fn prune(&mut self) {
         let before = self.paths.len();
         self.paths
             .retain(|path, _| path.as_os_str().is_empty() || path.try_exists().unwrap_or(true));
         if self.paths.len() < before {
-            self.show();
+            self.update_health();
         }
     }
 
-    fn show(&self) {
+    fn update_health(&self) {
         match self.paths.values().next() {
-            Some(trouble) => self.monitor.fault(trouble),
+            Some(error) => self.monitor.fault(error),
             None => self.monitor.recover(),
         }
     }

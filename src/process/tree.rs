@@ -10,24 +10,24 @@ use rustix::process::{
 };
 
 use super::platform;
-use super::reap::Claimed;
+use super::reap::ClaimedChild;
 use super::watcher::Entry;
 
 /// How long killed processes get to vanish. One may be another user's, or stuck on a dead disk.
-pub(super) const KILL_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A child, and every process in its session or with its mark.
-pub(super) struct Family {
+pub(super) struct ProcessTree {
     // Dropped first, so that the watcher forgets the id before it can be used again.
     entry: Entry,
-    pub leader: Claimed,
-    /// Whether the latest look found nobody.
-    seemed_gone: bool,
+    pub leader: ClaimedChild,
+    /// Whether the latest check found no member alive.
+    was_empty: bool,
 }
 
-impl Family {
-    pub(super) fn new(leader: Claimed, entry: Entry) -> Self {
-        Self { entry, leader, seemed_gone: false }
+impl ProcessTree {
+    pub(super) fn new(leader: ClaimedChild, entry: Entry) -> Self {
+        Self { entry, leader, was_empty: false }
     }
 
     pub(super) fn signal_group(&self, signal: Signal) {
@@ -36,8 +36,8 @@ impl Family {
         }
     }
 
-    /// Signals the members that were outside the group at a census since `since`.
-    pub(super) fn signal_strays(&self, since: Instant, signals: &[Signal]) {
+    /// Signals the members that have left the process group, using a snapshot taken after `since`.
+    pub(super) fn signal_outside_group(&self, since: Instant, signals: &[Signal]) {
         let group = self.leader.holds_id().then(|| self.leader.pid().as_raw_pid());
         for pid in self.descendants(since).into_iter().flatten() {
             // SAFETY: a call without pointers. Rustix's panics on a group in an outer namespace.
@@ -51,13 +51,13 @@ impl Family {
 
     pub(super) fn kill(&self, since: Instant) {
         self.signal_group(Signal::KILL);
-        self.signal_strays(since, &[Signal::KILL]);
+        self.signal_outside_group(since, &[Signal::KILL]);
     }
 
-    /// Whether all members have ended. That takes two empty looks in a row, because a census misses
-    /// a process whose parent starts it and exits just then.
+    /// Whether all members have ended. Two checks in a row must find none, because a snapshot
+    /// misses a process whose parent starts it and exits while the snapshot is being taken.
     pub(super) fn is_gone(&mut self, since: Instant) -> bool {
-        let nobody = self.leader.exit().is_some()
+        let is_empty = self.leader.exit().is_some()
             && match self.descendants(since) {
                 Some(mut descendants) => descendants.next().is_none(),
                 None => {
@@ -68,60 +68,71 @@ impl Family {
                     test_kill_process_group(self.leader.pid()).is_err()
                 }
             };
-        std::mem::replace(&mut self.seemed_gone, nobody) && nobody
+        let gone = self.was_empty && is_empty;
+        self.was_empty = is_empty;
+        gone
     }
 
     /// The living members other than the leader, or `None` if processes cannot be listed. Each is
-    /// checked again as it is yielded, since its id may have changed hands after the census.
+    /// checked again as it is yielded, since its id may have been reused after the snapshot.
     fn descendants(&self, since: Instant) -> Option<impl Iterator<Item = Pid> + use<>> {
         let leader = self.leader.pid();
-        let session = self.leader.holds_id().then(|| Tie::Session(leader.as_raw_pid()));
-        let ours = [session, Some(Tie::Mark(self.entry.mark()))];
-        let candidates = Census::find(since, ours.iter().flatten()).ok()?;
+        let session = self.leader.holds_id().then(|| Membership::Session(leader.as_raw_pid()));
+        let ours = [session, Some(Membership::Mark(self.entry.mark()))];
+        let candidates = ProcSnapshot::find(since, ours.iter().flatten()).ok()?;
         Some(candidates.into_iter().filter(move |&pid| {
-            pid != leader && ties(pid).any(|tie| ours.contains(&Some(tie))) && !is_zombie(pid)
+            pid != leader
+                && memberships(pid).any(|membership| ours.contains(&Some(membership)))
+                && !is_zombie(pid)
         }))
     }
 }
 
-/// What can tie a process to a family.
+/// A property that makes a process a member of a tree.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Tie {
+enum Membership {
     Session(RawPid),
     Mark(u64),
 }
 
-fn ties(pid: Pid) -> impl Iterator<Item = Tie> {
+fn memberships(pid: Pid) -> impl Iterator<Item = Membership> {
     // SAFETY: a call without pointers. Rustix's panics on session 0, which kernel threads have.
     let session = unsafe { libc::getsid(pid.as_raw_pid()) };
-    [Tie::Session(session)].into_iter().chain(platform::mark_of(pid).map(Tie::Mark))
+    [Membership::Session(session)].into_iter().chain(platform::mark_of(pid).map(Membership::Mark))
 }
 
-/// One pass over all processes, shared by every family that asked before it began.
-pub(super) struct Census {
+/// The sessions and marks of all processes, from one pass over `/proc`. All trees that are
+/// waiting when the pass begins share it.
+pub(super) struct ProcSnapshot {
     began: Instant,
     took: Duration,
-    tied: HashMap<Tie, Vec<Pid>>,
+    members: HashMap<Membership, Vec<Pid>>,
 }
 
-static LATEST: Mutex<Option<Census>> = Mutex::new(None);
+static LATEST: Mutex<Option<ProcSnapshot>> = Mutex::new(None);
 
-impl Census {
-    /// How long to wait between asking for a census and using it. Others join in meanwhile, and
-    /// the passes take a bounded share of the time however many families are ending.
+impl ProcSnapshot {
+    /// How long to wait before taking a snapshot. Other trees can share it after that wait, so
+    /// passes over `/proc` take a bounded share of the time however many trees are ending.
     pub(super) fn delay() -> Duration {
-        let took = LATEST.lock().as_ref().map_or(Duration::ZERO, |census| census.took);
+        let took = LATEST.lock().as_ref().map_or(Duration::ZERO, |snapshot| snapshot.took);
         (took * 4).clamp(Duration::from_millis(1), Duration::from_millis(100))
     }
 
-    fn find<'a>(since: Instant, ties: impl Iterator<Item = &'a Tie>) -> io::Result<Vec<Pid>> {
+    fn find<'a>(
+        since: Instant,
+        memberships: impl Iterator<Item = &'a Membership>,
+    ) -> io::Result<Vec<Pid>> {
         let mut latest = LATEST.lock();
-        let census = match &mut *latest {
-            Some(census) if census.began >= since => census,
+        let snapshot = match &mut *latest {
+            Some(snapshot) if snapshot.began >= since => snapshot,
             stale => stale.insert(Self::take()?),
         };
-        let mut found: Vec<Pid> =
-            ties.filter_map(|tie| census.tied.get(tie)).flatten().copied().collect();
+        let mut found: Vec<Pid> = memberships
+            .filter_map(|membership| snapshot.members.get(membership))
+            .flatten()
+            .copied()
+            .collect();
         found.sort_unstable_by_key(|pid| pid.as_raw_pid());
         found.dedup();
         Ok(found)
@@ -129,11 +140,13 @@ impl Census {
 
     fn take() -> io::Result<Self> {
         let began = Instant::now();
-        let mut tied = HashMap::<_, Vec<_>>::new();
+        let mut members = HashMap::<_, Vec<_>>::new();
         for pid in processes()? {
-            ties(pid).for_each(|tie| tied.entry(tie).or_default().push(pid));
+            for membership in memberships(pid) {
+                members.entry(membership).or_default().push(pid);
+            }
         }
-        Ok(Self { began, took: began.elapsed(), tied })
+        Ok(Self { began, took: began.elapsed(), members })
     }
 }
 
