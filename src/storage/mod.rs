@@ -32,6 +32,14 @@ impl<T> PathContext<T> for io::Result<T> {
     }
 }
 
+/// Turns the error for a missing file or folder into `None`.
+pub(crate) fn if_exists<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 /// Makes the names in a folder durable.
 pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)

@@ -80,6 +80,12 @@ impl Stream {
         self.cuts.iter().copied().find(|&cut| cut > self.offset)
     }
 
+    /// Sets the fingerprint by which the file is recognised, both now and after a restart.
+    pub(crate) fn set_fingerprint(&mut self, fingerprint: Fingerprint) {
+        self.fingerprint = fingerprint;
+        self.record.fingerprint = fingerprint;
+    }
+
     /// Whether everything that was put is acknowledged.
     pub(crate) fn is_acked(&self) -> bool {
         self.unacked_offset.is_none()

@@ -205,8 +205,7 @@ impl Run {
         if let Some(fingerprint) = Fingerprint::take(&handle, stamp.size).cannot("read", path)?
             && (finished || is_text)
         {
-            file.stream.fingerprint = fingerprint;
-            file.stream.record.fingerprint = fingerprint;
+            file.stream.set_fingerprint(fingerprint);
             let content = Content::open(&handle, &file.stream, &settings.deserializer, framer);
             self.current =
                 Some(CurrentFile { id, content: content.cannot("read", path)?, finished });

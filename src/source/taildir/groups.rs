@@ -24,6 +24,8 @@ pub(super) struct Groups {
 #[derive(Clone)]
 pub(super) struct Group {
     pub(super) name: String,
+    /// The pattern as the config has it.
+    pattern: String,
     /// The deepest folder that holds all of its files.
     pub(super) folder: PathBuf,
     pub(super) headers: Vec<(String, String)>,
@@ -80,8 +82,10 @@ impl Groups {
                 .filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.into(), value.clone())))
                 .collect();
             let pattern = patterns.get(&name).ok_or_else(|| "this key is required".to_owned());
-            match pattern.and_then(|pattern| parse(pattern.trim())) {
-                Ok((folder, files)) => all.push(Group { name, folder, headers, files }),
+            match pattern.and_then(|pattern| Ok((pattern.clone(), parse(pattern.trim())?))) {
+                Ok((pattern, (folder, files))) => {
+                    all.push(Group { name, pattern, folder, headers, files })
+                }
                 Err(message) => _ = validator.error(&format!("filegroups.{name}"), message),
             }
         }
@@ -131,6 +135,18 @@ impl Group {
             }
         }
         Ok(format!("{files} files in {:?} match and can be read", self.folder))
+    }
+
+    /// The warning for a group that matches no file.
+    pub(super) fn explain_no_match(&self) -> String {
+        let Self { name, folder, .. } = self;
+        if Path::new(&self.pattern).is_dir() {
+            format!("the group `{name}` names a folder; add `/.*`")
+        } else if folder.exists() {
+            format!("the group `{name}` matches no file in {folder:?} yet")
+        } else {
+            format!("the group `{name}` matches no file: there is no folder {folder:?} yet")
+        }
     }
 
     fn matches(&mut self, path: &Path) -> bool {

@@ -2,9 +2,11 @@
 //!
 //! `groups` says which paths are wanted and `fs_events` which have changed. `tracker` follows and
 //! reads the files, `positions` and `journal` save their records, and `source` drives them all.
+//! `holder` keeps files open while a reload delays the start.
 
 mod fs_events;
 mod groups;
+mod holder;
 mod journal;
 mod positions;
 mod source;

@@ -2,15 +2,16 @@
 
 use std::io;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio_util::task::AbortOnDropHandle;
 
 use super::TailDir;
 use super::groups::Groups;
+use super::holder::FileHolder;
 use super::journal::Journal;
 use super::positions::Positions;
-use super::tracker::{FileHolder, Tracker};
+use super::tracker::Tracker;
 use crate::codec::Framer;
 use crate::event::{Batch, BoxError, DeliveryError, Mark};
 use crate::lifecycle::Wakeup;
@@ -43,46 +44,42 @@ impl TailDirSource {
     pub(super) fn new(settings: TailDir, groups: Groups, framer: Framer) -> Self {
         Self { settings, groups, framer, holder: None, run: None }
     }
-
-    fn tracker(&self, context: &PollContext) -> Tracker {
-        Tracker::new(self.settings.clone(), self.groups.clone(), context)
-    }
 }
 
 impl Run {
     /// Captures the positions as they are now, and returns the function that saves them.
     fn snapshot(&mut self) -> impl FnOnce(&mut Positions) -> io::Result<()> + use<> {
-        let records = self.tracker.records();
+        let records = self.tracker.files.records();
         let covered = self.journal.rotate();
-        self.tracker.news.clear();
-        self.tracker.dirty = false;
+        self.tracker.files.unjournaled.clear();
+        self.tracker.files.dirty = false;
         move |positions| positions.save(&records, covered)
     }
 
     fn save_now(&mut self) -> io::Result<()> {
         let save = self.snapshot();
-        self.saver.save_now(&self.tracker.streams, save)
+        self.saver.save_now(&self.tracker.files.streams, save)
     }
 
     /// Refreshes the tracker, journals the records that changed, and begins a save if one is due.
     fn refresh(&mut self) {
-        let tracker = &mut self.tracker;
-        tracker.refresh();
-        if !tracker.news.is_empty() {
-            let news = std::mem::take(&mut tracker.news).into_iter();
+        self.tracker.refresh();
+        let files = &mut self.tracker.files;
+        if !files.unjournaled.is_empty() {
+            let ids = std::mem::take(&mut files.unjournaled).into_iter();
             // A good append does not clear an earlier error. Only a good save does.
-            if let failed @ Err(_) = self.journal.append(news.map(|id| (id, tracker.record(id)))) {
-                tracker.errors.check_save(failed);
+            if let failed @ Err(_) = self.journal.append(ids.map(|id| (id, files.record(id)))) {
+                files.errors.check_save(failed);
             }
         }
         if let Some(saved) = self.saver.outcome() {
-            tracker.dirty |= !tracker.errors.check_save(saved);
+            files.dirty |= !files.errors.check_save(saved);
         }
-        if tracker.dirty && self.saver.is_due()
+        if files.dirty && self.saver.is_due()
             || self.journal.has_entries() && self.saver.is_idle_for(JOURNAL_SAVE_DELAY)
         {
             let save = self.snapshot();
-            self.saver.begin(&self.tracker.streams, save);
+            self.saver.begin(&self.tracker.files.streams, save);
         }
     }
 
@@ -118,7 +115,7 @@ impl PollableSource for TailDirSource {
             Positions::open(self.settings.position_file.as_deref(), context)?;
         // An import, a reset or a skip is saved at once, or a start after a crash would repeat it.
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
-        let mut tracker = self.tracker(context);
+        let mut tracker = Tracker::new(&self.settings, &self.groups, context);
         tracker.restore(history, &context.held.lock(), context)?;
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
         let mut run = Run { tracker, saver, journal, must_rewind: false, wake_timer: None };
@@ -131,11 +128,12 @@ impl PollableSource for TailDirSource {
     }
 
     async fn stand_by(&mut self, context: &PollContext) {
-        let holder = FileHolder::new(self.tracker(context), context.held.clone());
+        let tracker = Tracker::new(&self.settings, &self.groups, context);
+        let holder = FileHolder { tracker, held: context.held.clone(), since: SystemTime::now() };
         let tracker = &mut self.holder.insert(holder).tracker;
         loop {
             tracker.refresh();
-            tracker.news.clear();
+            tracker.files.unjournaled.clear();
             next_refresh(tracker, context.wakeup()).await;
         }
     }
@@ -143,12 +141,12 @@ impl PollableSource for TailDirSource {
     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
         let run = self.run.as_mut().ok_or("the source has not started")?;
         if std::mem::take(&mut run.must_rewind) {
-            run.tracker.rewind(context)?;
+            run.tracker.files.rewind(context)?;
         }
         for _ in 0..READS_PER_POLL {
             run.refresh();
-            run.saver.forget_ended(&mut run.tracker.streams, context);
-            let Some(parts) = run.tracker.take_turn(&mut self.framer) else {
+            run.saver.forget_ended(&mut run.tracker.files.streams, context);
+            let Some(parts) = run.tracker.read_next(&mut self.framer) else {
                 if run.tracker.has_background_work() {
                     break;
                 }
@@ -167,7 +165,7 @@ impl PollableSource for TailDirSource {
 
     fn advance(&mut self, mark: &Mark, _: &mut PollContext) -> Result<(), BoxError> {
         if let Some(run) = &mut self.run {
-            run.tracker.advance(mark);
+            run.tracker.files.advance(mark);
         }
         Ok(())
     }
@@ -182,7 +180,7 @@ impl PollableSource for TailDirSource {
         // After a failed put, a later mark would pass over the events that are missing.
         while let Some(run) = self.run.as_mut().filter(|run| !run.must_rewind)
             && !context.progress.is_broken()
-            && let Some(parts) = run.tracker.take_last_turn(&mut self.framer)
+            && let Some(parts) = run.tracker.read_deleted(&mut self.framer)
         {
             context.put_parts(parts).await?;
         }
@@ -192,7 +190,7 @@ impl PollableSource for TailDirSource {
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         if let Some(mut run) = self.run.take() {
             run.save_now()?;
-            run.saver.forget_ended(&mut run.tracker.streams, context);
+            run.saver.forget_ended(&mut run.tracker.files.streams, context);
             run.journal.delete();
         }
         Ok(())

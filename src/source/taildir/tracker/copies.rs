@@ -1,272 +1,209 @@
-//! Copy-and-truncate.
+//! Follows a stream through rotation by copy and truncate.
 //!
 //! A stream whose file is truncated moves to the copy, if there is one. The copy appears first, so
-//! a new file that repeats a followed one waits a little, to see whether the truncation comes. If
-//! none does, the two are look-alikes and each is read in full.
+//! a new file that repeats a followed one is held back, to see whether the truncation comes. If it
+//! does not, the two files merely look alike, and each is read in full.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Instant;
 
-use super::handles::link_to;
-use super::{Tracker, key_of};
+use super::gaps::{Gaps, TRUNCATION_WAIT};
+use super::stems::{Originals, Siblings};
+use super::{FileTable, Finder, HeldFile, key_of, proc_path};
 use crate::metrics::FILES_TRUNCATED;
 use crate::source::files::{Fingerprint, Identity, StreamId, open};
 
-/// How long after a copy is complete the truncation may come.
-pub(super) const TWIN_WAIT: Duration = Duration::from_secs(5);
-/// How many of the files with a related name a new one is compared with.
-const MAX_ORIGINALS: usize = 8;
-
-/// Says that a new file is the same as the beginning of another.
-pub(super) struct CopyCandidate {
-    original: StreamId,
-    /// The new file when they were compared.
-    fingerprint: Fingerprint,
-    /// The original's size at the first comparison. Up to there, growth is the copy being made.
-    full_size: u64,
-    until: Instant,
+#[derive(Default)]
+pub(super) struct CopyDetector {
+    /// An entry counts only while its file is new. Stale ones are dropped before each admission.
+    candidates: HashMap<StreamId, CopyCandidate>,
+    pub(super) gaps: Gaps,
 }
 
-/// The latest files of each stem that has been asked for.
-pub(super) type Relatives = HashMap<u32, Vec<StreamId>>;
-/// The sorted names in each folder that has been listed.
-type Listings = HashMap<PathBuf, Vec<OsString>>;
+/// A new file that is held back because it equals the beginning of `original`.
+struct CopyCandidate {
+    original: StreamId,
+    /// The fingerprint of the whole new file at the latest comparison.
+    fingerprint: Fingerprint,
+    /// The original's size at the first comparison. Growth up to it is the copy being made.
+    full_size: u64,
+    deadline: Instant,
+}
 
-/// A file that holds a stream's content, and the fingerprint that says so.
-struct Duplicate {
+/// A file that holds the content of the truncated stream `id`, and the fingerprint that proved it.
+struct ConfirmedCopy {
+    id: StreamId,
     path: PathBuf,
     handle: File,
     metadata: Metadata,
     fingerprint: Fingerprint,
 }
 
-fn name(path: &Path) -> &[u8] {
-    path.file_name().unwrap_or_default().as_bytes()
-}
-
-/// What rotation leaves of a name: `app` of `app.log`, for `app.log.1` or `app-0305.log`.
-fn stem(path: &Path) -> &[u8] {
-    name(path).split(|&byte| byte == b'.').next().unwrap_or_default()
-}
-
-/// The hashes of the stems that a copy at `path` may come from, longest first.
-fn stems_of_originals(path: &Path) -> impl Iterator<Item = u32> {
-    let stem = stem(path);
-    (0..=stem.len()).rev().map(|end| crc32fast::hash(&stem[..end]))
-}
-
-/// The files beside `home` that are named like copies of it.
-fn siblings(home: &Path, listings: &mut Listings) -> Vec<PathBuf> {
-    let Some(folder) = home.parent() else { return Vec::new() };
-    let names = listings.entry(folder.to_owned()).or_insert_with(|| {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let mut names = Vec::from_iter(entries.map(|entry| entry.file_name()));
-        names.sort_unstable();
-        names
-    });
-    let from_stem = &names[names.partition_point(|name| name.as_bytes() < stem(home))..];
-    let alike = from_stem.iter().take_while(|name| name.as_bytes().starts_with(stem(home)));
-    alike.map(|name| folder.join(name)).collect()
-}
-
-impl Tracker {
-    /// Lets the new files that have content be read, unless they look like copies.
-    pub(super) fn admit_newcomers(&mut self) {
-        self.candidates.retain(|id, _| self.files[id].stamp.size > 0);
-        let waits = |id, twin: &CopyCandidate| {
-            twin.fingerprint.length == self.files[id].stamp.size && Instant::now() < twin.until
+impl CopyDetector {
+    /// Admits the new files that have content, but for those that look like copies.
+    pub(super) fn admit_new_files(&mut self, files: &mut FileTable, finder: &mut Finder) {
+        let size = |id| files.get(id).filter(|file| file.is_new).map_or(0, |file| file.stamp.size);
+        self.candidates.retain(|&id, _| size(id) > 0);
+        let is_due = |&id: &StreamId| match self.candidates.get(&id) {
+            Some(held) => held.fingerprint.length != size(id) || Instant::now() >= held.deadline,
+            None => size(id) > 0,
         };
-        let due =
-            self.candidates.iter().filter(|(id, it)| !it.as_ref().is_some_and(|it| waits(*id, it)));
-        let (mut due, mut known) = (Vec::from_iter(due.map(|(id, _)| *id)), Relatives::new());
-        // None is admitted before all are compared, or each would be compared with the others.
-        due.retain(|&id| {
-            let Some(record) = self.record(id) else { return false };
-            let relatives = self.relatives(&record.path, &mut known);
-            let twin = relatives.into_iter().find_map(|original| self.twin(id, original));
-            self.follow_truncations();
-            let Some(waiting) = self.candidates.get_mut(&id) else { return false };
-            *waiting = twin.filter(|twin| Instant::now() < twin.until).map(Box::new);
-            waiting.is_none()
-        });
-        for id in due {
-            self.recognise(id);
-            self.admit(id);
+        let mut originals = Originals::default();
+        let mut distinct = Vec::new();
+        for id in Vec::from_iter(files.unadmitted.iter().copied().filter(is_due)) {
+            let Some(record) = files.record(id) else { continue };
+            let mut likely = originals.of(&record.path, files).into_iter();
+            let candidate = likely.find_map(|original| self.compare(id, original, files));
+            self.follow_truncations(files, finder);
+            self.candidates.remove(&id);
+            if let Some(candidate) = candidate.filter(|it| Instant::now() < it.deadline) {
+                self.candidates.insert(id, candidate);
+            } else if files.unadmitted.contains(&id) {
+                distinct.push(id);
+            }
+        }
+        // None is admitted before all are compared, or they would be compared with each other.
+        for id in distinct {
+            ensure_fingerprint(id, files);
+            files.admit(id);
         }
     }
 
-    /// Lets a file be read, and be taken for the original of later ones.
-    pub(super) fn admit(&mut self, id: StreamId) {
-        let Some(file) = self.files.get_mut(&id) else { return };
-        self.by_stem.remove(&(file.stem, id));
-        file.stem = crc32fast::hash(stem(&file.stream.record.path));
-        self.by_stem.insert((file.stem, id));
-        self.newcomers.remove(&id);
-        self.candidates.remove(&id);
-        self.enqueue(id);
-    }
-
-    /// Takes the fingerprint of a file that was found empty. Its turn may be long in coming, and
-    /// without one a truncation before then would go unseen.
-    fn recognise(&mut self, id: StreamId) -> Option<()> {
-        self.files.get(&id).filter(|file| file.stream.fingerprint.length == 0)?;
-        let (handle, file) = (self.handle(id).ok()??, self.files.get_mut(&id)?);
-        let fingerprint = Fingerprint::of_head(&handle, file.stamp.size).ok()?;
-        (file.stream.fingerprint, file.stream.record.fingerprint) = (fingerprint, fingerprint);
-        self.note(id);
-        Some(())
-    }
-
-    pub(super) fn has_relatives(&self, path: &Path) -> bool {
-        stems_of_originals(path).any(|stem| self.with_stem(stem).next().is_some())
-    }
-
-    /// The files that one at `path` is likeliest to be a copy of, by its name.
-    pub(super) fn relatives(&self, path: &Path, known: &mut Relatives) -> Vec<StreamId> {
-        let mut relatives = Vec::new();
-        for stem in stems_of_originals(path).filter(|&it| self.with_stem(it).next().is_some()) {
-            relatives.extend_from_slice(known.entry(stem).or_insert_with(|| {
-                let files = self.with_stem(stem).map(|id| (id, &self.files[&id]));
-                let current = files.filter(|(_, it)| it.stream.record.rotations == 0);
-                let mut latest =
-                    Vec::from_iter(current.map(|(id, it)| Reverse((it.stamp.modified, id))));
-                latest.sort_unstable();
-                latest.into_iter().take(MAX_ORIGINALS).map(|Reverse((_, id))| id).collect()
-            }));
-        }
-        relatives.truncate(MAX_ORIGINALS);
-        relatives
-    }
-
-    fn with_stem(&self, stem: u32) -> impl Iterator<Item = StreamId> {
-        self.by_stem.range((stem, 0)..=(stem, StreamId::MAX)).map(|(_, id)| *id)
-    }
-
-    fn twin_of(&self, id: StreamId) -> Option<&CopyCandidate> {
-        self.candidates.get(&id)?.as_deref()
-    }
-
-    /// Compares a new file with `original`, and fs_events if that has been truncated already.
-    fn twin(&mut self, id: StreamId, original: StreamId) -> Option<CopyCandidate> {
-        let (handle, other) = (self.handle(id).ok()??, self.handle(original).ok()??);
-        let (file, source) = (self.files.get(&id)?, self.files.get(&original)?);
-        let fingerprint = Fingerprint::take(&handle, file.stamp.size).ok()??;
-        if !fingerprint.matches(&other).ok()? {
-            self.truncated
-                .extend((!source.stream.fingerprint.matches(&other).ok()?).then_some(original));
+    /// Compares the new file `id` with `original`. Also notices if that is truncated already.
+    fn compare(
+        &self,
+        id: StreamId,
+        original: StreamId,
+        files: &mut FileTable,
+    ) -> Option<CopyCandidate> {
+        let handle = files.open(id).ok()??;
+        let original_handle = files.open(original).ok()??;
+        let original_file = files.get(original)?;
+        let fingerprint = Fingerprint::take(&handle, files.get(id)?.stamp.size).ok()??;
+        if !fingerprint.matches(&original_handle).ok()? {
+            if !original_file.stream.fingerprint.matches(&original_handle).ok()? {
+                files.truncated.push(original);
+            }
             return None;
         }
-        let (full_size, until) = match self.twin_of(id) {
-            Some(earlier)
-                if earlier.fingerprint.length >= earlier.full_size.min(fingerprint.length) =>
-            {
-                (earlier.full_size, earlier.until)
-            }
-            earlier => {
-                (earlier.map_or(source.stamp.size, |it| it.full_size), Instant::now() + TWIN_WAIT)
-            }
+        let earlier = self.candidates.get(&id);
+        let full_size = earlier.map_or(original_file.stamp.size, |earlier| earlier.full_size);
+        // The wait starts over for as long as the copy grows towards its full size.
+        let deadline = match earlier {
+            Some(it) if it.fingerprint.length >= full_size.min(fingerprint.length) => it.deadline,
+            _ => Instant::now() + TRUNCATION_WAIT,
         };
-        Some(CopyCandidate { original, fingerprint, full_size, until })
+        Some(CopyCandidate { original, fingerprint, full_size, deadline })
     }
 
-    pub(super) fn follow_truncations(&mut self) {
-        let mut truncated = std::mem::take(&mut self.truncated);
+    /// Moves each truncated stream to its copy, or else ends it. Its old file begins a new stream.
+    pub(super) fn follow_truncations(&mut self, files: &mut FileTable, finder: &mut Finder) {
+        let mut truncated = std::mem::take(&mut files.truncated);
         truncated.sort_unstable();
         truncated.dedup();
-        let mut listings = Listings::new();
+        let mut siblings = Siblings::default();
         for id in truncated {
-            let Some(file) = self.files.get(&id) else { continue };
-            let (record, key) = (file.stream.record.clone(), file.key);
+            let Some(record) = files.record(id).cloned() else { continue };
             let message =
                 format_args!("{:?} was truncated, and is read from its start", record.path);
-            self.monitor.report(FILES_TRUNCATED, 1, message);
-            if let Some(key) = key.filter(|key| self.by_key.get(key) == Some(&id)) {
-                self.by_key.remove(&key);
+            files.monitor.report(FILES_TRUNCATED, 1, message);
+            files.unbind(id);
+            let newest = |paths: Vec<PathBuf>| {
+                let copies = paths.into_iter().filter_map(|path| self.confirm(id, path, files));
+                copies.max_by_key(|copy| copy.metadata.modified().ok())
+            };
+            // The folder is listed only if the copy was not seen being made.
+            let watched = self.gaps.of(id).map(|(path, _)| path.to_owned()).collect();
+            let copy = newest(watched).or_else(|| {
+                let new_files = files.unadmitted.iter().filter_map(|&id| files.record(id));
+                let mut paths = siblings.of(record.location());
+                paths.extend(new_files.map(|record| record.location().to_path_buf()));
+                newest(paths)
+            });
+            match copy {
+                Some(copy) => self.adopt(copy, files, finder),
+                None => files.discard(id),
             }
-            match self.find_copy(id, record.location(), &mut listings) {
-                Some(copy) => self.adopt(id, copy),
-                None => self.discard(id),
-            }
-            self.examine(record.location());
-            self.examine(&record.path);
+            finder.examine(record.location(), files);
+            finder.examine(&record.path, files);
         }
     }
 
-    /// The newest unread file that holds the stream's content. The folder is listed only if the
-    /// copy was not seen being made.
-    fn find_copy(&self, id: StreamId, home: &Path, listings: &mut Listings) -> Option<Duplicate> {
-        let newest = |paths: Vec<PathBuf>| {
-            let copies = paths.into_iter().filter_map(|path| self.copy_at(path, id));
-            copies.max_by_key(|copy| copy.metadata.modified().ok())
-        };
-        let watched = self.gaps.iter().filter(|gap| gap.original == Some(id));
-        newest(watched.map(|gap| gap.path.clone()).collect()).or_else(|| {
-            let newcomers =
-                self.candidates.keys().map(|id| self.files[id].stream.record.location());
-            let mut paths = siblings(home, listings);
-            paths.extend(newcomers.map(|path| path.to_path_buf()));
-            newest(paths)
-        })
-    }
-
-    /// Moves a truncated stream to an open file that is its copy, and may have lost its `name`.
-    pub(super) fn adopt_held(&mut self, handle: &File, name: &Path) -> bool {
-        let copy_of = |&id: &StreamId| Some((id, self.copy_at(link_to(handle), id)?));
-        let Some((id, copy)) = self.truncated.iter().find_map(copy_of) else { return false };
-        self.truncated.retain(|other| *other != id);
-        self.adopt(id, Duplicate { path: name.to_owned(), ..copy });
+    /// Moves a truncated stream to `held` if that is its copy, even if the copy has been deleted.
+    pub(super) fn adopt_held(
+        &mut self,
+        held: &HeldFile,
+        files: &mut FileTable,
+        finder: &mut Finder,
+    ) -> bool {
+        let confirm = |&id: &StreamId| self.confirm(id, proc_path(&held.handle), files);
+        let Some(copy) = files.truncated.iter().find_map(confirm) else { return false };
+        files.truncated.retain(|&id| id != copy.id);
+        self.adopt(ConfirmedCopy { path: held.location.to_path_buf(), ..copy }, files, finder);
         true
     }
 
-    fn copy_at(&self, path: PathBuf, id: StreamId) -> Option<Duplicate> {
-        let stream = &self.files.get(&id)?.stream;
+    /// Checks that the file at `path` holds the content of the stream `id`, and has not been read.
+    fn confirm(&self, id: StreamId, path: PathBuf, files: &FileTable) -> Option<ConfirmedCopy> {
+        let stream = &files.get(id)?.stream;
         let metadata = fs::metadata(&path).ok().filter(Metadata::is_file)?;
-        let known = self.known(&metadata).map(|id| &self.files[&id].stream);
-        if stream.record.identity.matches(&metadata) || known.is_some_and(|it| !it.is_unsent()) {
+        let known = files.find(&metadata).and_then(|known| files.get(known));
+        if stream.record.identity.matches(&metadata)
+            || known.is_some_and(|it| !it.stream.is_unsent())
+        {
             return None;
         }
-        // Lines that came between the copy and the truncation may have been read, and then the
-        // copy is shorter than the stream.
-        let twin = known.and_then(|it| self.twin_of(it.record.id)).filter(|it| it.original == id);
-        let gap = self.gaps.iter().find(|gap| gap.original == Some(id) && gap.path == path);
-        let wholes =
-            twin.map(|twin| twin.fingerprint).into_iter().chain(gap.map(|gap| gap.fingerprint));
-        let wholes = wholes.filter(|fingerprint| fingerprint.length == metadata.len());
+        // The copy is shorter than the stream if lines were read between the copying and the
+        // truncation. Then the proof is that the whole copy matched the original before that.
+        let held =
+            known.filter(|it| it.is_new).and_then(|it| self.candidates.get(&it.stream.record.id));
+        let compared = held.filter(|it| it.original == id).map(|it| it.fingerprint);
+        let watched = self.gaps.of(id).find(|(copy, _)| *copy == path).map(|(_, whole)| whole);
+        let whole = compared.into_iter().chain(watched).filter(|it| it.length == metadata.len());
         let handle = open(&path).ok()?;
-        let mut prints = [stream.fingerprint].into_iter().chain(wholes).filter(|it| it.length > 0);
-        let fingerprint =
-            prints.find(|fingerprint| fingerprint.matches(&handle).unwrap_or(false))?;
-        Some(Duplicate { path, handle, metadata, fingerprint })
+        let mut proofs = [stream.fingerprint].into_iter().chain(whole).filter(|it| it.length > 0);
+        let fingerprint = proofs.find(|proof| proof.matches(&handle).unwrap_or(false))?;
+        Some(ConfirmedCopy { id, path, handle, metadata, fingerprint })
     }
 
-    fn adopt(
-        &mut self,
-        id: StreamId,
-        Duplicate { path, handle, metadata, fingerprint }: Duplicate,
-    ) {
-        let metadata = &metadata;
-        if let Some(newcomer) = self.by_key.insert(key_of(metadata), id) {
-            self.discard(newcomer);
+    /// Moves a stream to its copy, and ends the stream that the copy began as a new file.
+    fn adopt(&mut self, copy: ConfirmedCopy, files: &mut FileTable, finder: &mut Finder) {
+        let id = copy.id;
+        if let Some(replaced) = files.bind(id, key_of(&copy.metadata)) {
+            files.discard(replaced);
         }
-        let Some(file) = self.files.get_mut(&id) else { return };
+        let Some(file) = files.get_mut(id) else { return };
+        file.seen = true;
+        file.drained = false;
+        file.stream.set_fingerprint(copy.fingerprint);
         let record = &mut file.stream.record;
-        (record.identity, record.fingerprint, file.stream.fingerprint) =
-            (Identity::of(metadata), fingerprint, fingerprint);
+        record.identity = Identity::of(&copy.metadata);
         record.rotations += 1;
-        match self.groups.find(&path) {
-            Some(_) => (record.path, record.location) = (path.into(), None),
-            None => record.location = Some(path.into()),
+        if finder.groups.find(&copy.path).is_some() {
+            record.path = copy.path.into();
+            record.location = None;
+        } else {
+            record.location = Some(copy.path.into());
         }
-        (file.key, file.seen, file.drained) = (Some(key_of(metadata)), self.scans, false);
-        self.admit(id);
-        self.hold(id, handle.into());
-        self.update(id, metadata);
-        self.close_gap(id, metadata);
-        self.note(id);
+        files.admit(id);
+        files.keep_open(id, copy.handle);
+        files.update(id, &copy.metadata);
+        self.gaps.hand_over(id, &copy.metadata, files);
+        files.journal(id);
+    }
+}
+
+/// Takes the fingerprint of a file that was empty when it was found. Its first read may be long in
+/// coming, and without a fingerprint a truncation before then would go unseen.
+fn ensure_fingerprint(id: StreamId, files: &mut FileTable) {
+    if files.get(id).is_some_and(|file| file.stream.fingerprint.length == 0)
+        && let Ok(Some(handle)) = files.open(id)
+        && let Some(file) = files.get_mut(id)
+        && let Ok(fingerprint) = Fingerprint::of_head(&handle, file.stamp.size)
+    {
+        file.stream.set_fingerprint(fingerprint);
+        files.journal(id);
     }
 }

@@ -1,354 +1,189 @@
-//! Knows which file is which, which have something to read, and which are open.
+//! Follows files through renames, truncations and deletions, and reads them in turn.
 //!
-//! `scan` finds files, `handles` keeps them open, `copies` and `gaps` follow content through a
-//! truncation, `start` decides where a file is first read, and `turn` reads it.
+//! The [`FileTable`] holds the followed files. The other parts update it, and leave work for each
+//! other in its queues. A file's life goes through them in this order:
 //!
-//! Whatever takes a system call for each file is a *chore*, done in steps between the turns.
+//! 1. An inotify event, or the periodic [`Scanner`], gives its path to the [`Finder`], which matches
+//!    the file to a stream or begins one.
+//! 2. The [`CopyDetector`] *admits* a new file for reading unless it looks like a copy of another.
+//! 3. The [`Reader`] reads one batch from it each time that it is first in the read queue.
+//! 4. The [`Checker`] closes it when it is idle, and ends its stream once it is deleted and read.
 
+mod checker;
 mod copies;
+mod file;
+mod finder;
 mod gaps;
 mod handles;
-mod holder;
-mod scan;
+mod queue;
+mod reader;
+mod scanner;
 mod start;
-mod turn;
+mod stems;
+mod table;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::fs::{File, Metadata};
+use std::collections::HashSet;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
 
-use self::copies::CopyCandidate;
-use self::gaps::{Gap, MAX_GAPS};
-pub(super) use self::holder::FileHolder;
-use self::scan::Scan;
+use self::checker::Checker;
+use self::copies::CopyDetector;
+pub(super) use self::file::key_of;
+use self::file::{FileKey, TailedFile};
+use self::finder::Finder;
+use self::handles::proc_path;
+use self::reader::{Parts, Reader};
+use self::scanner::Scanner;
+use self::start::StartPolicy;
+use self::table::FileTable;
 use super::TailDir;
-use super::fs_events::FsEvents;
 use super::groups::Groups;
-use crate::event::Mark;
-use crate::lifecycle::Monitor;
-use crate::metrics::{BYTES_LOST, FILES_FOLLOWED, FILES_OPEN, LAG_BYTES, WATCH_FAILURES};
+use super::positions::History;
+use crate::codec::Framer;
 use crate::source::PollContext;
-use crate::source::files::{PathErrors, Record, Stamp, Stream, StreamId, Streams};
+use crate::source::held::HeldFile;
 
-/// How long chores may keep a file waiting for its turn.
-const CHORE_TIME: Duration = Duration::from_micros(200);
-/// How often gauges are set and, at most, open files checked.
+/// How long one refresh may spend on scans and checks, which take a system call for each file.
+const BACKGROUND_BUDGET: Duration = Duration::from_micros(200);
+/// The interval between updates of the gauges, and the shortest between periodic scans or checks.
 const TICK: Duration = Duration::from_secs(1);
-/// How long a file that is deleted or missing gets before it is given up.
+/// How long a file must stay missing, or deleted and unchanged, before its stream ends.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// A device and an inode.
-type Key = (u64, u64);
-
-fn key_of(metadata: &Metadata) -> Key {
-    (metadata.dev(), metadata.ino())
-}
-
-struct Tailed {
-    stream: Stream,
-    /// Unknown until a saved file is found again.
-    key: Option<Key>,
-    /// `None` if the config no longer wants it, so that only its position is kept.
-    group: Option<usize>,
-    stamp: Stamp,
-    /// When the stamp last changed.
-    changed: Instant,
-    /// Whether it has had its turn since then, and there was no more to send.
-    drained: bool,
-    queued: bool,
-    deleted: bool,
-    /// The number of the last scan that saw it.
-    seen: u32,
-    /// Its place in `by_stem`.
-    stem: u32,
-    /// What followed the end of this copy in the original.
-    rescued: Box<[u8]>,
-}
-
-impl Tailed {
-    /// Boxed, because the nodes of a tree whose keys only rise stay half empty.
-    fn new(stream: Stream, group: Option<usize>) -> Box<Self> {
-        Box::new(Self {
-            stream,
-            key: None,
-            group,
-            stamp: Stamp::UNSEEN,
-            changed: Instant::now(),
-            drained: false,
-            queued: false,
-            deleted: false,
-            seen: 0,
-            stem: 0,
-            rescued: Box::default(),
-        })
-    }
-
-    /// Where its content ends.
-    fn end(&self) -> u64 {
-        self.stamp.size + self.rescued.len() as u64
-    }
-
-    fn unread(&self) -> u64 {
-        self.group.map_or(0, |_| self.end().saturating_sub(self.stream.offset))
-    }
-
-    fn restamp(&mut self, metadata: &Metadata) {
-        let stamp = Stamp::of(metadata);
-        if self.stamp.size != stamp.size {
-            self.rescued = Box::default();
-        }
-        if std::mem::replace(&mut self.stamp, stamp) != stamp {
-            (self.changed, self.drained) = (Instant::now(), false);
-        }
-    }
-}
-
 pub(super) struct Tracker {
-    settings: TailDir,
-    groups: Groups,
-    monitor: Monitor,
-    pub(super) errors: PathErrors,
-    pub(super) streams: Streams,
-    /// Whether the records have changed since they were saved.
-    pub(super) dirty: bool,
-    /// The streams that have begun, moved or ended, which must be noted before more is read.
-    pub(super) news: BTreeSet<StreamId>,
-    files: BTreeMap<StreamId, Box<Tailed>>,
-    by_key: HashMap<Key, StreamId>,
-    /// The files that are being read, by a hash of what a copy's name would begin with.
-    by_stem: BTreeSet<(u32, StreamId)>,
-    /// Saved files that have not been found again, by inode.
-    unbound: BTreeSet<(u64, StreamId)>,
-    /// Files that scans have missed, and since when.
-    missing: BTreeMap<StreamId, Instant>,
-    /// The link that leads to each path, and the last scan that saw it.
-    links: HashMap<PathBuf, (PathBuf, u32)>,
-    open: HashMap<StreamId, Arc<File>>,
-    max_open: usize,
-    /// The open files that have no name.
-    deleted: BTreeSet<StreamId>,
-    /// The open files that the present round of checks has yet to reach.
-    unchecked: Vec<StreamId>,
-    check_wanted: bool,
-    next_check: Instant,
-    ready: VecDeque<StreamId>,
-    /// Files that get a turn at a set time. None of those is before `next_timer`.
-    timers: HashMap<StreamId, Instant>,
-    next_timer: Option<Instant>,
-    /// Files that are not read yet, since each may be a copy of another.
-    newcomers: BTreeSet<StreamId>,
-    /// Those of them that have content. Empty ones cost nothing until they do.
-    candidates: BTreeMap<StreamId, Option<Box<CopyCandidate>>>,
-    truncated: Vec<StreamId>,
-    gaps: Vec<Gap>,
-    /// The rescued bytes that files hold, or held at the last tick.
-    rescued: usize,
-    fs_events: Option<FsEvents>,
-    /// The groups that have been reported as empty.
-    empty_groups: BTreeSet<usize>,
-    scan: Option<Scan>,
-    scans: u32,
-    next_scan: Instant,
-    /// Whether to scan as soon as that does not cost too much, which is at `earliest_scan`.
-    scan_wanted: bool,
-    earliest_scan: Instant,
+    pub(super) files: FileTable,
+    finder: Finder,
+    scanner: Scanner,
+    copies: CopyDetector,
+    reader: Reader,
+    checker: Checker,
     next_tick: Instant,
 }
 
 impl Tracker {
-    pub(super) fn new(settings: TailDir, groups: Groups, context: &PollContext) -> Self {
-        let (monitor, now) = (context.monitor().clone(), Instant::now());
-        let fs_events = FsEvents::new(context.wakeup().clone()).inspect_err(|error| {
-            monitor.report(WATCH_FAILURES, 1, format_args!("can only poll for changes: {error}"));
-        });
-        let max_open = settings.max_open_files.map_or_else(handles::default_limit, Into::into);
-        handles::make_room_for(max_open);
+    pub(super) fn new(settings: &TailDir, groups: &Groups, context: &PollContext) -> Self {
         Self {
-            settings,
-            groups,
-            errors: PathErrors::new(&monitor),
-            monitor,
-            streams: Streams::default(),
-            dirty: false,
-            news: BTreeSet::new(),
-            files: BTreeMap::new(),
-            by_key: HashMap::new(),
-            by_stem: BTreeSet::new(),
-            unbound: BTreeSet::new(),
-            missing: BTreeMap::new(),
-            links: HashMap::new(),
-            open: HashMap::new(),
-            max_open,
-            deleted: BTreeSet::new(),
-            unchecked: Vec::new(),
-            check_wanted: false,
-            next_check: now,
-            ready: VecDeque::new(),
-            timers: HashMap::new(),
-            next_timer: None,
-            newcomers: BTreeSet::new(),
-            candidates: BTreeMap::new(),
-            truncated: Vec::new(),
-            gaps: Vec::new(),
-            rescued: 0,
-            fs_events: fs_events.ok(),
-            empty_groups: BTreeSet::new(),
-            scan: None,
-            scans: 0,
-            next_scan: now,
-            scan_wanted: false,
-            earliest_scan: now,
-            next_tick: now,
+            files: FileTable::new(settings.max_open_files, context.monitor()),
+            finder: Finder::new(groups.clone(), StartPolicy::new(settings), context),
+            scanner: Scanner::new(),
+            copies: CopyDetector::default(),
+            reader: Reader::new(settings, groups),
+            checker: Checker::new(settings),
+            next_tick: Instant::now(),
         }
     }
 
-    pub(super) fn record(&self, id: StreamId) -> Option<&Record> {
-        self.files.get(&id).map(|file| &file.stream.record)
-    }
-
-    pub(super) fn records(&self) -> Vec<Record> {
-        self.files.values().map(|file| file.stream.record.clone()).collect()
-    }
-
-    pub(super) fn advance(&mut self, mark: &Mark) {
-        if let Some(file) = mark.stream.parse().ok().and_then(|id| self.files.get_mut(&id)) {
-            file.stream.advance(mark);
-            self.dirty = true;
+    /// Finds the files of an earlier run again, and decides where each file is first read. `held`
+    /// are the files that were kept open while the source waited to start.
+    pub(super) fn restore(
+        &mut self,
+        history: History,
+        held: &[HeldFile],
+        context: &PollContext,
+    ) -> io::Result<()> {
+        let Self { files, finder, scanner, copies, .. } = self;
+        for stream in files.streams.recover(history.records, context)? {
+            finder.add_saved(stream, files);
         }
-    }
-
-    /// Takes every file back to where its events are safe.
-    pub(super) fn rewind(&mut self, context: &PollContext) -> io::Result<()> {
-        for stream in self.streams.recover(self.records(), context)? {
-            let id = stream.record.id;
-            if let Some(file) = self.files.get_mut(&id) {
-                (file.stream, file.drained) = (stream, false);
-                self.enqueue(id);
+        // What the journal and the marks have added to the records is not saved yet.
+        files.dirty = true;
+        let last_saved = files.iter().next_back().map(|(id, _)| id);
+        while scanner.step(files, finder) {}
+        for file @ HeldFile { handle, path, .. } in held {
+            if let Ok(metadata) = handle.metadata()
+                && files.find(&metadata).is_none()
+                && !copies.adopt_held(file, files, finder)
+                && let Some(id) = finder.identify(&proc_path(handle), path, &metadata, files)
+            {
+                files.update(id, &metadata);
             }
         }
+
+        let mut imported = HashSet::new();
+        if let Some((entries, written)) = history.foreign {
+            // The program that wrote these positions has dealt with the truncations before them.
+            for id in std::mem::take(&mut files.truncated) {
+                files.remove(id);
+            }
+            imported = finder.start.import(entries, written, files, context);
+        }
+        copies.follow_truncations(files, finder);
+        // Marks without a position file show that the source has run, but not when.
+        let saved = history.saved.or(last_saved.map(|_| SystemTime::UNIX_EPOCH));
+        let last_run = saved.into_iter().chain(held.iter().map(|file| file.since)).min();
+        let has_no_position = |id| Some(id) > last_saved && !imported.contains(&id);
+        finder.start.skip_existing(has_no_position, last_run, files);
+        copies.admit_new_files(files, finder);
+        files.read_oldest_first();
         Ok(())
     }
 
-    /// Catches up with what has happened on disk.
+    /// Catches up with what has happened on disk, and advances any scan or check that is due.
     pub(super) fn refresh(&mut self) {
-        // A file that a turn has found truncated may have a copy that only a notice tells of.
-        let urgent = !self.truncated.is_empty();
-        let changes = self.fs_events.as_mut().map(|it| it.take(urgent)).unwrap_or_default();
-        for path in changes.created.iter().rev().take(MAX_GAPS) {
-            self.suspect(path);
+        let Self { files, finder, scanner, copies, checker, .. } = self;
+        // A file that a read found truncated may have a copy whose event has not woken us yet.
+        let urgent = !files.truncated.is_empty();
+        let changes = finder.events.as_mut().map(|events| events.take(urgent)).unwrap_or_default();
+        copies.gaps.update(&changes.created, files);
+        if let Some(events) = &finder.events
+            && !copies.gaps.is_empty()
+        {
+            events.end_pause();
         }
-        self.fill_gaps();
         for path in changes.paths {
-            self.examine(Path::new(&path));
+            finder.examine(Path::new(&path), files);
         }
         for (path, first_name) in changes.renamed {
-            self.catch_renamed(&path, &first_name);
+            finder.examine_renamed(&path, &first_name, files);
         }
+
         let now = Instant::now();
-        self.scan_wanted |= changes.overflowed;
-        self.check_wanted |= changes.removed || now >= self.next_check;
-        let has_time = || now.elapsed() < CHORE_TIME;
-        while self.check_step() && has_time() {}
-        while self.scan_step(now) && has_time() {}
-        self.follow_truncations();
-        self.admit_newcomers();
-        if self.next_timer.is_some_and(|next| next <= now) {
-            let due = Vec::from_iter(self.timers.extract_if(|_, due| *due <= now));
-            due.into_iter().for_each(|(id, _)| self.enqueue(id));
-            self.next_timer = self.timers.values().min().copied();
+        files.needs_scan |= changes.overflowed;
+        if changes.removed || now >= checker.due() {
+            checker.request_round();
+        }
+        let has_time = || now.elapsed() < BACKGROUND_BUDGET;
+        while checker.step(files) && has_time() {}
+        while scanner.step(files, finder) && has_time() {}
+        copies.follow_truncations(files, finder);
+        copies.admit_new_files(files, finder);
+        for id in files.reads.expired(now) {
+            files.enqueue(id);
         }
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.take_stock();
+            copies.gaps.count_rescued(files);
+            files.set_gauges();
         }
     }
 
-    /// Whether another look would have something to do at once.
+    /// Whether a scan or a round of checks is unfinished, so that a refresh is due at once.
     pub(super) fn has_background_work(&self) -> bool {
-        self.scan.is_some() || self.check_wanted || !self.unchecked.is_empty()
+        self.scanner.is_busy() || self.checker.is_busy()
     }
 
-    /// When there is next something to do, if no notice comes.
+    /// When the next refresh is due, if no file system event comes first.
     pub(super) fn next_refresh(&self) -> Instant {
-        let times =
-            self.next_timer.into_iter().chain(self.has_background_work().then(Instant::now));
-        times.fold(self.next_tick.min(self.next_check).min(self.scan_due()), Instant::min)
+        let periodic = self.next_tick.min(self.checker.due()).min(self.scanner.due(&self.files));
+        let at_once = self.has_background_work().then(Instant::now);
+        self.files.reads.next_timer().into_iter().chain(at_once).fold(periodic, Instant::min)
     }
 
-    fn set_timer(&mut self, id: StreamId, due: Instant) {
-        self.timers.insert(id, due);
-        self.next_timer = Some(self.next_timer.map_or(due, |next| next.min(due)));
+    /// Reads from the next file in the queue. Returns `None` if the queue is empty.
+    pub(super) fn read_next(&mut self, framer: &mut Framer) -> Option<Parts> {
+        let id = self.files.reads.pop()?;
+        Some(self.reader.read(id, &mut self.files, framer, false))
     }
 
-    /// Says that a stream has begun, moved or ended.
-    fn note(&mut self, id: StreamId) {
-        self.news.insert(id);
-        self.dirty = true;
-    }
-
-    fn enqueue(&mut self, id: StreamId) {
-        if let Some(file) = self.files.get_mut(&id)
-            && file.group.is_some()
-            && !std::mem::replace(&mut file.queued, true)
-        {
-            self.ready.push_back(id);
+    /// Reads from a deleted file, which the next run could not open. Returns `None` if no deleted
+    /// file has anything left.
+    pub(super) fn read_deleted(&mut self, framer: &mut Framer) -> Option<Parts> {
+        let deleted = self.checker.find_unread_deleted(&mut self.files);
+        for &id in &deleted {
+            self.files.admit(id);
         }
-    }
-
-    /// Takes note of a file's present size.
-    fn update(&mut self, id: StreamId, metadata: &Metadata) {
-        let Some(file) = self.files.get_mut(&id) else { return };
-        file.restamp(metadata);
-        self.missing.remove(&id);
-        if file.stamp.size < file.stream.fingerprint.length {
-            self.truncated.push(id);
-        } else if self.newcomers.contains(&id) {
-            if file.stamp.size > 0 {
-                self.candidates.entry(id).or_default();
-            }
-        } else if !file.drained {
-            self.enqueue(id);
-        }
-    }
-
-    fn take_stock(&mut self) {
-        let sum =
-            |(lag, rescued), file: &Tailed| (lag + file.unread(), rescued + file.rescued.len());
-        let (lag, rescued) = self.files.values().map(Box::as_ref).fold((0, 0), sum);
-        self.rescued = rescued;
-        self.monitor.counter(LAG_BYTES).set(lag);
-        self.monitor.counter(FILES_FOLLOWED).set(self.files.len() as u64);
-        self.monitor.counter(FILES_OPEN).set(self.open.len() as u64);
-    }
-
-    /// Ends a stream whose file's present size says nothing of what was lost.
-    fn discard(&mut self, id: StreamId) {
-        self.files.entry(id).and_modify(|file| file.group = None);
-        self.remove(id);
-    }
-
-    /// Ends a stream whose content is gone, and reports what was not read of it.
-    fn remove(&mut self, id: StreamId) {
-        let Some(file) = self.files.remove(&id) else { return };
-        if let unread @ 1.. = file.unread() {
-            let message =
-                format_args!("gave up {unread} unread bytes of {:?}", file.stream.record.path);
-            self.monitor.report(BYTES_LOST, unread as usize, message);
-        }
-        if let Some(key) = file.key.filter(|key| self.by_key.get(key) == Some(&id)) {
-            self.by_key.remove(&key);
-        }
-        self.open.remove(&id);
-        self.by_stem.remove(&(file.stem, id));
-        self.deleted.remove(&id);
-        self.missing.remove(&id);
-        self.newcomers.remove(&id);
-        self.candidates.remove(&id);
-        self.streams.end(id);
-        self.note(id);
+        let read = |id| self.reader.read(id, &mut self.files, framer, true);
+        deleted.into_iter().map(read).find(|parts| !parts.is_empty())
     }
 }

@@ -1,0 +1,166 @@
+//! Reads one batch of events from a file.
+//!
+//! Nothing is kept from one read to the next: an unfinished line or record stays in the file and is
+//! read again. So memory does not grow with the number of files, and a stop splits nothing.
+
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{self, Write as _};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use super::{FileTable, GRACE, Groups, TailDir, TailedFile};
+use crate::codec::{Flush, Framer, Frames};
+use crate::event::{Batch, Mark};
+use crate::source::files::{Fingerprint, StreamId, read_at};
+use crate::storage::PathContext;
+
+/// A file that begins with this many NULs was truncated under a writer that kept its offset.
+const HOLE: [u8; 8] = [0; 8];
+
+/// The batches of one read, each with the mark to put it with.
+pub(super) type Parts = Vec<(Batch, Mark)>;
+
+pub(super) struct Reader {
+    settings: TailDir,
+    group_headers: Vec<Vec<(String, String)>>,
+}
+
+impl Reader {
+    pub(super) fn new(settings: &TailDir, groups: &Groups) -> Self {
+        let group_headers = groups.all.iter().map(|group| group.headers.clone()).collect();
+        Self { settings: settings.clone(), group_headers }
+    }
+
+    /// Reads a file's next events, and queues it again if it has more. With `flush`, an
+    /// unterminated last line is sent without waiting for its end.
+    pub(super) fn read(
+        &self,
+        id: StreamId,
+        files: &mut FileTable,
+        framer: &mut Framer,
+        flush: bool,
+    ) -> Parts {
+        let Some(file) = files.get(id).filter(|file| !file.is_new) else { return Vec::new() };
+        let path = file.stream.record.location().clone();
+        let frames = self.read_frames(id, files, framer, flush).cannot("read", &path);
+        let Some(Some(mut frames)) = files.errors.check(&path, frames) else { return Vec::new() };
+        framer.report(&files.monitor);
+        let Some(file) = files.get_mut(id) else { return Vec::new() };
+        self.add_headers(&mut frames, file);
+        let parts = file.stream.mark(frames, self.settings.read.batch_size);
+        file.drained = file.unread() == 0;
+        if !file.drained {
+            files.enqueue(id);
+        }
+        parts
+    }
+
+    /// Returns `None` if the file has moved, was truncated, or has no complete event.
+    fn read_frames(
+        &self,
+        id: StreamId,
+        files: &mut FileTable,
+        framer: &mut Framer,
+        flush: bool,
+    ) -> io::Result<Option<Frames>> {
+        let Some(handle) = files.open(id)? else { return Ok(None) };
+        let Some(file) = files.get_mut(id) else { return Ok(None) };
+        file.restamp(&handle.metadata()?);
+        self.resume(framer, file, &handle)?;
+        let size = file.stamp.size;
+        let quiet = file.changed.elapsed();
+        let line_timeout = self.line_timeout(file);
+        let at_end = |framer: &Framer| match framer.record_timeout() {
+            _ if flush || line_timeout.is_some_and(|timeout| quiet >= timeout) => Flush::All,
+            Some(timeout) if quiet >= timeout => Flush::Record,
+            _ => Flush::Nothing,
+        };
+        let read = |buffer: &mut Vec<u8>, at: u64, limit: usize| match at.checked_sub(size) {
+            None => read_at(&handle, buffer, at, (size - at).min(limit as u64) as usize),
+            Some(past) => {
+                let rescued = file.rescued.get(past as usize..).unwrap_or_default();
+                buffer.write(&rescued[..limit.min(rescued.len())])
+            }
+        };
+        let frames = framer.pull(read, file.stream.next_cut(), at_end)?;
+
+        let old = file.stream.fingerprint;
+        let end = frames.end.min(size);
+        let grew = !frames.batch.is_empty() && end > old.length;
+        let new = if grew { Fingerprint::take(&handle, end)? } else { Some(old) };
+        // If a copy grows after its rescued bytes were read, its new bytes have no offsets left.
+        let overtaken = file.stream.offset > old.length && size > old.length;
+        // The old fingerprint is checked last, to prove that no truncation came before the reads.
+        match new {
+            Some(new) if !overtaken && old.matches(&handle)? => file.stream.fingerprint = new,
+            _ => {
+                files.truncated.push(id);
+                return Ok(None);
+            }
+        }
+        if !frames.batch.is_empty() {
+            return Ok(Some(frames));
+        }
+        file.drained = true;
+        if frames.end < file.end()
+            && let Some(timeout) = line_timeout.into_iter().chain(framer.record_timeout()).min()
+            && let Some(due) = file.changed.checked_add(timeout)
+        {
+            files.reads.set_timer(id, due);
+        }
+        Ok(None)
+    }
+
+    /// Points `framer` at the stream's offset, or past the hole if the file begins with one.
+    fn resume(&self, framer: &mut Framer, file: &TailedFile, handle: &File) -> io::Result<()> {
+        let is_wide = self.settings.read.input_charset.is_wide();
+        let mut offset = file.stream.offset;
+        let mut head = [0xFF; HOLE.len()];
+        if offset == 0 || is_wide {
+            handle.read_at(&mut head, 0)?;
+        }
+        if offset == 0 && head == HOLE {
+            offset = end_of_hole(handle)? & !u64::from(is_wide);
+        }
+        framer.resume(&head, offset, file.stream.pieces, file.end().saturating_sub(offset));
+        Ok(())
+    }
+
+    /// How long `file` must be unchanged before its unterminated last line is sent, if ever.
+    fn line_timeout(&self, file: &TailedFile) -> Option<Duration> {
+        let if_rotated = (file.stream.record.rotations > 0).then_some(self.settings.idle_timeout);
+        let shortest = self.settings.partial_line_timeout.into_iter().chain(if_rotated).min();
+        if file.deleted { Some(GRACE) } else { shortest.map(|timeout| timeout.0) }
+    }
+
+    fn add_headers(&self, frames: &mut Frames, file: &TailedFile) {
+        self.settings.read.add_file_header(&mut frames.batch, &file.stream.record.path);
+        for (name, value) in file.group.iter().flat_map(|&group| &self.group_headers[group]) {
+            frames.batch.set_missing_header(name, value);
+        }
+        if self.settings.byte_offset_header {
+            let mut starts = frames.starts.iter();
+            let mut text = String::new();
+            frames.batch.annotate(|_, headers| {
+                text.clear();
+                let _ = write!(text, "{}", starts.next().unwrap_or(&0));
+                headers.set("byteoffset", &text);
+            });
+        }
+    }
+}
+
+/// The offset of the first byte that is not NUL.
+fn end_of_hole(handle: &File) -> io::Result<u64> {
+    let mut offset = rustix::fs::seek(handle, rustix::fs::SeekFrom::Data(0)).unwrap_or(0);
+    let mut block = vec![0; 64 << 10];
+    loop {
+        let count = handle.read_at(&mut block, offset)?;
+        let nuls = block[..count].iter().take_while(|&&byte| byte == 0).count();
+        offset += nuls as u64;
+        if count == 0 || nuls < count {
+            return Ok(offset);
+        }
+    }
+}
