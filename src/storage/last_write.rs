@@ -5,7 +5,7 @@
 //! record is harmless: it applies only to a file that ends inside the write that it describes.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +13,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{PathContext, create_dir};
+use super::{PathContext, create_dir, read_if_exists};
 
 const VERSION: u64 = b'1' as u64;
 
@@ -60,10 +60,7 @@ impl LastWrite {
 
     /// The write that was recorded last, if any.
     pub(crate) fn read(&self) -> io::Result<Option<Write>> {
-        let record = match fs::read(self.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            record => record.cannot("read", &self.path())?,
-        };
+        let Some(record) = read_if_exists(&self.path())? else { return Ok(None) };
         let Some((words, rest)) = record.split_first_chunk::<32>() else { return Ok(None) };
         let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
         let path = OsStr::from_bytes(rest.split(|&byte| byte == 0).next().unwrap_or_default());

@@ -40,6 +40,11 @@ pub(crate) fn if_exists<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Reads a whole file, or returns `None` if it is missing.
+pub(crate) fn read_if_exists(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    if_exists(std::fs::read(path)).cannot("read", path)
+}
+
 /// Makes the names in a folder durable.
 pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)

@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::frame::{FrameHeader, FrameKind, FrameRead, FrameReader};
-use crate::storage::{Disk, DiskFile};
+use crate::storage::{Disk, DiskFile, if_exists};
 
 const BLOCK_BYTES: u64 = 4096;
 const MIN_RESERVED_BYTES: u64 = 64 << 10;
@@ -27,10 +27,7 @@ impl LoadedCheckpoint {
         let paths = [0, 1].map(|index| folder.join(format!("{name}.{index}")));
         let mut loaded = Self { paths, generation: 0, spare: 0, value: None };
         for (index, path) in loaded.paths.iter().enumerate() {
-            let file = match disk.open(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                file => file?,
-            };
+            let Some(file) = if_exists(disk.open(path))? else { continue };
             let mut rest = 0..file.length()?;
             let mut frames = FrameReader::new(file, 0);
             while let Some(read) = frames.next(&mut rest)? {

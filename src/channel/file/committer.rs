@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::checkpoint_file::CheckpointFile;
 use super::log::Log;
 use super::queue::RETRY_INTERVAL;
+use crate::storage::if_exists;
 
 pub(super) struct Committer {
     log: Arc<Log>,
@@ -71,10 +72,8 @@ impl Committer {
             let _ = saved.send(());
         }
         for segment in drained {
-            match self.log.disk.remove(&segment.path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => self.log.state.lock().segments.remove(&segment.serial),
-            };
+            if_exists(self.log.disk.remove(&segment.path))?;
+            self.log.state.lock().segments.remove(&segment.serial);
             self.log.wake_appender.notify_one();
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::frame::{FrameRead, FrameReader};
 use super::positions::MarkChange;
 use crate::event::Batch;
 use crate::event::encoding::Decoder;
-use crate::storage::Disk;
+use crate::storage::{Disk, if_exists};
 
 #[derive(Clone, Debug)]
 pub(super) struct Segment {
@@ -106,11 +106,8 @@ pub(super) struct SegmentReader {
 
 impl SegmentReader {
     pub(super) fn open(disk: &dyn Disk, segment: &Segment) -> io::Result<Self> {
-        let frames = match disk.open(&segment.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            file => Some(FrameReader::new(file?, segment.serial)),
-        };
-        Ok(Self { frames, length: 0 })
+        let file = if_exists(disk.open(&segment.path))?;
+        Ok(Self { frames: file.map(|file| FrameReader::new(file, segment.serial)), length: 0 })
     }
 
     /// Advances `position` by at least one event, so it must not be at the segment's end. Returns

@@ -64,10 +64,7 @@ impl Store {
     }
 
     pub(crate) fn load<T: DeserializeOwned>(&self, monitor: &Monitor) -> io::Result<Loaded<T>> {
-        let bytes = match fs::read(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Loaded::Missing),
-            other => other.cannot("read", &self.path)?,
-        };
+        let Some(bytes) = storage::read_if_exists(&self.path)? else { return Ok(Loaded::Missing) };
         match decode(&bytes).cannot("read", &self.path)? {
             Some(state) => Ok(Loaded::Good(state)),
             None => set_aside(&self.path, monitor).map(|()| Loaded::Damaged),

@@ -22,7 +22,7 @@ use crate::source::files::{
     Fingerprint, PathErrors, Record, Saver, Stamp, Stream, StreamId, Streams, open,
 };
 use crate::source::{PollContext, PollableSource, Status};
-use crate::storage::{PathContext, has_writer};
+use crate::storage::{PathContext, has_writer, if_exists};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// After a listing that finds nothing to read, the pause is this many times the listing's duration.
@@ -179,10 +179,7 @@ impl Run {
 
     /// Makes the file at `path` the current one, if there is something to read in it.
     fn visit(&mut self, path: &Path, settings: &SpoolDir, framer: &mut Framer) -> io::Result<()> {
-        let handle = match open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            other => other.cannot("read", path)?,
-        };
+        let Some(handle) = if_exists(open(path)).cannot("read", path)? else { return Ok(()) };
         let metadata = handle.metadata().cannot("read", path)?;
         let stamp = Stamp::of(&metadata);
         let id = self.identify(path, &handle, &metadata, settings).cannot("read", path)?;

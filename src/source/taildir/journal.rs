@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::source::files::{Record, StreamId, decode, encode};
-use crate::storage::PathContext;
+use crate::storage::{PathContext, if_exists};
 
 #[derive(Deserialize, Serialize)]
 struct Entry<R> {
@@ -106,10 +106,7 @@ impl Generation {
 
 /// Adds the entries in one file to `entries`, skipping any line that a crash has damaged.
 fn read(path: &Path, entries: &mut Vec<Entry<Record>>) -> io::Result<()> {
-    let file = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        other => other?,
-    };
+    let Some(file) = if_exists(File::open(path))? else { return Ok(()) };
     for line in BufReader::new(file).split(b'\n') {
         entries.extend(decode(&line?)?);
     }

@@ -15,7 +15,7 @@ use super::journal::{Generation, Journal};
 use crate::event::BoxError;
 use crate::source::PollContext;
 use crate::source::files::{Loaded, Record, Store, set_aside};
-use crate::storage::{PathContext, atomic, probe_folder};
+use crate::storage::{PathContext, atomic, if_exists, probe_folder};
 
 const DEFAULT_NAME: &str = "taildir_position.json";
 
@@ -155,10 +155,8 @@ fn flume_text(records: &[Record]) -> impl Iterator<Item = io::Result<String>> {
 }
 
 fn read(path: &Path) -> io::Result<Option<(Vec<u8>, SystemTime)>> {
-    match fs::read(path).and_then(|bytes| Ok((bytes, fs::metadata(path)?.modified()?))) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.cannot("read", path).map(Some),
-    }
+    let read = fs::read(path).and_then(|bytes| Ok((bytes, fs::metadata(path)?.modified()?)));
+    if_exists(read).cannot("read", path)
 }
 
 /// Checks that positions can be saved at `configured`, and describes what a start would find there.
