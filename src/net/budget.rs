@@ -60,7 +60,8 @@ impl Default for Limits {
     }
 }
 
-/// Bytes that connections share. Clones count together.
+/// The memory that a listener's connections may use together for unfinished messages. Clones share
+/// one count.
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
     used: Arc<AtomicUsize>,
@@ -68,8 +69,8 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub(crate) fn hold(&self) -> Hold {
-        Hold { budget: self.clone(), bytes: 0 }
+    pub(crate) fn reserve(&self) -> Reservation {
+        Reservation { budget: self.clone(), bytes: 0 }
     }
 }
 
@@ -77,19 +78,21 @@ impl Budget {
 #[error("the clients hold more than `maxBufferedBytes` in unfinished messages")]
 pub(crate) struct OverBudget;
 
-/// One connection's part of a [`Budget`].
+/// The bytes that one connection has reserved in a [`Budget`]. Dropping it frees them.
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct Reservation {
     budget: Budget,
     bytes: usize,
 }
 
-impl Hold {
-    /// Not counted, so that large messages cannot shut out small ones.
-    const FREE: usize = 16 << 10;
+impl Reservation {
+    /// Each connection may hold this much outside the budget, so that large messages cannot shut
+    /// out small ones.
+    const UNCOUNTED_BYTES: usize = 16 << 10;
 
     pub(crate) fn resize(&mut self, bytes: usize) -> Result<(), OverBudget> {
-        let (bytes, Budget { used, limit }) = (bytes.saturating_sub(Self::FREE), &self.budget);
+        let bytes = bytes.saturating_sub(Self::UNCOUNTED_BYTES);
+        let Budget { used, limit } = &self.budget;
         if bytes != self.bytes {
             let resized = |used| Some(used - self.bytes + bytes).filter(|used| used <= limit);
             used.try_update(Relaxed, Relaxed, resized).map_err(|_| OverBudget)?;
@@ -103,7 +106,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Relaxed);
     }

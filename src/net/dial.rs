@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::layers::{self, Deflate};
 use super::tls::Connector;
-use super::{Stream, Tls, run_trial, socket};
+use super::{Stream, Tls, run_probe, socket};
 use crate::config::Validator;
 use crate::event::BoxError;
 use crate::lifecycle::Monitor;
@@ -18,9 +18,9 @@ use crate::metrics::{CONNECTIONS_CREATED, CONNECTIONS_FAILED};
 
 /// The most that is added to the runner's pause, so that a fleet does not come back all at once.
 const JITTER_MILLIS: u64 = 500;
-/// How long a trial waits for a server to turn down the client's certificate. In TLS 1.3 that
+/// How long a probe waits for a server to reject the client's certificate. In TLS 1.3 the rejection
 /// comes after the handshake.
-const OBJECTION_WAIT: Duration = Duration::from_millis(500);
+const REJECTION_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(crate) struct Dialer {
@@ -28,7 +28,7 @@ pub(crate) struct Dialer {
     port: u16,
     timeout: Duration,
     tls: Tls,
-    /// Kept until a failure, after which the stores are read again.
+    /// The TLS config. It is dropped after a failed connection, so that the stores are read again.
     connector: Option<Connector>,
     pub(crate) deflate: Option<Deflate>,
     pub(crate) deflate_next_to_socket: bool,
@@ -61,20 +61,21 @@ impl Dialer {
         }
     }
 
-    /// Has `check --live` connect and shake hands, and send nothing more.
+    /// Adds a probe for `check --live`, which connects, finishes the TLS handshake and sends
+    /// nothing.
     pub(crate) fn probe(&self, validator: &mut Validator<'_>) {
         let mut dialer = self.clone();
-        let trial = async move || {
+        let probe = async move || {
             let mut stream = dialer.dial().await?;
             if dialer.tls.ssl
-                && let Ok(Err(error)) = timeout(OBJECTION_WAIT, stream.read_u8()).await
+                && let Ok(Err(error)) = timeout(REJECTION_WAIT, stream.read_u8()).await
             {
                 return Err(format!("{dialer} hung up after the TLS handshake: {error}").into());
             }
             let _ = stream.shutdown().await;
             Ok(format!("connected to {dialer}{}", if dialer.tls.ssl { " with TLS" } else { "" }))
         };
-        validator.probe("", move || run_trial(trial));
+        validator.probe("", move || run_probe(probe));
     }
 
     pub(crate) async fn connect(&mut self, monitor: &Monitor) -> Result<Stream, BoxError> {
@@ -89,7 +90,7 @@ impl Dialer {
         let connector = self.connector.take().map_or_else(|| self.tls.connector(), Ok)?;
         let connect = async {
             let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
-            socket::tune(&tcp)?;
+            socket::configure(&tcp)?;
             let secure = async |stream| connector.connect(&self.host, stream).await;
             layers::stack(Box::new(tcp), self.deflate, self.deflate_next_to_socket, secure).await
         };

@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use crate::host;
 
-/// Rules such as `allow:ip:10.*,deny:name:*`. The first that matches decides, and none allows.
+/// Rules such as `allow:ip:10.*,deny:name:*`. The first that matches decides, and a client that
+/// matches none is allowed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct IpFilter(Vec<Rule>);
@@ -54,7 +55,8 @@ impl TryFrom<String> for IpFilter {
     }
 }
 
-/// `*` stands for any text, and `?` for one character.
+/// Whether `text` matches a wildcard pattern, in which `*` stands for any text and `?` for one
+/// character.
 fn matches(pattern: &[u8], text: &[u8]) -> bool {
     let (mut in_pattern, mut in_text, mut last_star) = (0, 0, None);
     while in_text < text.len() {

@@ -49,8 +49,8 @@ impl Compression {
     }
 }
 
-/// Runs `secure` on the stream. Flume 1.11 compresses TLS's records, so there `deflate` lies next
-/// to the socket; Flume 1.9 compresses what TLS then encrypts.
+/// Wraps the stream in TLS, which `secure` sets up, and in `deflate`. Flume 1.11 compresses the TLS
+/// records, so its deflate layer is `next_to_socket`. Flume 1.9 compresses first and then encrypts.
 pub(super) async fn stack(
     stream: Stream,
     deflate: Option<Deflate>,

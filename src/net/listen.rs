@@ -15,13 +15,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
-use super::crowd::Crowd;
 use super::filter::IpFilter;
 use super::inbox::is_hang_up;
 use super::layers::{self, Deflate};
+use super::read_limiter::ReadLimiter;
 use super::socket::{self, Socket};
 use super::tls::Acceptor;
-use super::{Inbox, Limits, Stream, Tls, run_trial};
+use super::{Inbox, Limits, Stream, Tls, run_probe};
 use crate::config::Validator;
 use crate::event::BoxError;
 use crate::host;
@@ -30,7 +30,7 @@ use crate::metrics::{CONNECTIONS_REFUSED, OPEN_CONNECTIONS, PANICS, PORT, TLS_RE
 
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// The pause after a failed accept, which is most often for want of descriptors.
+/// The pause after a failed accept, whose usual cause is a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The first byte of a TLS handshake.
 const TLS_HELLO: u8 = 0x16;
@@ -82,7 +82,7 @@ impl Address {
     ) {
         for &port in ports {
             let address = self.clone();
-            let trial = async move || match address.open(port, open).await {
+            let probe = async move || match address.open(port, open).await {
                 Ok((bound, _)) => {
                     Ok(format!("can listen on {}", SocketAddr::new(bound.ip(), port)))
                 }
@@ -92,7 +92,7 @@ impl Address {
                 }
                 Err(error) => Err(error.into()),
             };
-            validator.probe("", move || run_trial(trial));
+            validator.probe("", move || run_probe(probe));
         }
     }
 
@@ -110,14 +110,16 @@ impl Address {
             })
     }
 
-    /// Makes a socket for each port with `open`, and makes the addresses known.
+    /// Makes a socket for each port with `open`, and publishes the addresses in the log, the `port`
+    /// counter and [`Bound`].
     pub(crate) async fn bind<T>(
         &self,
         ports: &[u16],
         monitor: &Monitor,
         open: impl Fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
     ) -> Result<Vec<T>, BoxError> {
-        let (mut addresses, mut sockets) = (Vec::new(), Vec::new());
+        let mut addresses = Vec::new();
+        let mut sockets = Vec::new();
         for &port in ports {
             let (address, socket) = self.open(port, &open).await?;
             addresses.push(address);
@@ -145,22 +147,22 @@ pub(crate) struct Listen {
 
 impl Listen {
     pub(crate) fn listener(&self, ports: &[u16], validator: &mut Validator<'_>) -> Listener {
-        // It does not listen, so that no client hands events to a mere check.
+        // The probe binds without listening, so that no client hands events to `check --live`.
         self.address.probe(ports, reserve, validator);
         let settings = Self { tls: self.tls.for_server(validator), ..self.clone() };
         Listener { settings, ports: ports.to_vec(), deflate: None, filter: None }
     }
 }
 
-/// What a socket goes through before a protocol reads it.
-struct Entrance {
+/// The IP filter, TLS and decompression, which a socket passes before a protocol reads it.
+struct ConnectionSetup {
     acceptor: RefCell<Acceptor>,
     deflate: Option<Deflate>,
     filter: Option<IpFilter>,
 }
 
-impl Entrance {
-    async fn pass(&self, mut socket: Socket, peer: SocketAddr) -> io::Result<Stream> {
+impl ConnectionSetup {
+    async fn establish(&self, mut socket: Socket, peer: SocketAddr) -> io::Result<Stream> {
         if let Some(filter) = &self.filter
             && !filter.allows(peer.ip()).await
         {
@@ -174,19 +176,19 @@ impl Entrance {
     }
 }
 
-/// A client that has been let in.
+/// A client that has passed the IP filter and the TLS handshake.
 pub(crate) struct Connection {
     pub(crate) stream: Stream,
     pub(crate) peer: SocketAddr,
-    /// The port that it came to.
+    /// The local port that the client connected to.
     pub(crate) port: u16,
     budget: Budget,
-    crowd: Rc<Crowd>,
+    limiter: Rc<ReadLimiter>,
 }
 
 impl Connection {
     pub(crate) fn into_inbox(self) -> Inbox {
-        Inbox::new(self.stream, self.budget.hold(), self.crowd)
+        Inbox::new(self.stream, self.budget.reserve(), self.limiter)
     }
 }
 
@@ -198,24 +200,25 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    /// Runs `converse` for each client on the current thread. After `stopping`, each connection
-    /// ends where its received bytes do, and this resolves when all are served.
+    /// Runs `handle` for each client, on the current thread. Once `stopping` is cancelled, each
+    /// connection ends after the bytes that have been received, and this resolves when all have
+    /// ended.
     pub(crate) async fn serve(
         &self,
         monitor: &Monitor,
         stopping: &CancellationToken,
-        converse: impl AsyncFn(Connection) -> Result<(), BoxError> + 'static,
+        handle: impl AsyncFn(Connection) -> Result<(), BoxError> + 'static,
     ) -> Result<(), BoxError> {
         let Listen { address, limits, tls } = &self.settings;
-        let entrance = Entrance {
+        let setup = ConnectionSetup {
             acceptor: tls.acceptor()?.into(),
             deflate: self.deflate,
             filter: self.filter.clone(),
         };
         let listeners = address.bind(&self.ports, monitor, listen).await?;
-        let shared = Rc::new((entrance, converse, monitor.clone()));
-        let (budget, crowd) = (limits.budget(), Rc::new(Crowd::new()));
-        let welcome = |tcp: TcpStream, peer: SocketAddr, tasks: &mut JoinSet<()>| {
+        let shared = Rc::new((setup, handle, monitor.clone()));
+        let (budget, limiter) = (limits.budget(), Rc::new(ReadLimiter::new()));
+        let spawn_connection = |tcp: TcpStream, peer: SocketAddr, tasks: &mut JoinSet<()>| {
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
             if tasks.len() >= limits.max_connections {
                 let reason = format_args!("refused {peer}: `maxConnections` are open");
@@ -226,16 +229,16 @@ impl Listener {
                 let message = format_args!("goes on with its old TLS stores: {error}");
                 monitor.report(TLS_RENEWAL_FAILURES, 1, message);
             }
-            socket::tune(&tcp)?;
+            socket::configure(&tcp)?;
             let port = tcp.local_addr()?.port();
-            // A token of its own, so that its reads contend for no lock.
+            // Each socket gets a child token, so that its reads contend for no lock.
             let socket = Socket::new(tcp, stopping.child_token(), limits.idle_timeout.0);
-            let (shared, budget, crowd) = (shared.clone(), budget.clone(), crowd.clone());
+            let (shared, budget, limiter) = (shared.clone(), budget.clone(), limiter.clone());
             tasks.spawn_local(async move {
-                let (entrance, converse, monitor) = &*shared;
+                let (setup, handle, monitor) = &*shared;
                 // Boxed, because a TLS handshake is large and an idle connection should be small.
-                let outcome = match Box::pin(entrance.pass(socket, peer)).await {
-                    Ok(stream) => converse(Connection { stream, peer, port, budget, crowd }).await,
+                let outcome = match Box::pin(setup.establish(socket, peer)).await {
+                    Ok(stream) => handle(Connection { stream, peer, port, budget, limiter }).await,
                     Err(error) => Err(error.into()),
                 };
                 if let Err(error) = outcome
@@ -258,8 +261,8 @@ impl Listener {
                     monitor.report(PANICS, 1, panic);
                 },
                 (accepted, ..) = select_all(accepts) => match accepted {
-                    // It fails only for a client that has left already.
-                    Ok((tcp, peer)) => _ = welcome(tcp, peer, &mut tasks),
+                    // This fails only for a client that has already disconnected.
+                    Ok((tcp, peer)) => _ = spawn_connection(tcp, peer, &mut tasks),
                     Err(error) => {
                         monitor.report(CONNECTIONS_REFUSED, 1, format_args!("cannot accept: {error}"));
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -267,12 +270,13 @@ impl Listener {
                 },
             }
         }
-        // Clients in the backlog have connected, and may have sent.
+        // Clients in the accept backlog have connected and may have sent events, so they are served
+        // too.
         for listener in listeners {
             let listener = listener.into_std()?;
             for (tcp, peer) in (0..BACKLOG).map_while(|_| listener.accept().ok()) {
                 let tcp = tcp.set_nonblocking(true).and_then(|()| TcpStream::from_std(tcp));
-                let _ = tcp.and_then(|tcp| welcome(tcp, peer, &mut tasks));
+                let _ = tcp.and_then(|tcp| spawn_connection(tcp, peer, &mut tasks));
             }
         }
         while tasks.join_next().await.is_some() {}

@@ -16,14 +16,14 @@
 //! # Ok(()) }
 //! ```
 
+mod batch_sizer;
 mod budget;
-mod crowd;
 mod dial;
 mod filter;
 mod inbox;
 mod layers;
 mod listen;
-mod sizing;
+mod read_limiter;
 mod socket;
 mod tls;
 mod udp;
@@ -32,9 +32,10 @@ pub(crate) mod web;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub(crate) use self::batch_sizer::BatchSizer;
 pub use self::budget::Limits;
 #[cfg(feature = "http")]
-pub(crate) use self::budget::{Budget, Hold, OverBudget, STALL_TIMEOUT};
+pub(crate) use self::budget::{Budget, OverBudget, Reservation, STALL_TIMEOUT};
 pub(crate) use self::dial::Dialer;
 #[cfg(feature = "avro")]
 pub(crate) use self::filter::IpFilter;
@@ -43,7 +44,6 @@ pub(crate) use self::inbox::Inbox;
 pub(crate) use self::layers::Compression;
 pub use self::listen::Bound;
 pub(crate) use self::listen::{Address, Connection, Listen, Listener};
-pub(crate) use self::sizing::Sizing;
 pub use self::tls::Tls;
 #[cfg(feature = "kafka")]
 pub(crate) use self::tls::stores::Store;
@@ -58,9 +58,9 @@ pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
-/// Runs a trial of `check --live` on the thread that it was given.
-fn run_trial<T>(trial: impl AsyncFnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(trial())
+/// Runs an async probe of `check --live` to its end, on the current thread.
+fn run_probe<T>(probe: impl AsyncFnOnce() -> Result<T, BoxError>) -> Result<T, BoxError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(probe())
 }
 
 /// A setting that `Debug` does not show.

@@ -14,10 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 /// How long reading goes on after a stop. What a client has written may still wait on its side for
 /// an acknowledgement, which TCP delays by some 40 ms.
-const GRACE: Duration = Duration::from_millis(100);
+const STOP_GRACE: Duration = Duration::from_millis(100);
 
-/// Just after a stop, it gives what lies in the receive buffer and then the end of the stream. So
-/// no protocol above it needs to know about stopping.
+/// A TCP stream with an idle timeout. Shortly after its source stops, it gives the bytes in the
+/// receive buffer and then the end of the stream, so the protocols above it need not know about
+/// stopping.
 pub(super) struct Socket {
     tcp: TcpStream,
     stopping: BoxFuture<'static, ()>,
@@ -31,12 +32,12 @@ pub(super) struct Socket {
 
 impl Socket {
     pub(super) fn new(tcp: TcpStream, stopping: CancellationToken, idle_timeout: Duration) -> Self {
-        let stopping = stopping.cancelled_owned().then(|()| tokio::time::sleep(GRACE)).boxed();
+        let stopping = stopping.cancelled_owned().then(|()| tokio::time::sleep(STOP_GRACE)).boxed();
         let idle = Box::pin(tokio::time::sleep(idle_timeout));
         Self { tcp, stopping, left: None, idle_timeout, idle, moved: false }
     }
 
-    /// The first byte, which stays to be read.
+    /// Waits for the first byte, and gives it without consuming it.
     pub(super) async fn peek(&mut self) -> io::Result<u8> {
         let mut first = [0];
         std::future::poll_fn(|context| {
@@ -45,7 +46,7 @@ impl Socket {
                 return Poll::Ready(peeked.map(drop).map_err(io::Error::from));
             }
             let peeked = self.tcp.poll_peek(context, &mut ReadBuf::new(&mut first));
-            self.watch(context, peeked).map_ok(drop)
+            self.with_idle_timeout(context, peeked).map_ok(drop)
         })
         .await?;
         Ok(first[0])
@@ -58,7 +59,8 @@ impl Socket {
         Ok(self.left)
     }
 
-    fn watch<T>(
+    /// Passes `progress` on, or fails if it has been pending for `idle_timeout`.
+    fn with_idle_timeout<T>(
         &mut self,
         context: &mut Context<'_>,
         progress: Poll<io::Result<T>>,
@@ -83,10 +85,10 @@ impl AsyncRead for Socket {
     ) -> Poll<io::Result<()>> {
         let Some(left) = self.left_to_read(context)? else {
             let read = Pin::new(&mut self.tcp).poll_read(context, buffer);
-            return self.watch(context, read);
+            return self.with_idle_timeout(context, read);
         };
         if left > 0 {
-            // Directly, since the runtime may not have heard of these bytes yet.
+            // This bypasses tokio, which may not yet know that the socket is readable.
             let room = buffer.initialize_unfilled_to(left.min(buffer.remaining()));
             let read = rustix::io::read(&self.tcp, room).map_err(io::Error::from)?;
             buffer.advance(read);
@@ -108,7 +110,7 @@ impl AsyncWrite for Socket {
             let sent = socket2::SockRef::from(&self.tcp).send(bytes);
             return Poll::Ready(sent.map_err(io::Error::other));
         }
-        self.watch(context, written)
+        self.with_idle_timeout(context, written)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -120,8 +122,9 @@ impl AsyncWrite for Socket {
     }
 }
 
-/// Sends small replies at once, and notices a peer that has vanished.
-pub(super) fn tune(tcp: &TcpStream) -> io::Result<()> {
+/// Sets `TCP_NODELAY`, so that small replies go out at once, and keepalive, so that a vanished peer
+/// is noticed.
+pub(super) fn configure(tcp: &TcpStream) -> io::Result<()> {
     let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(120));
     socket2::SockRef::from(tcp).set_tcp_keepalive(&probes)?;
     tcp.set_nodelay(true)

@@ -8,7 +8,8 @@ use tokio::net::UdpSocket;
 
 /// The most datagrams from one system call.
 const SLOTS: usize = 32;
-/// Any datagram fits. Only the pages that datagrams have reached take memory.
+/// The size of the buffer for one datagram, which any datagram fits. Only the pages that datagrams
+/// have reached take memory.
 const SLOT_BYTES: usize = 1 << 16;
 
 pub(crate) struct Datagrams {
@@ -19,7 +20,7 @@ pub(crate) struct Datagrams {
 }
 
 impl Datagrams {
-    /// What the kernel is asked to hold. The system's own limit may be lower, and then holds.
+    /// The receive buffer to ask the kernel for. The kernel caps it at `net.core.rmem_max`.
     pub(crate) const KERNEL_BYTES: usize = 8 << 20;
 
     pub(crate) fn open(address: SocketAddr) -> io::Result<(SocketAddr, Self)> {
@@ -38,9 +39,11 @@ impl Datagrams {
     pub(crate) fn receive(&mut self) -> usize {
         let Self { socket, slots, received } = self;
         received.clear();
-        // No error of an unconnected socket lasts.
+        // Errors on an unconnected UDP socket are transient, so they are ignored.
         let _ = socket.try_io(Interest::READABLE, || system::receive(socket, slots, received));
-        received.iter_mut().for_each(|(_, peer)| peer.set_ip(peer.ip().to_canonical()));
+        for (_, peer) in received.iter_mut() {
+            peer.set_ip(peer.ip().to_canonical());
+        }
         received.len()
     }
 
@@ -56,7 +59,7 @@ impl Datagrams {
     }
 }
 
-/// Neither rustix nor socket2 has these two calls.
+/// `recvmmsg` and `SO_MEMINFO`, which neither rustix nor socket2 offers.
 #[cfg(target_os = "linux")]
 mod system {
     use std::os::fd::AsRawFd;
@@ -72,23 +75,24 @@ mod system {
         received: &mut Vec<(usize, SocketAddr)>,
     ) -> io::Result<()> {
         let mut slots = slots.chunks_mut(SLOT_BYTES);
-        let mut places: [_; SLOTS] = array::from_fn(|_| {
+        let mut buffers: [_; SLOTS] = array::from_fn(|_| {
             (io::IoSliceMut::new(slots.next().unwrap_or_default()), SockAddrStorage::zeroed())
         });
-        let mut messages = places.each_mut().map(|(slot, peer)| {
+        let mut messages = buffers.each_mut().map(|(slot, peer)| {
             // SAFETY: it holds only numbers and raw pointers, for which zero is valid.
             let mut message: libc::mmsghdr = unsafe { mem::zeroed() };
             // `IoSliceMut` is documented to have the layout of `iovec`.
-            (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (ptr::from_mut(slot).cast(), 1);
+            message.msg_hdr.msg_iov = ptr::from_mut(slot).cast();
+            message.msg_hdr.msg_iovlen = 1;
             message.msg_hdr.msg_namelen = peer.size_of();
             message.msg_hdr.msg_name = ptr::from_mut(peer).cast();
             message
         });
         let (descriptor, first) = (socket.as_raw_fd(), messages.as_mut_ptr());
-        // SAFETY: each message points into `places`, which outlives the call, with true lengths.
+        // SAFETY: each message points into `buffers`, which outlives the call, with true lengths.
         let count = unsafe { libc::recvmmsg(descriptor, first, SLOTS as _, 0, ptr::null_mut()) };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
-        for (message, (_, peer)) in messages[..count].iter().zip(places) {
+        for (message, (_, peer)) in messages[..count].iter().zip(buffers) {
             // SAFETY: the kernel has written an address of that length.
             let peer = unsafe { SockAddr::new(peer, message.msg_hdr.msg_namelen) };
             let peer = peer.as_socket().ok_or(io::ErrorKind::InvalidData)?;
@@ -98,14 +102,14 @@ mod system {
     }
 
     pub(super) fn drops(socket: &UdpSocket) -> Option<u32> {
-        let mut figures = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
-        let mut length = size_of_val(&figures) as libc::socklen_t;
-        let (descriptor, room) = (socket.as_raw_fd(), figures.as_mut_ptr().cast());
-        // SAFETY: the kernel writes at most `length` bytes, which `figures` has.
+        let mut meminfo = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
+        let mut length = size_of_val(&meminfo) as libc::socklen_t;
+        let (descriptor, out) = (socket.as_raw_fd(), meminfo.as_mut_ptr().cast());
+        // SAFETY: the kernel writes at most `length` bytes, which `meminfo` has.
         let status = unsafe {
-            libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, room, &mut length)
+            libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, out, &mut length)
         };
-        (status == 0).then_some(figures[libc::SK_MEMINFO_DROPS as usize])
+        (status == 0).then_some(meminfo[libc::SK_MEMINFO_DROPS as usize])
     }
 }
 

@@ -19,7 +19,7 @@ use crate::lifecycle::Monitor;
 
 /// How long a new client has for the head of its first request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a refused client has to read why.
+/// How long a refused client has to read the response before its socket is closed.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves the routes that `configure` adds, over HTTP/1, until `stopping`.
@@ -39,7 +39,7 @@ pub(crate) async fn serve(
         .new_service(())
         .await
         .map_err(|()| "cannot start the HTTP service")?;
-    let converse = async move |client: Connection| match service
+    let handle = async move |client: Connection| match service
         .call((client.stream, Some(client.peer)))
         .await
     {
@@ -47,5 +47,5 @@ pub(crate) async fn serve(
         Err(DispatchError::Io(error)) => Err(error.into()),
         Err(error) => Err(error.to_string().into()),
     };
-    listener.serve(monitor, stopping, converse).await
+    listener.serve(monitor, stopping, handle).await
 }

@@ -10,7 +10,7 @@ use super::{Pacing, Sink};
 use crate::codec::{JavaMap, Printable};
 use crate::event::{Batch, BoxError, EventRef};
 
-const ROW: usize = 16;
+const ROW_BYTES: usize = 16;
 
 /// Logs each event at the level INFO, with the start of its body as a hex dump.
 #[serde_inline_default]
@@ -18,7 +18,7 @@ const ROW: usize = 16;
 #[serde(rename_all = "camelCase")]
 pub struct Logger {
     /// How much of each body is shown.
-    #[serde_inline_default(ROW)]
+    #[serde_inline_default(ROW_BYTES)]
     max_bytes_to_log: usize,
 }
 
@@ -43,7 +43,7 @@ impl Sink for Logger {
     }
 }
 
-/// An event in the words of Flume's logger sink.
+/// Formats an event as Flume's logger sink does.
 struct Dump<'a> {
     event: EventRef<'a>,
     max_bytes: usize,
@@ -54,9 +54,9 @@ impl Display for Dump<'_> {
         let headers = JavaMap(self.event).to_string();
         write!(f, "Event: {{ headers:{} body:", Printable(headers.as_bytes()))?;
         let body = self.event.body();
-        for (index, row) in body[..body.len().min(self.max_bytes)].chunks(ROW).enumerate() {
+        for (index, row) in body[..body.len().min(self.max_bytes)].chunks(ROW_BYTES).enumerate() {
             if index > 0 {
-                write!(f, "\n{:08X}", index * ROW)?;
+                write!(f, "\n{:08X}", index * ROW_BYTES)?;
             }
             f.write_str(&dump_row(row))?;
         }
@@ -64,12 +64,12 @@ impl Display for Dump<'_> {
     }
 }
 
-/// The bytes in hex, and then as far as they are printable.
+/// One row of a hex dump: the bytes in hex, and then as ASCII with a dot for each unprintable one.
 fn dump_row(row: &[u8]) -> String {
     let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble)]);
-    let mut text = String::with_capacity(4 * ROW + 1);
+    let mut text = String::with_capacity(4 * ROW_BYTES + 1);
     text.extend(row.iter().flat_map(|byte| [' ', digit(byte >> 4), digit(byte & 0xF)]));
-    text.extend(std::iter::repeat_n(' ', 3 * (ROW - row.len()) + 1));
+    text.extend(std::iter::repeat_n(' ', 3 * (ROW_BYTES - row.len()) + 1));
     text.extend(
         row.iter().map(|&byte| if (0x20..0x7F).contains(&byte) { byte.into() } else { '.' }),
     );

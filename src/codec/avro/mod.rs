@@ -3,4 +3,4 @@
 pub(crate) mod container;
 pub(crate) mod datum;
 pub(crate) mod rpc;
-pub(crate) mod shape;
+pub(crate) mod schema_check;

@@ -1,4 +1,4 @@
-//! From the settings to rustls's configs.
+//! Builds rustls's client and server configs from the TLS settings.
 
 use std::io;
 use std::path::Path;
@@ -19,52 +19,53 @@ use super::stores::Store;
 use crate::config::Validator;
 use crate::net::Secret;
 
-/// A key, and what is wrong with it.
+/// A config key, and what is wrong with its value.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}: {1}")]
-pub(super) struct Problem(&'static str, String);
+pub(super) struct SettingError(&'static str, String);
 
 type Certificates = Vec<CertificateDer<'static>>;
 
-fn at<E: ToString>(key: &'static str) -> impl Fn(E) -> Problem {
-    move |error| Problem(key, error.to_string())
+fn error_at<E: ToString>(key: &'static str) -> impl Fn(E) -> SettingError {
+    move |error| SettingError(key, error.to_string())
 }
 
-/// Refuses stores that are wrong. One that is not there yet is a fault of the run.
+/// Reports stores that cannot be used. A missing file is not a config error: it may appear later,
+/// and is retried when the agent runs.
 pub(super) fn validate<T>(
     tls: &Tls,
-    make: fn(&Tls) -> Result<T, Problem>,
+    make: fn(&Tls) -> Result<T, SettingError>,
     validator: &mut Validator<'_>,
 ) {
     let mut files = [&tls.keystore, &tls.keystore_key, &tls.truststore].into_iter().flatten();
     if tls.ssl
         && files.all(|file| file.exists())
-        && let Err(Problem(key, message)) = make(tls)
+        && let Err(SettingError(key, message)) = make(tls)
     {
         validator.error(key, message);
     }
 }
 
-pub(super) fn server(tls: &Tls) -> Result<ServerConfig, Problem> {
+pub(super) fn server(tls: &Tls) -> Result<ServerConfig, SettingError> {
     let provider = provider(tls);
     let builder = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions(tls))
-        .map_err(nothing_left)?;
+        .map_err(no_cipher_suite)?;
     let builder = if tls.client_auth {
         let trusted =
-            trusted(tls)?.ok_or("this needs a `truststore`").map_err(at("client-auth"))?;
+            trusted(tls)?.ok_or("this needs a `truststore`").map_err(error_at("client-auth"))?;
         let verifier =
             WebPkiClientVerifier::builder_with_provider(roots(&trusted).into(), provider);
-        builder.with_client_cert_verifier(verifier.build().map_err(at("truststore"))?)
+        builder.with_client_cert_verifier(verifier.build().map_err(error_at("truststore"))?)
     } else {
         builder.with_no_client_auth()
     };
-    let path = tls.keystore.as_ref().ok_or("TLS needs a `keystore`").map_err(at("ssl"))?;
+    let path = tls.keystore.as_ref().ok_or("TLS needs a `keystore`").map_err(error_at("ssl"))?;
     let (chain, key) = identity(tls, path)?;
-    builder.with_single_cert(chain, key).map_err(at("keystore"))
+    builder.with_single_cert(chain, key).map_err(error_at("keystore"))
 }
 
-pub(super) fn client(tls: &Tls) -> Result<ClientConfig, Problem> {
+pub(super) fn client(tls: &Tls) -> Result<ClientConfig, SettingError> {
     let provider = provider(tls);
     let trusted = match trusted(tls)? {
         Some(trusted) => trusted,
@@ -79,15 +80,15 @@ pub(super) fn client(tls: &Tls) -> Result<ClientConfig, Problem> {
     };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&versions(tls))
-        .map_err(nothing_left)?
+        .map_err(no_cipher_suite)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(path) = &tls.keystore else { return Ok(builder.with_no_client_auth()) };
     let (chain, key) = identity(tls, path)?;
-    builder.with_client_auth_cert(chain, key).map_err(at("keystore"))
+    builder.with_client_auth_cert(chain, key).map_err(error_at("keystore"))
 }
 
-/// Adds the setting that would mend a failed handshake.
+/// Adds to a handshake error the setting that would fix it.
 pub(super) fn with_remedy(error: io::Error) -> io::Error {
     use CertificateError::{NotValidForName, NotValidForNameContext, UnknownIssuer};
     let remedy = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -100,33 +101,36 @@ pub(super) fn with_remedy(error: io::Error) -> io::Error {
     io::Error::other(format!("{error}; {remedy}"))
 }
 
-fn nothing_left(_: Error) -> Problem {
+fn no_cipher_suite(_: Error) -> SettingError {
     let message = "the settings leave no cipher suite of TLSv1.2 or TLSv1.3 that flumix has";
-    Problem("ssl", message.to_owned())
+    SettingError("ssl", message.to_owned())
 }
 
 fn password(given: Option<&Secret>) -> &str {
     given.map_or("", |secret| &secret.0)
 }
 
-fn identity(tls: &Tls, path: &Path) -> Result<(Certificates, PrivateKeyDer<'static>), Problem> {
+fn identity(
+    tls: &Tls,
+    path: &Path,
+) -> Result<(Certificates, PrivateKeyDer<'static>), SettingError> {
     let password = password(tls.keystore_password.as_ref());
-    let store = Store::read(path, password).map_err(at("keystore"))?;
+    let store = Store::read(path, password).map_err(error_at("keystore"))?;
     let key = match &tls.keystore_key {
-        Some(path) => Store::read(path, password).map_err(at("keystore-key"))?.key,
+        Some(path) => Store::read(path, password).map_err(error_at("keystore-key"))?.key,
         None => store.key,
     };
     let missing = "found no private key; one in PEM must not be encrypted, and may be in a file \
                    of its own that `keystore-key` names";
-    Ok((store.chain, key.ok_or(missing).map_err(at("keystore"))?))
+    Ok((store.chain, key.ok_or(missing).map_err(error_at("keystore"))?))
 }
 
-fn trusted(tls: &Tls) -> Result<Option<Certificates>, Problem> {
+fn trusted(tls: &Tls) -> Result<Option<Certificates>, SettingError> {
     let Some(path) = &tls.truststore else { return Ok(None) };
     let password = password(tls.truststore_password.as_ref());
-    let Store { trusted, .. } = Store::read(path, password).map_err(at("truststore"))?;
+    let Store { trusted, .. } = Store::read(path, password).map_err(error_at("truststore"))?;
     if trusted.is_empty() {
-        return Err(Problem("truststore", format!("{} has no certificate", path.display())));
+        return Err(SettingError("truststore", format!("{} has no certificate", path.display())));
     }
     Ok(Some(trusted))
 }

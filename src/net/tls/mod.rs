@@ -1,4 +1,4 @@
-//! TLS, by Flume's keys.
+//! TLS settings, under Flume's key names.
 
 #![cfg_attr(not(feature = "tls"), allow(dead_code, reason = "the settings are still read"))]
 
@@ -120,7 +120,7 @@ impl Tls {
         Self { verify_hostname, ..self }
     }
 
-    /// Reads the stores.
+    /// Reads the stores, and makes a server's TLS config from them.
     pub(super) fn acceptor(&self) -> Result<Acceptor, BoxError> {
         Ok(Acceptor {
             read_at: self.changed_at(),
@@ -143,7 +143,7 @@ impl Tls {
             .map(|path| path.as_ref().filter(|_| self.ssl)?.metadata().ok()?.modified().ok())
     }
 
-    /// Reads the stores.
+    /// Reads the stores, and makes a client's TLS config from them.
     pub(super) fn connector(&self) -> Result<Connector, BoxError> {
         Ok(Connector {
             #[cfg(feature = "tls")]
@@ -223,7 +223,7 @@ fn global(validator: &Validator<'_>, property: &str, variable: &str) -> Option<S
 /// A server's TLS, if it has any.
 #[derive(Clone)]
 pub(super) struct Acceptor {
-    /// When each store had last changed, as it was read.
+    /// The modification time of each store when it was read.
     read_at: [Option<SystemTime>; 3],
     #[cfg(feature = "tls")]
     config: Option<std::sync::Arc<rustls::ServerConfig>>,

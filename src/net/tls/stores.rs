@@ -12,9 +12,9 @@ use crate::event::BoxError;
 pub(crate) struct Store {
     /// The first private key.
     pub(crate) key: Option<PrivateKeyDer<'static>>,
-    /// The certificates of that key, its own first.
+    /// The certificate chain of `key`, leaf first.
     pub(crate) chain: Vec<CertificateDer<'static>>,
-    /// What the store vouches for as a truststore.
+    /// The certificates that are trusted when the store is used as a truststore.
     pub(crate) trusted: Vec<CertificateDer<'static>>,
 }
 
@@ -59,7 +59,8 @@ impl Store {
     fn jks(bytes: &[u8], password: &str) -> Result<Self, BoxError> {
         let (mut file, mut store) = (jks::KeyStore::new(), Self::default());
         match file.load(bytes, password.as_bytes()) {
-            // As in Java, certificates can be read without the password, which only seals them.
+            // As in Java, certificates can be read without the password, which only protects their
+            // integrity.
             Err(jks::KeyStoreError::InvalidDigest) if password.is_empty() => {}
             loaded => loaded?,
         }
@@ -83,7 +84,8 @@ impl Store {
         // Java trusts the certificate of a key in a truststore, and configs rely on that.
         self.trusted.extend(chain.first().cloned());
         if self.key.is_none() {
-            (self.key, self.chain) = (Some(PrivatePkcs8KeyDer::from(pkcs8).into()), chain);
+            self.key = Some(PrivatePkcs8KeyDer::from(pkcs8).into());
+            self.chain = chain;
         }
     }
 }

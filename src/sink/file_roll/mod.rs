@@ -1,9 +1,9 @@
 //! The `file_roll` sink.
 //!
-//! Behind a durable channel the sink's cursor names its open file and the length that is committed.
-//! The name is committed before the file is created, and cleared when the file is finished. So
-//! whatever a crash leaves past the cursor is ours to cut off, and the channel delivers it again.
-//! Behind any other channel, only a write that a kill left unfinished is cut off.
+//! Behind a durable channel, the sink's cursor holds the name of its open file and the committed
+//! length. The name is committed before the file is created, and cleared when the file is finished.
+//! After a crash the file is truncated to the cursor, and the channel delivers the rest again.
+//! Behind any other channel, only a write that a kill left unfinished is truncated.
 
 mod names;
 mod output;
@@ -114,10 +114,12 @@ struct FileRollSink {
     settings: FileRoll,
     names: Names,
     context: Option<SinkContext>,
-    /// Created at its first event, so that no file is empty.
+    /// The open file and when it was opened. It is created at its first event, so that no file is
+    /// empty.
     current: Option<(OutputFile, Instant)>,
     encoder: Encoder,
-    /// Kept where there is a state folder and no cursor.
+    /// The record of the latest write. It is kept if there is a state folder and the channel stores
+    /// no cursor.
     last_write: Option<LastWrite>,
 }
 
@@ -128,14 +130,15 @@ impl FileRollSink {
 
     async fn create_file(&mut self) -> Result<OutputFile, BoxError> {
         self.encoder = self.settings.serializer.encoder();
-        let claim = self.names.claim_next(&self.settings.directory)?;
+        let reserved = self.names.reserve_next(&self.settings.directory)?;
         let context = self.context()?;
-        context.save_cursor(OutputFile::cursor(claim.path(), 0)).await?;
-        let file = OutputFile::create(claim.path());
+        context.save_cursor(OutputFile::cursor(reserved.path(), 0)).await?;
+        let file = OutputFile::create(reserved.path());
         let outcome = if file.is_ok() { CONNECTIONS_CREATED } else { CONNECTIONS_FAILED };
         context.monitor.counter(outcome).increment();
         if file.is_err() {
-            // Whatever has that name now is not ours to cut.
+            // The cursor is cleared, so that recovery does not truncate another writer's file of
+            // that name.
             context.save_cursor(Cursor::new("", 0)).await?;
         }
         Ok(file?)
@@ -149,9 +152,10 @@ impl FileRollSink {
             context.monitor.counter(CONNECTIONS_CLOSED).increment();
             file.close()?;
         }
-        // Any other cursor is cleared, or is that of a sink of another type that had this name.
+        // A cursor that is not an absolute path has been cleared, or was left by a sink of another
+        // type with this name.
         if let Some(cursor) = context.cursor().filter(|cursor| cursor.target.starts_with(b"/")) {
-            OutputFile::cut_back(&cursor)?;
+            OutputFile::truncate_to(&cursor)?;
             context.save_cursor(Cursor::new("", 0)).await?;
         }
         Ok(())
@@ -162,7 +166,9 @@ impl Sink for FileRollSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         self.context = Some(context.clone());
         let last_write = context.state_dir().map(LastWrite::in_folder);
-        last_write.iter().try_for_each(OutputFile::mend)?;
+        if let Some(last_write) = &last_write {
+            OutputFile::truncate_partial_write(last_write)?;
+        }
         self.last_write = last_write.filter(|_| context.channel.ledger().is_none());
         self.finish_file().await?;
         Ok(storage::create_dir(&self.settings.directory)?)

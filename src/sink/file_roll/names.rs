@@ -13,7 +13,7 @@ use crate::storage::{self, PathContext};
 
 /// Names that a sink of this process has chosen and not yet created. Two sinks that share a folder
 /// and start in the same millisecond would choose the same.
-static CLAIMED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+static RESERVED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,11 +43,12 @@ impl Names {
     }
 
     /// The next name that no file in `directory` has. The folder is created if it is missing.
-    pub(super) fn claim_next(&mut self, directory: &Path) -> io::Result<Claim> {
+    pub(super) fn reserve_next(&mut self, directory: &Path) -> io::Result<ReservedName> {
         if let PathManager::RollTime = self.manager {
             let second = Zoned::now().strftime("%Y%m%d%H%M%S").to_string();
             if second != self.series {
-                (self.series, self.count) = (second, 0);
+                self.series = second;
+                self.count = 0;
             }
         }
         let directory = std::path::absolute(directory).cannot("find", directory)?;
@@ -58,27 +59,27 @@ impl Names {
             let path = directory.join(name);
             storage::create_dir(path.parent().unwrap_or(&directory))?;
             self.count += 1;
-            if CLAIMED.lock().insert(path.clone()) {
-                let claim = Claim(path);
-                if claim.0.symlink_metadata().is_err() {
-                    return Ok(claim);
+            if RESERVED.lock().insert(path.clone()) {
+                let reserved = ReservedName(path);
+                if reserved.0.symlink_metadata().is_err() {
+                    return Ok(reserved);
                 }
             }
         }
     }
 }
 
-/// A name that is kept from other sinks until this is dropped.
-pub(super) struct Claim(PathBuf);
+/// A file name that no other sink of this process chooses until this is dropped.
+pub(super) struct ReservedName(PathBuf);
 
-impl Claim {
+impl ReservedName {
     pub(super) fn path(&self) -> &Path {
         &self.0
     }
 }
 
-impl Drop for Claim {
+impl Drop for ReservedName {
     fn drop(&mut self) {
-        CLAIMED.lock().remove(&self.0);
+        RESERVED.lock().remove(&self.0);
     }
 }

@@ -27,22 +27,28 @@ impl OutputFile {
         Ok(Self { file: Arc::new(file), path: path.to_owned(), length: 0, name_synced: false })
     }
 
-    /// The path is made absolute, since the next run may have another working directory.
+    /// The cursor for a file of `length` bytes. Its path is absolute, since the next run may have
+    /// another working directory.
     pub(super) fn cursor(path: &Path, length: u64) -> Cursor {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         Cursor::new(path.as_os_str().as_bytes().to_vec(), length)
     }
 
-    /// Appends all of `bytes`, or none. With a `note`, that holds through a kill too.
-    pub(super) fn append(&mut self, bytes: &[u8], note: Option<&LastWrite>) -> io::Result<()> {
+    /// Appends all of `bytes`, or none. With `last_write`, a write that a kill cuts short can be
+    /// removed at the next start.
+    pub(super) fn append(
+        &mut self,
+        bytes: &[u8],
+        last_write: Option<&LastWrite>,
+    ) -> io::Result<()> {
         let before = self.file.metadata().cannot("inspect", &self.path)?;
         if before.nlink() == 0 {
             return Err(io::Error::other("it was deleted")).cannot("write to", &self.path);
         }
         let end = before.len() + bytes.len() as u64;
-        if let Some(note) = note {
-            // A state folder that is full is no reason to hold the events up.
-            let _ = note.record(before.ino(), &self.path, before.len()..end);
+        if let Some(last_write) = last_write {
+            // The error is ignored: a full state folder must not hold up the events.
+            let _ = last_write.record(before.ino(), &self.path, before.len()..end);
         }
         if let Err(error) = (&*self.file).write_all(bytes) {
             let _ = self.file.set_len(before.len());
@@ -69,22 +75,22 @@ impl OutputFile {
 
     /// Closes the file, and removes it if nothing was written.
     pub(super) fn close(self) -> io::Result<()> {
-        if self.length == 0 { Self::cut_back(&Self::cursor(&self.path, 0)) } else { Ok(()) }
+        if self.length == 0 { Self::truncate_to(&Self::cursor(&self.path, 0)) } else { Ok(()) }
     }
 
-    /// Removes the write in `note` from its file, if that holds only a part of it.
-    pub(super) fn mend(note: &LastWrite) -> io::Result<()> {
-        let Some(write) = note.read()? else { return Ok(()) };
+    /// Truncates the file of `last_write` to before that write, if only a part of it was written.
+    pub(super) fn truncate_partial_write(last_write: &LastWrite) -> io::Result<()> {
+        let Some(write) = last_write.read()? else { return Ok(()) };
         match fs::metadata(&write.path) {
             Ok(file) if file.ino() == write.file && write.whole_length(file.len()) < file.len() => {
-                Self::cut_back(&Self::cursor(&write.path, write.whole_length(file.len())))
+                Self::truncate_to(&Self::cursor(&write.path, write.whole_length(file.len())))
             }
             _ => Ok(()),
         }
     }
 
-    /// Removes what the file of `cursor` holds past it, and the file itself if that is all.
-    pub(super) fn cut_back(cursor: &Cursor) -> io::Result<()> {
+    /// Truncates the file of `cursor` to its offset, and removes the file if that is 0.
+    pub(super) fn truncate_to(cursor: &Cursor) -> io::Result<()> {
         let path = Path::new(OsStr::from_bytes(&cursor.target));
         let length = match fs::metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),

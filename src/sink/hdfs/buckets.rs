@@ -1,4 +1,5 @@
-//! The files that take events, and the rules by which they stop.
+//! The open file of each bucket, and the rules by which it is rolled. A bucket is one expanded
+//! path.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -25,25 +26,26 @@ pub(super) struct Bucket {
 
 pub(super) struct Buckets {
     open: HashMap<Key, Bucket>,
-    rules: Rules,
-    /// No bucket's time is up before this.
+    rules: RollRules,
+    /// No bucket expires before this.
     due: Option<Instant>,
-    /// The buckets by their last use as it once was, the earliest last. Any that have been used or
-    /// added since come after all the rest, so one sorting serves many evictions.
-    by_use: Vec<(Instant, u64, Key)>,
+    /// A snapshot of the buckets for eviction, with the least recently used last. A bucket that has
+    /// been used or added since is newer than all the unchanged ones, so one snapshot serves many
+    /// evictions.
+    eviction_order: Vec<(Instant, u64, Key)>,
 }
 
-struct Rules {
+struct RollRules {
     events: u64,
     body_bytes: u64,
     age: Duration,
-    idleness: Duration,
-    most_open: usize,
+    idle_timeout: Duration,
+    max_open: usize,
 }
 
-impl Rules {
+impl RollRules {
     fn deadline(&self, bucket: &Bucket) -> Option<Instant> {
-        let limits = [(bucket.opened, self.age), (bucket.used, self.idleness)].into_iter();
+        let limits = [(bucket.opened, self.age), (bucket.used, self.idle_timeout)].into_iter();
         limits.filter_map(|(from, span)| from.checked_add(span).filter(|_| !span.is_zero())).min()
     }
 }
@@ -51,14 +53,14 @@ impl Rules {
 impl Buckets {
     pub(super) fn new(settings: &Hdfs) -> Self {
         let limit = |number| if number == 0 { u64::MAX } else { number };
-        let rules = Rules {
+        let rules = RollRules {
             events: limit(settings.roll_count),
             body_bytes: limit(settings.roll_size.0),
             age: settings.roll_interval.0,
-            idleness: settings.idle_timeout.0,
-            most_open: settings.max_open_files.get(),
+            idle_timeout: settings.idle_timeout.0,
+            max_open: settings.max_open_files.get(),
         };
-        Self { open: HashMap::new(), rules, due: None, by_use: Vec::new() }
+        Self { open: HashMap::new(), rules, due: None, eviction_order: Vec::new() }
     }
 
     pub(super) fn get(&self, key: &Key) -> Option<&Bucket> {
@@ -69,9 +71,9 @@ impl Buckets {
         self.due
     }
 
-    /// Adds a bucket, and returns the number of the one that had to make room.
+    /// Adds a bucket, and returns the file number of any bucket that was evicted for it.
     pub(super) fn insert(&mut self, key: Key, number: u64, format: Format) -> Option<u64> {
-        let evicted = if self.open.len() >= self.rules.most_open { self.evict() } else { None };
+        let evicted = if self.open.len() >= self.rules.max_open { self.evict() } else { None };
         let now = Instant::now();
         let bucket = Bucket { number, format, events: 0, body_bytes: 0, opened: now, used: now };
         self.due = self.due.into_iter().chain(self.rules.deadline(&bucket)).min();
@@ -81,12 +83,13 @@ impl Buckets {
 
     fn evict(&mut self) -> Option<u64> {
         loop {
-            if self.by_use.is_empty() {
-                self.by_use
+            if self.eviction_order.is_empty() {
+                self.eviction_order
                     .extend(self.open.iter().map(|(key, it)| (it.used, it.number, key.clone())));
-                self.by_use.sort_unstable_by_key(|&(used, number, _)| Reverse((used, number)));
+                self.eviction_order
+                    .sort_unstable_by_key(|&(used, number, _)| Reverse((used, number)));
             }
-            let (used, number, key) = self.by_use.pop()?;
+            let (used, number, key) = self.eviction_order.pop()?;
             if self.open.get(&key).is_some_and(|it| (it.used, it.number) == (used, number)) {
                 return self.open.remove(&key).map(|bucket| bucket.number);
             }
@@ -109,7 +112,8 @@ impl Buckets {
                 count = filling.map_or(count, |last| last + 1);
             }
         }
-        (bucket.events, bucket.used) = (bucket.events + count as u64, Instant::now());
+        bucket.events += count as u64;
+        bucket.used = Instant::now();
         let full = bucket.events >= self.rules.events || bucket.body_bytes >= self.rules.body_bytes;
         if full {
             self.open.remove(key);
@@ -117,10 +121,12 @@ impl Buckets {
         (events.split_to(count), full)
     }
 
-    /// Removes the buckets whose time is up, and returns their numbers.
+    /// Removes the buckets that have expired, and returns their file numbers.
     pub(super) fn expire(&mut self, now: Instant) -> Vec<u64> {
-        let is_up = |bucket: &Bucket| self.rules.deadline(bucket).is_some_and(|due| due <= now);
-        let expired = self.open.extract_if(|_, it| is_up(it)).map(|(_, it)| it.number).collect();
+        let has_expired =
+            |bucket: &Bucket| self.rules.deadline(bucket).is_some_and(|due| due <= now);
+        let expired =
+            self.open.extract_if(|_, it| has_expired(it)).map(|(_, it)| it.number).collect();
         self.due = self.open.values().filter_map(|bucket| self.rules.deadline(bucket)).min();
         expired
     }

@@ -11,17 +11,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::format::Format;
 use super::journal::{Claim, Journal, Lengths};
-use super::store::{AT_ONCE, Store};
+use super::store::{MAX_CONCURRENT_FILES, Store};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
 use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED};
 use crate::sink::Syncing;
 
-/// Joining a file's bzip2 streams takes up to 4 MiB.
-const JOINS_AT_ONCE: usize = 3;
+/// The most files whose bzip2 streams are joined at once. Each takes up to 4 MiB.
+const MAX_CONCURRENT_JOINS: usize = 3;
 
 /// The events that one write adds to one file.
-pub(super) struct Piece {
+pub(super) struct FileWrite {
     pub(super) number: u64,
     pub(super) events: Batch,
     pub(super) format: Format,
@@ -29,11 +29,11 @@ pub(super) struct Piece {
     pub(super) preamble: String,
 }
 
-struct InUse {
+struct InUseFile {
     claim: Claim,
     /// The length after the last write that reached all of its files.
     length: u64,
-    /// Whether its creation has been tried. A call that fails may have worked all the same.
+    /// Whether creating the file has been tried. Even a call that failed may have created it.
     may_exist: AtomicBool,
 }
 
@@ -41,28 +41,28 @@ pub(super) struct Files {
     store: Store,
     journal: Journal,
     monitor: Monitor,
-    all: BTreeMap<u64, InUse>,
-    /// Those that take no more events.
+    all: BTreeMap<u64, InUseFile>,
+    /// The files that take no more events, and wait to be finished.
     done: BTreeSet<u64>,
-    /// Those written since the last sync began, and whether each is new.
+    /// The files written since the last sync began, and whether each is new.
     dirty: BTreeMap<u64, bool>,
     /// Folders that no sync has covered yet.
     new_folders: Arc<Mutex<Vec<String>>>,
     /// The claims that the journal lacks.
     new_claims: Vec<Claim>,
-    /// Whether the journal differs from `all` in more than those.
+    /// Whether the journal differs from `all` in more than `new_claims`, and so must be rewritten.
     claims_changed: bool,
 }
 
 impl Files {
-    /// Takes over what an earlier run left.
+    /// Loads the in-use files that an earlier run left, and marks them as done.
     pub(super) fn recover(
         store: Store,
         journal: Journal,
         monitor: Monitor,
     ) -> Result<Self, BoxError> {
         let left = |claim: Claim| {
-            (claim.number, InUse { length: claim.kept, claim, may_exist: true.into() })
+            (claim.number, InUseFile { length: claim.kept, claim, may_exist: true.into() })
         };
         let all = BTreeMap::from_iter(journal.recover()?.into_iter().map(left));
         if !all.is_empty() {
@@ -92,10 +92,11 @@ impl Files {
 
     /// Adds a file, which the next write records and then creates. Gives `false` if its name is taken.
     ///
-    /// A bare name is created at once instead, since only that shows whose it is. A kill before the
-    /// record then leaves an empty file behind.
+    /// A file with no in-use prefix or suffix is created at once instead, since only creating it
+    /// shows that no other agent has the name. A kill before the claim is recorded then leaves an
+    /// empty file behind.
     pub(super) async fn claim(&mut self, claim: Claim) -> io::Result<bool> {
-        if claim.is_bare() {
+        if claim.has_final_name() {
             // HDFS takes an attempt to create an open file as a reason to end a stale lease.
             if self.store.exists(&claim.path).await? {
                 return Ok(false);
@@ -106,8 +107,10 @@ impl Files {
             }
         }
         self.new_claims.push(claim.clone());
-        self.all
-            .insert(claim.number, InUse { may_exist: claim.is_bare().into(), claim, length: 0 });
+        self.all.insert(
+            claim.number,
+            InUseFile { may_exist: claim.has_final_name().into(), claim, length: 0 },
+        );
         Ok(true)
     }
 
@@ -118,8 +121,8 @@ impl Files {
         created
     }
 
-    pub(super) fn takes_colons(&self) -> bool {
-        self.store.takes_colons()
+    pub(super) fn allows_colons(&self) -> bool {
+        self.store.allows_colons()
     }
 
     pub(super) fn mark_done(&mut self, numbers: impl IntoIterator<Item = u64>) {
@@ -138,12 +141,16 @@ impl Files {
         self.all.values().map(|file| file.length).sum()
     }
 
-    /// Writes each piece to its file. If any fails, no length counts what the others wrote, so
-    /// finishing the files removes it.
-    pub(super) async fn write(&mut self, pieces: Vec<Piece>, now_ms: i64) -> Result<(), BoxError> {
+    /// Carries out the writes. If any fails, no file's length is advanced, so finishing the files
+    /// truncates what the others wrote.
+    pub(super) async fn write(
+        &mut self,
+        writes: Vec<FileWrite>,
+        now_ms: i64,
+    ) -> Result<(), BoxError> {
         self.save_claims().await?;
-        let writes = stream::iter(pieces).map(|piece| self.append(piece, now_ms));
-        let written: Vec<_> = writes.buffer_unordered(AT_ONCE).try_collect().await?;
+        let writes = stream::iter(writes).map(|write| self.append(write, now_ms));
+        let written: Vec<_> = writes.buffer_unordered(MAX_CONCURRENT_FILES).try_collect().await?;
         for (number, length) in written {
             if let Some(file) = self.all.get_mut(&number) {
                 self.dirty.entry(number).or_insert(file.length == 0);
@@ -153,16 +160,16 @@ impl Files {
         Ok(())
     }
 
-    async fn append(&self, mut piece: Piece, now_ms: i64) -> io::Result<(u64, u64)> {
-        let (number, mut scratch) = (piece.number, Vec::new());
-        let InUse { claim, length, may_exist } = &self.all[&number];
-        let mut bytes = piece.format.encode(&piece.events, now_ms, &mut scratch)?;
+    async fn append(&self, mut write: FileWrite, now_ms: i64) -> io::Result<(u64, u64)> {
+        let (number, mut scratch) = (write.number, Vec::new());
+        let InUseFile { claim, length, may_exist } = &self.all[&number];
+        let mut bytes = write.format.encode(&write.events, now_ms, &mut scratch)?;
         if !may_exist.swap(true, Relaxed) {
             self.create(&claim.path).await?;
         }
         let joined;
-        if !piece.preamble.is_empty() {
-            joined = [piece.preamble.as_bytes(), bytes].concat();
+        if !write.preamble.is_empty() {
+            joined = [write.preamble.as_bytes(), bytes].concat();
             bytes = &joined;
         }
         let end = length + bytes.len() as u64;
@@ -207,15 +214,18 @@ impl Files {
         let (mut finished, mut outcome) = (Vec::new(), Ok(()));
         {
             let (store, files) = (&self.store, self.done.iter().filter_map(|it| self.all.get(it)));
-            let at_once =
-                if files.clone().any(|it| it.claim.join) { JOINS_AT_ONCE } else { AT_ONCE };
+            let concurrency = if files.clone().any(|it| it.claim.join) {
+                MAX_CONCURRENT_JOINS
+            } else {
+                MAX_CONCURRENT_FILES
+            };
             let mut attempts = stream::iter(files)
                 .map(async |file| (&file.claim, store.finish(&file.claim, file.length).await))
-                .buffer_unordered(at_once);
+                .buffer_unordered(concurrency);
             while let Some((claim, attempt)) = attempts.next().await {
                 match attempt {
                     Ok(()) => finished.push(claim.clone()),
-                    // The rest would each wait as long.
+                    // The remaining files would each time out too.
                     Err(error) if error.kind() == ErrorKind::TimedOut => {
                         outcome = Err(error);
                         break;
@@ -231,7 +241,8 @@ impl Files {
             self.done.remove(&number);
             self.claims_changed = true;
         }
-        // Before any cursor can leave them out, which would say that nothing of them is committed.
+        // The claims are saved before a cursor can omit the finished files, since recovery would
+        // read that as nothing of them being committed.
         self.save_claims().await?;
         Ok(outcome)
     }

@@ -1,4 +1,4 @@
-//! Events to the bytes of one file.
+//! Encodes events as the bytes of one file.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use crate::codec::{Codec, Encoder, SequenceFile};
 use crate::event::Batch;
 use crate::pattern;
 
-/// The state of one file, which is valid up to the end of any batch.
+/// The encoder of one file. The file is valid after any whole batch.
 #[derive(Clone)]
 pub(super) enum Format {
     Stream(Encoder, Option<Codec>),
@@ -30,7 +30,9 @@ impl Format {
     pub(super) fn past_header(&self) -> io::Result<Self> {
         let mut next = self.clone();
         match &mut next {
-            Self::Stream(encoder, _) => drop(encoder.encode(&Batch::default())?),
+            Self::Stream(encoder, _) => {
+                encoder.encode(&Batch::default())?;
+            }
             Self::Sequence(file) => file.write_header(&mut Vec::new()),
         }
         Ok(next)

@@ -1,9 +1,10 @@
 //! What the sink remembers across a crash: which in-use files are its own, and how much of each
 //! is committed.
 //!
-//! These are two records, so that files can be claimed in the middle of a write while a sync is
-//! committing lengths. A durable channel keeps both as cursors. Behind any other channel they are
-//! files in the sink's state folder or, if there is none, last only as long as the process.
+//! Claims and lengths are separate records, so that files can be claimed in the middle of a write
+//! while a sync is committing lengths. A durable channel keeps both as cursors. Behind any other
+//! channel they are files in the sink's state folder or, if there is none, last only as long as the
+//! process.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -26,7 +27,8 @@ use crate::storage::{self, LastWrite, PathContext, Write};
 
 /// The first byte of each record. JSON follows.
 const VERSION: u8 = b'1';
-/// The first byte of a file of claims to which lines have been added, each with a list of more.
+/// The first byte of a claims file that has been appended to. Each added line is a JSON list of
+/// claims.
 const EXTENDED: u8 = b'2';
 const CLAIMS: &str = "in-use";
 const LENGTHS: &str = "lengths";
@@ -38,20 +40,20 @@ pub(super) type Lengths = BTreeMap<u64, u64>;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Claim {
     pub(super) number: u64,
-    /// Its path while it is in use.
+    /// The file's path while it is in use.
     pub(super) path: String,
-    /// Its path once it is finished.
+    /// The file's path once it is finished.
     pub(super) target: String,
-    /// This much of it stays, whatever the committed lengths say.
+    /// The file is never truncated below this length, whatever the committed lengths say.
     pub(super) kept: u64,
-    /// Whether it holds bzip2 streams that are joined when it is finished.
+    /// Whether the file holds bzip2 streams, which are joined when it is finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) join: bool,
 }
 
 impl Claim {
     /// Whether the file has its final name from the start, which another agent may want too.
-    pub(super) fn is_bare(&self) -> bool {
+    pub(super) fn has_final_name(&self) -> bool {
         self.path == self.target
     }
 }
@@ -95,16 +97,20 @@ impl Journal {
                 false => whole_length(file, last_write.as_ref())?,
             };
         }
-        let in_channel = self.context.channel.ledger().and_then(|it| it.cursor(&self.claims_key()));
-        let committed = self.in_channel()?;
-        for mut file in self.in_this_store(decode(in_channel.map(|it| it.target))?) {
+        let stored_in_channel =
+            self.context.channel.ledger().and_then(|it| it.cursor(&self.claims_key()));
+        let committed = self.stored_in_channel()?;
+        for mut file in self.in_this_store(decode(stored_in_channel.map(|it| it.target))?) {
             file.kept = file.kept.max(committed.get(&file.number).copied().unwrap_or(0));
             files.push(file);
         }
-        // An old length must never be taken for that of a new file.
+        // New files get higher numbers than any recorded one, so that an old length is never
+        // applied to a new file.
         let numbers =
             files.iter().map(|it| &it.number).chain(committed.keys()).chain(synced.keys());
-        numbers.copied().for_each(names::skip_numbers_to);
+        for &number in numbers {
+            names::skip_numbers_to(number);
+        }
         Ok(files)
     }
 
@@ -121,15 +127,15 @@ impl Journal {
         let transaction =
             Transaction::begin(self.context.channel.clone(), self.claims_key().into());
         transaction.commit(Some(Cursor::new(record, 0))).await?;
-        // The channel now holds the claims of a time before it was a durable one.
+        // A claims file from before the channel was durable is obsolete now.
         match self.path(CLAIMS).filter(|path| path.exists()) {
             Some(path) => Ok(fs::remove_file(&path).cannot("remove", &path)?),
             None => Ok(()),
         }
     }
 
-    /// Durably adds to that list, at a cost that does not grow with it. Gives `false` if the list
-    /// must be replaced instead.
+    /// Durably appends to the list of claims, at a cost that does not grow with the list. Gives
+    /// `false` if [`save_claims`](Self::save_claims) must rewrite it instead.
     pub(super) fn add_claims(&mut self, files: &[Claim]) -> Result<bool, BoxError> {
         let Some((end, path)) = self.claims_end.take().zip(self.path(CLAIMS)) else {
             return Ok(false);
@@ -145,7 +151,7 @@ impl Journal {
         Ok(true)
     }
 
-    /// Takes note of a sync that has ended, and gives the cursor to commit with it.
+    /// Records the lengths that a sync has made durable, and gives the cursor to commit with them.
     pub(super) fn synced(&self, lengths: Lengths) -> Result<Option<Cursor>, BoxError> {
         if self.is_durable() {
             return Ok(Some(Cursor::new(encode(&lengths)?, 0)));
@@ -156,15 +162,16 @@ impl Journal {
         Ok(None)
     }
 
-    /// The lengths past which the channel delivers again, unless it frees events at their write.
+    /// The committed length of each file: the channel delivers again what lies past it. `None` if
+    /// the channel frees events as soon as they are written.
     pub(super) fn committed(&self) -> Result<Option<Lengths>, BoxError> {
         match self.is_durable() {
-            true => self.in_channel().map(Some),
+            true => self.stored_in_channel().map(Some),
             false => Ok(self.acknowledged.then(|| self.synced.lock().clone())),
         }
     }
 
-    /// Says where a write begins and ends, so that one which a kill cuts short can be removed.
+    /// Records where a write begins and ends, so that one which a kill cuts short can be truncated.
     pub(super) fn writing(&self, number: u64, start: u64, end: u64) -> io::Result<()> {
         let note = self.last_write.as_ref().filter(|_| !self.is_durable() && !self.acknowledged);
         note.map_or(Ok(()), |note| note.record(number, Path::new(""), start..end))
@@ -174,13 +181,15 @@ impl Journal {
         self.context.channel.ledger().is_some()
     }
 
-    /// No sink has this name, since a list of sinks is split at blanks.
+    /// The cursor name under which the channel keeps the claims. It holds a blank, which no sink's
+    /// name can.
     fn claims_key(&self) -> String {
         format!("{} {CLAIMS}", self.context.monitor.name())
     }
 
-    fn in_channel(&self) -> Result<Lengths, BoxError> {
-        // Any other cursor is that of a sink of another type that had this name.
+    fn stored_in_channel(&self) -> Result<Lengths, BoxError> {
+        // A cursor that does not begin with a version digit was left by a sink of another type with
+        // this name.
         let is_ours = |target: &bytes::Bytes| target.first().is_some_and(u8::is_ascii_digit);
         decode(self.context.cursor().map(|cursor| cursor.target).filter(is_ours))
     }
@@ -211,7 +220,7 @@ impl Journal {
     }
 }
 
-/// The length of a local file, less a write that it holds only a part of.
+/// The length of a local file, without its last write if only a part of that was written.
 fn whole_length(file: &Claim, last_write: Option<&Write>) -> io::Result<u64> {
     let length = match fs::metadata(&file.path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => 0,

@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub(super) struct Location {
     /// In lower case, and empty if there is none.
     pub(super) scheme: String,
-    /// What stands before an `@`.
+    /// The `KEY:SECRET` before an `@`, in an S3 URL.
     pub(super) credentials: Option<String>,
     /// The NameNode, the name service or the bucket.
     pub(super) authority: String,
@@ -22,7 +22,7 @@ pub(super) enum StoreKind {
     Local,
     Hdfs,
     S3,
-    /// Whichever the Hadoop configuration names.
+    /// The store that `fs.defaultFS` names in the Hadoop configuration.
     Default,
 }
 
@@ -37,7 +37,8 @@ impl Location {
                 let has_keys = scheme.starts_with("s3")
                     && rest.split('/').next().is_some_and(|first| first.contains([':', '@']));
                 if let Some((keys, after)) = rest.split_once('@').filter(|_| has_keys) {
-                    (credentials, rest) = (Some(keys.into()), after);
+                    credentials = Some(keys.into());
+                    rest = after;
                 }
                 rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash))
             }

@@ -1,11 +1,13 @@
 //! The `hdfs` sink: one bucketing writer over the local disk, HDFS and S3.
 //!
-//! A write sorts its events into [`buckets`] by their expanded paths, and cuts them into a piece
-//! for each file. Four rules make a crash or a failure harmless:
+//! A write groups its events into [`buckets`] by their expanded paths, and splits them among the
+//! files of each bucket. A file is *in use* until it is *finished*, which gives it its final name.
+//! A *claim* is the durable record that an in-use file belongs to this sink. Four rules make a
+//! crash or a failure harmless:
 //!
 //! 1. A file is claimed in the [`journal`] before it is created, with one record for a whole write.
-//!    Only claimed files are ever cut, renamed or removed. A random tag in the in-use name keeps a
-//!    claim from ever meaning another agent's file.
+//!    Only claimed files are ever truncated, renamed or removed. A random tag in the in-use name
+//!    ensures that a claim never names another agent's file.
 //! 2. A sync commits the lengths of all in-use files at once.
 //! 3. A file gets its final name only when all that it holds is committed, so one that fills in the
 //!    middle of a write waits for the next roll, along with the others that do.
@@ -16,13 +18,13 @@
 mod buckets;
 mod files;
 mod format;
+mod group;
 mod journal;
 mod location;
 mod names;
 #[cfg(feature = "avro")]
 mod schemas;
 mod settings;
-mod sort;
 mod store;
 mod writer;
 
@@ -40,7 +42,7 @@ use crate::pattern::Template;
 
 /// Syncing a disk without a pause costs a third of the throughput.
 const LOCAL_SYNC_DELAY: Duration = Duration::from_millis(900);
-/// Within the sink's state folder.
+/// The folder of files that wait for their upload to S3, within the sink's state folder.
 const STAGING_FOLDER: &str = "staged";
 
 /// How many files are staged in a sink's state folder, finished or not.
@@ -53,7 +55,7 @@ pub(crate) fn staged_files(state_dir: &Path) -> usize {
 struct HdfsSink {
     settings: Hdfs,
     template: Template,
-    /// Outlives a close, since it knows the files that could not be finished.
+    /// The writer is kept after a close, since it knows the files that could not be finished.
     writer: Option<Writer>,
 }
 
@@ -79,7 +81,8 @@ impl HdfsSink {
 impl Sink for HdfsSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         if self.writer.is_none() {
-            // Before anything can fail, so that a drain knows whether to wait for this sink.
+            // Staged files from an earlier run are counted before anything can fail, so that a
+            // drain knows whether to wait for this sink.
             let left = context.state_dir().filter(|_| self.may_stage()).map_or(0, staged_files);
             context.completion.set_outstanding(left > 0);
             let (settings, template) = (self.settings.clone(), self.template.clone());

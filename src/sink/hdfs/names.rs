@@ -1,4 +1,4 @@
-//! Turns what the escapes gave into names that every store takes, below the path's fixed root.
+//! Makes an expanded path safe: valid in every store, and below the path's constant root.
 
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 32;
 /// The number of the last file that any sink of this process named.
 static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
 
-/// The time in milliseconds, or more if that has been used.
+/// A file number that this process has not used: just past the time in milliseconds, or higher.
 pub(super) fn next_number(now_ms: i64) -> u64 {
     skip_numbers_to(now_ms.max(0) as u64);
     LAST_NUMBER.fetch_add(1, Relaxed) + 1
@@ -31,9 +31,9 @@ pub(super) fn root(template: &Template) -> &str {
 
 /// Splits `text` into folders, each followed by a slash, and the start of a file's name.
 ///
-/// No folder leads upwards, and nothing is too long or holds a character that a store refuses.
-/// Texts that are cut short stay different by a checksum.
-pub(super) fn confine(text: &str, colons: bool) -> (String, String) {
+/// No folder is `..`, and nothing is too long or holds a character that a store refuses. A
+/// truncated name ends in a checksum of the whole, so that different names stay different.
+pub(super) fn sanitize(text: &str, colons: bool) -> (String, String) {
     let (folders, prefix) = text.rsplit_once('/').unwrap_or(("", text));
     let mut path = String::new();
     for (depth, folder) in folders.split('/').filter(|folder| !folder.is_empty()).enumerate() {
@@ -64,7 +64,7 @@ fn segment(text: &str, colons: bool) -> String {
 }
 
 /// `path`, and then the names to try while each is taken: `a.17.gz`, `a.17-1.gz`, `a.17-2.gz`.
-pub(super) fn variants(path: &str, number: u64) -> impl Iterator<Item = String> {
+pub(super) fn alternatives(path: &str, number: u64) -> impl Iterator<Item = String> {
     let digits = number.to_string();
     let (start, end) =
         path.split_at(path.rfind(&digits).map_or(path.len(), |at| at + digits.len()));

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::sort;
-use crate::codec::avro::shape::Shape;
+use super::group;
+use crate::codec::avro::schema_check::SchemaChecker;
 use crate::event::{Batch, BoxError};
 use crate::pattern::Template;
 use crate::sink::SinkContext;
@@ -14,37 +14,39 @@ const MAX_SCHEMAS: usize = 64;
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
 
 pub(super) struct Schemas {
-    /// For events that bring none.
+    /// The schema from `schemaURL`, for events that have no schema header.
     fallback: Option<Arc<str>>,
     literal: Template,
-    shapes: HashMap<Arc<str>, Result<Shape, String>>,
+    checkers: HashMap<Arc<str>, Result<SchemaChecker, String>>,
 }
 
 impl Schemas {
     pub(super) fn new(fallback: Option<String>) -> Result<Self, BoxError> {
         if let Some(schema) = &fallback {
-            Shape::new(schema).map_err(|it| format!("`schemaURL` holds no Avro schema: {it}"))?;
+            SchemaChecker::new(schema)
+                .map_err(|it| format!("`schemaURL` holds no Avro schema: {it}"))?;
         }
         let literal = Template::new("%{flume.avro.schema.literal}")?;
-        Ok(Self { fallback: fallback.map(Arc::from), literal, shapes: HashMap::new() })
+        Ok(Self { fallback: fallback.map(Arc::from), literal, checkers: HashMap::new() })
     }
 
-    /// The events that fit their schemas, by schema.
-    pub(super) async fn sort(
+    /// Groups the events by schema. Those with no valid schema, or that do not match theirs, become
+    /// dead letters.
+    pub(super) async fn group(
         &mut self,
         batch: &Batch,
         context: &SinkContext,
     ) -> Result<Vec<(Option<Arc<str>>, Batch)>, BoxError> {
         let mut sorted = Vec::new();
-        for (literal, events) in sort::by_text(&mut self.literal, batch, 0) {
-            let (schema, shape) = match self.find(literal) {
+        for (literal, events) in group::by_expansion(&mut self.literal, batch, 0) {
+            let (schema, checker) = match self.find(literal) {
                 Ok(found) => found,
                 Err(reason) => {
                     context.set_aside(events, &reason).await?;
                     continue;
                 }
             };
-            let fits = |&index: &usize| events.get(index).is_some_and(|it| shape.fits(it.body()));
+            let fits = |&index: &usize| events.get(index).is_some_and(|it| checker.fits(it.body()));
             let (fitting, others): (Vec<_>, Vec<_>) = (0..events.len()).partition(fits);
             if !others.is_empty() {
                 let reason = "the body does not fit its Avro schema";
@@ -55,7 +57,7 @@ impl Schemas {
         Ok(sorted)
     }
 
-    fn find(&mut self, literal: String) -> Result<(Arc<str>, &Shape), String> {
+    fn find(&mut self, literal: String) -> Result<(Arc<str>, &SchemaChecker), String> {
         let schema = match literal.len() {
             0 => self.fallback.clone().ok_or(
                 "it has no `flume.avro.schema.literal` header, and `serializer.schemaURL` is not \
@@ -64,11 +66,11 @@ impl Schemas {
             1..=MAX_SCHEMA_BYTES => literal.into(),
             _ => return Err("its Avro schema is larger than 256 KiB".into()),
         };
-        if self.shapes.len() > MAX_SCHEMAS {
-            self.shapes.clear();
+        if self.checkers.len() > MAX_SCHEMAS {
+            self.checkers.clear();
         }
-        match self.shapes.entry(schema.clone()).or_insert_with(|| Shape::new(&schema)) {
-            Ok(shape) => Ok((schema, shape)),
+        match self.checkers.entry(schema.clone()).or_insert_with(|| SchemaChecker::new(&schema)) {
+            Ok(checker) => Ok((schema, checker)),
             Err(problem) => Err(format!("its Avro schema is not valid: {problem}")),
         }
     }

@@ -1,4 +1,4 @@
-//! The sink's settings, and what is wrong with them.
+//! The `hdfs` sink's settings, and their validation.
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -83,7 +83,7 @@ pub struct Hdfs {
     /// The field of the time that is rounded.
     #[serde(rename = "hdfs.roundUnit", default)]
     round_unit: RoundUnit,
-    /// That field is lowered to a multiple of this.
+    /// The `hdfs.roundUnit` is lowered to a multiple of this.
     #[serde(rename = "hdfs.roundValue")]
     #[serde_inline_default(1)]
     round_value: i64,

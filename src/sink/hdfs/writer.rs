@@ -8,20 +8,21 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::buckets::{Buckets, Key};
-use super::files::{Files, Piece};
+use super::files::{FileWrite, Files};
 use super::format::Format;
 use super::journal::Journal;
 use super::settings::Hdfs;
 use super::store::Destination;
-use super::{names, sort};
+use super::{group, names};
 use crate::event::{Batch, BoxError};
 use crate::metrics::{FILE_CLOSE_FAILURES, MISSING_TIMESTAMPS, STAGED};
 use crate::pattern::Template;
 use crate::sink::{SinkContext, Syncing};
 
-/// A roll waits for a sync, so rolls are this far apart, unless this many files are waiting.
+/// The least time between rolls, each of which waits for a sync.
 const ROLL_SPACING: Duration = Duration::from_millis(200);
-const MOST_WAITING: usize = 512;
+/// With this many files waiting to be finished, a roll is due at once.
+const MAX_WAITING_FILES: usize = 512;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Writer {
@@ -29,17 +30,19 @@ pub(super) struct Writer {
     template: Template,
     context: SinkContext,
     destination: Destination,
-    /// The length of the folders that each expansion starts with.
-    fixed: usize,
+    /// The length of the constant folders at the start of every expanded path.
+    root_length: usize,
     #[cfg(feature = "avro")]
     schemas: Option<super::schemas::Schemas>,
     buckets: Buckets,
     files: Files,
-    /// The finished files that the last delivery left.
+    /// How many finished files were still staged after the last upload.
     undelivered: usize,
-    rolled: Instant,
-    /// The number of files that the last roll could not finish, and the pause before the next try.
-    stuck: (usize, Duration),
+    last_roll: Instant,
+    /// How many files the last roll could not finish.
+    stuck_files: usize,
+    /// The pause before those files are tried again.
+    retry_pause: Duration,
 }
 
 impl Writer {
@@ -51,7 +54,7 @@ impl Writer {
     ) -> Result<Self, BoxError> {
         let root = names::root(&template);
         let (destination, store) = Destination::connect(&settings, root, context)?;
-        let fixed = root.len();
+        let root_length = root.len();
         let journal = Journal::new(context.clone(), store.name().into(), acknowledged);
         Ok(Self {
             #[cfg(feature = "avro")]
@@ -69,10 +72,11 @@ impl Writer {
             template,
             context: context.clone(),
             destination,
-            fixed,
+            root_length,
             undelivered: 0,
-            rolled: Instant::now(),
-            stuck: (0, Duration::ZERO),
+            last_roll: Instant::now(),
+            stuck_files: 0,
+            retry_pause: Duration::ZERO,
         })
     }
 
@@ -83,15 +87,15 @@ impl Writer {
     }
 
     pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        let (now_ms, mut pieces) = (Timestamp::now().as_millisecond(), Vec::new());
+        let (now_ms, mut writes) = (Timestamp::now().as_millisecond(), Vec::new());
         self.count_missing_times(batch);
         for (schema, events) in self.by_schema(batch).await? {
-            for (text, events) in sort::by_text(&mut self.template, &events, now_ms) {
-                self.cut((text, schema.clone()), events, now_ms, &mut pieces).await?;
+            for (text, events) in group::by_expansion(&mut self.template, &events, now_ms) {
+                self.split_among_files((text, schema.clone()), events, now_ms, &mut writes).await?;
             }
         }
         self.count_staged();
-        self.files.write(pieces, now_ms).await
+        self.files.write(writes, now_ms).await
     }
 
     pub(super) fn sync(&mut self) -> Syncing {
@@ -99,26 +103,27 @@ impl Writer {
     }
 
     pub(super) fn roll_due(&self) -> Option<Instant> {
-        let (stuck, pause) = self.stuck;
+        let stuck = self.stuck_files;
         let waiting = self.files.done().saturating_sub(stuck);
-        if waiting >= MOST_WAITING || stuck == 0 && self.must_upload_all() {
-            return Some(self.rolled);
+        if waiting >= MAX_WAITING_FILES || stuck == 0 && self.must_upload_all() {
+            return Some(self.last_roll);
         }
-        let retry = (stuck > 0).then(|| self.rolled + pause);
-        let due = [(waiting > 0).then_some(self.rolled), retry, self.buckets.due()];
-        Some(due.into_iter().flatten().min()?.max(self.rolled + ROLL_SPACING))
+        let retry = (stuck > 0).then(|| self.last_roll + self.retry_pause);
+        let due = [(waiting > 0).then_some(self.last_roll), retry, self.buckets.due()];
+        Some(due.into_iter().flatten().min()?.max(self.last_roll + ROLL_SPACING))
     }
 
-    /// A file that cannot be finished is tried again later, and holds up no other. The sink is
-    /// unhealthy meanwhile.
+    /// Finishes the files that are full or expired. One that cannot be finished is tried again
+    /// later and holds up no other; the sink is unhealthy meanwhile.
     pub(super) async fn roll(&mut self) -> Result<(), BoxError> {
         let all = self.must_upload_all();
-        let over = if all { self.buckets.clear() } else { self.buckets.expire(Instant::now()) };
-        self.files.mark_done(over);
+        let expired = if all { self.buckets.clear() } else { self.buckets.expire(Instant::now()) };
+        self.files.mark_done(expired);
         let finished = self.files.finish().await?;
         let longest = self.settings.retry_interval.0.clamp(FIRST_RETRY, Duration::from_hours(24));
-        let pause = (self.stuck.1 * 2).clamp(FIRST_RETRY, longest);
-        self.stuck = (self.files.done(), if finished.is_ok() { Duration::ZERO } else { pause });
+        let pause = (self.retry_pause * 2).clamp(FIRST_RETRY, longest);
+        self.stuck_files = self.files.done();
+        self.retry_pause = if finished.is_ok() { Duration::ZERO } else { pause };
         self.context.monitor.set_standing_fault(finished.as_ref().err().map(ToString::to_string));
         match finished {
             Err(error) if all => return Err(error.into()),
@@ -129,7 +134,7 @@ impl Writer {
             Ok(()) => {}
         }
         self.deliver().await?;
-        self.rolled = Instant::now();
+        self.last_roll = Instant::now();
         Ok(())
     }
 
@@ -184,26 +189,26 @@ impl Writer {
     ) -> Result<Vec<(Option<Arc<str>>, Batch)>, BoxError> {
         #[cfg(feature = "avro")]
         if let Some(schemas) = &mut self.schemas {
-            return schemas.sort(batch, &self.context).await;
+            return schemas.group(batch, &self.context).await;
         }
         Ok(vec![(None, batch.clone())])
     }
 
-    /// Cuts the events of one bucket into a piece for each file that they take.
-    async fn cut(
+    /// Splits the events of one bucket among its files, and adds a write for each file to `writes`.
+    async fn split_among_files(
         &mut self,
         key: Key,
         mut events: Batch,
         now_ms: i64,
-        pieces: &mut Vec<Piece>,
+        writes: &mut Vec<FileWrite>,
     ) -> Result<(), BoxError> {
-        let mut place = None;
+        let mut location = None;
         while !events.is_empty() {
-            let (number, format, preamble) = match (self.buckets.get(&key), &place) {
+            let (number, format, preamble) = match (self.buckets.get(&key), &location) {
                 (Some(bucket), _) => (bucket.number, bucket.format.clone(), String::new()),
                 (None, None) => {
-                    place = self.make_place(&key.0[self.fixed..]).await?;
-                    if place.is_none() {
+                    location = self.make_bucket_folder(&key.0[self.root_length..]).await?;
+                    if location.is_none() {
                         let reason = "its path leads through a file that is not a folder";
                         return self.context.set_aside(events, reason).await;
                     }
@@ -219,16 +224,19 @@ impl Writer {
             };
             let (events, full) = self.buckets.fill(&key, &mut events);
             self.files.mark_done(full.then_some(number));
-            pieces.push(Piece { number, events, format, preamble });
+            writes.push(FileWrite { number, events, format, preamble });
         }
         Ok(())
     }
 
-    /// Creates the folder for `text`, and gives it with the start of the names in it. Gives nothing
-    /// if a header has named a file as a folder.
-    async fn make_place(&mut self, text: &str) -> Result<Option<(String, String)>, BoxError> {
+    /// Creates the folder for the expanded path `text`, and gives it with the prefix of the file
+    /// names. Gives `None` if a file is in the way of the folder.
+    async fn make_bucket_folder(
+        &mut self,
+        text: &str,
+    ) -> Result<Option<(String, String)>, BoxError> {
         let (files, root) = (&mut self.files, self.destination.working_folder());
-        let (folders, prefix) = names::confine(text, files.takes_colons());
+        let (folders, prefix) = names::sanitize(text, files.allows_colons());
         let below = if self.destination.is_staged() { "" } else { &folders };
         match files.make_folder(&format!("{root}{below}")).await {
             Err(error) if error.kind() == ErrorKind::NotADirectory => {

@@ -19,7 +19,7 @@ pub(super) struct Client {
     pub(super) dialer: Dialer,
     path: Uri,
     headers: HeaderMap,
-    patience: Duration,
+    request_timeout: Duration,
     connection: Option<Connection>,
 }
 
@@ -29,10 +29,15 @@ struct Connection {
 }
 
 impl Client {
-    pub(super) fn new(dialer: Dialer, url: &Uri, headers: HeaderMap, patience: Duration) -> Self {
+    pub(super) fn new(
+        dialer: Dialer,
+        url: &Uri,
+        headers: HeaderMap,
+        request_timeout: Duration,
+    ) -> Self {
         let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
         let path = format!("{}{query}", url.path()).parse().unwrap_or_default();
-        Self { dialer, path, headers, patience, connection: None }
+        Self { dialer, path, headers, request_timeout, connection: None }
     }
 
     pub(super) fn disconnect(&mut self) {
@@ -46,7 +51,10 @@ impl Client {
     ) -> Result<StatusCode, BoxError> {
         let mut kept = self.connection.take();
         if let Some(connection) = &mut kept
-            && !matches!(timeout(self.patience, connection.requests.ready()).await, Ok(Ok(())))
+            && !matches!(
+                timeout(self.request_timeout, connection.requests.ready()).await,
+                Ok(Ok(()))
+            )
         {
             kept = None;
         }
@@ -60,16 +68,18 @@ impl Client {
         };
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = Method::POST;
-        (*request.uri_mut(), *request.headers_mut()) = (self.path.clone(), self.headers.clone());
+        *request.uri_mut() = self.path.clone();
+        *request.headers_mut() = self.headers.clone();
 
         let peer = &self.dialer;
-        let response = (timeout(self.patience, connection.requests.send_request(request)).await)
+        let response = (timeout(self.request_timeout, connection.requests.send_request(request))
+            .await)
             .map_err(|_| format!("{peer}: no answer within `requestTimeout`"))?
             .map_err(|error| format!("{peer}: {}", error.source().unwrap_or(&error)))?;
         let (status, mut body) = (response.status(), response.into_body());
         // The status stands whatever becomes of the body, which is read only to reuse the connection.
         let drain = async { while let Some(Ok(_)) = body.frame().await {} };
-        self.connection = timeout(self.patience, drain).await.ok().map(|()| connection);
+        self.connection = timeout(self.request_timeout, drain).await.ok().map(|()| connection);
         Ok(status)
     }
 }

@@ -1,7 +1,7 @@
 //! The `http` sink: its settings, and what each status means.
 
 mod client;
-mod poster;
+mod sink;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use self::client::Client;
-use self::poster::Poster;
+use self::sink::HttpSink;
 use super::BoxSink;
 use crate::codec::http::write_events;
 use crate::codec::rpc::MAX_EVENTS;
@@ -69,8 +69,8 @@ pub struct Http {
     /// not, the events become dead letters, unless the status is 2xx.
     #[serde(default)]
     rollback: BTreeMap<String, bool>,
-    /// The same for the other statuses but 2xx. If unset, all are tried again except those that
-    /// blame the events: 400, 409, 413, 415 and 422.
+    /// Whether a status that is not 2xx and has no `rollback` key is tried again. If unset, all are
+    /// except those that blame the events: 400, 409, 413, 415 and 422.
     default_rollback: Option<bool>,
     /// No effect: every failure backs off.
     #[serde(default, rename = "backoff")]
@@ -128,12 +128,13 @@ impl Http {
             (Ok(name), Ok(value)) => _ = headers.insert(name, value),
             _ => _ = validator.error(key, "this cannot stand in an HTTP header"),
         };
-        let usual = if self.format == HttpFormat::Json { "application/json" } else { "text/plain" };
+        let default =
+            if self.format == HttpFormat::Json { "application/json" } else { "text/plain" };
         add("endpoint", "host", url.authority().map_or("", |authority| authority.as_str()));
         add(
             "contentTypeHeader",
             "content-type",
-            self.content_type_header.as_deref().unwrap_or(usual),
+            self.content_type_header.as_deref().unwrap_or(default),
         );
         add("acceptHeader", "accept", &self.accept_header);
         if let Some(Secret(token)) = &self.bearer_token {
@@ -152,13 +153,13 @@ impl Http {
             self.rollback.iter().find_map(|(key, rule)| is_group(key).then_some(rule))
         });
         let blames_events = matches!(status.as_u16(), 400 | 409 | 413 | 415 | 422);
-        let usual = !status.is_success() && self.default_rollback.unwrap_or(!blames_events);
-        rule.copied().unwrap_or(usual)
+        let default = !status.is_success() && self.default_rollback.unwrap_or(!blames_events);
+        rule.copied().unwrap_or(default)
     }
 
-    fn most_events(&self) -> usize {
-        let usual = if self.format == HttpFormat::Json { MAX_EVENTS } else { 1 };
-        self.batch_size.map_or(usual, NonZeroUsize::get)
+    fn max_events(&self) -> usize {
+        let default = if self.format == HttpFormat::Json { MAX_EVENTS } else { 1 };
+        self.batch_size.map_or(default, NonZeroUsize::get)
     }
 
     fn body(&self, batch: &Batch) -> Result<Bytes, BoxError> {
@@ -168,7 +169,7 @@ impl Http {
         let mut body = Vec::new();
         for event in batch.iter() {
             body.extend_from_slice(event.body());
-            body.extend((self.most_events() > 1).then_some(b'\n'));
+            body.extend((self.max_events() > 1).then_some(b'\n'));
         }
         Ok(body.into())
     }
@@ -217,6 +218,6 @@ impl Build<BoxSink> for Http {
         dialer.probe(validator);
         let headers = self.request_headers(&url, validator);
         let client = Client::new(dialer, &url, headers, self.request_timeout.0);
-        BoxSink::new(Poster::new(self, client))
+        BoxSink::new(HttpSink::new(self, client))
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::Peer;
+use super::PeerSettings;
 use crate::codec::avro::rpc::Client;
 use crate::config::{Build, Validator};
 use crate::net::Compression;
@@ -16,7 +16,7 @@ use crate::sink::BoxSink;
 #[serde(rename_all = "kebab-case")]
 pub struct Avro {
     #[serde(rename = "*peer")]
-    pub(crate) peer: Peer,
+    pub(crate) peer: PeerSettings,
     /// The compression, which must be that of the source.
     #[serde(default)]
     compression_type: Compression,

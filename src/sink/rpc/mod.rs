@@ -10,8 +10,8 @@
 
 #[cfg(feature = "avro")]
 mod avro;
-mod caller;
-mod link;
+mod handle;
+mod task;
 mod thrift;
 mod window;
 
@@ -24,8 +24,8 @@ use serde_inline_default::serde_inline_default;
 
 #[cfg(feature = "avro")]
 pub use self::avro::Avro;
-use self::caller::{Caller, Rules};
-use self::link::Link;
+use self::handle::TaskHandle;
+use self::task::{CallLimits, CallTask};
 pub use self::thrift::Thrift;
 use super::{Pacing, Sink, SinkContext, Syncing};
 use crate::codec::rpc::Requester;
@@ -37,10 +37,10 @@ use crate::net::{Dialer, Tls};
 #[serde_inline_default]
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct Peer {
+pub(crate) struct PeerSettings {
     /// The host to send to. It is resolved anew for each connection.
     pub(crate) hostname: String,
-    /// Its port.
+    /// The port to send to.
     pub(crate) port: u16,
     /// The most events in one call. Calls shrink to fit a Flume peer's `transactionCapacity`.
     #[serde_inline_default(NonZeroUsize::new(100).expect("not zero"))]
@@ -52,10 +52,10 @@ pub(crate) struct Peer {
     /// unset, 32 MiB for Avro and 16,384,000 bytes for Thrift. A flumix peer tells a lower one.
     max_request_size: Option<ByteSize>,
     /// How long to wait for a connection. Less than a second means the default, as in Flume.
-    #[serde_inline_default(Peer::TIMEOUT)]
+    #[serde_inline_default(PeerSettings::TIMEOUT)]
     connect_timeout: Millis,
     /// How long to wait for an answer. Less than a second means the default, as in Flume.
-    #[serde_inline_default(Peer::TIMEOUT)]
+    #[serde_inline_default(PeerSettings::TIMEOUT)]
     request_timeout: Millis,
     /// Connects anew this often, to spread the load behind a balancer. 0 never does.
     #[serde(default)]
@@ -64,7 +64,7 @@ pub(crate) struct Peer {
     pub(crate) tls: Tls,
 }
 
-impl Peer {
+impl PeerSettings {
     const TIMEOUT: Millis = Millis::new(20_000);
     /// The default `max-in-flight` for a peer that keeps calls in order.
     const PIPELINED_CALLS: usize = 64;
@@ -76,30 +76,30 @@ impl Peer {
     fn into_sink<R>(
         self,
         requester: R,
-        usual_limit: usize,
+        default_max_bytes: usize,
         validator: &mut Validator<'_>,
     ) -> RpcSink<R> {
         let max_calls = self.max_in_flight.map(|calls| usize::from(calls.get()));
-        let rules = Rules {
+        let limits = CallLimits {
             batch_size: self.batch_size.get(),
             max_calls_ordered: max_calls.unwrap_or(Self::PIPELINED_CALLS),
             max_calls_unordered: max_calls.unwrap_or(1),
-            max_bytes: self.max_request_size.map_or(usual_limit, |size| size.0 as usize),
-            patience: Self::timeout(self.request_timeout),
-            lifetime: self.reset_connection_interval.0,
+            max_bytes: self.max_request_size.map_or(default_max_bytes, |size| size.0 as usize),
+            request_timeout: Self::timeout(self.request_timeout),
+            max_connection_age: self.reset_connection_interval.0,
         };
         let timeout = Self::timeout(self.connect_timeout);
         let dialer = Dialer::new((&self.hostname, self.port), timeout, &self.tls, validator);
-        RpcSink { rules, dialer, requester, link: None }
+        RpcSink { limits, dialer, requester, handle: None }
     }
 }
 
 struct RpcSink<R> {
-    rules: Rules,
+    limits: CallLimits,
     dialer: Dialer,
-    /// As it is for a new connection.
+    /// The initial state of the protocol, which is cloned for each connection.
     requester: R,
-    link: Option<Link>,
+    handle: Option<TaskHandle>,
 }
 
 impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
@@ -107,17 +107,18 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
         self.dialer.jitter().await;
         let stream = self.dialer.connect(&context.monitor).await?;
         let (dialer, requester) = (self.dialer.clone(), self.requester.clone());
-        let caller = |orders| Caller::new(self.rules, dialer, requester, context.clone(), orders);
-        self.link = Some(Link::new(stream, caller));
+        let task =
+            |channels| CallTask::new(self.limits, dialer, requester, context.clone(), channels);
+        self.handle = Some(TaskHandle::new(stream, task));
         Ok(())
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        self.link.as_mut().ok_or("the sink is not open")?.write(batch).await
+        self.handle.as_mut().ok_or("the sink is not open")?.write(batch).await
     }
 
     fn sync(&mut self) -> Syncing {
-        let stored = self.link.as_ref().map(Link::sync);
+        let stored = self.handle.as_ref().map(TaskHandle::sync);
         Box::pin(async move {
             if let Some(stored) = stored {
                 stored.await?;
@@ -128,12 +129,13 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
 
     fn pacing(&self) -> Pacing {
         // The peer stores one half of the window while the other is written.
-        let events = self.rules.batch_size.saturating_mul(self.rules.max_calls_ordered.div_ceil(2));
+        let events =
+            self.limits.batch_size.saturating_mul(self.limits.max_calls_ordered.div_ceil(2));
         Pacing::new().remote().acknowledged().batch_size(events)
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {
-        self.link = None;
+        self.handle = None;
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Peer;
+use super::PeerSettings;
 use crate::config::{Build, Validator};
 use crate::net::ThriftProtocol;
 use crate::sink::BoxSink;
@@ -15,7 +15,7 @@ const MAX_FRAME: usize = 16_384_000;
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Thrift {
     #[serde(rename = "*peer")]
-    pub(crate) peer: Peer,
+    pub(crate) peer: PeerSettings,
     /// The encoding, which must be that of the source.
     #[serde(default)]
     protocol: ThriftProtocol,
@@ -39,7 +39,7 @@ impl Build<BoxSink> for Thrift {
         }
         let mut sink = self.peer.into_sink(self.protocol, MAX_FRAME, validator);
         // Thrift has no handshake in which a peer could say that it keeps calls in order.
-        sink.rules.max_calls_ordered = sink.rules.max_calls_unordered;
+        sink.limits.max_calls_ordered = sink.limits.max_calls_unordered;
         sink.dialer.probe(validator);
         BoxSink::new(sink)
     }

@@ -1,21 +1,21 @@
 //! Which events go into the next call, and how far the peer has stored them.
 //!
 //! Answers may come in any order, and are matched with their calls by serial number. Flume runs the
-//! calls behind one that it has refused, so a [trial](Sizing) is the only call in flight.
+//! calls behind one that it has refused, so a [trial](BatchSizer) is the only call in flight.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::codec::rpc::{MAX_EVENTS, MAX_HEADERS};
 use crate::event::{Batch, EventRef};
-use crate::net::Sizing;
+use crate::net::BatchSizer;
 
 /// A call of several events is cut at this size, which is below any peer's usual limit.
 const CALL_BYTES: usize = 4 << 20;
-/// No call follows while the unanswered ones weigh this much. Their events stay in memory.
+/// No further call is sent while the calls in flight hold this many bytes, which stay in memory.
 const WINDOW_BYTES: usize = 4 << 20;
 
-/// Events that follow one another, and the number of events before them.
-struct Run {
+/// Consecutive events. `start` is the number of events that were added before them.
+struct EventRange {
     start: u64,
     events: Batch,
 }
@@ -28,13 +28,13 @@ pub(super) enum Next {
 }
 
 pub(super) struct Window {
-    sizing: Sizing,
+    sizer: BatchSizer,
     /// The events that wait for a call, in order.
-    unsent: VecDeque<Run>,
+    unsent: VecDeque<EventRange>,
     /// The unanswered calls by serial number, which is also the order of their events.
-    in_flight: BTreeMap<u32, Run>,
-    /// The events to send again once no call is in flight, by [`Run::start`].
-    refused: BTreeMap<u64, Run>,
+    in_flight: BTreeMap<u32, EventRange>,
+    /// The events to send again once no call is in flight, by [`EventRange::start`].
+    refused: BTreeMap<u64, EventRange>,
     /// The serial number of the latest call on this connection.
     last_serial: u32,
     /// The weight of the calls in flight.
@@ -44,13 +44,13 @@ pub(super) struct Window {
     /// How many of them are stored or set aside, in whatever order.
     done: u64,
     /// Whether the one call in flight is a trial.
-    is_trying: bool,
+    trial_in_flight: bool,
 }
 
 impl Window {
     pub(super) fn new(batch_size: usize) -> Self {
         Self {
-            sizing: Sizing::new(batch_size.min(MAX_EVENTS)),
+            sizer: BatchSizer::new(batch_size.min(MAX_EVENTS)),
             unsent: VecDeque::new(),
             in_flight: BTreeMap::new(),
             refused: BTreeMap::new(),
@@ -58,29 +58,31 @@ impl Window {
             weight: 0,
             added: 0,
             done: 0,
-            is_trying: false,
+            trial_in_flight: false,
         }
     }
 
     pub(super) fn add(&mut self, events: Batch) {
         let start = self.added;
         self.added += events.len() as u64;
-        self.unsent.extend((!events.is_empty()).then_some(Run { start, events }));
+        if !events.is_empty() {
+            self.unsent.push_back(EventRange { start, events });
+        }
     }
 
     /// What to do next for a peer that takes `max_calls` calls at once, each of up to `max_bytes`.
     /// Gives `None` if there are no events, or if answers must come first.
     pub(super) fn next(&mut self, max_calls: usize, max_bytes: usize) -> Option<Next> {
         if self.in_flight.is_empty() {
-            while let Some((_, run)) = self.refused.pop_last() {
-                self.unsent.push_front(run);
+            while let Some((_, range)) = self.refused.pop_last() {
+                self.unsent.push_front(range);
             }
-        } else if self.is_trying || self.has_refusals() || self.is_full(max_calls) {
+        } else if self.trial_in_flight || self.has_refusals() || self.is_full(max_calls) {
             return None;
         }
         let rest = self.unsent.front_mut()?;
-        let count = fitting(&rest.events, self.sizing.limit(), max_bytes);
-        if self.sizing.is_trial(count) && !self.in_flight.is_empty() {
+        let count = events_in_call(&rest.events, self.sizer.limit(), max_bytes);
+        if self.sizer.is_trial(count) && !self.in_flight.is_empty() {
             return None;
         }
         let (start, events) = (rest.start, rest.events.split_to(count.max(1)));
@@ -90,10 +92,10 @@ impl Window {
             self.done += 1;
             return Some(Next::Oversized(events));
         }
-        self.is_trying = self.sizing.is_trial(count);
+        self.trial_in_flight = self.sizer.is_trial(count);
         self.weight += events.weight();
         self.last_serial += 1;
-        self.in_flight.insert(self.last_serial, Run { start, events: events.clone() });
+        self.in_flight.insert(self.last_serial, EventRange { start, events: events.clone() });
         Some(Next::Call(self.last_serial, events))
     }
 
@@ -118,34 +120,34 @@ impl Window {
         self.last_serial
     }
 
-    fn answered(&mut self, serial: u32) -> Option<Run> {
-        self.in_flight.remove(&serial).inspect(|run| self.weight -= run.events.weight())
+    fn answered(&mut self, serial: u32) -> Option<EventRange> {
+        self.in_flight.remove(&serial).inspect(|range| self.weight -= range.events.weight())
     }
 
     /// Records that the peer has stored a call.
     pub(super) fn stored(&mut self, serial: u32) {
-        let Some(Run { events, .. }) = self.answered(serial) else { return };
+        let Some(EventRange { events, .. }) = self.answered(serial) else { return };
         self.done += events.len() as u64;
-        self.sizing.stored(events.len());
+        self.sizer.stored(events.len());
     }
 
     /// Records that the peer has refused a call, and gives the number of its events.
     pub(super) fn refused(&mut self, serial: u32) -> usize {
-        let Some(run) = self.answered(serial) else { return 0 };
-        let events = run.events.len();
-        self.sizing.refused(events, self.is_trying);
-        self.refused.insert(run.start, run);
+        let Some(range) = self.answered(serial) else { return 0 };
+        let events = range.events.len();
+        self.sizer.refused(events, self.trial_in_flight);
+        self.refused.insert(range.start, range);
         events
     }
 
-    /// The calls in flight will get no answer, and the next peer may be another.
+    /// Records that the connection has ended, so that the calls in flight are sent again.
     pub(super) fn disconnected(&mut self) {
-        for run in std::mem::take(&mut self.in_flight).into_values() {
-            self.refused.insert(run.start, run);
+        for range in std::mem::take(&mut self.in_flight).into_values() {
+            self.refused.insert(range.start, range);
         }
         self.last_serial = 0;
         self.weight = 0;
-        self.sizing.doubt();
+        self.sizer.forget_proven();
     }
 
     pub(super) fn awaits_answers(&self) -> bool {
@@ -172,13 +174,15 @@ impl Window {
     pub(super) fn settled(&self) -> u64 {
         let oldest =
             [self.refused.values().next(), self.in_flight.values().next(), self.unsent.front()];
-        oldest.into_iter().flatten().map(|run| run.start).min().unwrap_or(self.added)
+        oldest.into_iter().flatten().map(|range| range.start).min().unwrap_or(self.added)
     }
 }
 
-/// How many of the first events, up to `most`, go into one call. None if the first is too large.
-fn fitting(events: &Batch, most: usize, max_bytes: usize) -> usize {
-    /// Enough for the lengths around an event or a header, and for a handshake.
+/// How many events from the front, up to `max_events`, go into one call. It is 0 if the first event
+/// is too large for any call.
+fn events_in_call(events: &Batch, max_events: usize, max_bytes: usize) -> usize {
+    /// Upper bounds on the encoding's overhead: for an event or a header, and for a call with a
+    /// handshake.
     const ITEM_OVERHEAD: usize = 20;
     const CALL_OVERHEAD: usize = 768;
     let measure_headers = |event: EventRef<'_>| {
@@ -188,7 +192,7 @@ fn fitting(events: &Batch, most: usize, max_bytes: usize) -> usize {
     };
     let shared = events.get(0).filter(|_| events.shares_headers()).map(measure_headers);
     let mut bytes = CALL_OVERHEAD;
-    for (index, event) in events.iter().take(most).enumerate() {
+    for (index, event) in events.iter().take(max_events).enumerate() {
         let (headers, header_bytes) = shared.unwrap_or_else(|| measure_headers(event));
         bytes += ITEM_OVERHEAD + header_bytes + event.body().len();
         if bytes > max_bytes || headers > MAX_HEADERS {
@@ -197,5 +201,5 @@ fn fitting(events: &Batch, most: usize, max_bytes: usize) -> usize {
             return index.max(1);
         }
     }
-    events.len().min(most)
+    events.len().min(max_events)
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rpc::{Requests, Rpc};
+use super::rpc::{RequestLimits, Rpc};
 use super::{Source, serve, settings_at};
 use crate::codec::avro::rpc::Server;
 use crate::config::{Build, Validator};
@@ -20,7 +20,7 @@ pub struct Avro {
     #[serde(rename = "*listen")]
     pub(crate) listen: Listen,
     #[serde(rename = "*requests")]
-    requests: Requests,
+    requests: RequestLimits,
     /// The compression, which must be that of the clients.
     #[serde(default, rename = "compression-type")]
     compression: Compression,

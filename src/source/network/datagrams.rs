@@ -14,21 +14,21 @@ use crate::host;
 use crate::metrics::DROPPED;
 use crate::net::{Address, Datagrams};
 
-/// What may wait for a full channel.
+/// The most bytes of events that wait in memory while a channel is full. Further ones are dropped.
 const BACKLOG_BYTES: usize = 8 << 20;
 /// A batch ends after about this many datagrams.
 const BURST: usize = 1024;
 /// The most clients whose names are remembered.
-const KNOWN_NAMES: usize = 10_000;
+const MAX_CACHED_NAMES: usize = 10_000;
 
-/// The names of the senders, if the format wants them.
-pub(super) type Names = HashMap<IpAddr, String>;
+/// The host name of each sender, if the format uses host names.
+pub(super) type HostNames = HashMap<IpAddr, String>;
 
 pub(super) trait DatagramFormat: Send + 'static {
     fn push(
         &self,
         datagrams: &Datagrams,
-        names: &Names,
+        names: &HostNames,
         batch: &mut BatchBuilder,
         context: &SourceContext,
     );
@@ -38,7 +38,7 @@ pub(super) trait DatagramFormat: Send + 'static {
     }
 }
 
-/// The text of a header, which is made again only for another sender.
+/// Caches the header text for the latest sender, since datagrams mostly come in runs from one.
 pub(super) struct SenderText<K> {
     sender: Option<K>,
     text: String,
@@ -81,23 +81,25 @@ impl<F: DatagramFormat> Receiver<F> {
         context: &SourceContext,
         deliver: impl Fn(Batch),
     ) -> Result<(), BoxError> {
-        let (mut names, mut counted_drops) = (Names::new(), 0);
-        // Linux doubles what it is asked to hold, and counts at least 512 bytes for a datagram. So
-        // each whole batch frees this much of that, and a stop reads all that the kernel holds.
+        let (mut names, mut counted_drops) = (HostNames::new(), 0);
+        // Linux doubles the requested receive buffer, and charges at least 512 bytes for a
+        // datagram. Each full batch therefore frees at least `freed` bytes, which bounds the
+        // batches that a stop needs to empty the buffer.
         let freed = (BURST * 512).min(BatchBuilder::TARGET_SIZE / 2);
         let mut last_bursts = 0..2 * Datagrams::KERNEL_BYTES / freed;
         loop {
             let ready = context.stopping.run_until_cancelled(socket.readable()).await;
             let is_stopping = ready.transpose()?.is_none();
             if is_stopping {
-                // Lets the runtime hear of the last datagrams.
+                // Lets tokio see that the socket is readable, so that the last datagrams are read.
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            let (mut batch, mut taken, mut is_dry) = (BatchBuilder::default(), 0, false);
-            while !is_dry && taken < BURST && !batch.is_full() {
+            let (mut batch, mut taken, mut is_drained) = (BatchBuilder::default(), 0, false);
+            while !is_drained && taken < BURST && !batch.is_full() {
                 let count = socket.receive();
-                (taken, is_dry) = (taken + count, count == 0);
-                if !is_dry {
+                taken += count;
+                is_drained = count == 0;
+                if !is_drained {
                     if self.format.wants_names() {
                         look_up(&socket, &mut names).await;
                     }
@@ -105,7 +107,8 @@ impl<F: DatagramFormat> Receiver<F> {
                 }
             }
             deliver(batch.finish());
-            // A buffer that has overflowed holds more than one.
+            // Drops need checking only after a burst: a buffer that has overflowed holds several
+            // datagrams.
             let drops = (taken > 1 || is_stopping).then(|| socket.kernel_drops()).flatten();
             if let Some(drops) = drops.filter(|drops| *drops != counted_drops) {
                 let new = drops.wrapping_sub(std::mem::replace(&mut counted_drops, drops));
@@ -113,7 +116,7 @@ impl<F: DatagramFormat> Receiver<F> {
                     format_args!("the kernel dropped {new} datagram(s); raise `net.core.rmem_max`");
                 context.monitor.report(DROPPED, new as usize, message);
             }
-            if is_stopping && (is_dry || last_bursts.next().is_none()) {
+            if is_stopping && (is_drained || last_bursts.next().is_none()) {
                 return Ok(());
             }
             tokio::task::yield_now().await;
@@ -121,8 +124,8 @@ impl<F: DatagramFormat> Receiver<F> {
     }
 }
 
-async fn look_up(datagrams: &Datagrams, names: &mut Names) {
-    if names.len() >= KNOWN_NAMES {
+async fn look_up(datagrams: &Datagrams, names: &mut HostNames) {
+    if names.len() >= MAX_CACHED_NAMES {
         names.clear();
     }
     for (_, peer) in datagrams.iter() {

@@ -1,4 +1,4 @@
-//! The sources that listen: each is its settings, and one conversation with a client.
+//! The sources that listen on a socket. Each has its settings, and a handler for one client.
 
 #[cfg(feature = "avro")]
 mod avro;
@@ -40,7 +40,7 @@ fn settings_at<T: DeserializeOwned>(address: impl Into<SocketAddr>) -> T {
 
 /// What a TCP source does with each client.
 trait Protocol: Send + Sync + 'static {
-    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError>;
+    async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError>;
 }
 
 struct Server<P> {
@@ -55,9 +55,9 @@ fn serve(listener: Listener, protocol: impl Protocol) -> Source {
 impl<P: Protocol> EventDrivenSource for Server<P> {
     fn run(&mut self, context: SourceContext) -> Call<'_, ()> {
         let (protocol, for_clients) = (self.protocol.clone(), context.clone());
-        let converse = async move |client| protocol.converse(client, &for_clients).await;
+        let handle = async move |client| protocol.handle(client, &for_clients).await;
         Box::pin(
-            async move { self.listener.serve(&context.monitor, &context.stopping, converse).await },
+            async move { self.listener.serve(&context.monitor, &context.stopping, handle).await },
         )
     }
 }

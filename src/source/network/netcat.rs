@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::datagrams::{DatagramFormat, Names, SenderText, receive};
+use super::datagrams::{DatagramFormat, HostNames, SenderText, receive};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
@@ -49,16 +49,16 @@ impl Netcat {
         Self { ack_every_event, ..self }
     }
 
-    /// Takes the whole lines, up to one that is too long, and says whether there is such a one.
-    /// `searched` bytes are known to hold no LF.
+    /// Takes the complete lines out of the inbox, and says whether it stopped at one that is too
+    /// long. The first `searched` bytes are known to hold no LF.
     fn split(&self, inbox: &mut Inbox, searched: usize, is_stopping: bool) -> (Batch, bool) {
         let (limit, bytes, mut start) = (self.max_line_length.0 as usize, inbox.bytes(), 0);
         let fits = |line: &[u8]| {
             line.len() < limit || String::from_utf8_lossy(line).chars().count() < limit
         };
         let ends = LineEnds::of(&bytes[searched..]);
-        let room = if ends.count() == 0 { 0 } else { bytes.len() - ends.count() };
-        let mut batch = BatchBuilder::with_capacity(ends.count(), room);
+        let capacity = if ends.count() == 0 { 0 } else { bytes.len() - ends.count() };
+        let mut batch = BatchBuilder::with_capacity(ends.count(), capacity);
         let lines = ends.visit(|at| {
             let line = self.encoding.to_utf8(&bytes[start..searched + at]);
             if !fits(&line) {
@@ -72,21 +72,23 @@ impl Netcat {
         // No character has more than four bytes.
         let mut is_too_long = lines.is_break() || rest.len() / 4 >= limit;
         // A stop may have cut the last line. Its client sends it again if it misses the `OK`.
-        let comes_again = is_stopping && self.ack_every_event;
-        if !is_too_long && !rest.is_empty() && inbox.has_ended_well() && !comes_again {
+        let will_be_resent = is_stopping && self.ack_every_event;
+        if !is_too_long && !rest.is_empty() && inbox.has_ended_cleanly() && !will_be_resent {
             let last = self.encoding.to_utf8(rest);
             is_too_long = !fits(&last);
-            match (!is_too_long).then(|| batch.push(&last)) {
-                Some(headers) if is_stopping => set_piece(headers, 1, true),
-                _ => {}
+            if !is_too_long {
+                let headers = batch.push(&last);
+                if is_stopping {
+                    set_piece(headers, 1, true);
+                }
             }
         }
-        inbox.keep(rest.len());
+        inbox.consume_all_but(rest.len());
         (batch.finish(), is_too_long)
     }
 
     async fn take_lines(&self, inbox: &mut Inbox, context: &SourceContext) -> Result<(), BoxError> {
-        let mut is_heard = true;
+        let mut can_reply = true;
         while !inbox.has_ended() {
             let searched = inbox.bytes().len();
             inbox.fill().await;
@@ -96,10 +98,11 @@ impl Netcat {
                 Box::pin(put_unanswered(batch, context)).await;
             } else if let lines @ 1.. = batch.len() {
                 let mut receipt = Box::pin(context.sender.put(batch)).await?;
-                inbox.end_turn();
+                inbox.release_permit();
                 receipt.committed().await?;
-                // A client that has stopped listening may still have lines on their way.
-                is_heard = is_heard && inbox.reply(&b"OK\n".repeat(lines)).await.is_ok();
+                // A failed reply does not end the reading: a client that has closed may still have
+                // lines on their way.
+                can_reply = can_reply && inbox.reply(&b"OK\n".repeat(lines)).await.is_ok();
             }
             if is_too_long {
                 let limit = self.max_line_length.0;
@@ -112,7 +115,7 @@ impl Netcat {
 }
 
 impl Protocol for Netcat {
-    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
+    async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
         let mut inbox = client.into_inbox();
         let outcome = self.take_lines(&mut inbox, context).await;
         let failure = outcome.as_ref().err().map(|error| format!("FAILED: {error}\n"));
@@ -155,7 +158,13 @@ impl NetcatUdp {
 }
 
 impl DatagramFormat for NetcatUdp {
-    fn push(&self, datagrams: &Datagrams, _: &Names, batch: &mut BatchBuilder, _: &SourceContext) {
+    fn push(
+        &self,
+        datagrams: &Datagrams,
+        _: &HostNames,
+        batch: &mut BatchBuilder,
+        _: &SourceContext,
+    ) {
         let mut sender = SenderText::new();
         for (bytes, peer) in datagrams.iter() {
             let (text, mut start) = (bytes.strip_suffix(b"\n").unwrap_or(bytes), 0);

@@ -1,4 +1,4 @@
-//! The conversation of the `avro` and `thrift` sources.
+//! The connection handler that the `avro` and `thrift` sources share.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,7 +18,7 @@ use crate::processor::EventSender;
 #[serde_inline_default]
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Requests {
+pub(super) struct RequestLimits {
     /// The largest request, also after decompression. At most 256 MiB.
     #[serde_inline_default(ByteSize::new(32 << 20))]
     pub(super) max_request_size: ByteSize,
@@ -27,12 +27,13 @@ pub(super) struct Requests {
     pub(super) put_timeout: Millis,
 }
 
-impl Requests {
+impl RequestLimits {
     pub(super) fn max_size(&self) -> usize {
         self.max_request_size.0.min(MAX_EVENT_BYTES as u64) as usize
     }
 
-    /// Resolves at the commit. After a refusal nothing is stored.
+    /// Stores a request's events, and resolves when they are committed. After an error none is
+    /// stored.
     pub(super) async fn store(
         &self,
         batch: Batch,
@@ -43,21 +44,21 @@ impl Requests {
 }
 
 pub(super) struct Rpc<R> {
-    /// As it is for a new connection.
+    /// The initial state of the protocol, which is cloned for each connection.
     pub(super) responder: R,
-    pub(super) requests: Requests,
+    pub(super) requests: RequestLimits,
 }
 
 impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
-    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
+    async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
         let (mut inbox, mut responder) = (client.into_inbox(), self.responder.clone());
         let counters = Counters::new(context);
         loop {
             inbox.fill().await;
             // The calls that a client has pipelined are stored together.
             let mut input = inbox.bytes();
-            let room = input.len().min(2 * BatchBuilder::TARGET_SIZE);
-            let mut batch = BatchBuilder::with_capacity(0, room);
+            let capacity = input.len().min(2 * BatchBuilder::TARGET_SIZE);
+            let mut batch = BatchBuilder::with_capacity(0, capacity);
             let (mut calls, mut events) = (Vec::new(), 0);
             let fault: Option<BoxError> = loop {
                 match responder.request(&mut input, &mut batch) {
@@ -66,9 +67,10 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
                 }
                 events = batch.len();
             };
-            inbox.keep(input.len());
-            // Each call is refused by itself when a channel is full, and must not queue for that.
-            inbox.end_turn();
+            inbox.consume_all_but(input.len());
+            // While a channel is full, each call must time out by itself and not wait for a read
+            // permit first.
+            inbox.release_permit();
             let fault = fault.or(inbox.failure().map(Into::into));
 
             let batch = batch.finish().split_to(events);

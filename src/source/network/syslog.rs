@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::datagrams::{DatagramFormat, Names, SenderText, receive};
+use super::datagrams::{DatagramFormat, HostNames, SenderText, receive};
 use super::syslog_format::{CustomFormat, FormatSettings};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
@@ -28,7 +28,7 @@ use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
 #[serde_inline_default]
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Messages {
+struct MessageSettings {
     /// What stays in the body: `none` (the default), `all`, or some of `priority`, `version`,
     /// `timestamp` and `hostname`.
     #[serde(default)]
@@ -48,8 +48,8 @@ struct Messages {
     format: FormatSettings,
 }
 
-impl Messages {
-    fn into_reader(self, multiport: bool, validator: &mut Validator<'_>) -> Reader {
+impl MessageSettings {
+    fn into_decoder(self, multiport: bool, validator: &mut Validator<'_>) -> SyslogDecoder {
         let custom = CustomFormat::new(&self.format, validator).map(Mutex::new);
         let named = self.time_zone.as_deref().and_then(|name| {
             TimeZone::get(name)
@@ -58,7 +58,13 @@ impl Messages {
         });
         let zone = named.unwrap_or_else(TimeZone::system);
         let format = Format { keep: self.keep_fields, zone, multiport };
-        Reader { format, custom, messages: self, port_header: None, charsets: Charsets::default() }
+        SyslogDecoder {
+            format,
+            custom,
+            messages: self,
+            port_header: None,
+            charsets: Charsets::default(),
+        }
     }
 }
 
@@ -67,18 +73,19 @@ struct Charsets {
     /// The character set of messages, which become UTF-8. By default bytes pass unchanged.
     #[serde(default, rename = "charset.default")]
     #[schemars(with = "String")]
-    usual: Charset,
+    default: Charset,
     /// The character set for one port, as in `charset.port.10514 = GBK`.
     #[serde(default, rename = "charset.port")]
     #[schemars(with = "BTreeMap<String, String>")]
     by_port: BTreeMap<String, Charset>,
 }
 
-struct Reader {
+/// Turns syslog messages into events, for TCP and UDP alike.
+struct SyslogDecoder {
     format: Format,
-    /// One thread serves all clients, so none waits for this lock.
+    /// The lock is never contended, since one thread serves all clients.
     custom: Option<Mutex<CustomFormat>>,
-    messages: Messages,
+    messages: MessageSettings,
     port_header: Option<String>,
     charsets: Charsets,
 }
@@ -90,28 +97,34 @@ fn report_marked(marked: usize, peer: SocketAddr, context: &SourceContext) {
     }
 }
 
-impl Reader {
+impl SyslogDecoder {
     #[inline]
     fn read_custom<'a>(&self, text: &'a [u8], now: Timestamp) -> Option<Message<'a>> {
         self.custom.as_ref()?.lock().read(text, &self.format.zone, now)
     }
 
     async fn headers_of(&self, peer: IpAddr, port: u16) -> Vec<(&str, String)> {
-        let mut headers = Vec::new();
-        headers.extend(self.port_header.as_deref().map(|name| (name, port.to_string())));
-        headers
-            .extend(self.messages.client_ip_header.as_deref().map(|name| (name, peer.to_string())));
+        let mut headers: Vec<(&str, String)> = Vec::new();
+        if let Some(name) = &self.port_header {
+            headers.push((name, port.to_string()));
+        }
+        if let Some(name) = &self.messages.client_ip_header {
+            headers.push((name, peer.to_string()));
+        }
         if let Some(name) = &self.messages.client_hostname_header {
             headers.push((name, host::reverse_lookup(peer).await));
         }
         headers
     }
 
-    /// Takes the whole messages, and says how many it marked. `seen` bytes were there last time.
+    /// Parses the complete messages in the inbox, and counts those marked as invalid or incomplete.
+    /// The first `seen` bytes were already there at the last call.
     fn split(
         &self,
-        (inbox, seen): (&mut Inbox, usize),
-        (framer, charset): (&mut Framer, &Charset),
+        inbox: &mut Inbox,
+        seen: usize,
+        framer: &mut Framer,
+        charset: &Charset,
         is_stopping: bool,
     ) -> (Batch, usize) {
         let now = Timestamp::now();
@@ -125,31 +138,34 @@ impl Reader {
             push(frame);
         }
         // A last message without an LF is whole only if the client ended it.
-        let is_whole = inbox.has_ended_well() && !is_stopping;
+        let is_whole = inbox.has_ended_cleanly() && !is_stopping;
         while inbox.has_ended()
             && let Some(frame) = framer.next(&mut input, true)
         {
             push(Frame { ends: frame.ends && is_whole, ..frame });
         }
-        inbox.keep(input.len());
+        inbox.consume_all_but(input.len());
         (batch.finish(), parser.marked)
     }
 }
 
-impl Protocol for Reader {
-    async fn converse(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
+impl Protocol for SyslogDecoder {
+    async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
         let (peer, port, mut inbox) = (client.peer, client.port, client.into_inbox());
         let headers = self.headers_of(peer.ip(), port).await;
-        let charset = self.charsets.by_port.get(&port.to_string()).unwrap_or(&self.charsets.usual);
+        let charset =
+            self.charsets.by_port.get(&port.to_string()).unwrap_or(&self.charsets.default);
         let mut framer = Framer::new(self.messages.event_size.0 as usize);
         loop {
             let seen = inbox.bytes().len();
             inbox.fill().await;
             let ended = inbox.has_ended();
             let (mut batch, marked) =
-                self.split((&mut inbox, seen), (&mut framer, charset), context.is_stopping());
+                self.split(&mut inbox, seen, &mut framer, charset, context.is_stopping());
             report_marked(marked, peer, context);
-            headers.iter().for_each(|(name, value)| batch.set_header(name, value));
+            for (name, value) in &headers {
+                batch.set_header(name, value);
+            }
             let put = async {
                 tokio::select! {
                     biased;
@@ -166,11 +182,11 @@ impl Protocol for Reader {
     }
 }
 
-impl DatagramFormat for Reader {
+impl DatagramFormat for SyslogDecoder {
     fn push(
         &self,
         datagrams: &Datagrams,
-        names: &Names,
+        names: &HostNames,
         batch: &mut BatchBuilder,
         context: &SourceContext,
     ) {
@@ -204,7 +220,7 @@ pub struct SyslogTcp {
     #[serde(rename = "*listen")]
     pub(crate) listen: Listen,
     #[serde(rename = "*messages")]
-    messages: Messages,
+    messages: MessageSettings,
 }
 
 impl SyslogTcp {
@@ -226,7 +242,7 @@ impl Build<Source> for SyslogTcp {
         self.listen.address.require("host", validator);
         serve(
             self.listen.listener(&[self.port], validator),
-            self.messages.into_reader(false, validator),
+            self.messages.into_decoder(false, validator),
         )
     }
 }
@@ -239,7 +255,7 @@ pub struct SyslogUdp {
     #[serde(rename = "*address")]
     address: Address,
     #[serde(rename = "*messages")]
-    messages: Messages,
+    messages: MessageSettings,
 }
 
 impl SyslogUdp {
@@ -263,7 +279,7 @@ impl SyslogUdp {
 
 impl Build<Source> for SyslogUdp {
     fn build(self, validator: &mut Validator<'_>) -> Source {
-        let format = self.messages.into_reader(false, validator);
+        let format = self.messages.into_decoder(false, validator);
         receive(self.address, self.port, format, validator)
     }
 }
@@ -277,7 +293,7 @@ pub struct MultiportSyslogTcp {
     #[serde(rename = "*listen")]
     pub(crate) listen: Listen,
     #[serde(rename = "*messages")]
-    messages: Messages,
+    messages: MessageSettings,
     /// The name of a header that holds the port.
     port_header: Option<String>,
     #[serde(rename = "*charsets")]
@@ -313,11 +329,12 @@ impl Build<Source> for MultiportSyslogTcp {
         if ports.is_empty() {
             validator.error("ports", "name at least one port");
         }
-        require_ascii_lines(&charsets.usual, "charset.default", validator);
+        require_ascii_lines(&charsets.default, "charset.default", validator);
         for (port, charset) in &charsets.by_port {
             require_ascii_lines(charset, &format!("charset.port.{port}"), validator);
         }
-        let reader = Reader { port_header, charsets, ..messages.into_reader(true, validator) };
-        serve(listen.listener(&ports, validator), reader)
+        let decoder =
+            SyslogDecoder { port_header, charsets, ..messages.into_decoder(true, validator) };
+        serve(listen.listener(&ports, validator), decoder)
     }
 }

@@ -17,13 +17,15 @@ pub(super) struct FormatSettings {
     /// the version, the time, the host and the body.
     #[serde(rename = "format.regex")]
     regex: Option<String>,
-    /// A regular expression for what `format.replace` replaces in that time.
+    /// A regular expression for what `format.replace` replaces in the time that `format.regex`
+    /// found.
     #[serde(rename = "format.search")]
     search: Option<String>,
     /// What takes the place of each match of `format.search`. If unset, nothing.
     #[serde(rename = "format.replace")]
     replace: Option<String>,
-    /// The Java date pattern of that time. If unset, those events get no `timestamp`.
+    /// The Java date pattern of the time that `format.regex` found. If unset, those events get no
+    /// `timestamp`.
     #[serde(rename = "format.dateFormat")]
     date_format: Option<String>,
 }
@@ -48,7 +50,8 @@ impl CustomFormat {
         };
         let compile = || {
             let at = |key| move |error: PatternError| (key, error);
-            // By itself first, so that an error points at the right character.
+            // The regex is compiled without anchors first, so that an error points at the right
+            // character.
             let whole =
                 Pattern::new(regex).and_then(|_| Pattern::new(&format!(r"\A(?:{regex})\z")));
             let search =

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rpc::{Requests, Rpc};
+use super::rpc::{RequestLimits, Rpc};
 use super::{Source, serve, settings_at};
 use crate::codec::thrift::{Server, ThriftProtocol};
 use crate::config::{Build, Validator};
@@ -19,7 +19,7 @@ pub struct Thrift {
     #[serde(rename = "*listen")]
     pub(crate) listen: Listen,
     #[serde(rename = "*requests")]
-    requests: Requests,
+    requests: RequestLimits,
     /// The encoding, which must be that of the clients.
     #[serde(default)]
     protocol: ThriftProtocol,

@@ -10,7 +10,7 @@ use memchr::memmem;
 
 /// This much input makes a stream of one block, at a level below that of [`JOINED_HEADER`].
 pub(in crate::sink::hdfs) const STREAM_INPUT: usize = 600_000;
-/// No such stream is longer.
+/// An upper bound on the length of a stream made from [`STREAM_INPUT`] bytes.
 const MAX_STREAM: usize = 1 << 20;
 const JOINED_HEADER: &[u8] = b"BZh9";
 const BLOCK_MAGIC: &[u8] = b"1AY&SY";
@@ -25,7 +25,7 @@ pub(super) struct Joiner {
     pending: Vec<u8>,
     /// The checksum of the joined stream so far, if one is open.
     checksum: Option<u32>,
-    out: Bits,
+    out: BitWriter,
 }
 
 impl Joiner {
@@ -96,15 +96,15 @@ fn trailer(checksum: u32) -> u128 {
     END_MAGIC << 32 | u128::from(checksum)
 }
 
-/// Whole bytes, and the last `held` bits of `rest`.
+/// A bit writer. Its output is `bytes`, followed by the lowest `held` bits of `rest`.
 #[derive(Default)]
-struct Bits {
+struct BitWriter {
     bytes: Vec<u8>,
     rest: u16,
     held: usize,
 }
 
-impl Bits {
+impl BitWriter {
     /// Appends the first `count` bits of `bytes`.
     fn push(&mut self, bytes: &[u8], count: usize) {
         for (&byte, position) in bytes.iter().zip((0..count).step_by(8)) {

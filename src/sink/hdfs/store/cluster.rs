@@ -11,14 +11,14 @@ use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 use parking_lot::Mutex;
 
 use super::bzip2::Joiner;
-use super::{COPY_STEP, draft_of, hadoop};
+use super::{COPY_CHUNK_BYTES, hadoop, temp_path_of};
 use crate::event::BoxError;
 use crate::sink::hdfs::Hdfs;
 use crate::sink::hdfs::location::Location;
 
 const DEFAULT_PORT: u16 = 8020;
 
-/// A sync shares it with the writes that go on meanwhile.
+/// A file's writer, which a sync shares with the writes that go on meanwhile.
 type SharedWriter = Arc<tokio::sync::Mutex<FileWriter>>;
 
 pub(in crate::sink::hdfs) struct Cluster {
@@ -86,7 +86,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// After the last bytes it closes the file, whose pipeline takes a thread on each DataNode.
+    /// Appends to a file. If `is_last`, it also closes the file, since an open write pipeline takes
+    /// a thread on each DataNode.
     pub(super) async fn append(&self, path: &str, bytes: &[u8], is_last: bool) -> io::Result<()> {
         let shared = self.writers.lock().get(path).cloned().ok_or(ErrorKind::NotConnected)?;
         let mut writer = shared.lock().await;
@@ -109,8 +110,8 @@ impl Cluster {
         self.call("sync", path, writer.hsync()).await
     }
 
-    /// Closes a file, even one whose writer has died, removes what it holds past `length`, and can
-    /// join its bzip2 streams.
+    /// Closes a file, even one whose writer has died. Then it truncates the file to `length`, and
+    /// joins its bzip2 streams if `join` is set.
     pub(super) async fn close(&self, path: &str, length: u64, join: bool) -> io::Result<()> {
         let shared = self.writers.lock().remove(path);
         if let Some(writer) = shared {
@@ -118,7 +119,8 @@ impl Cluster {
             let _ = self.call("close", path, writer.lock().await.close()).await;
         }
         let recovered = async {
-            // Each call starts the recovery anew, so the pauses have to outgrow it.
+            // Each call restarts the lease recovery, so the pause must grow until it is longer than
+            // a recovery takes.
             let mut pause = Duration::from_secs(1);
             while !self.client.recover_lease(path).await? {
                 tokio::time::sleep(pause).await;
@@ -133,28 +135,29 @@ impl Cluster {
         }
     }
 
-    /// The client cannot truncate, so a copy of the file's start takes its place.
+    /// Replaces a file by a copy of its first `length` bytes, since the HDFS client cannot
+    /// truncate.
     async fn rewrite(
         &self,
         path: &str,
         length: usize,
         mut joiner: Option<Joiner>,
     ) -> io::Result<()> {
-        let draft = draft_of(path);
+        let temp_path = temp_path_of(path);
         let reader = self.call("read", path, self.client.read(path)).await?;
-        let created = self.client.create(&draft, WriteOptions::default().overwrite(true));
-        let mut writer = self.call("create", &draft, created).await?;
-        for start in (0..length).step_by(COPY_STEP) {
-            let read = reader.read_range(start, COPY_STEP.min(length - start));
+        let created = self.client.create(&temp_path, WriteOptions::default().overwrite(true));
+        let mut writer = self.call("create", &temp_path, created).await?;
+        for start in (0..length).step_by(COPY_CHUNK_BYTES) {
+            let read = reader.read_range(start, COPY_CHUNK_BYTES.min(length - start));
             let mut bytes = self.call("read", path, read).await?;
             if let Some(joiner) = &mut joiner {
-                bytes = joiner.feed(&bytes, start + COPY_STEP >= length).into();
+                bytes = joiner.feed(&bytes, start + COPY_CHUNK_BYTES >= length).into();
             }
-            self.call("write to", &draft, writer.write_bytes(bytes)).await?;
+            self.call("write to", &temp_path, writer.write_bytes(bytes)).await?;
         }
-        self.call("sync", &draft, writer.hsync()).await?;
-        self.call("close", &draft, writer.close()).await?;
-        self.call("rename", &draft, self.client.rename(&draft, path, true)).await
+        self.call("sync", &temp_path, writer.hsync()).await?;
+        self.call("close", &temp_path, writer.close()).await?;
+        self.call("rename", &temp_path, self.client.rename(&temp_path, path, true)).await
     }
 
     pub(super) async fn remove(&self, path: &str) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Where `hdfs.path` leads, and so what a file is called while it is written and afterwards.
+//! Resolves `hdfs.path` to a store, and gives files their in-use and final paths in it.
 
 use std::path::Path;
 
@@ -11,14 +11,14 @@ use crate::sink::hdfs::location::StoreKind;
 use crate::storage::PathContext;
 
 pub(in crate::sink::hdfs) enum Destination {
-    /// Files are written where they stay: below this folder, which ends in a slash.
+    /// Files are written in place, below this folder, which ends in a slash.
     Folder(String),
     #[cfg(feature = "s3")]
     S3(Box<super::s3::Staging>),
 }
 
 impl Destination {
-    /// `root` is the part of the path that no event changes.
+    /// Connects to the store that `hdfs.path` names. `root` is the constant start of that path.
     pub(in crate::sink::hdfs) fn connect(
         settings: &Hdfs,
         root: &str,
@@ -95,7 +95,7 @@ impl Destination {
         (Claim { number, path, target, kept: 0, join: settings.is_bzip2_stream() }, preamble)
     }
 
-    /// How many finished files are not yet where they belong.
+    /// How many finished files wait for their upload.
     pub(in crate::sink::hdfs) fn undelivered(&self) -> std::io::Result<usize> {
         match self {
             Self::Folder(_) => Ok(0),
@@ -104,7 +104,7 @@ impl Destination {
         }
     }
 
-    /// Sends on the finished files that are not yet where they belong.
+    /// Uploads the finished files, if they are staged.
     pub(in crate::sink::hdfs) async fn deliver(&self) -> Result<(), BoxError> {
         match self {
             Self::Folder(_) => Ok(()),

@@ -13,10 +13,10 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::bzip2::Joiner;
-use super::{AT_ONCE, COPY_STEP, draft_of};
+use super::{COPY_CHUNK_BYTES, MAX_CONCURRENT_FILES, temp_path_of};
 use crate::storage::{self, PathContext};
 
-/// Gives the folders that were missing.
+/// Creates a folder and its parents, and gives those that were missing.
 pub(super) fn make_folder(path: &str) -> io::Result<Vec<String>> {
     let missing = Path::new(path).ancestors().take_while(|folder| !folder.exists());
     let missing = missing.map(|folder| folder.to_string_lossy().into()).collect();
@@ -42,8 +42,10 @@ pub(super) fn append(path: &str, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub(super) async fn sync(path: &str) -> io::Result<()> {
-    aside(path, |path| File::open(path).and_then(|file| file.sync_data()).cannot("sync", path))
-        .await
+    run_blocking(path, |path| {
+        File::open(path).and_then(|file| file.sync_data()).cannot("sync", path)
+    })
+    .await
 }
 
 /// Syncs the folders of `files`, each once.
@@ -51,35 +53,41 @@ pub(super) async fn sync_folders(files: impl Iterator<Item = &str>) -> io::Resul
     let folders = BTreeSet::from_iter(files.filter_map(|file| Path::new(file).parent()));
     // A folder that has been moved away since is no reason to fail.
     let folders = stream::iter(folders.into_iter().filter(|folder| folder.exists()));
-    folders.map(Ok).try_for_each_concurrent(AT_ONCE, |it| aside(it, storage::sync_dir)).await
+    folders
+        .map(Ok)
+        .try_for_each_concurrent(MAX_CONCURRENT_FILES, |it| run_blocking(it, storage::sync_dir))
+        .await
 }
 
-/// Removes what the file holds past `length`, if that is given, and can join its bzip2 streams.
+/// Truncates the file to `length` if that is given, and joins its bzip2 streams if `join` is set.
 pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Result<()> {
     if let Some(length) = length {
-        aside(path, move |path| storage::cut_back(path, length)).await?;
+        run_blocking(path, move |path| storage::cut_back(path, length)).await?;
     }
     if join {
-        let draft = draft_of(path);
-        aside(path, move |path| {
-            let joined = join_streams(path, draft.as_ref()).cannot("rewrite", path);
-            joined.inspect_err(|_| drop(fs::remove_file(&draft)))
+        let temp_path = temp_path_of(path);
+        run_blocking(path, move |path| {
+            let joined = join_streams(path, temp_path.as_ref()).cannot("rewrite", path);
+            if joined.is_err() {
+                let _ = fs::remove_file(&temp_path);
+            }
+            joined
         })
         .await?;
     }
     Ok(())
 }
 
-fn join_streams(path: &Path, draft: &Path) -> io::Result<()> {
-    let (from, mut to) = (File::open(path)?, File::create(draft)?);
+fn join_streams(path: &Path, temp_path: &Path) -> io::Result<()> {
+    let (from, mut to) = (File::open(path)?, File::create(temp_path)?);
     let (mut joiner, mut piece, mut is_last) = (Joiner::default(), Vec::new(), false);
     while !is_last {
         piece.clear();
-        is_last = (&from).take(COPY_STEP as u64).read_to_end(&mut piece)? < COPY_STEP;
+        is_last = (&from).take(COPY_CHUNK_BYTES as u64).read_to_end(&mut piece)? < COPY_CHUNK_BYTES;
         to.write_all(&joiner.feed(&piece, is_last))?;
     }
     to.sync_data()?;
-    fs::rename(draft, path)
+    fs::rename(temp_path, path)
 }
 
 pub(super) fn remove(path: &str) -> io::Result<()> {
@@ -99,8 +107,8 @@ pub(super) fn rename(from: &str, to: &str) -> io::Result<()> {
     .cannot("rename", from.as_ref())
 }
 
-/// Waits for the disk on another thread.
-async fn aside(
+/// Runs blocking file work on another thread.
+async fn run_blocking(
     path: impl Into<PathBuf>,
     work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
 ) -> io::Result<()> {

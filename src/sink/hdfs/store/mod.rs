@@ -1,4 +1,5 @@
-//! The places that files are written to.
+//! The file systems that the sink writes to: the local disk and HDFS. S3 is staged on the local
+//! disk.
 
 pub(super) mod bzip2;
 #[cfg(feature = "hdfs")]
@@ -20,11 +21,11 @@ pub(super) use self::destination::Destination;
 use super::journal::Claim;
 use super::names;
 
-/// The most files that are worked on at once. A disk joins the syncs that wait together.
-pub(super) const AT_ONCE: usize = 32;
+/// The most files that are written, synced or finished at once. A disk merges concurrent syncs.
+pub(super) const MAX_CONCURRENT_FILES: usize = 32;
 
 /// How much of a file is held while it is copied.
-const COPY_STEP: usize = 1 << 20;
+const COPY_CHUNK_BYTES: usize = 1 << 20;
 
 /// A file system in which files can be appended to and renamed. Clones share their open files.
 #[derive(Clone)]
@@ -35,7 +36,7 @@ pub(super) enum Store {
 }
 
 /// Evaluates `$local` or, with the cluster as `$name`, `$remote`.
-macro_rules! either {
+macro_rules! dispatch {
     ($store:expr, $local:expr, $name:pat => $remote:expr) => {
         match $store {
             Store::Local => $local,
@@ -47,31 +48,31 @@ macro_rules! either {
 
 impl Store {
     pub(super) fn name(&self) -> &str {
-        either!(self, "file://", cluster => cluster.url())
+        dispatch!(self, "file://", cluster => cluster.url())
     }
 
-    pub(super) fn takes_colons(&self) -> bool {
+    pub(super) fn allows_colons(&self) -> bool {
         matches!(self, Self::Local)
     }
 
-    /// Gives the new folders whose names are yet to be synced. Fails with
+    /// Creates a folder, and gives the new folders whose names are yet to be synced. Fails with
     /// [`ErrorKind::NotADirectory`] if a file is in the way.
     pub(super) async fn make_folder(&self, path: &str) -> io::Result<Vec<String>> {
-        either!(self, local::make_folder(path), it => it.make_folder(path).await.map(|()| Vec::new()))
+        dispatch!(self, local::make_folder(path), it => it.make_folder(path).await.map(|()| Vec::new()))
     }
 
     pub(super) async fn exists(&self, path: &str) -> io::Result<bool> {
-        either!(self, Ok(local::exists(path)), cluster => cluster.exists(path).await)
+        dispatch!(self, Ok(local::exists(path)), cluster => cluster.exists(path).await)
     }
 
     /// Creates a file that must not exist yet.
     pub(super) async fn create(&self, path: &str) -> io::Result<()> {
-        either!(self, local::create(path), cluster => cluster.create(path).await)
+        dispatch!(self, local::create(path), cluster => cluster.create(path).await)
     }
 
     #[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]
     pub(super) async fn append(&self, path: &str, bytes: &[u8], is_last: bool) -> io::Result<()> {
-        either!(self, local::append(path, bytes), it => it.append(path, bytes, is_last).await)
+        dispatch!(self, local::append(path, bytes), it => it.append(path, bytes, is_last).await)
     }
 
     /// Makes files durable, with the names of those that are marked as new, and of `folders`.
@@ -82,45 +83,46 @@ impl Store {
     ) -> io::Result<()> {
         let sync = async |(path, _): &(String, bool)| {
             let path = path.as_str();
-            either!(self, local::sync(path).await, cluster => cluster.sync(path).await)
+            dispatch!(self, local::sync(path).await, cluster => cluster.sync(path).await)
         };
-        stream::iter(&files).map(Ok).try_for_each_concurrent(AT_ONCE, sync).await?;
+        stream::iter(&files).map(Ok).try_for_each_concurrent(MAX_CONCURRENT_FILES, sync).await?;
         let new_files = files.iter().filter(|file| file.1).map(|file| &file.0);
         self.sync_names(new_files.chain(folders).map(String::as_str)).await
     }
 
     pub(super) async fn sync_names(&self, paths: impl Iterator<Item = &str>) -> io::Result<()> {
         // A NameNode has logged a change by the time that it answers.
-        either!(self, local::sync_folders(paths).await, _ => Ok(()))
+        dispatch!(self, local::sync_folders(paths).await, _ => Ok(()))
     }
 
-    /// Cuts a file back to `length` and gives it a final name that no other file has, or removes it
-    /// if `length` is 0. A file that is gone has been finished before.
+    /// Truncates a file to `length` and gives it a final name that no other file has, or removes it
+    /// if `length` is 0. A missing file counts as finished already.
     pub(super) async fn finish(&self, claim: &Claim, length: u64) -> io::Result<()> {
-        match self.cut_and_rename(claim, length).await {
+        match self.truncate_and_rename(claim, length).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         }
     }
 
-    async fn cut_and_rename(&self, claim: &Claim, length: u64) -> io::Result<()> {
+    async fn truncate_and_rename(&self, claim: &Claim, length: u64) -> io::Result<()> {
         let Claim { path, target, number, kept, join } = claim;
         if length == 0 {
-            return either!(self, local::remove(path), cluster => cluster.remove(path).await);
+            return dispatch!(self, local::remove(path), cluster => cluster.remove(path).await);
         }
-        // Only a failure or a crash sets `kept`. Any other file is whole and synced.
-        let doubtful = (*kept > 0).then_some(length);
-        either!(
+        // Only a failure or a crash sets `kept`. Any other file is synced and needs no truncating.
+        let truncate_to = (*kept > 0).then_some(length);
+        dispatch!(
             self,
-            local::close(path, doubtful, *join).await?,
+            local::close(path, truncate_to, *join).await?,
             cluster => cluster.close(path, length, *join).await?
         );
-        if claim.is_bare() {
+        if claim.has_final_name() {
             return Ok(());
         }
         let mut outcome = Ok(());
-        for name in names::variants(target, *number) {
-            outcome = either!(self, local::rename(path, &name), it => it.rename(path, &name).await);
+        for name in names::alternatives(target, *number) {
+            outcome =
+                dispatch!(self, local::rename(path, &name), it => it.rename(path, &name).await);
             if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
                 break;
             }
@@ -130,7 +132,7 @@ impl Store {
 }
 
 /// Where a copy of the file at `path` is written before it takes that file's place.
-fn draft_of(path: &str) -> String {
+fn temp_path_of(path: &str) -> String {
     let (folder, name) = path.rsplit_once('/').unwrap_or_default();
     format!("{folder}/.{name}.cut")
 }

@@ -27,9 +27,9 @@ const TAG: &str = "flumix-upload";
 const FINISHED: &str = "ready";
 /// The smallest part that S3 takes, and the most parts.
 const PART_BYTES: u64 = 5 << 20;
-const MOST_PARTS: u64 = 10_000;
-/// Each holds one part in memory.
-const UPLOADS_AT_ONCE: usize = 3;
+const MAX_PARTS: u64 = 10_000;
+/// The most concurrent uploads. Each holds one part in memory.
+const MAX_CONCURRENT_UPLOADS: usize = 3;
 
 const HADOOP_KEYS: [(&str, Setting); 5] = [
     ("access.key", Setting::AccessKeyId),
@@ -50,7 +50,7 @@ pub(in crate::sink::hdfs) struct Staging {
 }
 
 /// A staged file, read up to the object's bytes.
-struct Staged {
+struct StagedFile {
     reader: BufReader<File>,
     tag: String,
     bucket: String,
@@ -66,7 +66,7 @@ impl Staging {
         folder: String,
         settings: &Hdfs,
     ) -> Result<Self, BoxError> {
-        // It fails only if the program has chosen a provider already.
+        // Installing fails only if the program has chosen a crypto provider already, which is fine.
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let (config, bucket) = (hadoop::load(settings)?, location.authority.clone());
@@ -135,25 +135,26 @@ impl Staging {
     pub(super) async fn upload_all(&self) -> Result<(), BoxError> {
         let upload = async |path: PathBuf| {
             let uploaded = self.upload(&path).await;
-            uploaded.map_err(|error| format!("cannot upload {path:?}: {}", self.brief(&*error)))?;
+            uploaded
+                .map_err(|error| format!("cannot upload {path:?}: {}", self.redact(&*error)))?;
             Ok(fs::remove_file(&path).cannot("remove", &path)?)
         };
         stream::iter(self.finished()?)
             .map(Ok)
-            .try_for_each_concurrent(UPLOADS_AT_ONCE, upload)
+            .try_for_each_concurrent(MAX_CONCURRENT_UPLOADS, upload)
             .await
     }
 
     async fn upload(&self, path: &Path) -> Result<(), BoxError> {
-        let Staged { bucket, key, tag, .. } = Staged::open(path)?;
+        let StagedFile { bucket, key, tag, .. } = StagedFile::open(path)?;
         let client = match bucket == self.bucket {
             true => self.client.clone(),
             false => self.builder.clone().with_bucket_name(bucket).build()?,
         };
         let number = path.file_stem().and_then(|it| it.to_str()?.parse().ok()).unwrap_or_default();
-        for key in names::variants(&key, number) {
+        for key in names::alternatives(&key, number) {
             let key = Key::parse(key)?;
-            if Staged::open(path)?.create(&client, &key).await?
+            if StagedFile::open(path)?.create(&client, &key).await?
                 || tag_of(&client, &key).await?.is_some_and(|found| found == tag)
             {
                 return Ok(());
@@ -162,9 +163,9 @@ impl Staging {
         Err("other objects have all the names that were tried".into())
     }
 
-    /// An error without the key's id, and with only the code of the server's answer, since the rest
-    /// can quote the request with its token.
-    fn brief(&self, error: &(dyn std::error::Error + 'static)) -> String {
+    /// The text of an error, safe for a log: without the access key's id, and with only the code of
+    /// the server's answer, since the rest can quote the request and its token.
+    fn redact(&self, error: &(dyn std::error::Error + 'static)) -> String {
         let mut text = error.to_string();
         if let Some(answer) = text.find('<') {
             let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
@@ -175,7 +176,7 @@ impl Staging {
     }
 }
 
-impl Staged {
+impl StagedFile {
     fn open(path: &Path) -> Result<Self, BoxError> {
         let (mut reader, mut line) = (BufReader::new(File::open(path)?), String::new());
         reader.read_line(&mut line)?;
@@ -228,13 +229,14 @@ impl Staged {
     }
 
     fn next_part(&mut self) -> io::Result<Vec<u8>> {
-        let size = self.length.div_ceil(MOST_PARTS).max(PART_BYTES).min(self.length);
+        let size = self.length.div_ceil(MAX_PARTS).max(PART_BYTES).min(self.length);
         let mut part = Vec::with_capacity(size as usize);
         self.reader.by_ref().take(size).read_to_end(&mut part).map(|_| part)
     }
 }
 
-/// The tag of the object at `key`, which is empty for another writer's, if there is an object.
+/// The upload tag of the object at `key`, or `None` if there is no object. Another writer's object
+/// has an empty tag.
 async fn tag_of(client: &AmazonS3, key: &Key) -> Result<Option<String>, Error> {
     match client.get_opts(key, GetOptions { head: true, ..Default::default() }).await {
         Err(Error::NotFound { .. }) => Ok(None),

@@ -7,7 +7,9 @@ use crate::codec::Codec;
 
 fn streams(inputs: &[Vec<u8>]) -> Vec<u8> {
     let mut file = Vec::new();
-    inputs.iter().for_each(|input| Codec::Bzip2.compress(input, &mut file).unwrap());
+    for input in inputs {
+        Codec::Bzip2.compress(input, &mut file).unwrap();
+    }
     file
 }
 

@@ -1,4 +1,4 @@
-//! From one HTTP request to a commit.
+//! Reads an HTTP request, decodes its events and stores them.
 
 use std::io::Read;
 use std::rc::Rc;
@@ -19,9 +19,9 @@ use crate::config::{self, ByteSize, Millis, Validator};
 use crate::event::{Batch, Event};
 use crate::lifecycle::Monitor;
 use crate::metrics::REQUESTS_REFUSED;
-use crate::net::{Budget, Hold, Limits, STALL_TIMEOUT, Secret};
+use crate::net::{Budget, Limits, Reservation, STALL_TIMEOUT, Secret};
 use crate::processor::EventSender;
-use crate::source::network::rpc::Requests;
+use crate::source::network::rpc::RequestLimits;
 
 /// What the body of a request holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -70,12 +70,12 @@ pub struct HttpEndpoint {
     /// Accepts only requests with `Authorization: Bearer` and this token.
     bearer_token: Option<Secret>,
     #[serde(rename = "*requests")]
-    requests: Requests,
-    #[serde(skip, default = "usual_budget")]
+    requests: RequestLimits,
+    #[serde(skip, default = "default_budget")]
     budget: Budget,
 }
 
-fn usual_budget() -> Budget {
+fn default_budget() -> Budget {
     Limits::default().budget()
 }
 
@@ -135,7 +135,7 @@ impl HttpEndpoint {
                 };
                 let response = refusal.response();
                 if let (Some(monitor), Some(peer)) = (monitor, request.peer_addr()) {
-                    // The reason may quote the body, so it is for the client alone.
+                    // The reason may quote the body, so it goes to the client and not into the log.
                     let message = format_args!("answered {peer} with {}", response.status());
                     monitor.report(REQUESTS_REFUSED, 1, message);
                 }
@@ -154,10 +154,10 @@ impl HttpEndpoint {
         if ![Method::POST, Method::GET].contains(request.method()) {
             return Err(Refusal::Method);
         }
-        let mut hold = self.budget.hold();
-        let body = self.read(request, body, &mut hold).await?;
+        let mut reservation = self.budget.reserve();
+        let body = self.read(request, body, &mut reservation).await?;
         let body = self.decompress(request, body)?;
-        hold.resize(body.len())?;
+        reservation.resize(body.len())?;
         Ok(self.requests.store(self.decode(request, body)?, sender).await?)
     }
 
@@ -183,7 +183,7 @@ impl HttpEndpoint {
         &self,
         request: &HttpRequest,
         mut chunks: Payload,
-        hold: &mut Hold,
+        reservation: &mut Reservation,
     ) -> Result<Vec<u8>, Refusal> {
         let declared = text_of(request, header::CONTENT_LENGTH).and_then(|text| text.parse().ok());
         self.check_size(declared.unwrap_or(0))?;
@@ -191,10 +191,11 @@ impl HttpEndpoint {
         while let Some(chunk) =
             tokio::time::timeout(STALL_TIMEOUT, chunks.next()).await.or(Err(Refusal::Stalled))?
         {
-            // Not 400, after which a client would not send again what a stop has cut short.
+            // This is 408 and not 400, so that a client sends again a request that a stop has cut
+            // short.
             let chunk = chunk.or(Err(Refusal::Stalled))?;
             self.check_size(body.len() + chunk.len())?;
-            hold.resize(body.len() + chunk.len())?;
+            reservation.resize(body.len() + chunk.len())?;
             body.extend_from_slice(&chunk);
         }
         Ok(body)

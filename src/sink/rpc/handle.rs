@@ -1,4 +1,4 @@
-//! The sink's handle on its [`Caller`].
+//! The sink's handle on its [`CallTask`].
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,59 +7,60 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::caller::Caller;
+use super::task::CallTask;
 use crate::codec::rpc::Requester;
 use crate::event::{Batch, BoxError};
 use crate::net::Stream;
 
-/// How far a caller has come, in events.
+/// How far a [`CallTask`] has come, counted in events from its start.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Progress {
-    /// These have all been in a call.
+    /// The events up to this one have been sent at least once.
     pub(super) sent: u64,
-    /// These are all stored, or set aside.
+    /// The events up to this one are stored by the peer, or are dead letters.
     pub(super) settled: u64,
-    /// Why it will come no further.
+    /// The error that ended the task.
     pub(super) failure: Option<String>,
 }
 
-/// The caller's end of a [`Link`].
-pub(super) struct Orders {
+/// The task's end of a [`TaskHandle`].
+pub(super) struct TaskChannels {
     pub(super) batches: mpsc::UnboundedReceiver<Batch>,
     pub(super) progress: watch::Sender<Progress>,
     /// How many events the syncs have reported as delivered.
     pub(super) synced: Arc<AtomicU64>,
 }
 
-pub(super) struct Link {
-    /// It holds one at most, since a write waits until its batch has been sent.
+pub(super) struct TaskHandle {
+    /// This queue holds one batch at most, since a write waits until its batch has been sent.
     batches: mpsc::UnboundedSender<Batch>,
     progress: watch::Receiver<Progress>,
     synced: Arc<AtomicU64>,
     /// The events of the writes that have succeeded.
     written: u64,
-    _caller: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Link {
-    /// Runs the caller that `make` gives, at first on `stream`.
+impl TaskHandle {
+    /// Spawns the task that `make` builds, with `stream` as its first connection.
     pub(super) fn new<R: Requester + Clone + 'static>(
         stream: Stream,
-        make: impl FnOnce(Orders) -> Caller<R>,
+        make: impl FnOnce(TaskChannels) -> CallTask<R>,
     ) -> Self {
         let (batches, received) = mpsc::unbounded_channel();
-        let ((report, progress), synced) = (watch::channel(Progress::default()), Arc::default());
-        let caller =
-            make(Orders { batches: received, progress: report, synced: Arc::clone(&synced) });
-        let _caller = AbortOnDropHandle::new(actix_rt::spawn(caller.run(stream)));
-        Self { batches, progress, synced, written: 0, _caller }
+        let (report, progress) = watch::channel(Progress::default());
+        let synced = Arc::default();
+        let task =
+            make(TaskChannels { batches: received, progress: report, synced: Arc::clone(&synced) });
+        let _task = AbortOnDropHandle::new(actix_rt::spawn(task.run(stream)));
+        Self { batches, progress, synced, written: 0, _task }
     }
 
     pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
         let end = self.written + batch.len() as u64;
-        // A caller that has ended has left its reason in the progress.
+        // If the task has ended, its error is in `progress` and is returned below.
         let _ = self.batches.send(batch.clone());
-        reach(&mut self.progress, |progress| progress.sent >= end).await?;
+        wait_for_progress(&mut self.progress, |progress| progress.sent >= end).await?;
         self.written = end;
         Ok(())
     }
@@ -69,14 +70,15 @@ impl Link {
         let (mut progress, synced, end) =
             (self.progress.clone(), self.synced.clone(), self.written);
         async move {
-            reach(&mut progress, |progress| progress.settled >= end).await?;
+            wait_for_progress(&mut progress, |progress| progress.settled >= end).await?;
             synced.store(end, Relaxed);
             Ok(())
         }
     }
 }
 
-async fn reach(
+/// Waits until `is_reached` holds, or fails with the task's error.
+async fn wait_for_progress(
     progress: &mut watch::Receiver<Progress>,
     is_reached: impl Fn(&Progress) -> bool,
 ) -> Result<(), BoxError> {

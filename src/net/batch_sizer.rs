@@ -1,7 +1,7 @@
 //! Finds how many events a peer takes in one request.
 //!
 //! Flume gives the same answer for a full channel as for a request over its `transactionCapacity`.
-//! So a request that is larger than any that the peer has stored is a trial. After a refusal the
+//! A request that is larger than any that the peer has stored is called a *trial*. After a refusal,
 //! requests start again from one event and double, up to half of the last trial that was refused.
 //! Only the refusal of a single event shows that the peer is full.
 
@@ -10,19 +10,19 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// How long a refused trial limits the requests, since the peer may only have been nearly full.
-const CEILING_LIFE: Duration = Duration::from_secs(60);
+const CEILING_TTL: Duration = Duration::from_secs(60);
 
-pub(crate) struct Sizing {
+pub(crate) struct BatchSizer {
     batch_size: usize,
     /// The size that requests have grown to.
     size: usize,
-    /// The size that they do not grow past, and until when.
+    /// The size that requests do not grow past, and when that limit expires.
     ceiling: Option<(usize, Instant)>,
     /// The largest request that the peer has stored since it last refused one.
     proven: usize,
 }
 
-impl Sizing {
+impl BatchSizer {
     pub(crate) fn new(batch_size: usize) -> Self {
         Self { batch_size, size: batch_size, ceiling: None, proven: 0 }
     }
@@ -44,13 +44,14 @@ impl Sizing {
 
     pub(crate) fn refused(&mut self, events: usize, was_trial: bool) {
         if was_trial {
-            self.ceiling = (events > 1).then(|| (events / 2, Instant::now() + CEILING_LIFE));
+            self.ceiling = (events > 1).then(|| (events / 2, Instant::now() + CEILING_TTL));
         }
-        (self.proven, self.size) = (0, 1);
+        self.proven = 0;
+        self.size = 1;
     }
 
-    /// The next peer may be another, which has proven nothing.
-    pub(crate) fn doubt(&mut self) {
+    /// Forgets which sizes the peer has stored, since the next connection may reach another peer.
+    pub(crate) fn forget_proven(&mut self) {
         self.proven = 0;
     }
 }

@@ -1,8 +1,9 @@
-//! The task that makes a sink's calls and reads the answers.
+//! The task that sends a sink's calls and reads the answers.
 //!
-//! A failure rolls back whole writes, of which the peer may have stored some calls. So the caller
-//! itself sends again what the peer refuses, and gives up on a full peer only if that repeats
-//! nothing. For the same reason it gives a peer that has gone a moment to restart.
+//! When the sink fails, its channel rolls back whole writes, of which the peer may have stored some
+//! calls. To avoid those duplicates, this task itself sends again what the peer refuses, fails on a
+//! full peer only if that repeats nothing, and gives a peer that has disconnected a moment to
+//! restart.
 
 use std::convert::Infallible;
 use std::io;
@@ -12,11 +13,11 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, WriteHalf};
 use tokio::time::{Instant, sleep};
 
-use super::link::{Orders, Progress};
+use super::handle::{Progress, TaskChannels};
 use super::window::{Next, Window};
 use crate::codec::rpc::{Reply, Requester};
 use crate::event::BoxError;
-use crate::metrics::{CALLS_REFUSED, CONNECTIONS_CLOSED};
+use crate::metrics::{CALLS_REFUSED, CONNECTIONS_CLOSED, Counter};
 use crate::net::{Dialer, Stream};
 use crate::sink::SinkContext;
 
@@ -25,12 +26,12 @@ const WRITE_BYTES: usize = 256 << 10;
 /// A connection is replaced before its serial numbers overflow.
 const MAX_CALLS: u32 = 1 << 30;
 /// The pause before a peer that is full or has gone is tried again.
-const PAUSE: Duration = Duration::from_millis(500);
-/// How long a peer that has gone is waited for. A standby waits that much longer to take over.
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How long to wait for a peer to restart. In a failover group, this delays the standby as well.
 const RESTART_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
-pub(super) struct Rules {
+pub(super) struct CallLimits {
     pub(super) batch_size: usize,
     /// The most calls in flight to a peer that has said that it keeps their order.
     pub(super) max_calls_ordered: usize,
@@ -39,37 +40,37 @@ pub(super) struct Rules {
     /// The largest call, unless the peer names a lower limit.
     pub(super) max_bytes: usize,
     /// How long an answer may take.
-    pub(super) patience: Duration,
-    /// How long a connection is used. Zero is for ever.
-    pub(super) lifetime: Duration,
+    pub(super) request_timeout: Duration,
+    /// How long a connection is used before it is replaced. Zero means no limit.
+    pub(super) max_connection_age: Duration,
 }
 
-pub(super) struct Caller<R> {
-    rules: Rules,
+pub(super) struct CallTask<R> {
+    limits: CallLimits,
     dialer: Dialer,
-    /// As it is for a new connection.
+    /// The initial state of the protocol, which is cloned for each connection.
     requester: R,
     context: SinkContext,
-    orders: Orders,
+    channels: TaskChannels,
     window: Window,
     /// How many events were done when the peer last went, and when that was.
     outage: Option<(u64, Instant)>,
 }
 
-/// Why a connection ended, when the caller can go on with another.
-enum End {
-    /// No call was left without an answer, but those behind a refused one.
-    Quiet,
+/// Why a connection ended, in the cases where the task can go on with a new one.
+enum Disconnect {
+    /// Every call was answered, except any behind a refused one.
+    Clean,
     /// The peer named the largest call that it takes.
     Limit(usize),
     /// The peer refused a single event.
     Full(String),
-    /// The peer hung up on calls.
+    /// The peer closed the connection while calls were in flight.
     Lost(String),
 }
 
 /// The state of one connection.
-struct Line<R> {
+struct Connection<R> {
     requester: R,
     max_bytes: usize,
     opened: Instant,
@@ -80,48 +81,48 @@ struct Line<R> {
     written: usize,
 }
 
-impl<R: Requester + Clone> Caller<R> {
+impl<R: Requester + Clone> CallTask<R> {
     pub(super) fn new(
-        rules: Rules,
+        limits: CallLimits,
         dialer: Dialer,
         requester: R,
         context: SinkContext,
-        orders: Orders,
+        channels: TaskChannels,
     ) -> Self {
-        let window = Window::new(rules.batch_size);
-        Self { rules, dialer, requester, context, orders, window, outage: None }
+        let window = Window::new(limits.batch_size);
+        Self { limits, dialer, requester, context, channels, window, outage: None }
     }
 
     pub(super) async fn run(mut self, stream: Stream) {
         let Err(failure) = self.deliver(stream).await;
-        self.orders.progress.send_modify(|progress| progress.failure = Some(failure.to_string()));
+        self.channels.progress.send_modify(|progress| progress.failure = Some(failure.to_string()));
     }
 
     async fn deliver(&mut self, mut stream: Stream) -> Result<Infallible, BoxError> {
-        let mut max_bytes = self.rules.max_bytes;
+        let mut max_bytes = self.limits.max_bytes;
         loop {
-            let end = self.converse(stream, max_bytes).await;
+            let end = self.run_connection(stream, max_bytes).await;
             let end = end.map_err(|error| format!("{}: {error}", self.dialer))?;
             self.window.disconnected();
             match end {
-                End::Quiet if self.window.has_refusals() => {}
+                Disconnect::Clean if self.window.has_refusals() => {}
                 // A peer that has restarted may take more.
-                End::Quiet => max_bytes = self.rules.max_bytes,
-                End::Limit(limit) => max_bytes = limit,
-                End::Full(reason) => {
+                Disconnect::Clean => max_bytes = self.limits.max_bytes,
+                Disconnect::Limit(limit) => max_bytes = limit,
+                Disconnect::Full(reason) => {
                     let fault = format!("{}: {reason}", self.dialer);
                     if !self.would_repeat() {
                         return Err(fault.into());
                     }
                     self.context.monitor.fault(fault);
-                    sleep(PAUSE).await;
+                    sleep(RETRY_PAUSE).await;
                 }
-                End::Lost(reason) => {
+                Disconnect::Lost(reason) => {
                     self.await_restart(format!("{}: {reason}", self.dialer).into()).await?
                 }
             }
             if !self.window.has_unsent() {
-                self.window.add(self.orders.batches.recv().await.ok_or("the sink has closed")?);
+                self.window.add(self.channels.batches.recv().await.ok_or("the sink has closed")?);
             }
             stream = loop {
                 match self.dialer.connect(&self.context.monitor).await {
@@ -134,55 +135,62 @@ impl<R: Requester + Clone> Caller<R> {
 
     /// Whether a failure now would roll back events that the peer has.
     fn would_repeat(&self) -> bool {
-        self.window.done() > self.orders.synced.load(Relaxed)
+        self.window.done() > self.channels.synced.load(Relaxed)
     }
 
-    /// Pauses for another attempt, or else fails with `error`.
+    /// Pauses before another attempt to connect. Fails with `error` instead if that repeats no
+    /// events, or if [`RESTART_WAIT`] is over.
     async fn await_restart(&mut self, error: BoxError) -> Result<(), BoxError> {
         self.outage.take_if(|(done, _)| *done != self.window.done());
         let (_, since) = *self.outage.get_or_insert((self.window.done(), Instant::now()));
         if !self.would_repeat() || since.elapsed() >= RESTART_WAIT {
             return Err(error);
         }
-        sleep(PAUSE).await;
+        sleep(RETRY_PAUSE).await;
         Ok(())
     }
 
-    async fn converse(&mut self, stream: Stream, max_bytes: usize) -> Result<End, BoxError> {
+    async fn run_connection(
+        &mut self,
+        stream: Stream,
+        max_bytes: usize,
+    ) -> Result<Disconnect, BoxError> {
         let closed = self.context.monitor.counter(CONNECTIONS_CLOSED);
-        let _counted = OnDrop(|| closed.increment());
+        let _closed = CountOnDrop(closed);
         let (mut reader, mut writer) = tokio::io::split(stream);
-        let mut line = Line::new(self.requester.clone(), max_bytes);
-        let mut deadline = std::pin::pin!(sleep(self.rules.patience));
-        let mut has_moved = false;
+        let mut connection = Connection::new(self.requester.clone(), max_bytes);
+        let mut deadline = std::pin::pin!(sleep(self.limits.request_timeout));
+        let mut has_progressed = false;
         loop {
             let was_idle = !self.window.awaits_answers();
-            if self.window.calls_made() < MAX_CALLS && !line.is_old(self.rules.lifetime) {
-                self.make_calls(&mut line).await?;
+            if self.window.calls_made() < MAX_CALLS
+                && !connection.is_expired(self.limits.max_connection_age)
+            {
+                self.make_calls(&mut connection).await?;
             } else if was_idle {
-                return Ok(End::Quiet);
+                return Ok(Disconnect::Clean);
             }
-            self.report();
+            self.publish_progress();
             // Each answer has its own deadline, and a slow peer is waited for while it reads.
-            if std::mem::take(&mut has_moved) || was_idle {
-                deadline.as_mut().reset(Instant::now() + self.rules.patience);
+            if std::mem::take(&mut has_progressed) || was_idle {
+                deadline.as_mut().reset(Instant::now() + self.limits.request_timeout);
             }
-            let unwritten = &line.outgoing[line.written..];
+            let unwritten = &connection.outgoing[connection.written..];
             tokio::select! {
                 biased;
-                read = reader.read_buf(&mut line.incoming) => {
-                    let answers = line.answers;
-                    let heard = self.hear(read, &mut line);
-                    self.report();
-                    if let Some(end) = heard? {
+                read = reader.read_buf(&mut connection.incoming) => {
+                    let answers = connection.answers;
+                    let outcome = self.handle_read(read, &mut connection);
+                    self.publish_progress();
+                    if let Some(end) = outcome? {
                         return Ok(end);
                     }
-                    has_moved = line.answers > answers;
+                    has_progressed = connection.answers > answers;
                 }
-                taken = push(&mut writer, unwritten), if !line.outgoing.is_empty() => {
-                    has_moved = line.advance(taken);
+                taken = write_or_flush(&mut writer, unwritten), if !connection.outgoing.is_empty() => {
+                    has_progressed = connection.advance(taken);
                 }
-                Some(batch) = self.orders.batches.recv() => self.window.add(batch),
+                Some(batch) = self.channels.batches.recv() => self.window.add(batch),
                 () = &mut deadline, if self.window.awaits_answers() => {
                     return Err("no answer within `request-timeout`".into());
                 }
@@ -190,20 +198,20 @@ impl<R: Requester + Clone> Caller<R> {
         }
     }
 
-    async fn make_calls(&mut self, line: &mut Line<R>) -> Result<(), BoxError> {
-        let max_calls = if line.requester.server_keeps_order() {
-            self.rules.max_calls_ordered
+    async fn make_calls(&mut self, connection: &mut Connection<R>) -> Result<(), BoxError> {
+        let max_calls = if connection.requester.server_keeps_order() {
+            self.limits.max_calls_ordered
         } else {
-            self.rules.max_calls_unordered
+            self.limits.max_calls_unordered
         };
-        while line.outgoing.len() < WRITE_BYTES {
-            match self.window.next(max_calls, line.max_bytes) {
+        while connection.outgoing.len() < WRITE_BYTES {
+            match self.window.next(max_calls, connection.max_bytes) {
                 None => break,
                 Some(Next::Call(serial, events)) => {
-                    line.requester.request(serial, &events, &mut line.outgoing);
+                    connection.requester.request(serial, &events, &mut connection.outgoing);
                 }
                 Some(Next::Oversized(event)) => {
-                    let limit = line.max_bytes;
+                    let limit = connection.max_bytes;
                     let reason = format!("over the {limit} bytes of a call, or over 1,024 headers");
                     self.context.set_aside(event, &reason).await?;
                 }
@@ -212,32 +220,32 @@ impl<R: Requester + Clone> Caller<R> {
         Ok(())
     }
 
-    /// Takes the answers that a read has brought.
-    fn hear(
+    /// Handles the result of a read: every complete answer in it, or the end of the stream.
+    fn handle_read(
         &mut self,
         read: io::Result<usize>,
-        line: &mut Line<R>,
-    ) -> Result<Option<End>, BoxError> {
+        connection: &mut Connection<R>,
+    ) -> Result<Option<Disconnect>, BoxError> {
         if !matches!(read, Ok(1..)) {
             // A flumix peer hangs up rather than run the calls behind one that it has refused.
             if !self.window.awaits_answers() || self.window.has_refusals() {
-                return Ok(Some(End::Quiet));
+                return Ok(Some(Disconnect::Clean));
             }
             let closed =
                 "the peer closed the connection; do both ends have the same TLS and compression?";
-            return Ok(Some(End::Lost(
+            return Ok(Some(Disconnect::Lost(
                 read.err().map_or(closed.into(), |error| error.to_string()),
             )));
         }
-        let mut input = &line.incoming[..];
-        while let Some(reply) = line.requester.reply(&mut input)? {
-            line.answers += 1;
-            if let Some(limit) = reply.size_limit().filter(|limit| *limit < line.max_bytes) {
-                return Ok(Some(End::Limit(limit)));
+        let mut input = &connection.incoming[..];
+        while let Some(reply) = connection.requester.reply(&mut input)? {
+            connection.answers += 1;
+            if let Some(limit) = reply.size_limit().filter(|limit| *limit < connection.max_bytes) {
+                return Ok(Some(Disconnect::Limit(limit)));
             }
             if reply.error.is_some() && !self.window.awaits_answers() {
                 // A flumix peer says why it closes an idle connection.
-                return Ok(Some(End::Quiet));
+                return Ok(Some(Disconnect::Clean));
             }
             let serial = self.answered_call(&reply)?;
             if reply.stored {
@@ -252,17 +260,17 @@ impl<R: Requester + Clone> Caller<R> {
             match (events, reply.error) {
                 (1, None) => {
                     let reason = "the peer refused a batch; its channel is full";
-                    return Ok(Some(End::Full(reason.into())));
+                    return Ok(Some(Disconnect::Full(reason.into())));
                 }
                 (1, Some(error)) => {
                     let reason = format!("the peer answered with an error: {error:.300?}");
-                    return Ok(Some(End::Full(reason)));
+                    return Ok(Some(Disconnect::Full(reason)));
                 }
-                (_, Some(_)) => return Ok(Some(End::Quiet)),
+                (_, Some(_)) => return Ok(Some(Disconnect::Clean)),
                 (_, None) => {}
             }
         }
-        line.incoming.drain(..line.incoming.len() - input.len());
+        connection.incoming.drain(..connection.incoming.len() - input.len());
         Ok(None)
     }
 
@@ -291,16 +299,18 @@ impl<R: Requester + Clone> Caller<R> {
         events
     }
 
-    fn report(&self) {
-        self.orders.progress.send_if_modified(|progress| {
+    fn publish_progress(&self) {
+        self.channels.progress.send_if_modified(|progress| {
             let sent = if self.window.has_unsent() { progress.sent } else { self.window.added() };
             let now = Progress { sent, settled: self.window.settled(), failure: None };
-            std::mem::replace(progress, now) != *progress
+            let has_changed = now != *progress;
+            *progress = now;
+            has_changed
         });
     }
 }
 
-impl<R> Line<R> {
+impl<R> Connection<R> {
     fn new(requester: R, max_bytes: usize) -> Self {
         Self {
             requester,
@@ -313,13 +323,14 @@ impl<R> Line<R> {
         }
     }
 
-    fn is_old(&self, lifetime: Duration) -> bool {
-        !lifetime.is_zero() && self.opened.elapsed() >= lifetime
+    fn is_expired(&self, max_connection_age: Duration) -> bool {
+        !max_connection_age.is_zero() && self.opened.elapsed() >= max_connection_age
     }
 
-    /// Notes what a [`push`] has taken, and says whether the stream took only a part.
+    /// Records the result of [`write_or_flush`], and says whether the stream took some bytes but not all.
     fn advance(&mut self, taken: io::Result<usize>) -> bool {
-        // After an error, reading tells why: the peer may have answered before it hung up.
+        // A write error is left for the next read to report, since the peer may have answered
+        // before it closed.
         if let Ok(bytes @ 1..) = taken {
             self.written += bytes;
             return self.written < self.outgoing.len();
@@ -331,15 +342,17 @@ impl<R> Line<R> {
     }
 }
 
-/// Writes some of `bytes`, or flushes if there are none. It can be cancelled.
-async fn push(writer: &mut WriteHalf<Stream>, bytes: &[u8]) -> io::Result<usize> {
+/// Writes some of `bytes`, or flushes if there are none. It is cancel-safe.
+async fn write_or_flush(writer: &mut WriteHalf<Stream>, bytes: &[u8]) -> io::Result<usize> {
     if bytes.is_empty() { writer.flush().await.map(|()| 0) } else { writer.write(bytes).await }
 }
 
-struct OnDrop<F: FnMut()>(F);
+/// Increments a counter when dropped, so that a connection counts as closed even if its task is
+/// aborted.
+struct CountOnDrop(Counter);
 
-impl<F: FnMut()> Drop for OnDrop<F> {
+impl Drop for CountOnDrop {
     fn drop(&mut self) {
-        self.0();
+        self.0.increment();
     }
 }

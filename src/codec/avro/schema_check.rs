@@ -11,19 +11,19 @@ const MAX_DEPTH: usize = 128;
 /// Bounds the time, since a value such as `null` takes no bytes.
 const STEPS_PER_BYTE: usize = 64;
 
-/// A schema, reduced to how its values lie in bytes.
+/// Checks datums against a schema, of which it keeps only the binary layout.
 #[derive(Debug)]
-pub(crate) struct Shape {
+pub(crate) struct SchemaChecker {
     nodes: Vec<Node>,
     root: usize,
 }
 
-/// Its children are indexes of other nodes.
+/// One type in a schema. Its children are indexes into [`SchemaChecker::nodes`].
 #[derive(Debug)]
 enum Node {
     Fixed(usize),
     Boolean,
-    /// A number from the first to the second.
+    /// An integer within these inclusive bounds.
     Number(i64, i64),
     Bytes,
     Array(usize),
@@ -32,14 +32,14 @@ enum Node {
     Union(Vec<usize>),
 }
 
-impl Shape {
+impl SchemaChecker {
     pub(crate) fn new(schema: &str) -> Result<Self, String> {
         let parsed = apache_avro::Schema::parse_str(schema).map_err(|error| error.to_string())?;
-        // That form has full names, and no logical types.
+        // The canonical form has full names, and no logical types.
         let json = serde_json::from_str(&parsed.canonical_form()).unwrap_or_default();
-        let mut shape = Self { nodes: Vec::new(), root: 0 };
-        shape.root = shape.add(&json, &mut HashMap::new()).ok_or("it has an unknown type")?;
-        Ok(shape)
+        let mut checker = Self { nodes: Vec::new(), root: 0 };
+        checker.root = checker.add(&json, &mut HashMap::new()).ok_or("it has an unknown type")?;
+        Ok(checker)
     }
 
     pub(crate) fn fits(&self, datum: &[u8]) -> bool {
@@ -54,7 +54,9 @@ impl Shape {
         }
         let index = self.nodes.len();
         self.nodes.push(Node::Fixed(0));
-        names.extend(json["name"].as_str().map(|name| (name, index)));
+        if let Some(name) = json["name"].as_str() {
+            names.insert(name, index);
+        }
         let mut add = |json| self.add(json, names);
         let node = match json.as_str().or(json["type"].as_str()) {
             None => Node::Union(json.as_array()?.iter().map(add).collect::<Option<_>>()?),

@@ -1,4 +1,4 @@
-//! Cuts a batch into requests, and acts on each status.
+//! The running `http` sink: it splits a batch into requests, and acts on each status.
 
 use std::time::Duration;
 
@@ -7,36 +7,37 @@ use hyper::StatusCode;
 use super::client::Client;
 use super::{Http, HttpFormat};
 use crate::event::{Batch, BatchBuilder, BoxError};
-use crate::net::Sizing;
+use crate::net::BatchSizer;
 use crate::sink::{Pacing, Sink, SinkContext};
 
 /// The pause before a request in the middle of a batch is sent again.
-const PAUSE: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) struct Poster {
+pub(super) struct HttpSink {
     settings: Http,
     client: Client,
-    sizing: Sizing,
+    sizer: BatchSizer,
     context: Option<SinkContext>,
 }
 
-enum Verdict {
+enum Outcome {
     Delivered,
-    /// Some of the events will never be taken.
-    Blamed(String),
+    /// The peer rejects some of the events, and would do so again.
+    Rejected(String),
     /// The request may have been too large, so a smaller one follows at once.
     Shrink,
-    Later(String),
+    /// The request may succeed if it is sent again later.
+    Retry(String),
 }
 
-impl Poster {
+impl HttpSink {
     pub(super) fn new(settings: Http, client: Client) -> Self {
-        Self { sizing: Sizing::new(settings.most_events()), settings, client, context: None }
+        Self { sizer: BatchSizer::new(settings.max_events()), settings, client, context: None }
     }
 
     /// The events at the front of `part` that the next request takes.
     fn front(&mut self, part: &Batch) -> Batch {
-        let mut front = part.clone().split_to(self.sizing.limit());
+        let mut front = part.clone().split_to(self.sizer.limit());
         match self.settings.batch_size {
             Some(_) => front,
             // A little more than a source reads at a time, so that its batches stay whole.
@@ -44,24 +45,26 @@ impl Poster {
         }
     }
 
-    async fn post(&mut self, events: &Batch, context: &SinkContext) -> Result<Verdict, BoxError> {
+    async fn post(&mut self, events: &Batch, context: &SinkContext) -> Result<Outcome, BoxError> {
         if self.settings.format == HttpFormat::Json && !is_text(events) {
-            return Ok(Verdict::Blamed("the body is not UTF-8, so JSON cannot hold it".to_owned()));
+            return Ok(Outcome::Rejected(
+                "the body is not UTF-8, so JSON cannot hold it".to_owned(),
+            ));
         }
         let status = self.client.post(self.settings.body(events)?, &context.monitor).await?;
         let answer = || format!("{} answered {status}", self.client.dialer);
         Ok(match self.settings.is_retried(status) {
             false if status.is_success() => {
-                self.sizing.stored(events.len());
-                Verdict::Delivered
+                self.sizer.stored(events.len());
+                Outcome::Delivered
             }
-            false => Verdict::Blamed(answer()),
+            false => Outcome::Rejected(answer()),
             // This is also Flume's answer to a request over its `transactionCapacity`.
             true if status == StatusCode::SERVICE_UNAVAILABLE => {
-                self.sizing.refused(events.len(), self.sizing.is_trial(events.len()));
-                if events.len() > 1 { Verdict::Shrink } else { Verdict::Later(answer()) }
+                self.sizer.refused(events.len(), self.sizer.is_trial(events.len()));
+                if events.len() > 1 { Outcome::Shrink } else { Outcome::Retry(answer()) }
             }
-            true => Verdict::Later(answer()),
+            true => Outcome::Retry(answer()),
         })
     }
 }
@@ -71,7 +74,7 @@ fn is_text(events: &Batch) -> bool {
     events.as_lines().map_or_else(|| events.iter().all(|event| is_utf8(event.body())), is_utf8)
 }
 
-impl Sink for Poster {
+impl Sink for HttpSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         self.context = Some(context.clone());
         self.client.dialer.jitter().await;
@@ -80,40 +83,43 @@ impl Sink for Poster {
 
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
         let context = self.context.clone().ok_or("the sink is not open")?;
-        // The last part is the next to go.
-        let (mut parts, mut has_begun) = (vec![batch.clone()], false);
+        // A stack of the parts still to send, with the next one on top.
+        let mut parts = vec![batch.clone()];
+        let mut has_begun = false;
         while let Some(part) = parts.last_mut() {
             let events = self.front(part);
             match self.post(&events, &context).await? {
-                Verdict::Delivered => {}
-                Verdict::Blamed(reason) if events.len() == 1 => {
+                Outcome::Delivered => {}
+                Outcome::Rejected(reason) if events.len() == 1 => {
                     context.set_aside(events.clone(), &reason).await?;
                 }
-                // It is halved until the events to blame stand alone.
-                Verdict::Blamed(_) => {
+                // The request is halved until each rejected event is alone in one.
+                Outcome::Rejected(_) => {
                     let mut second = part.split_to(events.len());
                     let first = second.split_to(events.len() / 2);
                     parts.pop_if(|part| part.is_empty());
                     parts.extend([second, first]);
                     continue;
                 }
-                Verdict::Shrink => continue,
-                // An error would roll back the whole batch, and so repeat what the peer has.
-                Verdict::Later(reason) if has_begun => {
+                Outcome::Shrink => continue,
+                // Failing now would roll back the whole batch, and repeat the parts that the peer
+                // has stored.
+                Outcome::Retry(reason) if has_begun => {
                     context.monitor.fault(reason);
-                    tokio::time::sleep(PAUSE).await;
+                    tokio::time::sleep(RETRY_PAUSE).await;
                     continue;
                 }
-                Verdict::Later(reason) => return Err(reason.into()),
+                Outcome::Retry(reason) => return Err(reason.into()),
             }
-            (_, has_begun) = (part.split_to(events.len()), true);
+            let _sent = part.split_to(events.len());
+            has_begun = true;
             parts.pop_if(|part| part.is_empty());
         }
         Ok(())
     }
 
     fn pacing(&self) -> Pacing {
-        Pacing::new().remote().batch_size(self.settings.most_events())
+        Pacing::new().remote().batch_size(self.settings.max_events())
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

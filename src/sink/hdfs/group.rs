@@ -1,4 +1,4 @@
-//! Sorts the events of a batch by the files that they go to.
+//! Groups the events of a batch by the expansion of a template, such as their path.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,8 +6,12 @@ use std::ops::Range;
 use crate::event::Batch;
 use crate::pattern::Template;
 
-/// Each text that `template` gives for `batch`, with its events in their order.
-pub(super) fn by_text(template: &mut Template, batch: &Batch, now_ms: i64) -> Vec<(String, Batch)> {
+/// Each distinct expansion of `template` in `batch`, with its events in their order.
+pub(super) fn by_expansion(
+    template: &mut Template,
+    batch: &Batch,
+    now_ms: i64,
+) -> Vec<(String, Batch)> {
     let mut runs: HashMap<String, Vec<Range<usize>>> = HashMap::new();
     let (mut text, mut start) = (String::new(), 0);
     let all_alike = template.is_constant() || batch.shares_headers();
@@ -22,7 +26,9 @@ pub(super) fn by_text(template: &mut Template, batch: &Batch, now_ms: i64) -> Ve
         start = run.end;
         match runs.get_mut(&text) {
             Some(earlier) => earlier.push(run),
-            None => drop(runs.insert(text.clone(), vec![run])),
+            None => {
+                runs.insert(text.clone(), vec![run]);
+            }
         }
     }
     let mut runs = Vec::from_iter(runs);
@@ -30,7 +36,7 @@ pub(super) fn by_text(template: &mut Template, batch: &Batch, now_ms: i64) -> Ve
     let gather = |runs: Vec<Range<usize>>| match &runs[..] {
         [run] => {
             let mut events = batch.clone().split_to(run.end);
-            drop(events.split_to(run.start));
+            let _before = events.split_to(run.start);
             events
         }
         _ => batch.select(&Vec::from_iter(runs.into_iter().flatten())),
