@@ -13,7 +13,7 @@ mod codec {
         pub(crate) mod datum;
         pub(crate) mod rpc;
     }
-    mod collector;
+    mod assembler;
     pub(crate) mod http;
     pub(crate) mod invariants;
     pub(crate) mod rpc;

@@ -11,23 +11,25 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Charset {
     name: String,
     encoding: &'static Encoding,
-    /// The characters from 0x80 up, for a set that `encoding` only resembles.
+    /// The characters from 0x80 up, for a set such as ISO-8859-1 that `encoding_rs` maps to a
+    /// similar Windows code page.
     upper_half: Option<Arc<[Option<char>]>>,
 }
 
 /// How a character set lays out the code units that end a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Units {
+pub(super) enum CodeUnits {
     Bytes,
     LittleEndian,
     BigEndian,
-    /// UTF-16 whose byte order mark gives the order, as in Java big-endian without one.
-    ByMark,
+    /// UTF-16 in the byte order that its byte order mark gives. Without one it is big-endian, as in
+    /// Java.
+    ByBom,
 }
 
-impl Units {
+impl CodeUnits {
     /// The order of UTF-16 that begins with `head`, and the length of its mark.
-    pub(super) fn by_mark(head: &[u8]) -> (Self, usize) {
+    pub(super) fn by_bom(head: &[u8]) -> (Self, usize) {
         match head {
             [0xFF, 0xFE, ..] => (Self::LittleEndian, 2),
             [0xFE, 0xFF, ..] => (Self::BigEndian, 2),
@@ -49,16 +51,16 @@ impl Charset {
             return text.into();
         }
         let encoding =
-            if self.units() == Units::ByMark { encoding_rs::UTF_16BE } else { self.encoding };
+            if self.units() == CodeUnits::ByBom { encoding_rs::UTF_16BE } else { self.encoding };
         encoding.decode(text).0.into_owned().into_bytes().into()
     }
 
-    pub(super) fn units(&self) -> Units {
+    pub(super) fn units(&self) -> CodeUnits {
         match self.encoding {
-            _ if self.name.eq_ignore_ascii_case("UTF-16") => Units::ByMark,
-            encoding if encoding == encoding_rs::UTF_16LE => Units::LittleEndian,
-            encoding if encoding == encoding_rs::UTF_16BE => Units::BigEndian,
-            _ => Units::Bytes,
+            _ if self.name.eq_ignore_ascii_case("UTF-16") => CodeUnits::ByBom,
+            encoding if encoding == encoding_rs::UTF_16LE => CodeUnits::LittleEndian,
+            encoding if encoding == encoding_rs::UTF_16BE => CodeUnits::BigEndian,
+            _ => CodeUnits::Bytes,
         }
     }
 
@@ -69,11 +71,12 @@ impl Charset {
     /// Whether a code unit is two bytes.
     #[cfg(feature = "tail")]
     pub(crate) fn is_wide(&self) -> bool {
-        self.units() != Units::Bytes
+        self.units() != CodeUnits::Bytes
     }
 
-    /// The last place up to `limit` that lies between two characters. `bytes` is longer than that.
-    pub(super) fn boundary(&self, bytes: &[u8], limit: usize, units: Units) -> usize {
+    /// The last offset up to `limit` that lies between two characters. `bytes` must be longer than
+    /// `limit`.
+    pub(super) fn boundary(&self, bytes: &[u8], limit: usize, units: CodeUnits) -> usize {
         let mut text = String::new();
         let mut is_boundary = |at: usize| {
             if self.is_utf8() {
@@ -82,24 +85,24 @@ impl Charset {
             self.decode(&bytes[..at], units, Some(char::REPLACEMENT_CHARACTER), &mut text);
             !text.ends_with(char::REPLACEMENT_CHARACTER)
         };
-        let whole_units = if units == Units::Bytes { limit } else { limit & !1 };
+        let whole_units = if units == CodeUnits::Bytes { limit } else { limit & !1 };
         (limit - 3..=limit).rfind(|&at| is_boundary(at)).unwrap_or(whole_units)
     }
 
-    /// Sets `text` to what `bytes` say, with `stand_in` for each bad sequence. Tells whether there
-    /// was none. `units` is the byte order that the stream turned out to have.
+    /// Decodes `bytes` into `text`, with `replacement` for each invalid sequence, and says whether
+    /// all were valid. `units` is the byte order that the stream turned out to have.
     pub(super) fn decode(
         &self,
         mut bytes: &[u8],
-        units: Units,
-        stand_in: Option<char>,
+        units: CodeUnits,
+        replacement: Option<char>,
         text: &mut String,
     ) -> bool {
         text.clear();
         let mut valid = true;
         let mut bad = || {
             valid = false;
-            stand_in
+            replacement
         };
         if let Some(upper_half) = &self.upper_half {
             text.extend(bytes.iter().filter_map(|&byte| match byte.checked_sub(0x80) {
@@ -109,12 +112,13 @@ impl Charset {
             return valid;
         }
         let encoding = match units {
-            Units::Bytes => self.encoding,
-            Units::LittleEndian => encoding_rs::UTF_16LE,
-            Units::BigEndian | Units::ByMark => encoding_rs::UTF_16BE,
+            CodeUnits::Bytes => self.encoding,
+            CodeUnits::LittleEndian => encoding_rs::UTF_16LE,
+            CodeUnits::BigEndian | CodeUnits::ByBom => encoding_rs::UTF_16BE,
         };
         let mut decoder = encoding.new_decoder_without_bom_handling();
-        // Decoding into a `String` touches all of its spare pages, for each line or bad byte.
+        // A small buffer is used, since decoding straight into a `String` touches all of its spare
+        // pages at each call.
         let mut chunk = [0; 256];
         let Ok(chunk) = str::from_utf8_mut(&mut chunk) else { return false };
         loop {
@@ -141,19 +145,19 @@ impl Charset {
         let utf16 = text.encode_utf16();
         match (self.units(), &self.upper_half) {
             _ if self.is_utf8() => out.extend_from_slice(text.as_bytes()),
-            (Units::LittleEndian, _) => out.extend(utf16.flat_map(u16::to_le_bytes)),
-            (Units::BigEndian, _) => out.extend(utf16.flat_map(u16::to_be_bytes)),
-            (Units::ByMark, _) => {
+            (CodeUnits::LittleEndian, _) => out.extend(utf16.flat_map(u16::to_le_bytes)),
+            (CodeUnits::BigEndian, _) => out.extend(utf16.flat_map(u16::to_be_bytes)),
+            (CodeUnits::ByBom, _) => {
                 out.extend([0xFEFF].into_iter().chain(utf16).flat_map(u16::to_be_bytes));
             }
-            (Units::Bytes, Some(upper_half)) => out.extend(text.chars().map(|character| {
+            (CodeUnits::Bytes, Some(upper_half)) => out.extend(text.chars().map(|character| {
                 if character.is_ascii() {
                     return character as u8;
                 }
                 let upper = upper_half.iter().position(|known| *known == Some(character));
                 upper.map_or_else(&mut lacking, |upper| 0x80 + upper as u8)
             })),
-            (Units::Bytes, None) => {
+            (CodeUnits::Bytes, None) => {
                 let (mut encoder, mut chunk) = (self.encoding.new_encoder(), [0; 256]);
                 loop {
                     let (result, read, written) =

@@ -57,7 +57,8 @@ impl Codec {
         format!("org.apache.hadoop.io.compress.{name}Codec")
     }
 
-    /// Appends `bytes` as one whole stream. Readers take several in a row as one.
+    /// Appends `bytes` as one complete compressed stream. Readers treat concatenated streams as
+    /// one.
     #[cfg(feature = "compression")]
     pub(crate) fn compress(self, bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         use std::io::Read;
@@ -68,8 +69,9 @@ impl Codec {
             Self::Gzip => GzEncoder::new(bytes, Default::default()).read_to_end(out).map(drop),
             Self::Deflate => ZlibEncoder::new(bytes, Default::default()).read_to_end(out).map(drop),
             Self::Bzip2 => {
-                // The level is the block size in 100 kB, and one larger than needed only costs. The
-                // first pass can make the input a quarter longer, and a block keeps some bytes free.
+                // bzip2's level is its block size in 100 kB, and a larger block than needed only
+                // costs memory and time. Its first pass can make the input a quarter longer, and a
+                // block keeps some bytes free.
                 let block = bytes.len() + bytes.len() / 4 + 100;
                 let level = bzip2::Compression::new((block / 100_000 + 1).min(9) as u32);
                 bzip2::bufread::BzEncoder::new(bytes, level).read_to_end(out).map(drop)
@@ -89,7 +91,8 @@ impl Codec {
     }
 }
 
-/// Each block is its plain length, its compressed length and its bytes.
+/// Compresses in Hadoop's block format: each block is its plain length, its compressed length and
+/// its bytes.
 #[cfg(feature = "compression")]
 fn in_blocks(
     bytes: &[u8],

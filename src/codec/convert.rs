@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::charset::{Charset, Units};
+use super::charset::{Charset, CodeUnits};
 use crate::event::{Batch, BatchBuilder};
 use crate::lifecycle::Monitor;
 use crate::metrics::{MALFORMED, UNMAPPABLE};
@@ -34,7 +34,7 @@ pub(super) struct Converter {
 }
 
 impl Converter {
-    /// `None` if no byte would change.
+    /// Gives `None` if the conversion would change no byte.
     pub(super) fn new(from: &Charset, to: &Charset, policy: DecodeErrorPolicy) -> Option<Self> {
         (from != to || policy != DecodeErrorPolicy::Fail).then(|| Self {
             from: from.clone(),
@@ -46,13 +46,13 @@ impl Converter {
         })
     }
 
-    pub(super) fn convert(&mut self, batch: &Batch, units: Units) -> Batch {
+    pub(super) fn convert(&mut self, batch: &Batch, units: CodeUnits) -> Batch {
         let bytes = batch.iter().map(|event| event.body().len()).sum();
         let mut converted = BatchBuilder::with_capacity(batch.len(), bytes);
-        let stand_in =
+        let replacement =
             (self.policy == DecodeErrorPolicy::Replace).then_some(char::REPLACEMENT_CHARACTER);
         for event in batch.iter() {
-            let valid = self.from.decode(event.body(), units, stand_in, &mut self.text);
+            let valid = self.from.decode(event.body(), units, replacement, &mut self.text);
             self.malformed += usize::from(!valid);
             if !valid && self.policy == DecodeErrorPolicy::Fail {
                 let mut headers = converted.push(event.body());

@@ -1,4 +1,5 @@
-//! Bytes to events for commands and files: lines, then records, then the character set.
+//! Turns the bytes of a command or a file into events: it splits lines, joins multi-line records,
+//! and converts the character set.
 //!
 //! Conversion comes last, so every offset counts the stream's own bytes.
 
@@ -35,7 +36,7 @@ impl Framing {
         let converter =
             self.output.as_ref().and_then(|(to, policy)| Converter::new(charset, to, *policy));
         if converter.is_some() {
-            // One byte may become four.
+            // Conversion can turn one byte into four, and the result must still fit in an event.
             lines.max_line_length.0 = lines.max_line_length.0.min(MAX_EVENT_BYTES as u64 / 4);
         }
         let mut splitter = lines.splitter();
@@ -116,15 +117,17 @@ impl Framer {
 
 #[cfg(feature = "tail")]
 impl Framer {
-    /// Turns to the event at `offset` of a stream that begins with `head`, after `pieces` of its
-    /// line, and prepares to read about `expected_bytes`.
+    /// Continues at the event at `offset`, and prepares to read about `expected_bytes`. `head` is
+    /// the stream's first bytes, and `pieces` is how many pieces of that event's line were already
+    /// sent.
     pub(crate) fn resume(&mut self, head: &[u8], offset: u64, pieces: u64, expected_bytes: u64) {
         self.offset = offset;
         self.splitter.resume((offset > 0).then_some(head), pieces, expected_bytes);
     }
 
-    /// Reads until there are events, or gives none at the end of the input. They end at `cut` at
-    /// the latest. `read` appends the bytes at an offset, up to a limit, and counts them.
+    /// Reads until there are events, or gives none at the end of the input. No event extends past
+    /// the offset `cut`. `read` appends up to a given number of bytes from an offset, and returns
+    /// how many it appended.
     pub(crate) fn pull(
         &mut self,
         mut read: impl FnMut(&mut Vec<u8>, u64, usize) -> std::io::Result<usize>,

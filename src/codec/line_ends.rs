@@ -19,19 +19,20 @@ impl<'a> LineEnds<'a> {
         self.count
     }
 
-    /// Gives the index of each to `visit`, until that breaks.
+    /// Calls `visit` with the index of each LF, until it breaks.
     #[inline(always)]
     pub(crate) fn visit<B>(self, mut visit: impl FnMut(usize) -> ControlFlow<B>) -> ControlFlow<B> {
         let are_short = self.bytes.len() < self.count * SHORT_LINE;
         let blocks = if are_short { self.bytes.as_chunks().0 } else { &[] };
         let (mut next_block, mut found, rest) = (0, 0_u64, blocks.len() * 64);
         let mut others = memchr::memchr_iter(b'\n', &self.bytes[rest..]);
-        // One call of `visit` serves both ways, so that it is inlined.
+        // The block scan and `memchr` share one call of `visit`, so that it is inlined.
         loop {
             while found == 0
                 && let Some(block) = blocks.get(next_block)
             {
-                (found, next_block) = (mask(block), next_block + 1);
+                found = mask(block);
+                next_block += 1;
             }
             let end = if found != 0 {
                 (next_block - 1) * 64 + found.trailing_zeros() as usize

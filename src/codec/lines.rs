@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::charset::{Charset, Units};
+use super::charset::{Charset, CodeUnits};
 use super::line_ends::LineEnds;
 use super::multiline::Grouper;
 use crate::config::{ByteSize, Validator};
@@ -19,13 +19,13 @@ use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTE
 use crate::lifecycle::Monitor;
 use crate::metrics::LINES_SPLIT;
 
-/// On each piece of a line that was too long: its number, from 1.
+/// The header on each piece of a line that was too long. It holds the piece's number, from 1.
 const PIECE_HEADER: &str = "flumix.piece";
-/// On each piece but the last.
+/// The header on each piece of a line but the last.
 const CONTINUES_HEADER: &str = "flumix.continues";
 
-const SMALLEST_READ: usize = 2 << 10;
-const LARGEST_READ: usize = BatchBuilder::TARGET_SIZE;
+const MIN_READ_BYTES: usize = 2 << 10;
+const MAX_READ_BYTES: usize = BatchBuilder::TARGET_SIZE;
 
 /// Marks an event as one piece of something that was too long.
 pub(crate) fn set_piece(mut headers: HeaderWriter<'_>, number: u64, continues: bool) {
@@ -35,7 +35,7 @@ pub(crate) fn set_piece(mut headers: HeaderWriter<'_>, number: u64, continues: b
     }
 }
 
-/// How many pieces of an unfinished line have been sent, once `batch` has.
+/// The number of the last piece in `batch`, if its line continues in the next batch, or else 0.
 #[cfg(feature = "tail")]
 pub(crate) fn pieces_sent(batch: &Batch) -> u64 {
     let last = batch.len().checked_sub(1).and_then(|last| batch.get(last));
@@ -81,7 +81,7 @@ impl LineSettings {
     }
 }
 
-/// What a split takes out beside the events that are known to be complete.
+/// Which incomplete data a split also turns into events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flush {
     Nothing,
@@ -106,7 +106,7 @@ pub(crate) struct LineSplitter {
     read_size: usize,
     max_line: usize,
     charset: Charset,
-    units: Units,
+    units: CodeUnits,
     /// Whether a CR before the LF stays in the body.
     pub(super) keeps_cr: bool,
     pub(super) records: Option<Grouper>,
@@ -117,7 +117,7 @@ pub(crate) struct LineSplitter {
 
 /// The events found in one pass over the buffer.
 #[derive(Default)]
-struct Found {
+struct FoundEvents {
     spans: Vec<Span>,
     headers: HeaderRows,
 }
@@ -128,7 +128,7 @@ impl LineSplitter {
             buffer: Vec::new(),
             line_start: 0,
             scanned: 0,
-            read_size: SMALLEST_READ,
+            read_size: MIN_READ_BYTES,
             max_line,
             charset: charset.clone(),
             units: charset.units(),
@@ -143,7 +143,7 @@ impl LineSplitter {
     pub(super) fn limit_read(&mut self, bytes: usize) {
         if bytes < self.read_size {
             self.read_size = bytes;
-            // A copy, since shrinking would leave a small block at the head of a large free one.
+            // The buffer is copied, since shrinking it in place would fragment the heap.
             self.buffer = self.buffer.clone();
         }
     }
@@ -159,24 +159,29 @@ impl LineSplitter {
     /// Takes events out, after showing `observe` where they lie and how many bytes they use up.
     pub(super) fn take(&mut self, flush: Flush, observe: impl FnOnce(&[Span], usize)) -> Batch {
         self.adapt_read_size();
-        let mut found = Found::default();
+        let mut found = FoundEvents::default();
         let line_start = self.find_lines(&mut found, flush);
         let end = self.records.as_mut().and_then(Grouper::move_to_front).unwrap_or(line_start);
         self.line_start = line_start - end;
         observe(&found.spans, end);
-        self.hand_over(found, end)
+        self.split_off_batch(found, end)
     }
 
-    /// Drops what it holds, to go on at the start of an event after `pieces` of its line.
-    /// `head` is the stream's first bytes, unless those are still to come.
+    /// Discards the buffer, to continue at the start of an event of whose line `pieces` were
+    /// already sent. `head` is the stream's first bytes, or `None` if those are still to be read.
     #[cfg(feature = "tail")]
     pub(super) fn resume(&mut self, head: Option<&[u8]>, pieces: u64, expected_bytes: u64) {
         self.buffer.clear();
-        self.records.as_mut().and_then(Grouper::close);
-        (self.line_start, self.scanned, self.pieces) = (0, 0, pieces);
-        self.read_size = expected_bytes.clamp(SMALLEST_READ as u64, LARGEST_READ as u64) as usize;
+        if let Some(records) = &mut self.records {
+            records.close();
+        }
+        self.line_start = 0;
+        self.scanned = 0;
+        self.pieces = pieces;
+        self.read_size =
+            expected_bytes.clamp(MIN_READ_BYTES as u64, MAX_READ_BYTES as u64) as usize;
         self.units = match (self.charset.units(), head) {
-            (Units::ByMark, Some(head)) => Units::by_mark(head).0,
+            (CodeUnits::ByBom, Some(head)) => CodeUnits::by_bom(head).0,
             (units, _) => units,
         };
     }
@@ -187,7 +192,7 @@ impl LineSplitter {
         self.buffer.len()
     }
 
-    pub(super) fn units(&self) -> Units {
+    pub(super) fn units(&self) -> CodeUnits {
         self.units
     }
 
@@ -198,17 +203,17 @@ impl LineSplitter {
 
     fn adapt_read_size(&mut self) {
         if self.buffer.len() == self.buffer.capacity() {
-            self.read_size = (self.read_size * 4).min(LARGEST_READ);
+            self.read_size = (self.read_size * 4).min(MAX_READ_BYTES);
         } else if self.buffer.len() - self.scanned < self.read_size / 16 {
-            self.read_size = (self.read_size / 2).max(SMALLEST_READ);
+            self.read_size = (self.read_size / 2).max(MIN_READ_BYTES);
         }
     }
 
     /// Returns where the unfinished line starts.
-    fn find_lines(&mut self, found: &mut Found, flush: Flush) -> usize {
+    fn find_lines(&mut self, found: &mut FoundEvents, flush: Flush) -> usize {
         let buffer = std::mem::take(&mut self.buffer);
         let mut start = match self.units {
-            Units::Bytes => self.find_narrow_lines(&buffer, found),
+            CodeUnits::Bytes => self.find_narrow_lines(&buffer, found),
             _ => self.find_wide_lines(&buffer, found),
         };
         let takes_all = matches!(flush, Flush::Cut | Flush::All);
@@ -233,7 +238,7 @@ impl LineSplitter {
         start
     }
 
-    fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut Found) -> usize {
+    fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut FoundEvents) -> usize {
         let (mut start, scanned, drops_cr) = (self.line_start, self.scanned, !self.keeps_cr);
         let ends = LineEnds::of(&buffer[scanned..]);
         found.spans.reserve_exact(ends.count());
@@ -247,15 +252,16 @@ impl LineSplitter {
         start
     }
 
-    fn find_wide_lines(&mut self, buffer: &[u8], found: &mut Found) -> usize {
+    fn find_wide_lines(&mut self, buffer: &[u8], found: &mut FoundEvents) -> usize {
         let mut start = self.line_start;
-        if self.units == Units::ByMark {
+        if self.units == CodeUnits::ByBom {
             if buffer.len() < 2 {
                 return 0;
             }
-            (self.units, start) = Units::by_mark(buffer);
+            (self.units, start) = CodeUnits::by_bom(buffer);
         }
-        let unit = if self.units == Units::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
+        let unit =
+            if self.units == CodeUnits::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
         let (lf, cr) = (unit(0x0A), unit(0x0D));
         for at in (self.scanned & !1..buffer.len() & !1).step_by(2) {
             if buffer[at..at + 2] == lf {
@@ -268,7 +274,7 @@ impl LineSplitter {
     }
 
     #[inline(always)]
-    fn push_line(&mut self, buffer: &[u8], found: &mut Found, mut line: Range<usize>) {
+    fn push_line(&mut self, buffer: &[u8], found: &mut FoundEvents, mut line: Range<usize>) {
         while line.len() > self.max_line {
             line.start = self.cut_piece(buffer, found, line.start);
         }
@@ -276,24 +282,29 @@ impl LineSplitter {
             let number = std::mem::take(&mut self.pieces) + 1;
             set_piece(found.headers.writer(found.spans.len()), number, false);
         } else if let Some(records) = &mut self.records {
-            return found.spans.extend(records.add(buffer, line, self.units).map(Span::new));
+            if let Some(record) = records.add(buffer, line, self.units) {
+                found.spans.push(Span::new(record));
+            }
+            return;
         }
         found.spans.push(Span::new(line));
     }
 
-    fn close_record(&mut self, found: &mut Found) {
-        found.spans.extend(self.records.as_mut().and_then(Grouper::close).map(Span::new));
+    fn close_record(&mut self, found: &mut FoundEvents) {
+        if let Some(record) = self.records.as_mut().and_then(Grouper::close) {
+            found.spans.push(Span::new(record));
+        }
     }
 
     /// Cuts one piece off the long line at `start`, and returns where the rest begins.
     #[cold]
-    fn cut_piece(&mut self, buffer: &[u8], found: &mut Found, start: usize) -> usize {
+    fn cut_piece(&mut self, buffer: &[u8], found: &mut FoundEvents, start: usize) -> usize {
         let end = start + self.charset.boundary(&buffer[start..], self.max_line, self.units);
         self.push_piece(found, start..end);
         end
     }
 
-    fn push_piece(&mut self, found: &mut Found, piece: Range<usize>) {
+    fn push_piece(&mut self, found: &mut FoundEvents, piece: Range<usize>) {
         self.close_record(found);
         self.long_lines += usize::from(self.pieces == 0);
         self.pieces += 1;
@@ -302,7 +313,7 @@ impl LineSplitter {
     }
 
     /// Makes a batch of the buffer up to `end`, and keeps the rest.
-    fn hand_over(&mut self, found: Found, end: usize) -> Batch {
+    fn split_off_batch(&mut self, found: FoundEvents, end: usize) -> Batch {
         let bodies = if end > self.buffer.capacity() / 4 {
             let mut next = Vec::with_capacity(self.read_size);
             next.extend_from_slice(&self.buffer[end..]);

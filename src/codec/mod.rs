@@ -1,9 +1,9 @@
-//! Bytes to events and back. Nothing here does I/O.
+//! Decodes bytes into events, and encodes events as bytes. Nothing here does I/O.
 
+pub(crate) mod assembler;
 #[cfg(feature = "avro")]
 pub(crate) mod avro;
 mod charset;
-pub(crate) mod collector;
 mod compress;
 mod convert;
 mod framer;

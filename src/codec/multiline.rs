@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::charset::{Charset, Units};
+use super::charset::{Charset, CodeUnits};
 use crate::config::{self, ByteSize, Millis, Validator};
 use crate::event::MAX_EVENT_BYTES;
 use crate::lifecycle::Monitor;
@@ -121,12 +121,12 @@ pub(super) struct Grouper {
 }
 
 impl Grouper {
-    /// Takes the next line, and gives the record that it ends.
+    /// Adds the next line. If that starts a new record, gives the record before it.
     pub(super) fn add(
         &mut self,
         buffer: &[u8],
         line: Range<usize>,
-        units: Units,
+        units: CodeUnits,
     ) -> Option<Range<usize>> {
         if let Some(start) = self.open.as_ref().map(|open| open.start)
             && self.continues(&buffer[line.clone()], units)
@@ -148,7 +148,8 @@ impl Grouper {
         self.open.is_some()
     }
 
-    /// Gives the open record's start, which is to become the start of the buffer.
+    /// Shifts the open record to offset 0, for a buffer that drops the bytes before it. Gives its
+    /// old offset.
     pub(super) fn move_to_front(&mut self) -> Option<usize> {
         let open = self.open.as_mut()?;
         Some(std::mem::replace(open, 0..open.len()).start)
@@ -162,8 +163,9 @@ impl Grouper {
         }
     }
 
-    /// A line on which the pattern gives up starts a record.
-    fn continues(&mut self, bytes: &[u8], units: Units) -> bool {
+    /// Whether a line continues the open record. One on which the pattern exceeds its budget does
+    /// not.
+    fn continues(&mut self, bytes: &[u8], units: CodeUnits) -> bool {
         let mut line = bytes;
         if let Some(charset) = &self.charset {
             charset.decode(line, units, Some(char::REPLACEMENT_CHARACTER), &mut self.text);

@@ -8,7 +8,7 @@ pub(crate) const MAX_EVENTS: usize = 1 << 20;
 /// The most headers that one event from outside may have.
 pub(crate) const MAX_HEADERS: usize = 1024;
 
-/// Why a conversation cannot go on.
+/// An error that ends a connection.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum RpcError {
     #[error("a frame is over {0} bytes, or the ends differ in protocol, TLS or compression")]
@@ -41,9 +41,9 @@ impl Method {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Call {
     pub(crate) serial: u32,
-    /// Absent from a request that only shakes hands.
+    /// `None` for a request that is only a handshake.
     pub(crate) method: Option<Method>,
-    /// What the reply begins with.
+    /// The handshake response that the reply begins with, if any.
     pub(crate) handshake: Vec<u8>,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Codec;
 
-/// Stands where a record's length would, and says that the marker follows.
+/// Written in place of a record's length, to say that a sync marker follows.
 const SYNC_ESCAPE: [u8; 4] = [0xFF; 4];
 const KEY_LENGTH: u8 = 8;
 
@@ -21,7 +21,7 @@ pub(crate) enum ValueClass {
     Text,
 }
 
-/// The state of one file, which is valid up to the end of any [`append`](Self::append).
+/// Encodes one SequenceFile. The file is valid after any whole [`append`](Self::append).
 #[derive(Clone, Debug)]
 pub(crate) struct SequenceFile {
     values: ValueClass,
@@ -81,7 +81,7 @@ impl SequenceFile {
             ValueClass::Writable => write_text(out, b"org.apache.hadoop.io.BytesWritable"),
             ValueClass::Text => write_text(out, b"org.apache.hadoop.io.Text"),
         }
-        // Whether it is compressed, and whether in blocks.
+        // Two flags: whether the file is compressed, and whether in blocks.
         out.extend([u8::from(self.codec.is_some()); 2]);
         if let Some(codec) = self.codec {
             write_text(out, codec.class().as_bytes());

@@ -54,14 +54,14 @@ proptest! {
     ) {
         let texts: [&[u8]; 4] = [b"a", b"b", b"\xfe", b"\xff"];
         let (mut batch, mut expected) = (crate::BatchBuilder::default(), Vec::new());
-        let mut collector = super::collector::Collector::new(&mut batch);
+        let mut assembler = super::assembler::EventAssembler::new(&mut batch);
         for headers in events {
             let mut event = Event::new("body");
             for (name, value) in headers.into_iter().map(|(name, value)| (texts[name], texts[value])) {
-                collector.header(name.into(), value.into()).unwrap();
+                assembler.header(name.into(), value.into()).unwrap();
                 event = event.with_header(String::from_utf8_lossy(name), String::from_utf8_lossy(value));
             }
-            collector.body(b"body").unwrap();
+            assembler.body(b"body").unwrap();
             expected.push(event);
         }
         prop_assert_eq!(batch.finish().to_events(), expected);

@@ -1,10 +1,10 @@
-//! Events as text for people.
+//! Formats events as readable text.
 
 use std::fmt::{self, Display, Write};
 
 use crate::event::EventRef;
 
-/// Bytes from outside as one harmless line: control characters and invalid UTF-8 are escaped.
+/// Shows untrusted bytes as one safe line: control characters and invalid UTF-8 are escaped.
 pub(crate) struct Printable<'a>(pub(crate) &'a [u8]);
 
 impl Display for Printable<'_> {
@@ -26,20 +26,21 @@ impl Display for Printable<'_> {
 pub(crate) struct JavaMap<'a>(pub(crate) EventRef<'a>);
 
 impl JavaMap<'_> {
-    /// Gives the text piece by piece, in the order of a map that was copied from another. Its table
-    /// is no larger than it must be.
-    pub(crate) fn spell_copy(&self, write: impl FnMut(&str)) {
-        self.spell(|count| count * 4 / 3 + 1, write);
+    /// Passes the text to `write` piece by piece, in the order of a `HashMap` that was copied from
+    /// another map. Java gives such a map the smallest table that holds its entries.
+    pub(crate) fn write_as_copied(&self, write: impl FnMut(&str)) {
+        self.write_with_table(|count| count * 4 / 3 + 1, write);
     }
 
-    /// Up to twelve headers need no allocation.
-    fn spell(&self, least_slots: fn(usize) -> usize, mut write: impl FnMut(&str)) {
+    /// Writes the headers in the order of a table with at least `min_slots(count)` slots. Up to
+    /// twelve headers need no allocation.
+    fn write_with_table(&self, min_slots: fn(usize) -> usize, mut write: impl FnMut(&str)) {
         let (count, mut few, mut many) = (self.0.headers().count(), [(0, "", ""); 12], Vec::new());
         let headers = few.get_mut(..count).unwrap_or_else(|| {
             many.resize(count, (0, "", ""));
             &mut many
         });
-        let slots = least_slots(count).next_power_of_two() as u32;
+        let slots = min_slots(count).next_power_of_two() as u32;
         for (header, (name, value)) in headers.iter_mut().zip(self.0.headers()) {
             let hash = (name.encode_utf16())
                 .fold(0_u32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
@@ -48,7 +49,9 @@ impl JavaMap<'_> {
         headers.sort_by_key(|&(slot, ..)| slot);
         write("{");
         for (index, &(_, name, value)) in headers.iter().enumerate() {
-            [if index == 0 { "" } else { ", " }, name, "=", value].into_iter().for_each(&mut write);
+            for piece in [if index == 0 { "" } else { ", " }, name, "=", value] {
+                write(piece);
+            }
         }
         write("}");
     }
@@ -58,7 +61,7 @@ impl Display for JavaMap<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut written = Ok(());
         // The table doubles when it is three quarters full.
-        self.spell(
+        self.write_with_table(
             |count| (count * 4).div_ceil(3).max(16),
             |piece| written = written.and_then(|()| f.write_str(piece)),
         );

@@ -119,7 +119,7 @@ impl Diagnostic {
     }
 }
 
-/// Cuts text to length, and replaces whatever could steer a terminal or forge a log line.
+/// Truncates text, and replaces any character that could control a terminal or forge a log line.
 fn printable(text: &str) -> String {
     let mut chars = text.chars().map(|c| match c {
         '\t' | '\n' => ' ',
@@ -128,7 +128,9 @@ fn printable(text: &str) -> String {
         _ => c,
     });
     let mut shown: String = chars.by_ref().take(MAX_SHOWN_CHARS).collect();
-    shown.extend(chars.next().map(|_| '…'));
+    if chars.next().is_some() {
+        shown.push('…');
+    }
     shown
 }
 
@@ -197,20 +199,20 @@ pub(crate) struct Report {
     /// The `-D` properties of the config that is being read.
     pub(super) properties: BTreeMap<String, String>,
     pub(crate) probes: Vec<super::Probe>,
-    /// Takes what is said about a value that waits on a filter.
+    /// Receives, and so discards, diagnostics about a value that is not known yet.
     discarded: Option<Diagnostic>,
 }
 
 impl Report {
     pub(crate) fn error(&mut self, at: &Section, message: impl Into<String>) -> &mut Diagnostic {
-        self.judge(at, at.problem(Severity::Error, message))
+        self.add_unless_pending(at, at.problem(Severity::Error, message))
     }
 
     pub(crate) fn warning(&mut self, at: &Section, message: impl Into<String>) -> &mut Diagnostic {
-        self.judge(at, at.problem(Severity::Warning, message))
+        self.add_unless_pending(at, at.problem(Severity::Warning, message))
     }
 
-    fn judge(&mut self, at: &Section, diagnostic: Diagnostic) -> &mut Diagnostic {
+    fn add_unless_pending(&mut self, at: &Section, diagnostic: Diagnostic) -> &mut Diagnostic {
         if at.setting().is_some_and(|setting| setting.pending) {
             self.discarded.insert(diagnostic)
         } else {
@@ -245,7 +247,7 @@ impl Report {
     }
 }
 
-/// The fields of its getters.
+/// Serializes the fields that the getters give.
 impl serde::Serialize for Diagnostic {
     fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let fields = serde_json::json!({

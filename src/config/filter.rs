@@ -18,10 +18,10 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LINE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub(super) enum Answer {
+pub(super) enum FilterResult {
     Value(String),
     /// Why there is no value.
-    Nothing(String),
+    Missing(String),
     /// The filter was not run.
     Pending,
 }
@@ -35,7 +35,7 @@ enum Filter {
 #[derive(Default)]
 pub(super) struct Filters {
     by_name: HashMap<String, Filter>,
-    answers: HashMap<(String, String), Answer>,
+    answers: HashMap<(String, String), FilterResult>,
 }
 
 impl Filters {
@@ -60,25 +60,25 @@ impl Filters {
         filters
     }
 
-    /// The answer to a variable such as `name['key']`, or `None` if it calls no filter.
+    /// The result for a variable such as `name['key']`, or `None` if the variable names no filter.
     pub(super) fn answer(
         &mut self,
         variable: &str,
         env: &dyn Fn(&str) -> Option<String>,
-    ) -> Option<Answer> {
+    ) -> Option<FilterResult> {
         let (name, key) = variable.strip_suffix(']')?.split_once('[')?;
         let key = key.trim_matches(['\'', '"']);
         let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
         let filter = self.by_name.get(name).filter(|_| is_key && !key.is_empty())?;
         let answer = self.answers.entry((name.into(), key.into())).or_insert_with(|| {
             let value = match filter {
-                Filter::NotRun => return Answer::Pending,
+                Filter::NotRun => return FilterResult::Pending,
                 Filter::Env => env(key).ok_or("the environment variable is not set".into()),
                 Filter::External { command, charset } => run(command, key)
                     .map(|line| charset.decode(&line).0.trim_end_matches(['\r', '\n']).to_owned())
                     .map_err(|error| format!("the filter's command failed: {error}")),
             };
-            value.map_or_else(Answer::Nothing, Answer::Value)
+            value.map_or_else(FilterResult::Missing, FilterResult::Value)
         });
         Some(answer.clone())
     }

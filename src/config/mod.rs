@@ -62,7 +62,8 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Run,
-    /// Runs no filter command, and does not judge a value that waits on one.
+    /// For `flumix check`: no filter command is run, and a value that depends on one is not
+    /// validated.
     Check,
 }
 
@@ -203,7 +204,7 @@ impl Config {
         for key in variables.used.iter().filter_map(|key| key.strip_prefix(&format!("{name}."))) {
             agent.below(key).mark_read();
         }
-        // Asked for, so that a misspelling of it gets a suggestion.
+        // Looking the key up makes it a candidate for "did you mean".
         agent.child("configfilters");
         Some(agent)
     }
@@ -255,8 +256,8 @@ impl Config {
     }
 }
 
-/// A built-in type's settings as a config with just the `required` keys gives them, so that the typed
-/// builder shares its defaults.
+/// The settings of a built-in type, from a config with only the `required` keys. The typed builders
+/// start from this, so that they have the same defaults as configs.
 pub(crate) fn defaults<T: DeserializeOwned>(required: &[(&str, &str)]) -> T {
     let lines = required.iter().map(|(key, value)| format!("a.sources.it.{key}={value}\n"));
     let report = &mut Report::default();

@@ -1,4 +1,4 @@
-//! Trials of what a component will need from its host, for `check --live`.
+//! Probes, which test that a component's host has what the component needs, for `check --live`.
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -8,24 +8,24 @@ use serde::Serialize;
 use crate::event::BoxError;
 use crate::lifecycle::call;
 
-/// How long one trial may take.
+/// How long one probe may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// How many run side by side.
-const AT_ONCE: usize = 64;
+/// How many probes run at once.
+const MAX_CONCURRENT: usize = 64;
 
-type Trial = Box<dyn FnOnce() -> Result<String, BoxError> + Send>;
+type ProbeFn = Box<dyn FnOnce() -> Result<String, BoxError> + Send>;
 
-/// A trial, and the key that it is about.
+/// A test to run, and the config key that it is about.
 pub(crate) struct Probe {
     key: String,
-    trial: Trial,
+    test: ProbeFn,
 }
 
-/// What one trial found.
+/// What one probe of `check --live` found.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ProbeResult {
-    /// The key that it is about.
+    /// The config key that the probe is about.
     pub key: String,
     /// Whether the component would have what it needs.
     pub ok: bool,
@@ -36,16 +36,16 @@ pub struct ProbeResult {
 impl Probe {
     pub(crate) fn new(
         key: &str,
-        trial: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
+        test: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
     ) -> Self {
-        Self { key: key.to_owned(), trial: Box::new(trial) }
+        Self { key: key.to_owned(), test: Box::new(test) }
     }
 
-    /// Runs each on a thread, so that one which hangs costs only its timeout.
+    /// Runs each probe on its own thread, so that one which hangs costs only its timeout.
     pub(crate) fn run_all(probes: Vec<Self>) -> Vec<ProbeResult> {
         let (mut probes, mut results) = (probes.into_iter().peekable(), Vec::new());
         while probes.peek().is_some() {
-            let running: Vec<_> = probes.by_ref().take(AT_ONCE).map(Self::start).collect();
+            let running: Vec<_> = probes.by_ref().take(MAX_CONCURRENT).map(Self::start).collect();
             let deadline = std::time::Instant::now() + TIMEOUT;
             for (key, outcome) in running {
                 let left = deadline.saturating_duration_since(std::time::Instant::now());
@@ -64,7 +64,7 @@ impl Probe {
     fn start(self) -> (String, mpsc::Receiver<Result<String, String>>) {
         let (sender, outcome) = mpsc::channel();
         std::thread::spawn(move || {
-            sender.send(call(self.trial).map_err(|failure| failure.to_string()))
+            sender.send(call(self.test).map_err(|failure| failure.to_string()))
         });
         (self.key, outcome)
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::setting::{Document, Origin, Setting, Value};
 use super::{Report, Severity};
 
-/// Java's, and the no-break space that text copied from a web page brings.
+/// The blanks of Java's grammar, and the no-break space that comes with text copied from a web
+/// page.
 const BLANKS: [char; 4] = [' ', '\t', '\x0c', '\u{a0}'];
 
 pub(super) fn parse(text: &str, document: &Arc<Document>, report: &mut Report) -> Vec<Setting> {
@@ -50,7 +51,7 @@ pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
 }
 
-/// Unless the first of them is escaped.
+/// Trims trailing blanks, unless the first of them is escaped.
 fn without_trailing_blanks(line: &str) -> &str {
     Some(line.trim_end_matches(BLANKS)).filter(|rest| !rest.ends_with('\\')).unwrap_or(line)
 }

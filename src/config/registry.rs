@@ -12,7 +12,7 @@ pub trait Build<C> {
     fn build(self, validator: &mut Validator<'_>) -> C;
 }
 
-/// Takes the problems that a component finds in its own settings.
+/// Collects the errors and warnings that a component finds in its own settings.
 pub struct Validator<'a> {
     section: &'a Section,
     report: &'a mut Report,
@@ -41,14 +41,15 @@ impl<'a> Validator<'a> {
         members.iter().map(|at| (at.name().to_owned(), at.settings(self.report))).collect()
     }
 
-    /// Adds a trial of what the component will need, for `check --live` alone. It may block, must
-    /// send no event and leave nothing behind, and says what it found.
+    /// Adds a test of something that the component needs, such as a port or a folder. Only
+    /// `check --live` runs it. It may block, must send no event and leave nothing behind, and
+    /// returns what it found.
     pub fn probe(
         &mut self,
         key: &str,
-        trial: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
+        test: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
     ) {
-        self.report.probes.push(Probe::new(self.at(key).key(), trial));
+        self.report.probes.push(Probe::new(self.at(key).key(), test));
     }
 
     /// What `-Dkey=value` or [`Config::property`](super::Config::property) set.
@@ -67,7 +68,7 @@ type Builder<C> = fn(&Section, &mut Report) -> Option<C>;
 pub(crate) struct Entry<C> {
     name: String,
     classes: Vec<String>,
-    /// How to build it, or why this build cannot.
+    /// The type's constructor, or why this build of flumix lacks the type.
     builder: Result<Builder<C>, String>,
     describe: Option<fn(&[String]) -> String>,
 }
@@ -79,13 +80,14 @@ impl<C> Entry<C> {
         self
     }
 
-    fn is_called(&self, written: &str) -> bool {
+    fn has_name(&self, written: &str) -> bool {
         self.name.eq_ignore_ascii_case(written)
             || self.classes.iter().any(|class| same_class(class, written))
     }
 }
 
-/// `$Builder` is optional, and Flume's own classes match in any of its packages.
+/// Whether two Java class names mean the same type. `$Builder` is optional, and Flume's own classes
+/// match in any of its packages.
 pub(super) fn same_class(a: &str, b: &str) -> bool {
     fn identity(class: &str) -> (bool, &str) {
         let class = class.strip_suffix("$Builder").unwrap_or(class);
@@ -104,7 +106,7 @@ pub(crate) struct Registry<C> {
     class_hint: Option<String>,
 }
 
-// Derives would ask for `C: Clone`.
+// These are written out, since deriving `Clone` would require `C: Clone`.
 impl<C> Clone for Entry<C> {
     fn clone(&self) -> Self {
         let Entry { name, classes, builder, describe } = self;
@@ -193,7 +195,7 @@ impl<C> Registry<C> {
             report.error(at, format!("this {kind} needs a `type`")).help(help);
             return None;
         };
-        match self.entries.iter().rfind(|entry| entry.is_called(written)) {
+        match self.entries.iter().rfind(|entry| entry.has_name(written)) {
             Some(Entry { name, builder: Ok(builder), .. }) => return Some((name, *builder)),
             Some(Entry { name, builder: Err(reason), .. }) => {
                 report.error(at, format!("the `{name}` {kind} is not available: {reason}"));

@@ -41,7 +41,7 @@ const SECURITY: &[&str] = &[
     "authoriz",
 ];
 
-/// Short enough to occur inside other words, so they count only at the start of one.
+/// These are short enough to occur inside other words, so they count only at the start of a word.
 const SECURITY_ACRONYMS: [&str; 3] = ["ssl", "tls", "sasl"];
 
 /// The part of a key that names the setting: a component may be called anything.
@@ -96,7 +96,7 @@ pub(super) fn mask(value: &str) -> String {
 }
 
 fn mask_urls(text: &str) -> String {
-    // Up to the word's last `@`, since the keys in an S3 URL may hold slashes.
+    // The mask runs up to the word's last `@`, since the keys in an S3 URL may hold slashes.
     let mask_word = |word: &str| match (word.find("://"), word.rfind('@')) {
         (Some(scheme), Some(at)) if scheme < at => {
             format!("{}://{MASK}{}", &word[..scheme], &word[at..])

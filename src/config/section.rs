@@ -88,7 +88,7 @@ impl Section {
         }
     }
 
-    /// In written order.
+    /// The names of this key's children, in written order.
     pub(crate) fn child_names(&self) -> Vec<String> {
         self.node().map(|node| node.children.clone()).unwrap_or_default()
     }
@@ -146,14 +146,14 @@ impl Section {
         self.setting().map(Setting::quoted).unwrap_or_default()
     }
 
-    /// This key, if it has a value, and each one below it that has.
+    /// Every key at or below this one that has a value.
     pub(super) fn leaves(&self) -> Vec<Section> {
         let own = self.setting().map(|_| self.clone());
         let children = self.node().into_iter().flat_map(|node| &node.children);
         own.into_iter().chain(children.flat_map(|name| self.below(name).leaves())).collect()
     }
 
-    /// The key of a section below this one, without this one's.
+    /// The key of `below`, relative to this section.
     pub(super) fn relative<'a>(&self, below: &'a Section) -> &'a str {
         below.key.get(self.key.len() + 1..).unwrap_or_default()
     }
@@ -165,7 +165,8 @@ impl Section {
         }
     }
 
-    /// Reports, once, each key that nothing read. One that asks for security is an error.
+    /// Reports, once, each key that nothing read. An unread security key is an error, and any other
+    /// a warning.
     pub(crate) fn warn_unread(&self, report: &mut Report) {
         for leaf in self.leaves().iter().filter(|leaf| !leaf.mark_read()) {
             let is_off = leaf.text().is_some_and(|text| text.eq_ignore_ascii_case("false"));
@@ -183,7 +184,8 @@ impl Section {
     }
 
     fn suggestion(&self) -> Option<String> {
-        // Nothing was asked below a misspelt `sources`, so look further up.
+        // No key below a misspelt `sources` was looked up, so the search moves up until it finds
+        // candidates.
         let mut key = self.key();
         while !key.is_empty() {
             let (scope, name) = scope(key);
@@ -209,11 +211,12 @@ impl Section {
     }
 
     pub(super) fn problem(&self, severity: Severity, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(severity, &self.key, self.place(), message.into())
+        Diagnostic::new(severity, &self.key, self.location(), message.into())
     }
 
-    /// This key's line, else the `type` line or first line of the nearest section that has one.
-    fn place(&self) -> Option<&Setting> {
+    /// The setting whose line a diagnostic shows: this key's own, or else the `type` or first
+    /// setting of the nearest section that has one.
+    fn location(&self) -> Option<&Setting> {
         let mut key = self.key();
         loop {
             if let Some(node) = self.tree.nodes.get(key) {

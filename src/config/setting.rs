@@ -53,11 +53,12 @@ pub(super) struct Setting {
     pub(super) key: String,
     pub(super) value: Value,
     pub(super) origin: Arc<Origin>,
-    /// The format dropped a backslash that escaped nothing.
+    /// Whether parsing dropped a backslash that escaped nothing.
     pub(super) lost_backslash: bool,
     /// What variables and filters put into the value.
     pub(super) substituted: Vec<String>,
-    /// The value waits on a filter that was not run, or on a variable that has no value.
+    /// Whether the value is unknown, because it needs a filter that was not run or a variable that
+    /// has no value.
     pub(super) pending: bool,
 }
 

@@ -1,8 +1,8 @@
-//! `${…}` in values.
+//! Substitutes `${…}` variables in values.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::filter::{Answer, Filters};
+use super::filter::{FilterResult, Filters};
 use super::setting::{Setting, Value, split_component};
 use super::tree::Tree;
 use super::{Mode, Report, Section, Severity, properties};
@@ -10,9 +10,9 @@ use super::{Mode, Report, Section, Severity, properties};
 const MAX_DEPTH: usize = 32;
 /// How much text all of an agent's variables may expand to.
 const MAX_EXPANSION: usize = 32 << 20;
-/// Charged for each variable, so that those which expand to nothing count too.
+/// The bytes that each variable counts towards [`MAX_EXPANSION`], even if it expands to nothing.
 const VARIABLE_COST: usize = 64;
-/// For one value.
+/// The most missing variables that are reported for one value.
 const MAX_MISSING: usize = 8;
 
 pub(super) struct Variables<'a> {
@@ -21,7 +21,7 @@ pub(super) struct Variables<'a> {
     env: &'a dyn Fn(&str) -> Option<String>,
     filters: Filters,
     now: std::cell::LazyCell<jiff::Zoned>,
-    spent: usize,
+    expanded_bytes: usize,
     /// Each variable that needs a value and has none: where, and why.
     missing: Vec<(&'a Setting, String)>,
     /// The keys outside any component that served as variables.
@@ -30,7 +30,7 @@ pub(super) struct Variables<'a> {
 
 /// What expanding one value came across.
 #[derive(Default)]
-struct Findings {
+struct ExpansionNotes {
     substituted: Vec<String>,
     /// Why each variable that needs a value has none.
     missing: Vec<String>,
@@ -50,7 +50,7 @@ impl<'a> Variables<'a> {
             env,
             filters: Filters::default(),
             now,
-            spent: 0,
+            expanded_bytes: 0,
             missing: Vec::new(),
             used: HashSet::new(),
         }
@@ -72,7 +72,7 @@ impl<'a> Variables<'a> {
                 .add(written.problem(Severity::Warning, message))
                 .help("write `\\\\` for a backslash");
         }
-        let mut found = Findings::default();
+        let mut found = ExpansionNotes::default();
         let mut expand = |text: &String| self.expand(text, 0, &mut found);
         let value = match &written.value {
             Value::Text(text) if written.is_from_properties() => {
@@ -86,7 +86,7 @@ impl<'a> Variables<'a> {
         };
         match value {
             Ok(value) => {
-                let Findings { substituted, mut missing, pending } = found;
+                let ExpansionNotes { substituted, mut missing, pending } = found;
                 let pending = pending || !missing.is_empty();
                 missing.dedup();
                 let missing = missing.into_iter().take(MAX_MISSING);
@@ -121,7 +121,12 @@ impl<'a> Variables<'a> {
         }
     }
 
-    fn expand(&mut self, text: &str, depth: usize, found: &mut Findings) -> Result<String, String> {
+    fn expand(
+        &mut self,
+        text: &str,
+        depth: usize,
+        found: &mut ExpansionNotes,
+    ) -> Result<String, String> {
         if depth > MAX_DEPTH {
             return Err(format!("variables form a cycle, or nest more than {MAX_DEPTH} deep"));
         }
@@ -135,8 +140,8 @@ impl<'a> Variables<'a> {
             let Some(end) = closing_brace(after) else { break };
             let inside = &after[..end];
             let value = self.variable(inside, depth + 1, found)?;
-            self.spent += VARIABLE_COST + value.as_ref().map_or(inside.len(), String::len);
-            if self.spent > MAX_EXPANSION {
+            self.expanded_bytes += VARIABLE_COST + value.as_ref().map_or(inside.len(), String::len);
+            if self.expanded_bytes > MAX_EXPANSION {
                 return Err(format!("variables expand to more than {} MiB", MAX_EXPANSION >> 20));
             }
             expanded.push_str(before);
@@ -157,25 +162,25 @@ impl<'a> Variables<'a> {
         &mut self,
         inside: &str,
         depth: usize,
-        found: &mut Findings,
+        found: &mut ExpansionNotes,
     ) -> Result<Option<String>, String> {
         let (written, fallback) = split_fallback(inside);
         let name = self.expand(written, depth, found)?;
-        let mut complaint = None;
+        let mut why_missing = None;
         let value = match name.split_once(':') {
             Some(("env", variable)) => {
-                complaint = Some("the environment variable is not set".to_owned());
+                why_missing = Some("the environment variable is not set".to_owned());
                 (self.env)(variable)
             }
             Some(("sys", property)) => self.system.get(property).cloned(),
             Some(("date", pattern)) => date(pattern, &self.now),
             _ => match self.filters.answer(&name, self.env) {
-                Some(Answer::Value(value)) => Some(value),
-                Some(Answer::Nothing(reason)) => {
-                    complaint = Some(reason);
+                Some(FilterResult::Value(value)) => Some(value),
+                Some(FilterResult::Missing(reason)) => {
+                    why_missing = Some(reason);
                     None
                 }
-                Some(Answer::Pending) => {
+                Some(FilterResult::Pending) => {
                     found.pending = true;
                     return Ok(None);
                 }
@@ -186,22 +191,26 @@ impl<'a> Variables<'a> {
             (Some(value), _) => Ok(Some(value)),
             (None, Some(fallback)) => self.expand(fallback, depth, found).map(Some),
             (None, None) => {
-                let message = |why| format!("`${{{written}}}` has no value: {why}");
-                found.missing.extend(complaint.map(message));
+                if let Some(why) = why_missing {
+                    found.missing.push(format!("`${{{written}}}` has no value: {why}"));
+                }
                 Ok(None)
             }
         }
     }
 
-    /// Another key or, under Flume's `EnvVarResolverProperties`, an environment variable.
+    /// Resolves a name with no prefix: another key or, under Flume's `EnvVarResolverProperties`, an
+    /// environment variable.
     fn bare(
         &mut self,
         name: &str,
         depth: usize,
-        found: &mut Findings,
+        found: &mut ExpansionNotes,
     ) -> Result<Option<String>, String> {
         if let Some(other) = self.settings.get(name).filter(|other| other.value != Value::Table) {
-            self.used.extend((!other.is_of_component()).then_some(other.key.as_str()));
+            if !other.is_of_component() {
+                self.used.insert(&other.key);
+            }
             let text = other.value.parts().join(" ");
             return self.expand(properties::trim(&text), depth, found).map(Some);
         }

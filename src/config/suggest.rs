@@ -1,4 +1,4 @@
-//! "Did you mean".
+//! Finds the name that a misspelt one was meant to be, for "did you mean".
 
 /// The candidate that `word` is most likely a misspelling of, if any is close.
 pub(crate) fn nearest<'a>(

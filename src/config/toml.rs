@@ -62,7 +62,8 @@ impl Reader<'_> {
         (number, self.starts[number - 1])
     }
 
-    /// Keeps only this key's part of the line: an inline table may hold a secret beside it.
+    /// Where a key was written. Only its own part of the line is kept, since an inline table may
+    /// hold a secret beside it.
     fn origin(&self, name: Range<usize>, value: Option<Range<usize>>) -> Origin {
         let (line, start) = self.line(name.start);
         let before = &self.text[start..name.start];
@@ -77,7 +78,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Shows only the line's key: in a broken file, nothing tells which values are secret.
+    /// Reports a syntax error. Only the line's key is shown, since in a broken file nothing tells
+    /// which values are secret.
     fn syntax_error(&mut self, error: &toml::de::Error) {
         let offset = self.text.floor_char_boundary(error.span().unwrap_or_default().start);
         let (line, start) = self.line(offset);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::setting::{Setting, Value, split_component};
 
-/// Bounds the work of one suggestion.
+/// The most looked-up keys that are remembered in one scope, which bounds the work of a suggestion.
 const MAX_ASKED: usize = 256;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Node {
 }
 
 impl Tree {
-    /// Leaves out empty values, so that their defaults apply.
+    /// Builds the tree. Empty values are left out, so that their defaults apply.
     pub(super) fn new(settings: impl Iterator<Item = Setting>) -> Tree {
         let mut tree = Tree::default();
         for setting in settings.filter(|setting| setting.value != Value::Text(String::new())) {

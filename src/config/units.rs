@@ -81,7 +81,7 @@ const MILLIS: Scale = Scale {
     plain: 1,
     plain_name: "milliseconds",
     example: "`250ms`, `5s`, `2m`, `1h` or `7d`",
-    // Adding this to an `Instant` cannot overflow.
+    // The maximum is low enough that adding it to an `Instant` cannot overflow.
     max: 36_525 * DAY,
     max_name: "100 years",
 };

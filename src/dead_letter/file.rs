@@ -15,15 +15,15 @@ pub struct DeadLetterFile {
 }
 
 impl DeadLetterFile {
-    /// Those in an agent's state folder.
+    /// Finds the dead-letter files in an agent's state folder.
     pub fn find(state_dir: impl AsRef<Path>) -> io::Result<Vec<Self>> {
         Self::find_where(state_dir.as_ref(), |folder| {
             folder.letters().try_exists().cannot("read", &folder.letters())
         })
     }
 
-    /// The components whose letters are yet to be sent again after a [`resend`](Self::resend), each
-    /// with the folder that holds those.
+    /// The components whose dead letters wait to be sent after a [`resend`](Self::resend), each
+    /// with the folder that holds them.
     pub fn outboxes(state_dir: impl AsRef<Path>) -> io::Result<Vec<(String, PathBuf)>> {
         let found = Self::find_where(state_dir.as_ref(), |folder| Ok(folder.is_resending()))?;
         Ok(found.into_iter().map(|it| (it.component, it.folder.outbox())).collect())
@@ -53,7 +53,7 @@ impl DeadLetterFile {
         Ok(files)
     }
 
-    /// Whose they are, such as `sinks/archive`.
+    /// The component that the dead letters belong to, such as `sinks/archive`.
     pub fn component(&self) -> &str {
         &self.component
     }
@@ -63,14 +63,15 @@ impl DeadLetterFile {
         self.folder.letters()
     }
 
-    /// Counts the letters.
+    /// Counts the dead letters in the file.
     pub fn count(&self) -> io::Result<u64> {
         let path = self.path();
         let mut lines = BufReader::new(File::open(&path).cannot("read", &path)?).split(b'\n');
         lines.try_fold(0, |count, line| Ok(count + u64::from(!line?.trim_ascii().is_empty())))
     }
 
-    /// Has the component send them again: within seconds if the agent runs, or else at its start.
+    /// Has the component send the dead letters again: within seconds if the agent runs, or else at
+    /// its start.
     pub fn resend(self) -> io::Result<()> {
         self.folder.move_to_outbox()
     }

@@ -1,8 +1,8 @@
 //! The files of one component's dead letters.
 //!
 //! `letters.jsonl` grows until an operator has it sent again, which moves it into `outbox`. A file
-//! there is named `TIME-OFFSET`, and is renamed as its letters become safe. So every step is one
-//! rename, and a crash repeats one batch at most.
+//! there is named `TIME-OFFSET`, and is renamed to a higher offset as its dead letters are
+//! delivered. So every step is one rename, and a crash repeats one batch at most.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
@@ -13,7 +13,7 @@ use super::record;
 use crate::event::{Batch, BatchBuilder};
 use crate::storage::{self, PathContext};
 
-/// The most of a file that is read for one batch, give or take a line.
+/// The most bytes that are read for one batch, apart from the rest of the last line.
 const READ_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -21,9 +21,9 @@ pub(super) struct Folder(PathBuf);
 
 /// The lines of a file in the outbox that one batch was read from.
 #[derive(Clone)]
-pub(super) struct Parcel {
+pub(super) struct OutboxChunk {
     path: PathBuf,
-    /// The file's name once they are safe, unless they are its last.
+    /// The file's name once these lines are delivered, or `None` if they are its last.
     next_path: Option<PathBuf>,
     pub(super) events: usize,
     pub(super) unreadable: usize,
@@ -60,7 +60,7 @@ impl Folder {
         let (_lock, letters, outbox) = (self.lock()?, self.letters(), self.outbox());
         File::open(&letters).and_then(|file| check_version(&file)).cannot("read", &letters)?;
         storage::create_dir(&outbox)?;
-        // The operator may be root, and the agent not.
+        // The outbox must belong to the agent's user, even if root asked for the resend.
         let owner = fs::metadata(&self.0)?;
         if owner.uid() != fs::metadata(&outbox)?.uid() {
             std::os::unix::fs::chown(&outbox, Some(owner.uid()), None)
@@ -76,14 +76,14 @@ impl Folder {
     }
 
     /// Up to `limit` of the oldest letters in the outbox.
-    pub(super) fn read_outbox(&self, limit: usize) -> io::Result<Option<(Batch, Parcel)>> {
+    pub(super) fn read_outbox(&self, limit: usize) -> io::Result<Option<(Batch, OutboxChunk)>> {
         let (_lock, outbox) = (self.lock()?, self.outbox());
         let Some((time, offset, path)) = self.oldest_in_outbox()? else {
-            // It stays if it holds files that are not ours.
+            // Removal fails, harmlessly, if the outbox holds other files.
             let _ = fs::remove_dir(&outbox);
             return Ok(None);
         };
-        read_parcel(&path, time, offset, limit).cannot("read", &path).map(Some)
+        read_chunk(&path, time, offset, limit).cannot("read", &path).map(Some)
     }
 
     /// Whether letters wait in the outbox.
@@ -91,7 +91,7 @@ impl Folder {
         matches!(self.oldest_in_outbox(), Ok(Some(_)))
     }
 
-    /// That file's time, offset and path.
+    /// The time, offset and path of the oldest file in the outbox.
     fn oldest_in_outbox(&self) -> io::Result<Option<(u128, u64, PathBuf)>> {
         let entries = fs::read_dir(self.outbox()).cannot("read", &self.outbox())?.flatten();
         let files = entries.filter_map(|entry| {
@@ -102,20 +102,21 @@ impl Folder {
         Ok(files.min())
     }
 
-    /// Takes a parcel out of the outbox. After an error it can be called again.
-    pub(super) fn advance(&self, parcel: &Parcel) -> io::Result<()> {
-        if !parcel.path.try_exists().cannot("inspect", &parcel.path)? {
+    /// Removes a chunk from the outbox, and saves its unreadable lines. After an error it can be
+    /// called again.
+    pub(super) fn advance(&self, chunk: &OutboxChunk) -> io::Result<()> {
+        if !chunk.path.try_exists().cannot("inspect", &chunk.path)? {
             return Ok(());
         }
         let path = self.unreadable();
-        if parcel.unreadable > 0 && !ends_with(&path, &parcel.unreadable_lines).unwrap_or(false) {
-            append_lines(&path, u64::MAX, |out| out.write_all(&parcel.unreadable_lines))
+        if chunk.unreadable > 0 && !ends_with(&path, &chunk.unreadable_lines).unwrap_or(false) {
+            append_lines(&path, u64::MAX, |out| out.write_all(&chunk.unreadable_lines))
                 .cannot("write to", &path)?;
             storage::sync_dir(&self.0)?;
         }
-        match &parcel.next_path {
-            Some(next) => fs::rename(&parcel.path, next).cannot("rename", &parcel.path)?,
-            None => fs::remove_file(&parcel.path).cannot("remove", &parcel.path)?,
+        match &chunk.next_path {
+            Some(next) => fs::rename(&chunk.path, next).cannot("rename", &chunk.path)?,
+            None => fs::remove_file(&chunk.path).cannot("remove", &chunk.path)?,
         }
         storage::sync_dir(&self.outbox())
     }
@@ -128,7 +129,12 @@ impl Folder {
     }
 }
 
-fn read_parcel(path: &Path, time: u128, start: u64, limit: usize) -> io::Result<(Batch, Parcel)> {
+fn read_chunk(
+    path: &Path,
+    time: u128,
+    start: u64,
+    limit: usize,
+) -> io::Result<(Batch, OutboxChunk)> {
     let mut file = BufReader::new(File::open(path)?);
     let mut end = file.seek(SeekFrom::Start(start))?;
     let (mut batch, mut line) = (BatchBuilder::default(), Vec::new());
@@ -146,7 +152,7 @@ fn read_parcel(path: &Path, time: u128, start: u64, limit: usize) -> io::Result<
     let more = !file.fill_buf()?.is_empty();
     let next_path = more.then(|| path.with_file_name(format!("{time}-{end}")));
     let (path, events) = (path.to_owned(), batch.len());
-    Ok((batch.finish(), Parcel { path, next_path, events, unreadable, unreadable_lines }))
+    Ok((batch.finish(), OutboxChunk { path, next_path, events, unreadable, unreadable_lines }))
 }
 
 fn ends_with(path: &Path, bytes: &[u8]) -> io::Result<bool> {
@@ -185,5 +191,9 @@ fn append_lines(
         }
         file.sync_data()
     };
-    append().inspect_err(|_| drop(file.set_len(length)))
+    let appended = append();
+    if appended.is_err() {
+        let _ = file.set_len(length);
+    }
+    appended
 }

@@ -1,4 +1,5 @@
-//! Events that a component can never hand on, kept in its state folder with the reason.
+//! Dead letters: events that a component can never deliver, kept in its state folder with the
+//! reason.
 
 mod file;
 mod folder;
@@ -16,15 +17,15 @@ use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
 use crate::metrics::SET_ASIDE;
 
-/// The most that one component's dead letters take, unless it says otherwise.
+/// The most bytes of dead letters for one component, unless its settings give another limit.
 const DEFAULT_CAPACITY: u64 = 1 << 30;
 
-/// Whether the component that owns `state_dir` has letters that it is to send again.
+/// Whether the component that owns `state_dir` has dead letters that wait to be sent again.
 pub(crate) fn is_resending(state_dir: &Path) -> bool {
     Folder::of_component(state_dir.to_owned()).is_resending()
 }
 
-/// Where one component sets events aside.
+/// Stores one component's dead letters.
 #[derive(Clone)]
 pub(crate) struct DeadLetters {
     monitor: Monitor,
@@ -33,7 +34,8 @@ pub(crate) struct DeadLetters {
 }
 
 impl DeadLetters {
-    /// For the component that owns `state_dir`. Nothing is created before the first event.
+    /// The store of the component that owns `state_dir`. No file is created before the first dead
+    /// letter.
     pub(crate) fn new(monitor: Monitor, state_dir: Option<PathBuf>) -> Self {
         Self { monitor, folder: state_dir.map(Folder::of_component), capacity: DEFAULT_CAPACITY }
     }
@@ -43,12 +45,14 @@ impl DeadLetters {
         Self { capacity: capacity.unwrap_or(self.capacity), ..self }
     }
 
-    /// The letters that the component is to send again. It needs no more than one of these.
+    /// A reader of the dead letters that are to be sent again. A component must use only one at a
+    /// time.
     pub(crate) fn resend(&self) -> Resend {
         Resend::new(self.monitor.clone(), self.folder.clone())
     }
 
-    /// Resolves when the events are durable. After an error they are still the caller's to keep.
+    /// Stores events as dead letters, and resolves when they are durable. After an error the caller
+    /// still has to keep them.
     pub(crate) async fn set_aside(&self, batch: Batch, reason: &str) -> Result<(), BoxError> {
         let events = batch.len();
         if events == 0 {

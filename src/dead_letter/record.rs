@@ -35,7 +35,7 @@ pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Re
     })
 }
 
-/// Adds the line's event to `batch`, if the line is a letter.
+/// Adds the line's event to `batch`. Gives `None` if the line is not a valid dead letter.
 pub(super) fn read(line: &[u8], batch: &mut BatchBuilder) -> Option<()> {
     let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
     let Record { headers, body, body_base64 } = serde_json::from_slice(line).ok()?;

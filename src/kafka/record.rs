@@ -8,8 +8,8 @@ use rdkafka::message::{BorrowedMessage, Header, Headers, OwnedHeaders};
 
 use super::binary::BinaryHeader;
 use super::topics::{NAME_RULE, is_topic};
+use crate::codec::assembler::EventAssembler;
 use crate::codec::avro::datum::{self, Malformed, Reader};
-use crate::codec::collector::Collector;
 use crate::event::{Batch, BatchBuilder, EventRef, HeaderWriter};
 use crate::pattern::Template;
 
@@ -175,7 +175,7 @@ impl Decoding {
     ) -> Result<(), Malformed> {
         let value = record.payload().unwrap_or_default();
         let mut headers = if self.flume_format {
-            Reader(value).event(&mut Collector::new(&mut to.events))?;
+            Reader(value).event(&mut EventAssembler::new(&mut to.events))?;
             to.beside.push(b"")
         } else {
             to.events.push(value)

@@ -12,7 +12,8 @@ use super::PatternError;
 const MONTHS: &str =
     "January February March April May June July August September October November December";
 const WEEKDAYS: &str = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday";
-/// The only abbreviations that Joda reads. Each stands for a place, whatever the season.
+/// The only zone abbreviations that Joda reads. Each stands for a region, so `EST` and `EDT` mean
+/// the same.
 const ZONE_NAMES: [(&str, &str); 5] = [
     ("UTC UT GMT", "UTC"),
     ("EST EDT", "America/New_York"),
@@ -35,7 +36,7 @@ enum Item {
         digits: usize,
         range: RangeInclusive<i32>,
     },
-    /// Exactly two digits mean a year in the hundred from `earliest`.
+    /// A year. If it has exactly two digits, it lies in the hundred years from `earliest`.
     ShortYear {
         digits: usize,
         earliest: i32,
@@ -272,10 +273,13 @@ impl Fields {
 
 /// Takes `word`, in any case, off the front of `text`.
 fn eat(text: &mut &[u8], word: &str) -> bool {
-    (text.split_at_checked(word.len()))
-        .filter(|(front, _)| front.eq_ignore_ascii_case(word.as_bytes()))
-        .map(|(_, rest)| *text = rest)
-        .is_some()
+    match text.split_at_checked(word.len()) {
+        Some((front, rest)) if front.eq_ignore_ascii_case(word.as_bytes()) => {
+            *text = rest;
+            true
+        }
+        _ => false,
+    }
 }
 
 /// Takes from one to `most` digits.
@@ -304,7 +308,8 @@ fn take_offset(text: &mut &[u8]) -> Option<Offset> {
         let Some(part) = eat(&mut rest, separator).then(|| pair(&mut rest, 60)).flatten() else {
             break;
         };
-        (seconds, *text) = (seconds + part * unit, rest);
+        seconds += part * unit;
+        *text = rest;
     }
     Offset::from_seconds(sign * seconds).ok()
 }

@@ -1,6 +1,6 @@
 //! Patterns as Flume's users wrote them: Java regular expressions and Joda-Time dates.
 
-/// Makes a type with `new` and `as_str` a setting that is written, shown and compared as its text.
+/// Lets a type with `new` and `as_str` be a setting, which is read, shown and compared as its text.
 macro_rules! setting_from_text {
     ($type:ident, $description:literal) => {
         impl<'de> serde::Deserialize<'de> for $type {
@@ -53,7 +53,7 @@ mod tests;
 pub(crate) use date::DatePattern;
 pub(crate) use escapes::{Calendar, RoundUnit, Template, Zone, timestamp};
 #[cfg(all(test, feature = "java-regex"))]
-pub(crate) use regex::GaveUp;
+pub(crate) use regex::BudgetExceeded;
 #[cfg(feature = "java-regex")]
 pub(crate) use regex::{Pattern, Replacement};
 

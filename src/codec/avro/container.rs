@@ -70,10 +70,10 @@ impl ContainerSettings {
     }
 }
 
-/// The state of one file.
+/// Encodes one Avro container file.
 #[derive(Clone, Debug)]
 pub(crate) struct Container {
-    /// Empty once it has been handed out.
+    /// The file's header. It is empty once it has been written.
     header: Vec<u8>,
     marker: [u8; 16],
     codec: Codec,

@@ -2,7 +2,7 @@
 //!
 //! A general Avro library builds a tree of values for each event. This reads and writes in place.
 
-use crate::codec::collector::Collector;
+use crate::codec::assembler::EventAssembler;
 use crate::event::EventRef;
 
 #[inline]
@@ -67,7 +67,8 @@ impl<'a> Reader<'a> {
         self.fixed(length)
     }
 
-    /// Calls `item` for each item of an array or a map. It must read a byte or count its calls.
+    /// Calls `item` for each item of an array or a map. `item` must consume a byte or limit its own
+    /// calls, or a huge declared count causes a long loop.
     #[inline]
     pub(crate) fn items(
         &mut self,
@@ -78,7 +79,9 @@ impl<'a> Reader<'a> {
             match count {
                 0 => return Ok(()),
                 // The block's size in bytes follows.
-                ..0 => drop(self.long()?),
+                ..0 => {
+                    self.long()?;
+                }
                 _ => {}
             }
             (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
@@ -96,7 +99,7 @@ impl<'a> Reader<'a> {
 
     /// Adds an event to `events`. After an error, the batch is as it was.
     #[inline]
-    pub(crate) fn event(&mut self, events: &mut Collector<'a, '_>) -> Result<(), Malformed> {
+    pub(crate) fn event(&mut self, events: &mut EventAssembler<'a, '_>) -> Result<(), Malformed> {
         self.map(|name, value| events.header(name.into(), value.into()))?;
         events.body(self.bytes()?).map_err(Malformed)
     }

@@ -14,7 +14,7 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
 use super::datum::{Malformed, Reader, write_bytes, write_event, write_long};
-use crate::codec::collector::Collector;
+use crate::codec::assembler::EventAssembler;
 use crate::codec::rpc::{
     Call, MAX_REPLY, Method, Reply, Requester, Responder, RpcError, length_prefixed, u32_at,
 };
@@ -89,7 +89,8 @@ impl From<Malformed> for RpcError {
     }
 }
 
-/// Finds the ends of frames, and looks at no length twice.
+/// Splits the input into frames. It remembers its place in an unfinished frame, so no length is
+/// read twice.
 #[derive(Clone, Debug)]
 struct Frames {
     limit: usize,
@@ -117,7 +118,10 @@ impl Frames {
             }
             match u32_at(input, 8 + *bytes) {
                 _ if *buffers == count => break,
-                Some(length) => (*buffers, *bytes) = (*buffers + 1, *bytes + 4 + length as usize),
+                Some(length) => {
+                    *buffers += 1;
+                    *bytes += 4 + length as usize;
+                }
                 None => return Ok(None),
             }
         }
@@ -188,7 +192,7 @@ impl Server {
     }
 
     /// Reads a handshake and writes the answer. Says whether the call can run.
-    fn shake_hands(reader: &mut Reader<'_>, answer: &mut Vec<u8>) -> Result<bool, Malformed> {
+    fn answer_handshake(reader: &mut Reader<'_>, answer: &mut Vec<u8>) -> Result<bool, Malformed> {
         let (client_hash, text) = (reader.fixed(16)?, optional(reader, Reader::bytes)?);
         let server_hash = reader.fixed(16)?;
         optional(reader, skip_metadata)?;
@@ -215,13 +219,13 @@ impl Responder for Server {
         let Some(frame) = self.frames.next(input)? else { return Ok(None) };
         let reader = &mut Reader(&frame);
         let mut call = Call { serial: self.frames.serial, ..Call::default() };
-        if !self.connected && !Self::shake_hands(reader, &mut call.handshake)? {
+        if !self.connected && !Self::answer_handshake(reader, &mut call.handshake)? {
             return Ok(Some(call));
         }
         skip_metadata(reader)?;
         let name = reader.bytes()?;
         call.method = (!name.is_empty()).then(|| Method::named(name)).transpose()?;
-        let events = &mut Collector::new(batch);
+        let events = &mut EventAssembler::new(batch);
         match call.method {
             None => {}
             Some(Method::Append) => reader.event(events)?,
@@ -247,7 +251,7 @@ impl Responder for Server {
             if !self.connected {
                 write_handshake(out, BOTH, &FLUME_1, false);
             }
-            // No metadata, an error, and that a string.
+            // No metadata, the error flag, and the union branch of a string.
             out.extend_from_slice(&[0, 1, 0]);
             write_bytes(out, reason.as_bytes());
         });
@@ -283,7 +287,9 @@ impl Requester for Client {
             write_bytes(out, Method::AppendBatch.name());
             if !batch.is_empty() {
                 write_long(out, batch.len() as i64);
-                batch.iter().for_each(|event| write_event(out, event));
+                for event in batch.iter() {
+                    write_event(out, event);
+                }
             }
             write_long(out, 0);
         });

@@ -6,16 +6,17 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{lenient, without_mark};
-use crate::codec::collector::Collector;
+use super::{lenient, without_bom};
+use crate::codec::assembler::EventAssembler;
 use crate::event::{Batch, BatchBuilder};
 
-/// A number must stay as it was written, which a parsed one does not. The rewriter quotes it.
+/// The error for a fractional number, whose text a parsed `f64` would not keep. The request is then
+/// read again through [`lenient`], which quotes the number.
 const HAS_FRACTION: &str = "a number has a fraction";
 
 /// Reads `[{"headers": {"name": "value"}, "body": "text"}]`, or that in Gson's lenient syntax.
 pub(crate) fn events(json: &[u8]) -> Result<Batch, String> {
-    let json = without_mark(json);
+    let json = without_bom(json);
     strict_events(json).or_else(|problem| {
         match lenient::to_strict(json).map(|strict| strict_events(&strict)) {
             Some(outcome) if outcome.is_ok() || problem.starts_with(HAS_FRACTION) => outcome,
@@ -28,15 +29,15 @@ fn strict_events(json: &[u8]) -> Result<Batch, String> {
     let json = simdutf8::compat::from_utf8(json).map_err(|error| error.to_string())?;
     let mut batch = BatchBuilder::with_capacity(0, json.len());
     let mut reader = serde_json::Deserializer::from_str(json);
-    let read =
-        reader.deserialize_seq(Events { events: Collector::new(&mut batch), spare: Vec::new() });
+    let read = reader
+        .deserialize_seq(Events { events: EventAssembler::new(&mut batch), spare: Vec::new() });
     read.and_then(|()| reader.end()).map_err(|error| error.to_string())?;
     Ok(batch.finish())
 }
 
 struct Events<'de, 'b> {
-    events: Collector<'de, 'b>,
-    /// For a body that has escapes.
+    events: EventAssembler<'de, 'b>,
+    /// A buffer that is reused for bodies with escapes, which cannot be borrowed.
     spare: Vec<u8>,
 }
 
@@ -89,7 +90,9 @@ impl<'de> Visitor<'de> for OneEvent<'_, 'de, '_> {
                 Key::Headers => fields.next_value_seed(Any(Headers(events)))?,
                 Key::Body if body.is_some() => return Err(Error::duplicate_field("body")),
                 Key::Body => body = fields.next_value_seed(Any(Text(spare)))?,
-                Key::Other => drop(fields.next_value::<IgnoredAny>()?),
+                Key::Other => {
+                    fields.next_value::<IgnoredAny>()?;
+                }
             }
         }
         events.body(body.as_deref().unwrap_or_default()).map_err(Error::custom)?;
@@ -100,7 +103,7 @@ impl<'de> Visitor<'de> for OneEvent<'_, 'de, '_> {
     }
 }
 
-struct Headers<'r, 'de, 'b>(&'r mut Collector<'de, 'b>);
+struct Headers<'r, 'de, 'b>(&'r mut EventAssembler<'de, 'b>);
 
 impl<'de> Visitor<'de> for Headers<'_, 'de, '_> {
     type Value = ();
@@ -124,8 +127,8 @@ impl<'de> Visitor<'de> for Headers<'_, 'de, '_> {
     }
 }
 
-/// Reads a string's text, or a number or truth value as it was written. What it cannot borrow it
-/// puts into the buffer, which it takes.
+/// Reads a string, or a number or boolean as it was written. Text that cannot be borrowed is copied
+/// into the buffer, which is then moved into the result.
 struct Text<'s>(&'s mut Vec<u8>);
 
 impl<'de> Visitor<'de> for Text<'_> {

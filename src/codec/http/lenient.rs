@@ -7,22 +7,24 @@
 /// What ends a word that has no quotes.
 const DELIMITERS: &[u8] = b"{}[]:,;=#/\\ \t\r\n\x0c";
 
-/// Rewrites the tokens as JSON's, and leaves their order for its parser to judge.
+/// Rewrites each token as strict JSON. Whether their order is valid is left to the JSON parser.
 pub(super) fn to_strict(mut text: &[u8]) -> Option<Vec<u8>> {
-    // Only a flood of control characters grows more.
-    let most = 3 * text.len();
+    // A bound on the output, which only input made mostly of control characters can reach.
+    let max_length = 3 * text.len();
     let mut json = Vec::with_capacity(text.len());
     loop {
         text = match text.trim_ascii_start() {
-            _ if json.len() > most => return None,
+            _ if json.len() > max_length => return None,
             [] => return Some(json),
             [b'/', b'*', rest @ ..] => &rest[memchr::memmem::find(rest, b"*/")? + 2..],
             [b'/', b'/', rest @ ..] | [b'#', rest @ ..] => {
                 &rest[memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len())..]
             }
-            [b'=', b'>', rest @ ..] | [b'=' | b':', rest @ ..] => mark(b':', rest, &mut json),
-            [b';' | b',', rest @ ..] => mark(b',', rest, &mut json),
-            [bracket @ (b'{' | b'}' | b'[' | b']'), rest @ ..] => mark(*bracket, rest, &mut json),
+            [b'=', b'>', rest @ ..] | [b'=' | b':', rest @ ..] => punctuate(b':', rest, &mut json),
+            [b';' | b',', rest @ ..] => punctuate(b',', rest, &mut json),
+            [bracket @ (b'{' | b'}' | b'[' | b']'), rest @ ..] => {
+                punctuate(*bracket, rest, &mut json)
+            }
             [quote @ (b'"' | b'\''), rest @ ..] => {
                 let mut is_escaped = false;
                 let length = rest.iter().position(|byte| {
@@ -30,7 +32,7 @@ pub(super) fn to_strict(mut text: &[u8]) -> Option<Vec<u8>> {
                     is_escaped = *byte == b'\\' && !is_escaped;
                     ends
                 })?;
-                write_string(&rest[..length], most, &mut json)?;
+                write_string(&rest[..length], max_length, &mut json)?;
                 &rest[length + 1..]
             }
             [b'/' | b'\\', ..] => return None,
@@ -40,7 +42,7 @@ pub(super) fn to_strict(mut text: &[u8]) -> Option<Vec<u8>> {
                 let mut keywords = [&b"null"[..], b"true", b"false"].into_iter();
                 match keywords.find(|keyword| keyword.eq_ignore_ascii_case(word)) {
                     Some(keyword) if json.ends_with(b":") => json.extend_from_slice(keyword),
-                    _ => write_string(word, most, &mut json)?,
+                    _ => write_string(word, max_length, &mut json)?,
                 }
                 rest
             }
@@ -48,18 +50,18 @@ pub(super) fn to_strict(mut text: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-fn mark<'a>(mark: u8, rest: &'a [u8], json: &mut Vec<u8>) -> &'a [u8] {
-    json.push(mark);
+fn punctuate<'a>(punctuation: u8, rest: &'a [u8], json: &mut Vec<u8>) -> &'a [u8] {
+    json.push(punctuation);
     rest
 }
 
-/// Gives up once `json` is over `most` bytes.
-fn write_string(content: &[u8], most: usize, json: &mut Vec<u8>) -> Option<()> {
+/// Writes a quoted string. Gives `None` once `json` is over `max_length` bytes.
+fn write_string(content: &[u8], max_length: usize, json: &mut Vec<u8>) -> Option<()> {
     json.push(b'"');
     let mut bytes = content.iter();
     while let Some(byte) = bytes.next() {
         match *byte {
-            _ if json.len() > most => return None,
+            _ if json.len() > max_length => return None,
             b'\\' => match *bytes.next()? {
                 b'\'' => json.push(b'\''),
                 b'\n' => json.extend_from_slice(br"\n"),

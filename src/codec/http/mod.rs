@@ -8,7 +8,7 @@ use std::io;
 use serde::de::IgnoredAny;
 
 pub(crate) use self::events::events;
-use super::collector::Collector;
+use super::assembler::EventAssembler;
 use super::write_json_fields;
 use crate::event::{Batch, BatchBuilder};
 
@@ -21,7 +21,7 @@ pub(crate) fn lines(text: &[u8]) -> Result<Batch, String> {
 
 /// Makes an event of each line that is not blank, which must be JSON.
 pub(crate) fn json_lines(text: &[u8]) -> Result<Batch, String> {
-    each_line(without_mark(text), |line| {
+    each_line(without_bom(text), |line| {
         if line.trim_ascii().is_empty() {
             return Ok(false);
         }
@@ -48,11 +48,12 @@ fn each_line(
     wanted: impl Fn(&[u8]) -> Result<bool, String>,
 ) -> Result<Batch, String> {
     let (mut batch, mut number) = (BatchBuilder::with_capacity(1, text.len()), 0);
-    let mut events = Collector::new(&mut batch);
+    let mut events = EventAssembler::new(&mut batch);
     while !text.is_empty() {
         let end = memchr::memchr(b'\n', text).unwrap_or(text.len());
         let line = text[..end].strip_suffix(b"\r").unwrap_or(&text[..end]);
-        (text, number) = (text.get(end + 1..).unwrap_or_default(), number + 1);
+        text = text.get(end + 1..).unwrap_or_default();
+        number += 1;
         if wanted(line).map_err(|problem| format!("line {number}: {problem}"))? {
             events.body(line)?;
         }
@@ -60,7 +61,7 @@ fn each_line(
     Ok(batch.finish())
 }
 
-fn without_mark(text: &[u8]) -> &[u8] {
+fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 

@@ -11,7 +11,9 @@ use crate::event::EventRef;
 pub(crate) fn write_json_fields(out: &mut Vec<u8>, event: EventRef<'_>) -> io::Result<()> {
     out.extend_from_slice(br#""headers":{"#);
     for (index, (name, value)) in event.headers().enumerate() {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         write_string(out, name.as_bytes())?;
         out.push(b':');
         write_string(out, value.as_bytes())?;
@@ -38,7 +40,8 @@ fn write_string(out: &mut Vec<u8>, text: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Tests whole blocks, of which the last overlaps the one before, so that no loop has a slow tail.
+/// Whether `text` has a byte that JSON must escape. It tests blocks of 16 bytes, of which the last
+/// overlaps the one before, so that there is no slow byte-by-byte tail.
 #[inline]
 fn needs_escapes(text: &[u8]) -> bool {
     let any = |bytes: &[u8]| {

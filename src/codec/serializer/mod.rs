@@ -1,4 +1,4 @@
-//! Events to the bytes of a file.
+//! Serializers, which encode events as the bytes of a file or a stream.
 
 mod json;
 
@@ -48,7 +48,8 @@ struct Text {
     append_newline: bool,
 }
 
-/// Cannot be made: reading it tells which feature is missing.
+/// Replaces the Avro settings in a build without that feature. Deserializing it fails, and names
+/// the feature.
 #[cfg(not(feature = "avro"))]
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub(crate) enum ContainerSettings {}
@@ -90,7 +91,7 @@ impl Serializer {
         self.encoder_for(None)
     }
 
-    /// Its settings, if this is the serializer that needs a schema for each file.
+    /// The settings of `avro_body`, if this is that serializer. It needs a schema for each file.
     pub(crate) fn avro_bodies(&self) -> Option<&BodySettings> {
         if let Format::AvroBody(settings) = &self.0 { Some(settings) } else { None }
     }
@@ -119,7 +120,7 @@ impl Default for Serializer {
     }
 }
 
-/// Encodes the batches of one file, which is valid up to the end of any of them.
+/// Encodes the batches of one file. The file is valid after any whole batch.
 ///
 /// The first batch's bytes begin with the file's header, if the format has one. So if they could
 /// not be written, the file needs a new encoder.
@@ -146,7 +147,7 @@ enum Line {
 }
 
 impl Encoder {
-    /// The bytes for `batch`: its own where they already have that form.
+    /// Encodes `batch`. If its buffer already has the right form, that is returned with no copy.
     pub(crate) fn encode<'a>(&'a mut self, batch: &'a Batch) -> io::Result<&'a [u8]> {
         if let Layout::Lines(Line::Text(Text { append_newline: true })) = self.layout
             && let Some(lines) = batch.as_lines()
@@ -169,7 +170,7 @@ impl Encoder {
         Ok(out)
     }
 
-    /// How many events a reader has for certain, once it has this many of the bytes for `batch`.
+    /// How many whole events are in the first `bytes` of the encoding of `batch`. For Avro it is 0.
     pub(crate) fn events_within(&mut self, batch: &Batch, bytes: usize) -> usize {
         let out = &mut self.scratch;
         out.clear();
@@ -189,7 +190,7 @@ impl Line {
         let text = match self {
             Self::Text(text) => text,
             Self::HeaderAndText(text) => {
-                JavaMap(event).spell_copy(|piece| out.extend_from_slice(piece.as_bytes()));
+                JavaMap(event).write_as_copied(|piece| out.extend_from_slice(piece.as_bytes()));
                 out.push(b' ');
                 text
             }
@@ -201,7 +202,9 @@ impl Line {
             }
         };
         out.extend_from_slice(event.body());
-        out.extend(text.append_newline.then_some(b'\n'));
+        if text.append_newline {
+            out.push(b'\n');
+        }
         Ok(())
     }
 }

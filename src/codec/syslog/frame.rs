@@ -1,15 +1,16 @@
 //! Finds the messages in a TCP stream, as RFC 6587 describes.
 //!
-//! Each message may come after its length or before an LF. A length is believed only if a priority
-//! follows it, so a line that begins with a date is a line.
+//! Each message either follows its length (octet counting) or ends with an LF. Leading digits count
+//! as a length only if a priority follows them, so a line that begins with a date is read as a
+//! line.
 
 /// A message, or one piece of a message that is over the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Frame<'a> {
     pub(crate) text: &'a [u8],
-    /// Whether it is the start of its message.
+    /// Whether this is the start of its message.
     pub(crate) begins: bool,
-    /// Whether it is the end of its message.
+    /// Whether this is the end of its message.
     pub(crate) ends: bool,
 }
 
@@ -27,9 +28,9 @@ impl<'a> Frame<'a> {
 #[derive(Clone, Copy, Debug)]
 enum State {
     Between,
-    /// No LF is in this many bytes.
+    /// In a message that ends with an LF. This many bytes have been searched for it.
     Line(usize),
-    /// This many bytes are left.
+    /// In an octet-counted message, of which this many bytes are left.
     Counted(usize),
 }
 
@@ -55,9 +56,9 @@ impl Framer {
         let (length, ends) = match self.state {
             State::Between => {
                 self.state = match count(input) {
-                    Count::Undecided if !ended => return None,
-                    Count::Undecided | Count::Absent => State::Line(0),
-                    Count::Given { length, prefix } => {
+                    OctetCount::Undecided if !ended => return None,
+                    OctetCount::Undecided | OctetCount::Absent => State::Line(0),
+                    OctetCount::Given { length, prefix } => {
                         *input = &input[prefix..];
                         State::Counted(length)
                     }
@@ -99,31 +100,32 @@ fn without_line_end(text: &[u8]) -> &[u8] {
     text.strip_suffix(b"\n").map_or(text, |line| line.strip_suffix(b"\r").unwrap_or(line))
 }
 
-enum Count {
+enum OctetCount {
     Given { length: usize, prefix: usize },
     Absent,
     Undecided,
 }
 
-/// Looks for up to seven digits, a blank and a priority. Eight digits are more likely a date.
+/// Looks for an octet count: up to seven digits, a blank and a priority. Eight digits are more
+/// likely a date.
 #[inline]
-fn count(input: &[u8]) -> Count {
+fn count(input: &[u8]) -> OctetCount {
     let digits =
         |text: &[u8], most| text.iter().take(most).take_while(|c| c.is_ascii_digit()).count();
     if !matches!(input[0], b'1'..=b'9') {
-        return Count::Absent;
+        return OctetCount::Absent;
     }
     let (number, rest) = input.split_at(digits(input, 7));
     match rest {
-        [] | [b' '] => Count::Undecided,
+        [] | [b' '] => OctetCount::Undecided,
         [b' ', b'<', priority @ ..] => match priority.split_at(digits(priority, 3)) {
-            (_, []) => Count::Undecided,
+            (_, []) => OctetCount::Undecided,
             ([_, ..], [b'>', ..]) => {
                 let length = super::number(number).unwrap_or_default() as usize;
-                Count::Given { length, prefix: number.len() + 1 }
+                OctetCount::Given { length, prefix: number.len() + 1 }
             }
-            _ => Count::Absent,
+            _ => OctetCount::Absent,
         },
-        _ => Count::Absent,
+        _ => OctetCount::Absent,
     }
 }

@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 pub(crate) use self::frame::{Frame, Framer};
-use self::time::Clock;
+use self::time::TimestampParser;
 use crate::event::{BatchBuilder, Field, HeaderWriter};
 
 const STATUS: &str = "flume.syslog.status";
@@ -69,20 +69,21 @@ pub(crate) struct Format {
 /// Parses the messages that arrived at one moment, into one batch.
 pub(crate) struct Parser<'a> {
     format: &'a Format,
-    clock: Clock<'a>,
-    /// The latest headers, which the next messages mostly share: one set for each severity.
-    ranks: [Latest<u32, [Field; 3]>; 8],
-    version: Latest<u8, Field>,
-    timestamp: Latest<i64, Field>,
+    timestamps: TimestampParser<'a>,
+    /// The stored headers of recent messages, which the next ones mostly share. The priority
+    /// headers are cached for each severity.
+    priorities: [LastValue<u32, [Field; 3]>; 8],
+    version: LastValue<u8, Field>,
+    timestamp: LastValue<i64, Field>,
     /// How many messages were marked as invalid or incomplete.
     pub(crate) marked: usize,
 }
 
-/// What was made of the latest key.
+/// A cache of one entry: the value for the latest key.
 #[derive(Clone, Copy)]
-struct Latest<K, V>(Option<(K, V)>);
+struct LastValue<K, V>(Option<(K, V)>);
 
-impl<K: PartialEq, V> Latest<K, V> {
+impl<K: PartialEq, V> LastValue<K, V> {
     #[inline(always)]
     fn get(&mut self, key: K, make: impl FnOnce() -> V) -> &V {
         self.0.take_if(|(latest, _)| *latest != key);
@@ -90,9 +91,9 @@ impl<K: PartialEq, V> Latest<K, V> {
     }
 }
 
-/// What follows the priority.
+/// The parts of a syslog message after its priority.
 pub(crate) struct Message<'a> {
-    /// A digit.
+    /// The version, as an ASCII digit.
     pub(crate) version: Option<u8>,
     pub(crate) stamp: &'a [u8],
     pub(crate) millis: Option<i64>,
@@ -102,19 +103,27 @@ pub(crate) struct Message<'a> {
 
 impl<'a> Parser<'a> {
     pub(crate) fn new(format: &'a Format, now: Timestamp) -> Self {
-        let (ranks, version, timestamp) = ([Latest(None); 8], Latest(None), Latest(None));
-        Self { format, clock: Clock::new(&format.zone, now), ranks, version, timestamp, marked: 0 }
+        Self {
+            format,
+            timestamps: TimestampParser::new(&format.zone, now),
+            priorities: [LastValue(None); 8],
+            version: LastValue(None),
+            timestamp: LastValue(None),
+            marked: 0,
+        }
     }
 
-    /// A builder with room for `bytes` of messages, of which the `latest` have not been seen yet.
-    pub(crate) fn builder_for(bytes: usize, latest: &[u8]) -> BatchBuilder {
-        let events = memchr::memchr_iter(b'\n', latest).count().min(bytes / 32);
+    /// A builder with capacity for `bytes` of messages. The number of events is estimated from the
+    /// LFs in `new_bytes`.
+    pub(crate) fn builder_for(bytes: usize, new_bytes: &[u8]) -> BatchBuilder {
+        let events = memchr::memchr_iter(b'\n', new_bytes).count().min(bytes / 32);
         BatchBuilder::with_capacity(events, bytes).with_header_capacity(6, 24)
     }
 
     /// Adds the frame's event to `batch`, and gives its headers. An empty frame has none.
     ///
-    /// `custom` is what a format of the user's found in it, and comes before the usual ones.
+    /// `custom` is the message as `format.regex` parsed it, and takes precedence over the standard
+    /// formats.
     #[inline]
     pub(crate) fn push<'t, 'b>(
         &mut self,
@@ -127,7 +136,7 @@ impl<'a> Parser<'a> {
         }
         let (priority, rest) = priority(text).filter(|_| begins).unzip();
         let message =
-            rest.and_then(|rest| custom.or_else(|| Message::parse(rest, &mut self.clock)));
+            rest.and_then(|rest| custom.or_else(|| Message::parse(rest, &mut self.timestamps)));
         let priority = priority.unwrap_or(0);
         let keep = self.format.keep;
         let mut headers = match &message {
@@ -137,11 +146,12 @@ impl<'a> Parser<'a> {
             _ => batch.push(text),
         };
         let multiport = self.format.multiport;
-        let [severity, facility, rank] = self.ranks[priority as usize % 8].get(priority, || {
-            let name = if multiport { "Priority" } else { "priority" };
-            [("Severity", priority % 8), ("Facility", priority / 8), (name, priority)]
-                .map(|(name, number)| headers.store(name, decimal(number)))
-        });
+        let [severity, facility, priority_field] =
+            self.priorities[priority as usize % 8].get(priority, || {
+                let name = if multiport { "Priority" } else { "priority" };
+                [("Severity", priority % 8), ("Facility", priority / 8), (name, priority)]
+                    .map(|(name, number)| headers.store(name, decimal(number)))
+            });
         headers.append_stored(*severity);
         headers.append_stored(*facility);
         if !ends || message.is_none() {
@@ -149,7 +159,7 @@ impl<'a> Parser<'a> {
             headers.append(STATUS, if ends { "Invalid" } else { "Incomplete" });
         }
         if let Some(message) = message {
-            headers.append_stored(*rank);
+            headers.append_stored(*priority_field);
             if let Some(version) = message.version {
                 let name = if multiport { "Version" } else { "version" };
                 let store = || headers.store(name, decimal((version - b'0').into()));
@@ -159,7 +169,7 @@ impl<'a> Parser<'a> {
             if !matches!(message.host, "-" | "") {
                 headers.append("host", message.host);
             }
-            let now = || multiport.then(|| self.clock.now.as_millisecond());
+            let now = || multiport.then(|| self.timestamps.now.as_millisecond());
             if let Some(millis) = message.millis.or_else(now) {
                 let store = || headers.store("timestamp", itoa::Buffer::new().format(millis));
                 let timestamp = self.timestamp.get(millis, store);
@@ -172,7 +182,7 @@ impl<'a> Parser<'a> {
 
 impl<'a> Message<'a> {
     #[inline]
-    fn parse(text: &'a [u8], clock: &mut Clock<'_>) -> Option<Self> {
+    fn parse(text: &'a [u8], timestamps: &mut TimestampParser<'_>) -> Option<Self> {
         let (version, text) = match text {
             [version @ b'1'..=b'9', b' ', rest @ ..] => (Some(*version), rest),
             [b' ', rest @ ..] | rest => (None, rest),
@@ -187,7 +197,7 @@ impl<'a> Message<'a> {
         Some(Self {
             version,
             stamp,
-            millis: clock.millis(stamp),
+            millis: timestamps.millis(stamp),
             host: str::from_utf8(host).ok()?,
             body,
         })

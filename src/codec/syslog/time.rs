@@ -11,7 +11,7 @@ const MONTHS: [&[u8]; 12] = [
 ];
 
 /// A date without a year is taken to be at most this far ahead.
-const MOST_AHEAD: SignedDuration = SignedDuration::from_hours(31 * 24);
+const MAX_AHEAD: SignedDuration = SignedDuration::from_hours(31 * 24);
 
 /// The length of the timestamp that `text` begins with, going by its shape alone.
 #[inline]
@@ -26,18 +26,18 @@ pub(super) fn length(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Reads the timestamps of messages that arrived at one moment. They mostly differ only in their
-/// fractions, so it keeps the latest second.
-pub(super) struct Clock<'a> {
+/// Parses the timestamps of messages that arrived together. Most differ only in their fractions, so
+/// the latest whole second is cached.
+pub(super) struct TimestampParser<'a> {
     zone: &'a TimeZone,
     pub(super) now: Timestamp,
     /// The latest stamp, before and after its fraction.
     stamp: (Vec<u8>, Vec<u8>),
-    /// That stamp in seconds since the epoch.
+    /// The latest stamp, in seconds since the epoch.
     second: Option<i64>,
 }
 
-impl<'a> Clock<'a> {
+impl<'a> TimestampParser<'a> {
     /// A stamp that names no zone is in `zone`.
     pub(super) fn new(zone: &'a TimeZone, now: Timestamp) -> Self {
         Self { zone, now, stamp: Default::default(), second: None }
@@ -75,7 +75,7 @@ fn split(stamp: &[u8]) -> Option<(&[u8], u32, &[u8])> {
     Some((local, millis, &fraction[digits..]))
 }
 
-/// `2023-11-14T22:13:20` and `+01:00`
+/// Parses a local time such as `2023-11-14T22:13:20`, with an offset such as `+01:00`.
 fn iso(local: &[u8], offset: &[u8], zone: &TimeZone) -> Option<Timestamp> {
     let (date, [b'T' | b't', time @ ..]) = local.split_at_checked(10)? else { return None };
     let (year, month, day) = (number(&date[..4])?, number(&date[5..7])?, number(&date[8..])?);
@@ -93,18 +93,19 @@ fn iso(local: &[u8], offset: &[u8], zone: &TimeZone) -> Option<Timestamp> {
     offset.to_timestamp(local).ok()
 }
 
-/// `Dec 28 22:14:15`, in the latest year that does not put it far ahead.
+/// Parses a time such as `Dec 28 22:14:15`, in the latest year that does not put it far ahead of
+/// `now`.
 fn without_year(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
     let month = MONTHS.iter().position(|month| stamp.starts_with(month))? as i8 + 1;
     let rest = stamp[3..].trim_ascii_start();
     let (day, time) = rest.split_at(memchr::memchr(b' ', rest)?);
-    let (day, latest) = (number(day)? as i8, now.checked_add(MOST_AHEAD).ok()?);
+    let (day, latest) = (number(day)? as i8, now.checked_add(MAX_AHEAD).ok()?);
     let year = zone.to_datetime(latest).year();
     let in_year = |year| zone.to_timestamp(at_time(year, month, day, &time[1..])?).ok();
     [year, year - 1].into_iter().filter_map(in_year).find(|instant| *instant <= latest)
 }
 
-/// `22:13:20`
+/// Combines a date with a time such as `22:13:20`.
 fn at_time(year: i16, month: i8, day: i8, time: &[u8]) -> Option<DateTime> {
     let [h, hh, b':', m, mm, b':', s, ss] = *time else { return None };
     let (hour, minute) = (number(&[h, hh])? as i8, number(&[m, mm])? as i8);

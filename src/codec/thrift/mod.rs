@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::read::{Malformed, Reader};
 use self::write::Writer;
-use super::collector::Collector;
+use super::assembler::EventAssembler;
 use super::rpc::{Call, MAX_REPLY, Method, Reply, Requester, Responder, RpcError, u32_at};
 use crate::event::{Batch, BatchBuilder};
 
@@ -62,12 +62,14 @@ impl Kind {
         (Self::Struct, [12, 12]),
     ];
 
-    /// The kind of each compact and each binary code. Compact has a second one for truth values.
+    /// The kind for each compact and each binary code. The compact protocol has a second code for
+    /// booleans.
     const BY_CODE: [[Option<Self>; 16]; 2] = {
         let (mut kinds, mut index) = ([[None; 16]; 2], 0);
         while index < Self::CODES.len() {
             let (kind, [compact, binary]) = Self::CODES[index];
-            (kinds[0][compact as usize], kinds[1][binary as usize]) = (Some(kind), Some(kind));
+            kinds[0][compact as usize] = Some(kind);
+            kinds[1][binary as usize] = Some(kind);
             index += 1;
         }
         kinds[0][1] = Some(Self::Bool);
@@ -94,7 +96,7 @@ fn frame<'a>(input: &mut &'a [u8], limit: usize) -> Result<Option<&'a [u8]>, Rpc
 #[inline]
 fn read_event<'a>(
     reader: &mut Reader<'a>,
-    events: &mut Collector<'a, '_>,
+    events: &mut EventAssembler<'a, '_>,
 ) -> Result<(), Malformed> {
     let mut body = Err("an event has no body");
     reader.fields(|reader, id, kind| {
@@ -119,7 +121,7 @@ fn read_event<'a>(
 fn read_events<'a>(
     reader: &mut Reader<'a>,
     method: Method,
-    events: &mut Collector<'a, '_>,
+    events: &mut EventAssembler<'a, '_>,
 ) -> Result<(), Malformed> {
     let mut outcome = Err("the call has no events");
     reader.fields(|reader, id, kind| {
@@ -167,7 +169,7 @@ impl Responder for Server {
             return Err(RpcError::Malformed("it is not a call"));
         }
         let method = Method::named(header.name)?;
-        read_events(&mut reader, method, &mut Collector::new(batch))
+        read_events(&mut reader, method, &mut EventAssembler::new(batch))
             .map_err(RpcError::Malformed)?;
         Ok(Some(Call { serial: self.serial, method: Some(method), ..Call::default() }))
     }

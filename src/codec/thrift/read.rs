@@ -112,11 +112,12 @@ impl<'a> Reader<'a> {
     }
 
     fn skip_field(&mut self, kind: Kind, depth: u8) -> Result<()> {
-        // A compact field holds a truth value in its kind.
+        // In the compact protocol, a boolean field's value is part of its type code.
         if kind == Kind::Bool && self.is_compact() { Ok(()) } else { self.skip(kind, depth) }
     }
 
-    /// Reads at least one byte, so that no declared count can keep it busy.
+    /// Skips a value. Each consumes at least one byte, so a huge declared count cannot cause a long
+    /// loop.
     fn skip(&mut self, kind: Kind, depth: u8) -> Result<()> {
         let depth = depth.checked_sub(1).ok_or("values nest over 64 deep")?;
         match kind {

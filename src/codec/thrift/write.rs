@@ -64,7 +64,8 @@ impl Writer<'_> {
                 self.size(count);
             }
         }
-        // Where the first event's headers lie, if all have the same.
+        // If all events have the same headers, where the first one's lie in `out`, so that they can
+        // be copied.
         let mut shared = None::<std::ops::Range<usize>>;
         for event in events.iter() {
             if let Some(written) = shared.clone() {
@@ -85,7 +86,9 @@ impl Writer<'_> {
         let (count, code) = (event.headers().count(), Kind::Bytes.code(self.protocol));
         if self.is_compact() {
             self.size(count);
-            self.out.extend((count > 0).then_some(code << 4 | code));
+            if count > 0 {
+                self.out.push(code << 4 | code);
+            }
         } else {
             self.out.extend([code, code]);
             self.size(count);

@@ -1,10 +1,10 @@
-//! The fields of a struct or the entries of a map, given out according to their plans.
+//! Hands the fields of a struct, or the entries of a map, to serde, each according to its [`FieldPlan`].
 
 use serde::de::{DeserializeSeed, IntoDeserializer, MapAccess, Visitor};
 
+use super::placeholder::Placeholder;
 use super::reader::Reader;
-use super::stand_in::StandIn;
-use super::{Error, Plan};
+use super::{Error, FieldPlan};
 use crate::config::Section;
 use crate::config::setting::join;
 
@@ -15,7 +15,8 @@ pub(super) struct Entries<'a, 'r> {
     failed: Vec<String>,
     /// How many keys were given out.
     given: usize,
-    /// These are the keys below a map, on the guess that its values are plain.
+    /// Whether the entries are all the leaf keys below a map, on the assumption that its values are
+    /// plain.
     is_flat_map: bool,
 }
 
@@ -41,15 +42,15 @@ impl<'a, 'r> Entries<'a, 'r> {
                 || section.child_names().iter().any(is_own);
             this.offer(field, section, is_present);
         }
-        // Stand-ins go last: one that is refused must not hide a real problem.
+        // Placeholders go last, so that one which is rejected does not hide a real problem.
         let mut entries = std::mem::take(&mut this.entries);
-        entries.sort_by_key(|(name, _)| matches!(this.plan(name), Some(Plan::StandIn(_))));
+        entries.sort_by_key(|(name, _)| matches!(this.plan(name), Some(FieldPlan::Placeholder(_))));
         Entries { entries, ..this }
     }
 
     pub(super) fn of_map(parent: Reader<'a, 'r>) -> Self {
         let map = parent.section.clone();
-        let is_flat_map = !parent.reading.borrow().maps_by_child.contains(map.key());
+        let is_flat_map = !parent.state.borrow().maps_by_child.contains(map.key());
         let sections = match is_flat_map {
             true => map.leaves(),
             false => map.child_names().iter().map(|name| map.below(name)).collect(),
@@ -70,32 +71,32 @@ impl<'a, 'r> Entries<'a, 'r> {
     fn offer(&mut self, name: &str, section: Section, is_present: bool) {
         match self.plan(name) {
             None if !is_present => {}
-            None | Some(Plan::Insist | Plan::StandIn(_)) => {
+            None | Some(FieldPlan::Required | FieldPlan::Placeholder(_)) => {
                 self.entries.push((name.to_owned(), section));
             }
-            Some(Plan::Failed) => self.failed.push(name.to_owned()),
-            Some(Plan::Absent | Plan::Hopeless) => {}
+            Some(FieldPlan::Failed) => self.failed.push(name.to_owned()),
+            Some(FieldPlan::Absent | FieldPlan::NoPlaceholder) => {}
         }
     }
 
-    fn plan(&self, name: &str) -> Option<Plan> {
-        self.parent.reading.borrow().plans.get(&join(self.parent.section.key(), name)).copied()
+    fn plan(&self, name: &str) -> Option<FieldPlan> {
+        self.parent.state.borrow().plans.get(&join(self.parent.section.key(), name)).copied()
     }
 
-    fn again(&self, name: &str, plan: Plan) -> Error {
-        self.parent.reading.borrow_mut().plans.insert(join(self.parent.section.key(), name), plan);
-        Error::Again
+    fn retry_with(&self, name: &str, plan: FieldPlan) -> Error {
+        self.parent.state.borrow_mut().plans.insert(join(self.parent.section.key(), name), plan);
+        Error::Retry
     }
 
     pub(super) fn visit<'de, V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_map(&mut self).map_err(|error| match error {
             // Any key that failed may be the missing one, under an alias.
             Error::Missing(_) if !self.failed.is_empty() => {
-                self.again(&self.failed[0], Plan::StandIn(0))
+                self.retry_with(&self.failed[0], FieldPlan::Placeholder(0))
             }
             Error::Missing(field) => match self.plan(field) {
-                None | Some(Plan::Absent) => self.again(field, Plan::Insist),
-                Some(Plan::Hopeless) => Error::Reported,
+                None | Some(FieldPlan::Absent) => self.retry_with(field, FieldPlan::Required),
+                Some(FieldPlan::NoPlaceholder) => Error::Reported,
                 // serde's `flatten` names its fields only when they are missing.
                 Some(_) => error,
             },
@@ -104,14 +105,15 @@ impl<'a, 'r> Entries<'a, 'r> {
         })
     }
 
-    /// A field's names are adjacent, so the clash is between the last two keys.
+    /// Drops one of two keys that name the same field. serde lists a field's aliases together, so
+    /// they are the last two keys that were handed out.
     fn drop_alias(&self, field: &str) -> Option<Error> {
         let mut clashing = self.entries[..self.given].iter().rev().take(2);
         let (alias, section) = clashing.find(|(name, _)| name != field)?;
         section.ignore();
         let message = format!("ignored, because `{field}` is the same setting and is set too");
-        self.parent.reading.borrow_mut().warn_once(section, &message, "keep one of the two");
-        Some(self.again(alias, Plan::Absent))
+        self.parent.state.borrow_mut().warn_once(section, &message, "keep one of the two");
+        Some(self.retry_with(alias, FieldPlan::Absent))
     }
 }
 
@@ -130,19 +132,24 @@ impl<'de> MapAccess<'de> for Entries<'_, '_> {
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
         let (name, section) = self.entries[..self.given].last().ok_or(Error::NoValue)?;
         let plan = self.plan(name);
-        if let Some(Plan::StandIn(index)) = plan {
-            let next =
-                if index < StandIn::LAST { Plan::StandIn(index + 1) } else { Plan::Hopeless };
-            return seed.deserialize(StandIn::new(index)).map_err(|_| self.again(name, next));
+        if let Some(FieldPlan::Placeholder(index)) = plan {
+            let next = if index < Placeholder::LAST {
+                FieldPlan::Placeholder(index + 1)
+            } else {
+                FieldPlan::NoPlaceholder
+            };
+            return seed
+                .deserialize(Placeholder::new(index))
+                .map_err(|_| self.retry_with(name, next));
         }
-        let mut reader = Reader::new(section.clone(), self.parent.reading);
+        let mut reader = Reader::new(section.clone(), self.parent.state);
         reader.flat_map = self.is_flat_map.then(|| self.parent.section.clone());
         seed.deserialize(reader).map_err(|error| match error {
-            Error::Again => error,
-            Error::NoValue if plan.is_none() => self.again(name, Plan::Absent),
+            Error::Retry => error,
+            Error::NoValue if plan.is_none() => self.retry_with(name, FieldPlan::Absent),
             _ => {
-                self.parent.reading.borrow_mut().fail(section, error);
-                self.again(name, Plan::Failed)
+                self.parent.state.borrow_mut().fail(section, error);
+                self.retry_with(name, FieldPlan::Failed)
             }
         })
     }

@@ -1,11 +1,12 @@
 //! A serde deserializer over a [`Section`] that finds every problem.
 //!
-//! serde stops at the first error. So a failure is reported, the key is noted in a [`Plan`], and
-//! the struct is read again without it or, if it is required, with a stand-in.
+//! serde stops at the first error. So each failure is reported, a [`FieldPlan`] is noted for its key,
+//! and the struct is read again in another pass: without that key or, if it is required, with a
+//! placeholder value.
 
 mod entries;
+mod placeholder;
 mod reader;
-mod stand_in;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -23,7 +24,7 @@ impl Section {
     /// Deserializes this section, or reports all that is wrong with it.
     pub(crate) fn settings<T: DeserializeOwned>(&self, report: &mut Report) -> Option<T> {
         let errors = report.error_count();
-        let reading = RefCell::new(Reading {
+        let state = RefCell::new(ReadState {
             report,
             plans: HashMap::new(),
             maps_by_child: HashSet::new(),
@@ -32,62 +33,62 @@ impl Section {
         });
         let error = 'passes: {
             for _ in 0..MAX_PASSES {
-                match T::deserialize(Reader::new(self.clone(), &reading)) {
+                match T::deserialize(Reader::new(self.clone(), &state)) {
                     Ok(settings) => {
-                        let is_clean = reading.borrow().report.error_count() == errors;
+                        let is_clean = state.borrow().report.error_count() == errors;
                         return is_clean.then_some(settings);
                     }
-                    Err(Error::Again) => {}
+                    Err(Error::Retry) => {}
                     Err(error) => break 'passes error,
                 }
             }
-            Error::Again
+            Error::Retry
         };
-        reading.borrow_mut().fail(self, error);
+        state.borrow_mut().fail(self, error);
         None
     }
 }
 
-/// What the next pass does with a field that did not simply work.
+/// What the next pass does with a field that could not be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Plan {
+enum FieldPlan {
     /// Leave it out: it lacks the value that it needs, or is a second name of a field.
     Absent,
     /// Read it though it is not set: it is required, and may be a struct of defaults.
-    Insist,
+    Required,
     /// Leave it out: its problem is reported.
     Failed,
-    /// Give it the stand-in with this index.
-    StandIn(usize),
-    /// No stand-in suits it.
-    Hopeless,
+    /// Give it the placeholder with this index.
+    Placeholder(usize),
+    /// Its type accepts none of the placeholders.
+    NoPlaceholder,
 }
 
 /// What the passes over one section have learnt.
-struct Reading<'r> {
+struct ReadState<'r> {
     report: &'r mut Report,
-    plans: HashMap<String, Plan>,
+    plans: HashMap<String, FieldPlan>,
     /// The maps whose values are sections.
     maps_by_child: HashSet<String>,
     failed: Vec<Section>,
     warned: HashSet<String>,
 }
 
-impl Reading<'_> {
+impl ReadState<'_> {
     fn fail(&mut self, at: &Section, error: Error) {
         let prefix = format!("{}.", at.key());
-        let has_stand_ins = self.failed.iter().any(|failed| failed.key().starts_with(&prefix));
+        let has_placeholders = self.failed.iter().any(|failed| failed.key().starts_with(&prefix));
         match error {
             Error::Reported => {}
-            Error::Again => {
+            Error::Retry => {
                 self.report.error(at, "too many problems to list");
             }
             Error::NoValue => {
                 self.report.error(at, "this key is required");
             }
-            // A check of a whole struct may have tripped over a stand-in.
-            _ if has_stand_ins => {}
-            _ if at.has_comment() && !reader::takes_hashes(at) => at.report_comment(self.report),
+            // The error may come from a check of the whole struct that rejected a placeholder.
+            _ if has_placeholders => {}
+            _ if at.has_comment() && !reader::allows_hash(at) => at.report_comment(self.report),
             Error::Expected { what, help } => {
                 let diagnostic = self.report.error(at, format!("{} is not {what}", at.quoted()));
                 if let Some(help) = help {
@@ -110,8 +111,8 @@ impl Reading<'_> {
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    #[error("the plan changed")]
-    Again,
+    #[error("another pass is needed")]
+    Retry,
     #[error("already reported")]
     Reported,
     #[error("no value")]

@@ -8,7 +8,7 @@ use serde::de::{
 };
 
 use super::entries::Entries;
-use super::{Error, Reading};
+use super::{Error, ReadState};
 use crate::config::registry::same_class;
 use crate::config::section::{COMMENT, COMMENT_HELP};
 use crate::config::setting::Value;
@@ -16,22 +16,22 @@ use crate::config::{Section, suggest};
 
 pub(super) struct Reader<'a, 'r> {
     pub(super) section: Section,
-    pub(super) reading: &'a RefCell<Reading<'r>>,
-    /// The map that gave this out as a plain value.
+    pub(super) state: &'a RefCell<ReadState<'r>>,
+    /// The enclosing map, if it is being read on the assumption that its values are plain.
     pub(super) flat_map: Option<Section>,
     /// One word of the section's list, which is read in place of its value.
     word: Option<String>,
 }
 
 /// Whether `#` is an ordinary character in this key's value.
-pub(super) fn takes_hashes(section: &Section) -> bool {
+pub(super) fn allows_hash(section: &Section) -> bool {
     let name = section.name().to_ascii_lowercase();
     ["command", "regex", "pattern", "replace", "matching"].iter().any(|word| name.contains(word))
 }
 
 impl<'a, 'r> Reader<'a, 'r> {
-    pub(super) fn new(section: Section, reading: &'a RefCell<Reading<'r>>) -> Self {
-        Reader { section, reading, flat_map: None, word: None }
+    pub(super) fn new(section: Section, state: &'a RefCell<ReadState<'r>>) -> Self {
+        Reader { section, state, flat_map: None, word: None }
     }
 
     fn text(&self) -> Result<&str, Error> {
@@ -44,14 +44,16 @@ impl<'a, 'r> Reader<'a, 'r> {
         }
     }
 
-    /// A map cannot see the type of its values before it gives out a key, so it starts over.
+    /// Asks for another pass if the enclosing map assumed plain values. A map cannot see the type
+    /// of its values before it hands out a key.
     fn need_children(&self) -> Result<(), Error> {
         let Some(map) = &self.flat_map else { return Ok(()) };
-        self.reading.borrow_mut().maps_by_child.insert(map.key().to_owned());
-        Err(Error::Again)
+        self.state.borrow_mut().maps_by_child.insert(map.key().to_owned());
+        Err(Error::Retry)
     }
 
-    /// A word of a list has no keys below it.
+    /// Like [`need_children`](Self::need_children), and also fails for a word of a list, which has
+    /// no keys below it.
     fn need_table(&self) -> Result<(), Error> {
         self.need_children()?;
         self.word.as_ref().map_or(Ok(()), |_| Err(Error::expected("a table")))
@@ -63,7 +65,7 @@ impl<'a, 'r> Reader<'a, 'r> {
             Some(_) => self.section.clone(),
             None => self.section.below("type"),
         };
-        let reader = Reader { word: self.word.clone(), ..Reader::new(holder, self.reading) };
+        let reader = Reader { word: self.word.clone(), ..Reader::new(holder, self.state) };
         let written = match reader.text() {
             Err(Error::NoValue) if !self.section.is_empty() => {
                 return variants.first().copied().ok_or(Error::NoValue);
@@ -78,7 +80,7 @@ impl<'a, 'r> Reader<'a, 'r> {
             let help = Some(suggest::choice(written, short));
             let error = Error::Expected { what: "one of the choices".into(), help };
             self.section.ignore();
-            self.reading.borrow_mut().fail(&reader.section, error);
+            self.state.borrow_mut().fail(&reader.section, error);
             Error::Reported
         })
     }
@@ -99,14 +101,14 @@ macro_rules! integers {
     )*};
 }
 
-macro_rules! same_as {
+macro_rules! forward_to {
     ($target:ident: $($method:ident($($unused:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $(_: $unused,)* visitor: V) -> Result<V::Value, Error> {
             self.$target(visitor)
         }
     )*};
 }
-pub(super) use same_as;
+pub(super) use forward_to;
 
 impl<'de> Deserializer<'de> for Reader<'_, '_> {
     type Error = Error;
@@ -117,12 +119,12 @@ impl<'de> Deserializer<'de> for Reader<'_, '_> {
         deserialize_i8 visit_i8 i8, deserialize_i16 visit_i16 i16, deserialize_i32 visit_i32 i32,
         deserialize_i64 visit_i64 i64, deserialize_i128 visit_i128 i128
     );
-    same_as!(deserialize_f64: deserialize_f32());
-    same_as!(deserialize_str: deserialize_string() deserialize_char() deserialize_identifier());
-    same_as!(deserialize_str: deserialize_bytes() deserialize_byte_buf());
-    same_as!(deserialize_seq: deserialize_tuple(usize));
-    same_as!(deserialize_seq: deserialize_tuple_struct(&'static str, usize));
-    same_as!(deserialize_unit: deserialize_unit_struct(&'static str));
+    forward_to!(deserialize_f64: deserialize_f32());
+    forward_to!(deserialize_str: deserialize_string() deserialize_char() deserialize_identifier());
+    forward_to!(deserialize_str: deserialize_bytes() deserialize_byte_buf());
+    forward_to!(deserialize_seq: deserialize_tuple(usize));
+    forward_to!(deserialize_seq: deserialize_tuple_struct(&'static str, usize));
+    forward_to!(deserialize_unit: deserialize_unit_struct(&'static str));
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.section.value() {
@@ -153,8 +155,8 @@ impl<'de> Deserializer<'de> for Reader<'_, '_> {
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let value = visitor.visit_str::<Error>(self.text()?)?;
-        if self.section.has_comment() && !takes_hashes(&self.section) {
-            self.reading.borrow_mut().warn_once(&self.section, COMMENT, COMMENT_HELP);
+        if self.section.has_comment() && !allows_hash(&self.section) {
+            self.state.borrow_mut().warn_once(&self.section, COMMENT, COMMENT_HELP);
         }
         Ok(value)
     }
@@ -182,11 +184,11 @@ impl<'de> Deserializer<'de> for Reader<'_, '_> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         self.section.value().ok_or(Error::NoValue)?;
-        if self.word.is_some() || (self.section.has_comment() && !takes_hashes(&self.section)) {
+        if self.word.is_some() || (self.section.has_comment() && !allows_hash(&self.section)) {
             return Err(Error::expected("a list"));
         }
         let item =
-            |word| Reader { word: Some(word), ..Reader::new(self.section.clone(), self.reading) };
+            |word| Reader { word: Some(word), ..Reader::new(self.section.clone(), self.state) };
         SeqDeserializer::new(self.section.words().into_iter().map(item)).deserialize_any(visitor)
     }
 
@@ -259,7 +261,7 @@ impl<'de> VariantAccess<'de> for Reader<'_, '_> {
         seed.deserialize(self)
     }
 
-    same_as!(deserialize_seq: tuple_variant(usize));
+    forward_to!(deserialize_seq: tuple_variant(usize));
 
     fn struct_variant<V: Visitor<'de>>(
         self,

@@ -45,8 +45,8 @@ impl Calendar {
         self.zone.as_ref().map_or_else(TimeZone::system, |zone| zone.rules.clone())
     }
 
-    /// The milliseconds around `time` in which the local time shows the same down to `resolution`
-    /// seconds.
+    /// The range of milliseconds around `time` in which the local time is the same, at a precision
+    /// of `resolution` seconds.
     pub(super) fn window(&self, time: Timestamp, resolution: i64) -> Range<i64> {
         let (millis, zone) = (time.as_millisecond(), self.zone());
         let start = millis - millis.rem_euclid(resolution * 1000);
@@ -73,7 +73,8 @@ impl Calendar {
     }
 }
 
-/// The seconds for which the escape `letter` stays the same. Zones differ by quarters of an hour.
+/// For how many seconds the escape `letter` stays the same. The most is 15 minutes, since zone
+/// offsets are multiples of that.
 pub(super) fn resolution(letter: char) -> i64 {
     match letter {
         'c' | 's' | 'S' => 1,
@@ -132,7 +133,9 @@ impl Zone {
         let number = i32::from(digits.parse::<u16>().ok()?);
         let (hours, minutes) =
             if digits.len() > 2 { (number / 100, number % 100) } else { (number, 0) };
-        (hours < 24 && minutes < 60).then_some(())?;
+        if hours >= 24 || minutes >= 60 {
+            return None;
+        }
         Offset::from_seconds(sign * (hours * 3600 + minutes * 60)).ok()
     }
 }

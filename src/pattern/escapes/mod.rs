@@ -26,9 +26,9 @@ pub(crate) struct Template {
     text: String,
     parts: Vec<Part>,
     calendar: Calendar,
-    /// The seconds for which no time escape changes, if there is any.
+    /// The finest resolution of the time escapes, in seconds, or `None` if there is no time escape.
     resolution: Option<i64>,
-    /// The times for which the text kept in the time parts is right.
+    /// The range of times, in milliseconds, for which the cached text of the time escapes is valid.
     window: Range<i64>,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Template {
 enum Part {
     Text(String),
     Header(String),
-    /// A letter, and what it last expanded to.
+    /// A time escape's letter, and the cached text of its last expansion.
     Time(char, String),
     /// `%t`: the timestamp as the event has it.
     Millis,
@@ -107,7 +107,8 @@ impl Template {
         }
     }
 
-    /// Whether `event` is sure to give the same text as `last`, which was expanded last.
+    /// Whether `event` is certain to expand to the same text as `last`, the event that was expanded
+    /// most recently.
     #[inline]
     pub(crate) fn repeats(&self, last: EventRef<'_>, event: EventRef<'_>, now_ms: i64) -> bool {
         let same = |name| last.header(name) == event.header(name);
@@ -144,7 +145,7 @@ impl Template {
 
 setting_from_text!(Template, "Text with `%` escapes.");
 
-/// The event's `timestamp` header, if it is a time that the calendar has.
+/// The event's `timestamp` header, if it is a valid time in milliseconds since the epoch.
 #[inline]
 pub(crate) fn timestamp(event: EventRef<'_>) -> Option<i64> {
     let millis = event.header(TIMESTAMP)?.trim_ascii().parse().ok()?;
@@ -164,7 +165,7 @@ impl Part {
             return Ok((Self::Header(name.into()), rest));
         }
         if let Some((name, rest)) = enclosed("%[", ']', "") {
-            return Ok((Self::Text(about_host(name)?), rest));
+            return Ok((Self::Text(host_escape(name)?), rest));
         }
         let mut chars = text.chars();
         Ok(match (chars.next(), chars.next()) {
@@ -179,7 +180,7 @@ impl Part {
     }
 }
 
-fn about_host(name: &str) -> Result<String, String> {
+fn host_escape(name: &str) -> Result<String, String> {
     match name.to_ascii_lowercase().as_str() {
         "localhost" => Ok(host::name().into()),
         "fqdn" => Ok(host::fqdn().into()),

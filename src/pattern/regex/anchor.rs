@@ -9,7 +9,7 @@ use super::{class, utf8};
 /// How far back `\b` looks for the letter under a pile of combining marks.
 const MAX_MARKS: usize = 32;
 
-/// With `unix`, only LF ends a line.
+/// A zero-width assertion. With `unix`, only LF ends a line.
 #[derive(Clone, Copy)]
 pub(super) enum Anchor {
     /// `\A`, and `^` by default.
@@ -60,7 +60,8 @@ pub(super) fn ends_line(c: char) -> bool {
     matches!(c, '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}')
 }
 
-/// Unlike `\w`, Java 17's `\b` knows every script, and gives a mark the kind of its letter.
+/// Whether `text` ends in a word character, for `\b`. Unlike `\w`, Java 17's `\b` knows every
+/// script, and treats a combining mark like the character that it follows.
 fn ends_in_word(mut text: &[u8], unicode: bool) -> bool {
     static SETS: LazyLock<[ClassUnicode; 3]> =
         LazyLock::new(|| [r"\w", r"\pL\p{Nd}", r"\p{Mn}"].map(class::of));

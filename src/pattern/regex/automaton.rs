@@ -9,9 +9,9 @@ use super::anchor::{Anchor, ends_line};
 use super::syntax::{Node, UNBOUNDED};
 use super::{class, utf8};
 
-/// What an automaton promises.
+/// How an automaton's matches relate to Java's.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Promise {
+pub(super) enum Guarantee {
     /// Java's answer, for text that meets the pattern's [`Conditions`].
     Exact,
     /// A match wherever Java has one, and perhaps elsewhere.
@@ -27,16 +27,16 @@ pub(super) struct Automaton {
 }
 
 impl Automaton {
-    /// `None` if the promise cannot be kept, or would take too much memory.
-    pub(super) fn new(node: &Node, promise: Promise) -> Option<Self> {
+    /// Gives `None` if no automaton can give that guarantee, or if it would take too much memory.
+    pub(super) fn new(node: &Node, guarantee: Guarantee) -> Option<Self> {
         let config = Regex::config().utf8_empty(false).nfa_size_limit(Some(2 << 20));
         let regex =
-            Regex::builder().configure(config).build_from_hir(&lower(node, promise)?).ok()?;
+            Regex::builder().configure(config).build_from_hir(&lower(node, guarantee)?).ok()?;
         Some(Self { cache: regex.create_cache().into(), regex })
     }
 
     /// Whether it can skip ahead to a literal instead of stepping through every byte.
-    pub(super) fn skips(&self) -> bool {
+    pub(super) fn is_accelerated(&self) -> bool {
         self.regex.is_accelerated()
     }
 
@@ -51,20 +51,22 @@ impl Automaton {
         self.regex.search_with(&mut self.cache, &Input::new(text).range(from..))
     }
 
-    /// Finds a match and writes where each group begins and ends. Slower than backtracking
-    /// usually is, but never much slower than its own usual.
+    /// Finds a match, and writes where each group begins and ends. This is usually slower than
+    /// backtracking, but always takes linear time.
     pub(super) fn groups(&mut self, text: &[u8], from: usize, slots: &mut [Option<usize>]) -> bool {
         let mut found = vec![None; slots.len()];
         let input = Input::new(text).range(from..);
         let matched = self.regex.search_slots_with(&mut self.cache, &input, &mut found).is_some();
-        slots.iter_mut().zip(found).for_each(|(slot, at)| *slot = at.map(|at| at.get()));
+        for (slot, at) in slots.iter_mut().zip(found) {
+            *slot = at.map(|at| at.get());
+        }
         matched
     }
 }
 
-fn lower(node: &Node, promise: Promise) -> Option<Hir> {
-    let (exact, lines) = (promise == Promise::Exact, promise == Promise::Lines);
-    let all = |nodes: &[Node]| nodes.iter().map(|n| lower(n, promise)).collect::<Option<_>>();
+fn lower(node: &Node, guarantee: Guarantee) -> Option<Hir> {
+    let (exact, lines) = (guarantee == Guarantee::Exact, guarantee == Guarantee::Lines);
+    let all = |nodes: &[Node]| nodes.iter().map(|n| lower(n, guarantee)).collect::<Option<_>>();
     let repeat = |sub: Hir, min, max, greedy| {
         Hir::repetition(Repetition { min, max, greedy, sub: sub.into() })
     };
@@ -81,15 +83,15 @@ fn lower(node: &Node, promise: Promise) -> Option<Hir> {
             )
         }
         Node::Sequence(nodes) => Hir::concat(all(nodes)?),
-        Node::Either(nodes) => Hir::alternation(all(nodes)?),
+        Node::Alternation(nodes) => Hir::alternation(all(nodes)?),
         Node::Repeat { body, min, max, greedy } => {
             let max = (*max != UNBOUNDED).then_some(*max as u32);
-            repeat(lower(body, promise)?, *min as u32, max, *greedy)
+            repeat(lower(body, guarantee)?, *min as u32, max, *greedy)
         }
         Node::Group(index, body) if exact => Hir::capture(regex_syntax::hir::Capture {
             index: *index as u32,
             name: None,
-            sub: lower(body, promise)?.into(),
+            sub: lower(body, guarantee)?.into(),
         }),
         Node::Anchor(anchor) => Hir::look(match anchor {
             Anchor::Start if lines => Look::StartLF,
@@ -107,7 +109,7 @@ fn lower(node: &Node, promise: Promise) -> Option<Hir> {
             Anchor::PreviousEnd => return None,
         }),
         _ if exact => return None,
-        Node::Group(_, body) | Node::Atomic(body) => lower(body, promise)?,
+        Node::Group(_, body) | Node::Atomic(body) => lower(body, guarantee)?,
         Node::Look { .. } => Hir::empty(),
         Node::Backreference(..) => {
             repeat(Hir::dot(if lines { Dot::AnyByteExceptLF } else { Dot::AnyByte }), 0, None, true)
@@ -143,7 +145,8 @@ impl Conditions {
         !(self.ascii || self.utf8 || self.ends_inside_a_line)
     }
 
-    /// Whether a match is one in any text. Invalid bytes can only hide one.
+    /// Whether the automaton's matches are also Java's in a text that fails the conditions. Invalid
+    /// bytes can only hide a match, never cause one.
     pub(super) fn trust_matches(self) -> bool {
         !(self.ascii || self.ends_inside_a_line)
     }

@@ -9,16 +9,16 @@ use std::sync::Arc;
 
 use super::program::{Column, Op, Program, Set};
 use super::syntax::{Case, UNBOUNDED};
-use super::{GaveUp, utf8};
+use super::{BudgetExceeded, utf8};
 
 /// One text may take this many steps, and [`STEPS_PER_BYTE`] more for each of its bytes.
 const BASE_STEPS: usize = 10_000_000;
 const STEPS_PER_BYTE: usize = 64;
-/// These two bound the memory of a search, at 8 MiB each.
+/// The limits on the stack and on the memo, which are 8 MiB each.
 const MAX_FRAMES: usize = 1 << 18;
 const MAX_MEMO_WORDS: usize = 1 << 20;
 /// How many entries of the stack and the memo are kept for the next text.
-const KEPT: usize = 4096;
+const RETAINED_ENTRIES: usize = 4096;
 
 /// What to do when the present path fails.
 #[derive(Clone, Copy)]
@@ -72,26 +72,33 @@ impl Backtracker {
         &mut self.state.slots[..2 * self.program.groups]
     }
 
-    /// Turns to a new text, with a new budget.
+    /// Resets the memo and the budget, for a new text.
     pub(super) fn begin(&mut self, text: &[u8]) {
         let state = &mut self.state;
         state.memo.clear();
-        state.memo.shrink_to(KEPT);
+        state.memo.shrink_to(RETAINED_ENTRIES);
         state.stack.clear();
-        state.stack.shrink_to(KEPT);
-        (state.steps, state.checkpoint, state.previous_end) = (0, 256 + 8 * text.len(), 0);
+        state.stack.shrink_to(RETAINED_ENTRIES);
+        state.steps = 0;
+        state.checkpoint = 256 + 8 * text.len();
+        state.previous_end = 0;
     }
 
     /// Finds the first match from `from` on, which must not be before the end of the last.
-    pub(super) fn find(&mut self, text: &[u8], from: usize) -> Result<bool, GaveUp> {
+    pub(super) fn find(&mut self, text: &[u8], from: usize) -> Result<bool, BudgetExceeded> {
         self.search(text, from, None)
     }
 
-    pub(super) fn matches_whole(&mut self, text: &[u8]) -> Result<bool, GaveUp> {
+    pub(super) fn matches_whole(&mut self, text: &[u8]) -> Result<bool, BudgetExceeded> {
         self.search(text, 0, Some(text.len()))
     }
 
-    fn search(&mut self, text: &[u8], from: usize, end: Option<usize>) -> Result<bool, GaveUp> {
+    fn search(
+        &mut self,
+        text: &[u8],
+        from: usize,
+        end: Option<usize>,
+    ) -> Result<bool, BudgetExceeded> {
         let Self { program, state } = self;
         state.slots.fill(None);
         state.stack.clear();
@@ -105,7 +112,8 @@ impl Backtracker {
         let mut next = Some(from);
         while let Some(start) = next {
             if let Some(end) = search.run(0, start, end)? {
-                (state.slots[0], state.slots[1]) = (Some(start), Some(end));
+                state.slots[0] = Some(start);
+                state.slots[1] = Some(end);
                 state.previous_end = end;
                 return Ok(true);
             }
@@ -128,10 +136,10 @@ impl Search<'_> {
         mut pc: usize,
         mut at: usize,
         end: Option<usize>,
-    ) -> Result<Option<usize>, GaveUp> {
+    ) -> Result<Option<usize>, BudgetExceeded> {
         let (program, text, base) = (self.program, self.text, self.state.stack.len());
         loop {
-            self.spend()?;
+            self.count_step()?;
             pc += 1;
             let reached = match program.ops[pc - 1] {
                 Op::Literal(ref bytes) => {
@@ -151,8 +159,9 @@ impl Search<'_> {
                     .seek(set, pc, at)
                     .filter(|&at| self.first_visit(column, at))
                     .inspect(|&at| {
-                        let longer = set.step(text, at).map(|at| Frame::Resume { pc: pc - 1, at });
-                        self.state.stack.extend(longer);
+                        if let Some(at) = set.step(text, at) {
+                            self.state.stack.push(Frame::Resume { pc: pc - 1, at });
+                        }
                     }),
                 Op::Anchor(anchor) => anchor.holds(text, at, self.state.previous_end).then_some(at),
                 Op::Fork { first, second, column } => self.first_visit(column, at).then(|| {
@@ -179,20 +188,23 @@ impl Search<'_> {
                     }
                     continue;
                 }
-                Op::Backreference(group, case) => self.take_again(group, case, at),
-                Op::Atomic { next } => self.commit(std::mem::replace(&mut pc, next), at, None)?,
+                Op::Backreference(group, case) => self.match_backreference(group, case, at),
+                Op::Atomic { next } => {
+                    self.run_atomic(std::mem::replace(&mut pc, next), at, None)?
+                }
                 Op::Ahead { negated, next } => {
-                    let found = self.commit(std::mem::replace(&mut pc, next), at, None)?.is_some();
+                    let found =
+                        self.run_atomic(std::mem::replace(&mut pc, next), at, None)?.is_some();
                     (found != negated).then_some(at)
                 }
                 Op::Behind { negated, width, next } => {
-                    let found = self.behind(std::mem::replace(&mut pc, next), at, width)?;
+                    let found = self.look_behind(std::mem::replace(&mut pc, next), at, width)?;
                     (found != negated).then_some(at)
                 }
                 Op::Accept if end.is_none_or(|end| end == at) => return Ok(Some(at)),
                 Op::Accept => None,
             };
-            match reached.map(|at| (pc, at)).or_else(|| self.retreat(base)) {
+            match reached.map(|at| (pc, at)).or_else(|| self.backtrack(base)) {
                 Some(place) => (pc, at) = place,
                 None => return Ok(None),
             }
@@ -200,21 +212,25 @@ impl Search<'_> {
     }
 
     #[inline]
-    fn spend(&mut self) -> Result<(), GaveUp> {
+    fn count_step(&mut self) -> Result<(), BudgetExceeded> {
         self.state.steps += 1;
         if self.state.steps > self.state.checkpoint || self.state.stack.len() > MAX_FRAMES {
-            return self.review();
+            return self.check_budget();
         }
         Ok(())
     }
 
+    /// Called when the step checkpoint is passed. The first time it starts the memo, and after that
+    /// it fails.
     #[cold]
-    fn review(&mut self) -> Result<(), GaveUp> {
+    fn check_budget(&mut self) -> Result<(), BudgetExceeded> {
         let budget = BASE_STEPS + STEPS_PER_BYTE * self.text.len();
         if self.state.checkpoint == budget || self.state.stack.len() > MAX_FRAMES {
-            // The memo holds choices that never got to fail, so later searches must give up too.
-            (self.state.steps, self.state.checkpoint) = (budget, budget);
-            return Err(GaveUp);
+            // The memo now marks choices that were not explored to the end, so later searches of
+            // this text must fail too.
+            self.state.steps = budget;
+            self.state.checkpoint = budget;
+            return Err(BudgetExceeded);
         }
         self.state.checkpoint = budget;
         let words = (self.text.len() + 1).saturating_mul(self.program.columns).div_ceil(64);
@@ -229,7 +245,8 @@ impl Search<'_> {
     fn first_visit(&mut self, column: Column, at: usize) -> bool {
         let State { memo, slots, .. } = &mut *self.state;
         let Some(column) = column.filter(|_| !memo.is_empty()) else { return true };
-        // What follows a round that is still empty differs from what follows any other.
+        // The memo does not apply while a loop's iteration is still empty, since that iteration
+        // would end the loop.
         if self.program.loop_marks.iter().any(|&mark| slots[mark] == Some(at)) {
             return true;
         }
@@ -246,7 +263,7 @@ impl Search<'_> {
 
     /// Unwinds to the latest choice above `base`, and gives its instruction and position.
     #[inline]
-    fn retreat(&mut self, base: usize) -> Option<(usize, usize)> {
+    fn backtrack(&mut self, base: usize) -> Option<(usize, usize)> {
         while self.state.stack.len() > base {
             match self.state.stack.pop()? {
                 Frame::Restore { slot, value } => self.state.slots[slot] = value,
@@ -304,8 +321,8 @@ impl Search<'_> {
         Some((floor, at))
     }
 
-    /// Passes over the members of `set` at which the instructions from `pc` cannot match. Not once
-    /// the memo has started, which must see every position.
+    /// Skips the members of `set` at which the instructions from `pc` cannot match. It skips
+    /// nothing once the memo has started, since the memo must see every position.
     #[inline]
     fn seek(&mut self, set: &Set, pc: usize, mut at: usize) -> Option<usize> {
         if let Some(byte) = self.program.leading_byte(pc).filter(|_| self.state.memo.is_empty()) {
@@ -317,8 +334,8 @@ impl Search<'_> {
         Some(at)
     }
 
-    /// Matches a group's text again.
-    fn take_again(&mut self, group: usize, case: Case, mut at: usize) -> Option<usize> {
+    /// Matches the text that `group` captured, at `at`.
+    fn match_backreference(&mut self, group: usize, case: Case, mut at: usize) -> Option<usize> {
         let slots = self.state.slots[..2 * self.program.groups].get(2 * group..2 * group + 2)?;
         let mut earlier = &self.text[slots[0]?..slots[1]?];
         while let Some((a, a_len)) = utf8::first(earlier) {
@@ -330,18 +347,22 @@ impl Search<'_> {
                 Case::Ascii => a.eq_ignore_ascii_case(&b),
                 Case::Unicode => fold(a).eq(fold(b)),
             };
-            (earlier, at) = same.then(|| (&earlier[a_len..], at + b_len))?;
+            if !same {
+                return None;
+            }
+            earlier = &earlier[a_len..];
+            at += b_len;
         }
         Some(at)
     }
 
-    /// Runs a body once and for all: its choices are dropped, and its groups kept.
-    fn commit(
+    /// Runs a subpattern atomically: its backtracking choices are dropped, and its groups are kept.
+    fn run_atomic(
         &mut self,
         pc: usize,
         at: usize,
         end: Option<usize>,
-    ) -> Result<Option<usize>, GaveUp> {
+    ) -> Result<Option<usize>, BudgetExceeded> {
         let base = self.state.stack.len();
         let reached = self.run(pc, at, end)?;
         let stack = &mut self.state.stack;
@@ -350,12 +371,17 @@ impl Search<'_> {
     }
 
     /// Whether a body matches up to `end`, trying the nearest start first as Java does.
-    fn behind(&mut self, pc: usize, end: usize, width: (usize, usize)) -> Result<bool, GaveUp> {
+    fn look_behind(
+        &mut self,
+        pc: usize,
+        end: usize,
+        width: (usize, usize),
+    ) -> Result<bool, BudgetExceeded> {
         let text = self.text;
         let starts = std::iter::successors(Some(end), |&at| utf8::step_back(text, at));
         for (length, start) in (0..=width.1).zip(starts) {
-            self.spend()?;
-            if length >= width.0 && self.commit(pc, start, Some(end))?.is_some() {
+            self.count_step()?;
+            if length >= width.0 && self.run_atomic(pc, start, Some(end))?.is_some() {
                 return Ok(true);
             }
         }

@@ -4,7 +4,8 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, HirKind};
 
 use super::syntax::Case;
 
-/// A set written in this module, as the inside of a class in the `regex` crate's syntax.
+/// Parses a constant set, which is written like the inside of a class in the `regex` crate's
+/// syntax.
 pub(super) fn of(members: &str) -> ClassUnicode {
     lookup(members).expect("a built-in class parses")
 }

@@ -1,8 +1,8 @@
 //! Java regular expressions, and the choice of engine for each search.
 //!
 //! A regular expression is parsed once, to a tree that two engines share. An automaton searches
-//! wherever its answer is Java's. A backtracker with a memo and a budget takes matches apart into
-//! groups, and searches where an automaton cannot: for lookaround, atomic groups and
+//! wherever it gives the same answer as Java. A backtracker with a memo and a step budget extracts
+//! the groups of a match, and searches where an automaton cannot: for lookaround, atomic groups and
 //! backreferences, and in the texts on which Java's `$`, `\b` or `.` differ from an automaton's.
 //!
 //! `fancy-regex` does not do this job. Its syntax and its `\w`, `$` and `(?i)` are not Java's, its
@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use memchr::{memchr, memrchr};
 
-use self::automaton::{Automaton, Conditions, Promise};
+use self::automaton::{Automaton, Conditions, Guarantee};
 use self::backtrack::Backtracker;
 use self::program::Program;
 pub(crate) use self::replacement::Replacement;
@@ -35,10 +35,10 @@ use super::PatternError;
 /// many bytes, a replacement goes on with the backtracker, whose memo lasts between matches.
 const MAX_RESCAN: usize = 1 << 28;
 
-/// A search ran past its limit, so whether the pattern matches is unknown.
+/// A search ran past its step budget, so whether the pattern matches is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the pattern needs too much backtracking on this text")]
-pub(crate) struct GaveUp;
+pub(crate) struct BudgetExceeded;
 
 /// A Java 17 regular expression over bytes, in which each invalid UTF-8 byte reads as U+FFFD.
 ///
@@ -50,9 +50,10 @@ pub(crate) struct Pattern {
     names: Arc<[Option<String>]>,
     exact: Option<Automaton>,
     conditions: Conditions,
-    has_hollow_loop: bool,
+    has_nullable_loop: bool,
     longest_match: usize,
-    /// Spares the backtracker the texts that cannot match.
+    /// A prefilter: an automaton that rules out texts which cannot match, before the backtracker
+    /// runs.
     superset: Option<Automaton>,
     lines: Option<Automaton>,
     backtracker: Box<Backtracker>,
@@ -72,9 +73,9 @@ impl Captures<'_> {
     }
 }
 
-/// How one text is to be searched.
+/// Which engine searches one text.
 #[derive(Clone, Copy, PartialEq)]
-enum Route {
+enum Strategy {
     Automaton,
     Backtracker,
     NoMatch,
@@ -84,17 +85,17 @@ impl Pattern {
     pub(crate) fn new(text: &str) -> Result<Self, PatternError> {
         let (node, names) = parse::parse(text)?;
         let program = Program::new(&node, names.len() + 1)?;
-        let exact = Automaton::new(&node, Promise::Exact);
+        let exact = Automaton::new(&node, Guarantee::Exact);
         let conditions = Conditions::of(&node);
-        let build = |promise, wanted: bool| wanted.then(|| Automaton::new(&node, promise))?;
+        let build = |guarantee, wanted: bool| wanted.then(|| Automaton::new(&node, guarantee))?;
         Ok(Self {
             text: text.into(),
             names: names.into(),
-            superset: build(Promise::Superset, exact.is_none() || !conditions.always_hold()),
-            lines: build(Promise::Lines, !program.anchored).filter(Automaton::skips),
+            superset: build(Guarantee::Superset, exact.is_none() || !conditions.always_hold()),
+            lines: build(Guarantee::Lines, !program.anchored).filter(Automaton::is_accelerated),
             exact,
             conditions,
-            has_hollow_loop: node.any(&Node::is_hollow_loop),
+            has_nullable_loop: node.any(&Node::is_nullable_loop),
             longest_match: node.width().1,
             backtracker: Backtracker::new(program).into(),
         })
@@ -115,7 +116,7 @@ impl Pattern {
 
     /// Whether the pattern matches anywhere: Java's `find()`.
     #[inline]
-    pub(crate) fn is_match(&mut self, text: &[u8]) -> Result<bool, GaveUp> {
+    pub(crate) fn is_match(&mut self, text: &[u8]) -> Result<bool, BudgetExceeded> {
         let Some(exact) = &mut self.exact else { return Ok(self.captures(text)?.is_some()) };
         let text = self.backtracker.program().without_leading_run(text);
         // The conditions take a pass over the whole text, which most matches do not need.
@@ -127,14 +128,14 @@ impl Pattern {
     }
 
     /// Whether the pattern matches all of `text`: Java's `matches()`.
-    pub(crate) fn matches_whole(&mut self, text: &[u8]) -> Result<bool, GaveUp> {
-        Ok(self.begin(text) != Route::NoMatch && self.backtracker.matches_whole(text)?)
+    pub(crate) fn matches_whole(&mut self, text: &[u8]) -> Result<bool, BudgetExceeded> {
+        Ok(self.begin(text) != Strategy::NoMatch && self.backtracker.matches_whole(text)?)
     }
 
     /// The groups of the first match.
-    pub(crate) fn captures(&mut self, text: &[u8]) -> Result<Option<Captures<'_>>, GaveUp> {
-        let route = self.begin(text);
-        self.find(text, 0, route)
+    pub(crate) fn captures(&mut self, text: &[u8]) -> Result<Option<Captures<'_>>, BudgetExceeded> {
+        let strategy = self.begin(text);
+        self.find(text, 0, strategy)
     }
 
     /// Appends `text` to `out` with every match replaced, and tells whether there was any.
@@ -144,13 +145,13 @@ impl Pattern {
         text: &[u8],
         replacement: &Replacement,
         out: &mut Vec<u8>,
-    ) -> Result<bool, GaveUp> {
-        let mut route = self.begin(text);
+    ) -> Result<bool, BudgetExceeded> {
+        let mut strategy = self.begin(text);
         let (original, mut copied, mut matches) = (out.len(), 0, 0_usize);
         let mut next = Some(0);
         while let Some(from) = next
             && let Some(groups) =
-                self.find(text, from, route).inspect_err(|_| out.truncate(original))?
+                self.find(text, from, strategy).inspect_err(|_| out.truncate(original))?
             && let Some(span) = groups.get(0)
         {
             out.extend_from_slice(&text[copied..span.start]);
@@ -159,7 +160,7 @@ impl Pattern {
             next = if span.is_empty() { utf8::step(text, copied) } else { Some(copied) };
             matches += 1;
             if matches.saturating_mul(text.len().min(self.longest_match)) > MAX_RESCAN {
-                route = Route::Backtracker;
+                strategy = Strategy::Backtracker;
             }
         }
         out.extend_from_slice(&text[copied..]);
@@ -171,7 +172,7 @@ impl Pattern {
     pub(crate) fn matching_lines(
         &mut self,
         buffer: &[u8],
-    ) -> impl Iterator<Item = (Range<usize>, Result<(), GaveUp>)> {
+    ) -> impl Iterator<Item = (Range<usize>, Result<(), BudgetExceeded>)> {
         let mut from = 0;
         std::iter::from_fn(move || {
             while from < buffer.len() {
@@ -191,14 +192,14 @@ impl Pattern {
         })
     }
 
-    fn begin(&mut self, text: &[u8]) -> Route {
+    fn begin(&mut self, text: &[u8]) -> Strategy {
         self.backtracker.begin(text);
         if self.exact.is_some() && self.conditions.hold(text) {
-            Route::Automaton
+            Strategy::Automaton
         } else if self.superset.as_mut().is_some_and(|all| all.detect(text, 0).is_none()) {
-            Route::NoMatch
+            Strategy::NoMatch
         } else {
-            Route::Backtracker
+            Strategy::Backtracker
         }
     }
 
@@ -206,24 +207,24 @@ impl Pattern {
         &mut self,
         text: &[u8],
         mut from: usize,
-        route: Route,
-    ) -> Result<Option<Captures<'_>>, GaveUp> {
+        strategy: Strategy,
+    ) -> Result<Option<Captures<'_>>, BudgetExceeded> {
         let backtracker = &mut self.backtracker;
-        let found = match (route, &mut self.exact) {
-            (Route::NoMatch, _) => false,
-            // The automaton is quicker to find a match, and the backtracker to take it apart.
-            (Route::Automaton, Some(exact)) => {
+        let found = match (strategy, &mut self.exact) {
+            (Strategy::NoMatch, _) => false,
+            // The automaton is quicker to find a match, and the backtracker to extract its groups.
+            (Strategy::Automaton, Some(exact)) => {
                 if !backtracker.program().anchored {
                     let Some(span) = exact.find(text, from) else { return Ok(None) };
                     from = span.start();
-                    if self.names.is_empty() && !self.has_hollow_loop {
+                    if self.names.is_empty() && !self.has_nullable_loop {
                         let slots = backtracker.slots();
                         slots.copy_from_slice(&[Some(from), Some(span.end())]);
                         return Ok(Some(Captures { slots }));
                     }
                 }
                 (backtracker.find(text, from))
-                    .unwrap_or_else(|GaveUp| exact.groups(text, from, backtracker.slots()))
+                    .unwrap_or_else(|BudgetExceeded| exact.groups(text, from, backtracker.slots()))
             }
             _ => backtracker.find(text, from)?,
         };

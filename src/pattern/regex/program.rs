@@ -9,7 +9,8 @@ use super::{PatternError, class, utf8};
 /// How large a pattern may be once its counted groups are written out.
 const MAX_NODES: usize = 50_000;
 
-/// An instruction's place in the memo. It has none where failing once says nothing about next time.
+/// An instruction's column in the memo. It is `None` where a failure at one position may not recur,
+/// as with backreferences.
 pub(super) type Column = Option<usize>;
 
 pub(super) enum Op {
@@ -41,13 +42,14 @@ pub(super) enum Op {
         group: usize,
         mark: usize,
     },
-    /// Leaves a loop whose round began here.
+    /// Leaves a loop if its current iteration has matched nothing.
     ExitIfEmpty {
         mark: usize,
         exit: usize,
     },
     Backreference(usize, Case),
-    /// The bodies of these three follow them, up to an `Accept` before `next`.
+    /// The subpattern of `Atomic`, `Ahead` and `Behind` follows the instruction, and ends with an
+    /// `Accept` before `next`.
     Atomic {
         next: usize,
     },
@@ -109,7 +111,7 @@ pub(super) struct Program {
     /// Counts group 0. Group n has slots 2n and 2n + 1; marks follow those of the last group.
     pub(super) groups: usize,
     pub(super) slots: usize,
-    /// The marks of the loops whose rounds can be empty.
+    /// The slots that hold the iteration start of each loop whose body can match nothing.
     pub(super) loop_marks: Vec<usize>,
     pub(super) columns: usize,
     pub(super) anchored: bool,
@@ -137,9 +139,9 @@ impl Program {
         }
     }
 
-    /// For a pattern that begins as `^\S+ ` does, leaves out all but the last character of that run,
-    /// which a table passes several times faster than an automaton. Without lookbehind and
-    /// backreferences, what is left matches if the whole text does.
+    /// For a pattern that begins like `^\S+ `, skips all but the last character of that leading
+    /// run, since a table lookup is several times faster than the automaton. Without lookbehind and
+    /// backreferences, the rest matches exactly if the whole text does.
     #[inline]
     pub(super) fn without_leading_run<'a>(&self, text: &'a [u8]) -> &'a [u8] {
         match &self.ops[..] {
@@ -206,7 +208,7 @@ impl Program {
                     }
                 }
             }
-            Node::Either(nodes) => {
+            Node::Alternation(nodes) => {
                 let (last, others) = nodes.split_last()?;
                 let mut jumps = Vec::new();
                 for node in others {
@@ -216,7 +218,9 @@ impl Program {
                     self.fork(fork, true, memo && jumps.len() == 1);
                 }
                 self.emit(last, memo)?;
-                jumps.into_iter().for_each(|at| self.ops[at] = Op::Jump(self.ops.len()));
+                for at in jumps {
+                    self.ops[at] = Op::Jump(self.ops.len());
+                }
             }
             Node::Group(group, body) => {
                 let mark = self.slot();
@@ -231,7 +235,7 @@ impl Program {
                     let column = self.column(memo);
                     self.ops.push(Op::Lazy { set: Set::new(set), column });
                 }
-                _ => self.repeat(body, (*min, *max), *greedy, node.is_hollow_loop(), memo)?,
+                _ => self.repeat(body, (*min, *max), *greedy, node.is_nullable_loop(), memo)?,
             },
             Node::Atomic(body) | Node::Look { body, .. } => {
                 let at = self.reserve();
@@ -253,31 +257,40 @@ impl Program {
         body: &Node,
         (min, max): (usize, usize),
         greedy: bool,
-        hollow: bool,
+        nullable: bool,
         memo: bool,
     ) -> Option<()> {
-        let mark = hollow.then(|| self.slot());
+        let mark = nullable.then(|| self.slot());
         self.loop_marks.extend(mark);
         let (mut forks, mut exits) = (Vec::new(), Vec::new());
-        for round in 0..if max == UNBOUNDED { min + 1 } else { max } {
-            if round >= min {
+        for iteration in 0..if max == UNBOUNDED { min + 1 } else { max } {
+            if iteration >= min {
                 forks.push(self.reserve());
             }
-            self.ops.extend(mark.map(Op::Mark));
+            if let Some(mark) = mark {
+                self.ops.push(Op::Mark(mark));
+            }
             self.emit(body, memo)?;
-            exits.extend(mark.map(|mark| (self.reserve(), mark)));
+            if let Some(mark) = mark {
+                exits.push((self.reserve(), mark));
+            }
         }
         if max == UNBOUNDED {
             self.ops.push(Op::Jump(forks[0]));
         }
-        forks.into_iter().for_each(|at| self.fork(at, greedy, memo));
+        for at in forks {
+            self.fork(at, greedy, memo);
+        }
         let exit = self.ops.len();
-        exits.into_iter().for_each(|(at, mark)| self.ops[at] = Op::ExitIfEmpty { mark, exit });
+        for (at, mark) in exits {
+            self.ops[at] = Op::ExitIfEmpty { mark, exit };
+        }
         Some(())
     }
 }
 
-/// The bytes of a single character. U+FFFD has none, for it also stands for invalid bytes.
+/// The UTF-8 bytes of a node that matches a single character. U+FFFD gives `None`, since it also
+/// matches invalid bytes.
 fn literal(node: &Node) -> Option<Vec<u8>> {
     match node {
         Node::Set(set) if !class::contains(set, char::REPLACEMENT_CHARACTER) => set.literal(),

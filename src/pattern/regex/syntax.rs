@@ -13,7 +13,7 @@ pub(super) enum Node {
     Set(ClassUnicode),
     Anchor(Anchor),
     Sequence(Vec<Node>),
-    Either(Vec<Node>),
+    Alternation(Vec<Node>),
     Group(usize, Box<Node>),
     Repeat {
         body: Box<Node>,
@@ -44,7 +44,9 @@ impl Node {
         test(self)
             || match self {
                 Self::Set(_) | Self::Anchor(_) | Self::Backreference(..) => false,
-                Self::Sequence(nodes) | Self::Either(nodes) => nodes.iter().any(|n| n.any(test)),
+                Self::Sequence(nodes) | Self::Alternation(nodes) => {
+                    nodes.iter().any(|n| n.any(test))
+                }
                 Self::Group(_, body)
                 | Self::Atomic(body)
                 | Self::Repeat { body, .. }
@@ -61,7 +63,7 @@ impl Node {
             Self::Group(_, body) | Self::Atomic(body) => body.width(),
             Self::Sequence(nodes) => (nodes.iter().map(Self::width))
                 .fold((0, 0), |a, b| (a.0.saturating_add(b.0), a.1.saturating_add(b.1))),
-            Self::Either(nodes) => (nodes.iter().map(Self::width))
+            Self::Alternation(nodes) => (nodes.iter().map(Self::width))
                 .fold((UNBOUNDED, 0), |a, b| (a.0.min(b.0), a.1.max(b.1))),
             Self::Repeat { body, min, max, .. } => {
                 let (fewest, most) = body.width();
@@ -70,9 +72,10 @@ impl Node {
         }
     }
 
-    /// Whether this repeats something that can match nothing. Java ends such a loop at its first
-    /// empty round and automata do not, so they agree that there is a match but not on its extent.
-    pub(super) fn is_hollow_loop(&self) -> bool {
+    /// Whether this is a loop whose body can match nothing. Java ends such a loop at its first
+    /// empty iteration and automata do not, so they agree that there is a match but not on its
+    /// extent.
+    pub(super) fn is_nullable_loop(&self) -> bool {
         matches!(self, Self::Repeat { body, max: 2.., .. } if body.width().0 == 0)
     }
 
@@ -81,7 +84,7 @@ impl Node {
         match self {
             Self::Anchor(Anchor::Start) => true,
             Self::Sequence(nodes) => nodes.first().is_some_and(Self::is_anchored),
-            Self::Either(nodes) => nodes.iter().all(Self::is_anchored),
+            Self::Alternation(nodes) => nodes.iter().all(Self::is_anchored),
             Self::Group(_, body) | Self::Atomic(body) => body.is_anchored(),
             _ => false,
         }

@@ -1,6 +1,6 @@
-use crate::pattern::{GaveUp, Pattern, Replacement};
+use crate::pattern::{BudgetExceeded, Pattern, Replacement};
 
-fn replace(pattern: &str, with: &str, text: &[u8]) -> Result<Vec<u8>, GaveUp> {
+fn replace(pattern: &str, with: &str, text: &[u8]) -> Result<Vec<u8>, BudgetExceeded> {
     let mut pattern = Pattern::new(pattern).unwrap();
     let (replacement, mut out) = (Replacement::new(with, &pattern).unwrap(), Vec::new());
     let result = pattern.replace_all(text, &replacement, &mut out);
@@ -110,11 +110,11 @@ fn a_pattern_is_stored_as_its_text() {
 #[test]
 fn runaway_backtracking_gives_up() {
     let line = [b"b ".as_slice(), &[b'a'; 10_000], b"\n"].concat();
-    assert_eq!(replace(r"b|(?=a*x)a", "", &line), Err(GaveUp));
+    assert_eq!(replace(r"b|(?=a*x)a", "", &line), Err(BudgetExceeded));
     let mut pattern = Pattern::new(r"(a+)+\1b|c").unwrap();
     let buffer = [[b'a'; 60].as_slice(), b" b\nx\nc\n"].concat();
     let lines: Vec<_> = pattern.matching_lines(&buffer).collect();
-    assert_eq!(lines, [(0..62, Err(GaveUp)), (65..66, Ok(()))]);
+    assert_eq!(lines, [(0..62, Err(BudgetExceeded)), (65..66, Ok(()))]);
 }
 
 #[test]

@@ -63,7 +63,9 @@ impl Build<Box<dyn Interceptor>> for Static {
             headers.insert(key.unwrap_or("key".into()), value.unwrap_or("value".into()));
         }
         Box::new(move |batch: &mut Batch| {
-            headers.iter().for_each(|(name, value)| set(batch, name, value, preserve_existing));
+            for (name, value) in &headers {
+                set(batch, name, value, preserve_existing);
+            }
         })
     }
 }
@@ -105,7 +107,7 @@ impl Host {
 
 impl Build<Box<dyn Interceptor>> for Host {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        // Not before the first event, since a check asks no resolver.
+        // The lookup waits for the first event, so that `flumix check` makes no DNS query.
         let value = LazyCell::new(move || match self.use_ip.then(host::address).flatten() {
             Some(address) => address.to_string(),
             None => host::fqdn().to_owned(),

@@ -27,7 +27,7 @@ pub struct EventTime {
     /// month ahead, and a time without a date as the latest that is at most an hour ahead.
     /// Without a pattern, the time is in ISO 8601 or is a number since 1970.
     pattern: Option<String>,
-    /// What such a number counts. By default its size tells, which is right from 1974 on.
+    /// The unit of a time that is a number. By default its size tells, which is right from 1974 on.
     unit: Option<TimeUnit>,
     /// The zone of times that name none, such as `Europe/Prague`. The default is the machine's.
     time_zone: Option<String>,
@@ -106,50 +106,61 @@ impl EventTime {
         Self { otherwise, ..self }
     }
 
-    fn compile(self, validator: &mut Validator<'_>) -> Option<Stamper> {
-        let place = match (self.field, self.regex) {
-            (Some(path), None) => Some(Place::Field(Fields::new(vec![path]))),
-            (None, Some(text)) => Regex::compile(&text, "regex", validator).map(Place::Match),
+    fn compile(self, validator: &mut Validator<'_>) -> Option<TimeExtractor> {
+        let location = match (self.field, self.regex) {
+            (Some(path), None) => Some(TimeLocation::Field(Fields::new(vec![path]))),
+            (None, Some(text)) => {
+                Regex::compile(&text, "regex", validator).map(TimeLocation::Match)
+            }
             _ => checked(Err("set either `field` or `regex`"), "", validator),
         };
         let pattern = self.pattern.as_deref().map(DatePattern::new).transpose();
         let pattern = checked(pattern, "pattern", validator);
         let zone = self.time_zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get);
         let zone = checked(zone, "timeZone", validator)?;
-        let format = Format { pattern: pattern?, unit: self.unit, zone };
-        Some(Stamper { place: place?, format, header: self.header_name, otherwise: self.otherwise })
+        let format = TimeFormat { pattern: pattern?, unit: self.unit, zone };
+        Some(TimeExtractor {
+            location: location?,
+            format,
+            header: self.header_name,
+            otherwise: self.otherwise,
+        })
     }
 }
 
 impl Build<Box<dyn Interceptor>> for EventTime {
     fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        self.compile(validator).map_or_else(refused, |stamper| Box::new(stamper))
+        self.compile(validator).map_or_else(refused, |extractor| Box::new(extractor))
     }
 }
 
-struct Stamper {
-    place: Place,
-    format: Format,
+struct TimeExtractor {
+    location: TimeLocation,
+    format: TimeFormat,
     header: String,
     otherwise: MissingTime,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each interceptor")]
-enum Place {
+enum TimeLocation {
     Field(Fields),
     Match(Regex),
 }
 
-impl Interceptor for Stamper {
+impl Interceptor for TimeExtractor {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
         let now = Timestamp::now();
         let (mut missing, mut index) = (Vec::new(), 0);
         try_annotate(batch, |event, headers| {
             let (body, mut millis) = (event.body(), None);
             let mut read = |text: &[u8]| millis = self.format.read(text, now);
-            match &mut self.place {
-                Place::Field(fields) => fields.read(body, |_, text| read(text.as_bytes())),
-                Place::Match(regex) => regex.find(body)?.into_iter().for_each(|at| read(&body[at])),
+            match &mut self.location {
+                TimeLocation::Field(fields) => fields.read(body, |_, text| read(text.as_bytes())),
+                TimeLocation::Match(regex) => {
+                    if let Some(at) = regex.find(body)? {
+                        read(&body[at]);
+                    }
+                }
             }
             if let Some(millis) = millis {
                 headers.set(&self.header, itoa::Buffer::new().format(millis));
@@ -172,13 +183,13 @@ impl Interceptor for Stamper {
     }
 }
 
-struct Format {
+struct TimeFormat {
     pattern: Option<DatePattern>,
     unit: Option<TimeUnit>,
     zone: TimeZone,
 }
 
-impl Format {
+impl TimeFormat {
     fn read(&self, text: &[u8], now: Timestamp) -> Option<i64> {
         match &self.pattern {
             Some(pattern) => pattern.parse_recent(text, &self.zone, now),
@@ -191,7 +202,9 @@ impl Format {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let whole = i64::try_from(whole.parse::<u64>().ok()?).ok()?;
         let digits = || fraction.bytes().chain(*b"000").map(|digit| i64::from(digit) - 48);
-        digits().all(|digit| (0..10).contains(&digit)).then_some(())?;
+        if !digits().all(|digit| (0..10).contains(&digit)) {
+            return None;
+        }
         let unit = self.unit.unwrap_or(match whole {
             ..100_000_000_000 => TimeUnit::Seconds,
             100_000_000_000..100_000_000_000_000 => TimeUnit::Millis,

@@ -37,13 +37,13 @@ impl HeaderFilter {
         Self { exclude_events: true, ..Self::keep(header) }
     }
 
-    /// Narrows that to the events in which it has one of these values.
+    /// Matches only the events in which the header has one of these values.
     #[must_use]
     pub fn values(self, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { values: values.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Narrows that to the events in which its whole value matches a Java regular expression.
+    /// Matches only the events in which the header's whole value matches a Java regular expression.
     #[cfg(feature = "java-regex")]
     #[must_use]
     pub fn matching(self, regex: impl Into<String>) -> Self {

@@ -79,7 +79,7 @@ impl Build<Box<dyn Interceptor>> for JsonExtractor {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JsonFilter {
-    /// Whether to drop those, and keep the others.
+    /// Whether to drop the events that are JSON, and keep the others.
     #[serde(default)]
     exclude_events: bool,
 }
@@ -90,7 +90,7 @@ impl JsonFilter {
         Self { exclude_events: false }
     }
 
-    /// Keeps only the events that are not.
+    /// Keeps only the events that are not JSON.
     pub fn invalid() -> Self {
         Self { exclude_events: true }
     }

@@ -7,11 +7,11 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// A set of paths, by their indexes.
-type Paths = u64;
+/// A set of paths, with a bit for the index of each.
+type PathSet = u64;
 
 /// The most paths that one [`Fields`] looks for.
-pub(super) const MAX_PATHS: usize = Paths::BITS as usize;
+pub(super) const MAX_PATHS: usize = PathSet::BITS as usize;
 
 /// The body as text, without the byte order mark that a file's first line may have.
 fn json_text(body: &[u8]) -> Option<&str> {
@@ -40,7 +40,7 @@ impl Fields {
     pub(super) fn read(&mut self, body: &[u8], mut each: impl FnMut(usize, &str)) {
         let Some(text) = json_text(body) else { return };
         self.found.fill(None);
-        let wanted = Paths::MAX >> (MAX_PATHS - self.paths.len());
+        let wanted = PathSet::MAX >> (MAX_PATHS - self.paths.len());
         let level = Level { paths: &self.paths, wanted, depth: 0 };
         if (Search { level, origin: text.as_ptr().addr(), found: &mut self.found })
             .run(text)
@@ -69,18 +69,18 @@ impl Fields {
 #[derive(Clone, Copy)]
 struct Level<'a> {
     paths: &'a [String],
-    wanted: Paths,
-    /// How many bytes of each of them lie behind.
+    wanted: PathSet,
+    /// How many leading bytes of each wanted path the enclosing keys have matched.
     depth: usize,
 }
 
 /// The paths that end at one value, and those that go on into it.
-struct Step<'a> {
-    ending: Paths,
+struct KeyMatch<'a> {
+    ending: PathSet,
     inner: Level<'a>,
 }
 
-fn indexes(mut paths: Paths) -> impl Iterator<Item = usize> {
+fn indexes(mut paths: PathSet) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let index = (paths != 0).then(|| paths.trailing_zeros() as usize)?;
         paths &= paths - 1;
@@ -89,7 +89,7 @@ fn indexes(mut paths: Paths) -> impl Iterator<Item = usize> {
 }
 
 impl<'a> Level<'a> {
-    fn step(self, key: &[u8]) -> Step<'a> {
+    fn step(self, key: &[u8]) -> KeyMatch<'a> {
         let (mut ending, mut wanted) = (0, 0);
         for index in indexes(self.wanted) {
             match self.paths[index].as_bytes()[self.depth..].strip_prefix(key) {
@@ -98,34 +98,34 @@ impl<'a> Level<'a> {
                 _ => {}
             }
         }
-        Step { ending, inner: Self { wanted, depth: self.depth + key.len() + 1, ..self } }
+        KeyMatch { ending, inner: Self { wanted, depth: self.depth + key.len() + 1, ..self } }
     }
 }
 
-/// Reads a key.
+/// Reads an object's key, and finds the paths that it matches.
 impl<'de, 'a> DeserializeSeed<'de> for Level<'a> {
-    type Value = Step<'a>;
+    type Value = KeyMatch<'a>;
 
-    fn deserialize<D: Deserializer<'de>>(self, key: D) -> Result<Step<'a>, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, key: D) -> Result<KeyMatch<'a>, D::Error> {
         key.deserialize_str(self)
     }
 }
 
 impl<'a> Visitor<'_> for Level<'a> {
-    type Value = Step<'a>;
+    type Value = KeyMatch<'a>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a key")
     }
 
-    fn visit_str<E>(self, key: &str) -> Result<Step<'a>, E> {
+    fn visit_str<E>(self, key: &str) -> Result<KeyMatch<'a>, E> {
         Ok(self.step(key.as_bytes()))
     }
 }
 
 struct Search<'a> {
     level: Level<'a>,
-    /// The address of the whole text.
+    /// The address of the whole body's text, from which the offsets of values are computed.
     origin: usize,
     found: &'a mut [Option<Range<usize>>],
 }
@@ -140,7 +140,7 @@ impl Search<'_> {
         json.end()
     }
 
-    fn take<E: de::Error>(&mut self, step: Step<'_>, value: &RawValue) -> Result<(), E> {
+    fn take<E: de::Error>(&mut self, step: KeyMatch<'_>, value: &RawValue) -> Result<(), E> {
         let start = value.get().as_ptr().addr() - self.origin;
         for index in indexes(step.ending) {
             self.found[index] = Some(start..start + value.get().len());

@@ -1,4 +1,5 @@
-//! What interceptors ask of a Java regular expression. `no_regex.rs` has the same methods.
+//! The operations on a Java regular expression that interceptors use. `no_regex.rs` has the same
+//! methods.
 
 use std::ops::Range;
 
@@ -45,7 +46,8 @@ impl Regex {
             while start < line.start
                 && let Some(event) = events.next()
             {
-                (index, start) = (index + 1, start + event.body().len() + 1);
+                index += 1;
+                start += event.body().len() + 1;
             }
             matching.push(index);
         }

@@ -121,9 +121,9 @@ impl Build<Box<dyn Interceptor>> for RegexExtractor {
                         headers.set(name, &String::from_utf8_lossy(text));
                         continue;
                     };
-                    let misfit =
+                    let mismatch =
                         || format!("the time for the header `{name}` does not fit its pattern");
-                    let millis = date.parse(text, &zone).ok_or_else(misfit)?;
+                    let millis = date.parse(text, &zone).ok_or_else(mismatch)?;
                     headers.set(name, itoa::Buffer::new().format(millis));
                 }
                 Ok(())

@@ -15,7 +15,8 @@ pub struct RemoveHeader {
     with_name: Option<String>,
     /// Several names.
     from_list: Option<String>,
-    /// A Java regular expression for what separates them. The default is a comma and any blanks.
+    /// A Java regular expression for what separates the names in `fromList`. The default is a comma
+    /// and any blanks.
     from_list_separator: Option<String>,
     /// A Java regular expression that matches whole names.
     matching: Option<String>,
@@ -59,8 +60,12 @@ impl Build<Box<dyn Interceptor>> for RemoveHeader {
             let mut outcome = Ok(());
             batch.remove_headers(|name| {
                 names.iter().any(|unwanted| unwanted == name)
-                    || regex.as_mut().is_some_and(|regex| {
-                        regex.matches_whole(name).map_err(|error| outcome = Err(error)) == Ok(true)
+                    || regex.as_mut().is_some_and(|regex| match regex.matches_whole(name) {
+                        Ok(matches) => matches,
+                        Err(error) => {
+                            outcome = Err(error);
+                            false
+                        }
                     })
             });
             outcome

@@ -41,8 +41,8 @@ impl Build<Box<dyn Interceptor>> for Sample {
         Box::new(move |batch: &mut Batch| {
             batch.retain(|event| {
                 let key = self.header.as_ref().and_then(|name| event.header(name));
-                let lot = key.map_or_else(|| random.u32(..), |key| scatter(key.as_bytes()));
-                f64::from(lot) < bound
+                let draw = key.map_or_else(|| random.u32(..), |key| scatter(key.as_bytes()));
+                f64::from(draw) < bound
             });
         })
     }

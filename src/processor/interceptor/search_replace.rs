@@ -39,11 +39,11 @@ impl SearchReplace {
         if self.search_pattern.is_empty() {
             validator.error("searchPattern", "this cannot be empty");
         }
-        let coding = checked(Coding::of(self.charset), "charset", validator)?;
+        let encoding = checked(BodyEncoding::of(self.charset), "charset", validator)?;
         let regex = Regex::compile(&self.search_pattern, "searchPattern", validator)?;
-        let text = self.replace_string.replace(|letter| !coding.has(letter), "?");
+        let text = self.replace_string.replace(|letter| !encoding.can_encode(letter), "?");
         let replacement = checked(Replacement::new(&text, &regex.0), "replaceString", validator)?;
-        Some(Replacer { regex, replacement, coding })
+        Some(Replacer { regex, replacement, encoding })
     }
 }
 
@@ -56,13 +56,13 @@ impl Build<Box<dyn Interceptor>> for SearchReplace {
 struct Replacer {
     regex: Regex,
     replacement: Replacement,
-    coding: Coding,
+    encoding: BodyEncoding,
 }
 
 impl Interceptor for Replacer {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
-        let candidates = match self.coding {
-            Coding::Utf8 => self.regex.matching(batch)?,
+        let candidates = match self.encoding {
+            BodyEncoding::Utf8 => self.regex.matching(batch)?,
             _ => (0..batch.len()).collect(),
         };
         if candidates.is_empty() {
@@ -83,16 +83,16 @@ impl Interceptor for Replacer {
 impl Replacer {
     fn replace(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), BoxError> {
         let (start, pattern) = (out.len(), &mut self.regex.0);
-        let (text, malformed) = self.coding.decode(body);
+        let (text, malformed) = self.encoding.decode(body);
         let matched = pattern.replace_all(&text, &self.replacement, out)?;
         if out.len() > 2 * MAX_EVENT_BYTES {
             return Err("the replacements make the event too large".into());
         }
-        if !matches!(self.coding, Coding::Utf8) {
+        if !matches!(self.encoding, BodyEncoding::Utf8) {
             let replaced = String::from_utf8(out.split_off(start))?;
             match matched {
                 true if malformed => return Err("the body is not text in its `charset`".into()),
-                true => out.extend_from_slice(&self.coding.encode(&replaced)),
+                true => out.extend_from_slice(&self.encoding.encode(&replaced)),
                 false => out.extend_from_slice(body),
             }
         }
@@ -101,14 +101,15 @@ impl Replacer {
 }
 
 #[derive(Clone, Copy)]
-enum Coding {
+enum BodyEncoding {
     Utf8,
-    /// To encoding_rs, as to browsers, ISO-8859-1 is another name of Windows-1252. To Java it is not.
+    /// ISO-8859-1 needs its own case: `encoding_rs`, like browsers, reads it as Windows-1252, and
+    /// Java does not.
     Latin1,
     Other(&'static Encoding),
 }
 
-impl Coding {
+impl BodyEncoding {
     fn of(charset: Charset) -> Result<Self, &'static str> {
         match charset.encoding() {
             encoding if encoding == UTF_8 => Ok(Self::Utf8),
@@ -120,7 +121,7 @@ impl Coding {
         }
     }
 
-    fn has(self, letter: char) -> bool {
+    fn can_encode(self, letter: char) -> bool {
         match self {
             Self::Utf8 => true,
             Self::Latin1 => u8::try_from(letter).is_ok(),
@@ -128,7 +129,7 @@ impl Coding {
         }
     }
 
-    /// The body as the pattern reads it, and whether some of its bytes were lost on the way.
+    /// Decodes the body to UTF-8 for the pattern, and says whether it had invalid bytes.
     fn decode(self, body: &[u8]) -> (Cow<'_, [u8]>, bool) {
         let (text, malformed) = match self {
             Self::Utf8 => return (body.into(), false),

@@ -47,8 +47,8 @@ impl Uuid {
 
 impl Build<Box<dyn Interceptor>> for Uuid {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        // A hash with a 128-bit key from the system. Generators with 64 bits of state would repeat
-        // one another across a fleet.
+        // The random bits are a counter's hash, under a 128-bit key from the system. Generators
+        // with only 64 bits of state would repeat one another's ids across a fleet.
         let (key, mut count) = (RandomState::new(), 0_u64);
         let mut random = move || {
             count += 1;

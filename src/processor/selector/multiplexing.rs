@@ -47,8 +47,13 @@ fn names(channels: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 impl Multiplexing {
     /// A selector on this header, with no channels yet.
     pub fn on(header: impl Into<String>) -> Self {
-        let (mapping, default, optional, unmapped) = Default::default();
-        Self { header: header.into(), mapping, default, optional, unmapped }
+        Self {
+            header: header.into(),
+            mapping: BTreeMap::new(),
+            default: Vec::new(),
+            optional: BTreeMap::new(),
+            unmapped: Unmapped::default(),
+        }
     }
 
     /// Sends the events with this value to these channels.
@@ -85,14 +90,18 @@ impl Multiplexing {
         Self { unmapped: Unmapped::Drop, ..self }
     }
 
-    /// Every channel that it names.
+    /// Every channel that the settings name.
     pub(crate) fn channels(&self) -> Vec<String> {
         names(self.mapping.values().chain(self.optional.values()).flatten().chain(&self.default))
     }
 
     pub(crate) fn into_selector(self) -> Box<dyn Selector> {
-        let (by_value, otherwise, outlets) = Default::default();
-        Box::new(Multiplexer { settings: self, by_value, otherwise, outlets })
+        Box::new(Multiplexer {
+            settings: self,
+            outputs: Vec::new(),
+            by_value: BTreeMap::new(),
+            otherwise: Vec::new(),
+        })
     }
 }
 
@@ -105,8 +114,8 @@ impl Build<Box<dyn Selector>> for Multiplexing {
 struct Multiplexer {
     settings: Multiplexing,
     /// Each channel in use, and whether it is required. One that is both has two entries.
-    outlets: Vec<(usize, bool)>,
-    /// Indexes into `outlets`.
+    outputs: Vec<(usize, bool)>,
+    /// The outputs for each header value, as indexes into `outputs`.
     by_value: BTreeMap<String, Vec<usize>>,
     otherwise: Vec<usize>,
 }
@@ -126,43 +135,47 @@ impl Selector for Multiplexer {
                 .help("set `mapping.VALUE` or `default`");
         }
 
-        let mut outlets_for = |required: &[String], optional: &[String]| -> Vec<usize> {
+        let mut outputs_for = |required: &[String], optional: &[String]| -> Vec<usize> {
             let used = channels.iter().enumerate();
             used.filter(|(_, name)| required.contains(name) || optional.contains(name))
                 .map(|(channel, name)| {
-                    let outlet = (channel, required.contains(name));
-                    self.outlets.iter().position(|known| *known == outlet).unwrap_or_else(|| {
-                        self.outlets.push(outlet);
-                        self.outlets.len() - 1
+                    let output = (channel, required.contains(name));
+                    self.outputs.iter().position(|known| *known == output).unwrap_or_else(|| {
+                        self.outputs.push(output);
+                        self.outputs.len() - 1
                     })
                 })
                 .collect()
         };
-        self.otherwise = outlets_for(default, &[]);
+        self.otherwise = outputs_for(default, &[]);
         for value in mapping.keys().chain(optional.keys()) {
             let required = mapping.get(value).unwrap_or(default);
-            let outlets = outlets_for(required, optional.get(value).map_or(&[], Vec::as_slice));
-            self.by_value.insert(value.clone(), outlets);
+            let outputs = outputs_for(required, optional.get(value).map_or(&[], Vec::as_slice));
+            self.by_value.insert(value.clone(), outputs);
         }
     }
 
     fn select(&mut self, batch: &Batch, _: bool) -> Selection {
         let (mut chosen, mut selection) =
-            (vec![Vec::new(); self.outlets.len()], Selection::default());
+            (vec![Vec::new(); self.outputs.len()], Selection::default());
         for (index, event) in batch.iter().enumerate() {
             let mapped =
                 event.header(&self.settings.header).and_then(|value| self.by_value.get(value));
             match mapped.unwrap_or(&self.otherwise).as_slice() {
                 [] => selection.unmapped.push(index),
-                outlets => outlets.iter().for_each(|&outlet| chosen[outlet].push(index)),
+                outputs => {
+                    for &output in outputs {
+                        chosen[output].push(index);
+                    }
+                }
             }
         }
-        for (outlet, &(channel, required)) in self.outlets.iter().enumerate() {
+        for (output, &(channel, required)) in self.outputs.iter().enumerate() {
             // Channels that get the same events share one copy of them.
-            let batch = match chosen[..outlet].iter().position(|earlier| *earlier == chosen[outlet])
+            let batch = match chosen[..output].iter().position(|earlier| *earlier == chosen[output])
             {
                 Some(earlier) => selection.shares[earlier].batch.clone(),
-                None => batch.select(&chosen[outlet]),
+                None => batch.select(&chosen[output]),
             };
             selection.shares.push(Share { channel, batch, required });
         }
@@ -180,6 +193,6 @@ impl Selector for Multiplexer {
     }
 
     fn is_optional(&self, channel: usize) -> bool {
-        !self.outlets.contains(&(channel, true))
+        !self.outputs.contains(&(channel, true))
     }
 }

@@ -38,7 +38,7 @@ impl Format {
         Ok(next)
     }
 
-    /// The bytes for `batch`: its own where they already have that form, else those of `scratch`.
+    /// Encodes `batch`, into `scratch` unless the encoder's output can be returned as it is.
     pub(super) fn encode<'a>(
         &'a mut self,
         batch: &'a Batch,

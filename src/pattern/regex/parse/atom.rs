@@ -15,7 +15,7 @@ impl Parser {
         class::fold(class::range(low, high), self.flags.case())
     }
 
-    /// Reads on from a `\` outside a class.
+    /// Parses what follows a `\` outside a class.
     pub(super) fn escape(&mut self) -> Parsed<Node> {
         Ok(match self.escaped()? {
             'A' => Node::Anchor(Anchor::Start),
@@ -31,7 +31,7 @@ impl Parser {
             }),
             'R' => {
                 let crlf = Node::Sequence([r"\r", r"\n"].map(|c| Node::Set(class::of(c))).into());
-                let any = Node::Either(vec![crlf, Node::Set(self.escaped_set('v')?)]);
+                let any = Node::Alternation(vec![crlf, Node::Set(self.escaped_set('v')?)]);
                 // Under a quantifier Java never splits a CRLF.
                 let repeated = matches!(self.peek(), Some('?' | '*' | '+' | '{'));
                 if repeated { Node::Atomic(any.into()) } else { any }
@@ -135,7 +135,7 @@ impl Parser {
             .ok_or_else(|| self.error(format!("no character property is named `{name}`")))
     }
 
-    /// Reads on from `[`.
+    /// Parses a class, after its `[`.
     pub(super) fn class(&mut self) -> Parsed<ClassUnicode> {
         let unclosed = self.error("this `[` is never closed");
         let negated = self.raw(0) == Some('^') && self.eat('^');
@@ -158,7 +158,9 @@ impl Parser {
             unions.push(Some(set));
         }
         let mut set = class::everything();
-        unions.iter().flatten().for_each(|union| set.intersect(union));
+        for union in unions.iter().flatten() {
+            set.intersect(union);
+        }
         Ok(class::negated_if(negated, set))
     }
 

@@ -1,4 +1,5 @@
-//! Reads Java 17's syntax: here its structure, in `atom` its escapes and classes.
+//! Parses Java 17's regular expressions. This file reads their structure, and `atom` their escapes
+//! and classes.
 
 mod atom;
 
@@ -127,7 +128,7 @@ impl Parser {
         while self.eat('|') {
             choices.push(self.sequence()?);
         }
-        Ok(if choices.len() == 1 { choices.remove(0) } else { Node::Either(choices) })
+        Ok(if choices.len() == 1 { choices.remove(0) } else { Node::Alternation(choices) })
     }
 
     fn sequence(&mut self) -> Parsed<Node> {
@@ -180,7 +181,8 @@ impl Parser {
         if !(greedy && self.eat('+')) {
             return Ok(repeat(node));
         }
-        // Java does not go back into an earlier round, even to reach the minimum.
+        // In a possessive loop, Java does not backtrack into an earlier iteration, even to reach
+        // the minimum.
         let round = if min > 1 { Node::Atomic(node.into()) } else { node };
         Ok(Node::Atomic(repeat(round).into()))
     }
@@ -199,7 +201,8 @@ impl Parser {
         self.take_while(char::is_ascii_digit).parse::<i32>().ok()?.try_into().ok()
     }
 
-    /// Reads on from `(`. Bare flags give no node, and last until the enclosing group ends.
+    /// Parses a group, after its `(`. Bare flags such as `(?i)` give no node, and last until the
+    /// enclosing group ends.
     fn group(&mut self) -> Parsed<Option<Node>> {
         let outer = self.flags;
         let unclosed = self.error("this `(` is never closed");
@@ -255,7 +258,10 @@ impl Parser {
                 Some('m') => self.flags.multiline = on,
                 Some('s') => self.flags.dot_all = on,
                 Some('u') => self.flags.unicode_case = on,
-                Some('U') => (self.flags.unicode_case, self.flags.unicode_classes) = (on, on),
+                Some('U') => {
+                    self.flags.unicode_case = on;
+                    self.flags.unicode_classes = on;
+                }
                 Some('x') => self.flags.comments = on,
                 Some('P') => return Err(self.error("a named group is written `(?<name>…)`")),
                 _ => return Err(self.error("expected a flag (one of `dimsuUx`), `:` or `)`")),

@@ -4,46 +4,46 @@ use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 
 use super::Error;
-use super::reader::same_as;
+use super::reader::forward_to;
 
-/// Tried in turn on types that parse their text.
+/// Texts that are tried in turn, for types that parse their value from text.
 const TEXTS: [&str; 5] = ["1", "127.0.0.1:1", "127.0.0.1", "http://localhost/", "UTF-8"];
 
-/// Ends a type that holds itself.
+/// Bounds the nesting for a recursive type.
 const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Copy)]
-pub(super) struct StandIn {
+pub(super) struct Placeholder {
     text: &'static str,
     depth: usize,
 }
 
-impl StandIn {
+impl Placeholder {
     pub(super) const LAST: usize = TEXTS.len() - 1;
 
-    pub(super) fn new(index: usize) -> StandIn {
-        StandIn { text: TEXTS[index], depth: 0 }
+    pub(super) fn new(index: usize) -> Placeholder {
+        Placeholder { text: TEXTS[index], depth: 0 }
     }
 
     fn fields(
         self,
         names: impl Iterator<Item = &'static str>,
-    ) -> Result<impl Iterator<Item = (&'static str, StandIn)>, Error> {
-        let inner = StandIn { depth: self.depth + 1, ..self };
+    ) -> Result<impl Iterator<Item = (&'static str, Placeholder)>, Error> {
+        let inner = Placeholder { depth: self.depth + 1, ..self };
         (self.depth < MAX_DEPTH).then(|| names.map(move |name| (name, inner))).ok_or(Error::NoValue)
     }
 }
 
-impl<'de> Deserializer<'de> for StandIn {
+impl<'de> Deserializer<'de> for Placeholder {
     type Error = Error;
 
     serde::forward_to_deserialize_any!(char str string bytes byte_buf identifier ignored_any);
-    same_as!(deserialize_u64: deserialize_u8() deserialize_u16() deserialize_u32());
-    same_as!(deserialize_u64: deserialize_i8() deserialize_i16() deserialize_i32());
-    same_as!(deserialize_u64: deserialize_i64() deserialize_f32() deserialize_f64());
-    same_as!(deserialize_unit: deserialize_option() deserialize_unit_struct(&'static str));
-    same_as!(deserialize_seq: deserialize_tuple(usize));
-    same_as!(deserialize_seq: deserialize_tuple_struct(&'static str, usize));
+    forward_to!(deserialize_u64: deserialize_u8() deserialize_u16() deserialize_u32());
+    forward_to!(deserialize_u64: deserialize_i8() deserialize_i16() deserialize_i32());
+    forward_to!(deserialize_u64: deserialize_i64() deserialize_f32() deserialize_f64());
+    forward_to!(deserialize_unit: deserialize_option() deserialize_unit_struct(&'static str));
+    forward_to!(deserialize_seq: deserialize_tuple(usize));
+    forward_to!(deserialize_seq: deserialize_tuple_struct(&'static str, usize));
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_str(self.text)
@@ -62,7 +62,7 @@ impl<'de> Deserializer<'de> for StandIn {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<StandIn>()))
+        visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<Placeholder>()))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -97,7 +97,7 @@ impl<'de> Deserializer<'de> for StandIn {
     }
 }
 
-impl IntoDeserializer<'_, Error> for StandIn {
+impl IntoDeserializer<'_, Error> for Placeholder {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
