@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::event::{EventRef, HeaderWriter};
 
-/// The name of an event header that stands for bytes.
+/// The two names of an event header that carries bytes: one for text, and one for Base64.
 #[derive(Clone)]
 pub(crate) struct BinaryHeader {
     text: String,
@@ -20,7 +20,7 @@ impl BinaryHeader {
         Self { text: name.into(), base64: format!("{name}_base64") }
     }
 
-    pub(super) fn is_called(&self, name: &str) -> bool {
+    pub(super) fn has_name(&self, name: &str) -> bool {
         name == self.text || name == self.base64
     }
 

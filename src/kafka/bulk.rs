@@ -1,7 +1,7 @@
 //! Hands many records to librdkafka in one call, which the `rdkafka` crate does not offer.
 //!
-//! Its own `send` copies the topic's name, looks the topic up under a lock and reads the clock for
-//! each record.
+//! The crate's `send` copies the topic's name, looks the topic up under a lock and reads the clock
+//! for each record.
 
 use std::borrow::Cow;
 use std::ffi::{CString, c_void};
@@ -16,12 +16,12 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::ProducerContext;
 use rdkafka::types::RDKafkaRespErr;
 
-/// Has the partitioner choose.
+/// The partition number that lets the partitioner choose.
 const ANY_PARTITION: i32 = -1;
 
 /// A record with no headers, whose time is now.
-pub(super) struct Plain<'a> {
-    /// What its delivery report carries.
+pub(super) struct PlainRecord<'a> {
+    /// The event's sequence number, which its delivery report carries.
     pub(super) number: usize,
     pub(super) key: Option<Cow<'a, [u8]>>,
     pub(super) value: &'a [u8],
@@ -33,11 +33,11 @@ pub(super) fn queue<C: ProducerContext<DeliveryOpaque = usize>>(
     client: &Client<C>,
     topic: &str,
     partition: Option<i32>,
-    records: &[Plain<'_>],
+    records: &[PlainRecord<'_>],
 ) -> Vec<(usize, Code)> {
     let address = |bytes: &[u8]| bytes.as_ptr().cast::<c_void>().cast_mut();
     let mut messages = Vec::from_iter(records.iter().map(|record| rd_kafka_message_t {
-        // This stays if the topic cannot be had.
+        // This error remains if no handle for the topic can be created.
         err: RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION,
         rkt: ptr::null_mut(),
         partition: ANY_PARTITION,

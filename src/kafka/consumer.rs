@@ -1,8 +1,10 @@
-//! Reads a group's share of its topics, and commits the offsets of what is safe.
+//! Reads the partitions that the consumer group assigns, and commits the offsets of events that are
+//! durable or delivered.
 //!
-//! A partition is a new stream each time that it is assigned, or that its offsets fall. A stream
-//! starts at the group's committed offset, so whatever was under way in the one before is read again.
-//! That also keeps a durable channel from taking a replayed or recreated topic for events that it has.
+//! Marks name a *stream*, and a partition becomes a new stream each time that it is assigned or its
+//! offsets go backwards. A stream starts at the group's committed offset, so events of the previous
+//! one that were not yet committed are read again. A new stream name also keeps a durable channel
+//! from discarding a replayed or recreated topic as duplicates.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,7 +17,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Message, Statistics, TopicPartitionList};
 
 use super::log::ClientLog;
-use super::record::Gathered;
+use super::record::PartitionEvents;
 use super::{ClientSettings, Decoding};
 use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, BatchBuilder, BoxError, Mark};
@@ -37,18 +39,18 @@ pub(crate) struct Subscription {
 }
 
 /// Consecutive events of one partition. There may be none, if all its records were set aside.
-pub(crate) struct Run {
+pub(crate) struct PartitionBatch {
     pub(crate) batch: Batch,
     pub(crate) mark: Mark,
 }
 
 pub(crate) struct Consumer {
-    client: BaseConsumer<Member>,
+    client: BaseConsumer<Callbacks>,
     subscription: Arc<Subscription>,
     partitions: Vec<Partition>,
     /// Records that must be set aside before their offsets are handed out.
     invalid: Batch,
-    letters: DeadLetters,
+    dead_letters: DeadLetters,
     is_broken: bool,
 }
 
@@ -59,7 +61,7 @@ struct Partition {
     /// The offset after the last record read, and after the last that was handed out.
     read: i64,
     handed_out: i64,
-    gathered: Gathered,
+    events: PartitionEvents,
 }
 
 impl Partition {
@@ -73,7 +75,7 @@ impl Partition {
             stream,
             read: offset,
             handed_out: offset,
-            gathered: Gathered::default(),
+            events: PartitionEvents::default(),
         }
     }
 
@@ -81,11 +83,12 @@ impl Partition {
         self.number == number && self.topic == topic
     }
 
-    fn store(&self, client: &BaseConsumer<Member>, offset: i64) {
+    fn store(&self, client: &BaseConsumer<Callbacks>, offset: i64) {
         let mut offsets = TopicPartitionList::new();
         let _ =
             offsets.add_partition_offset(&self.topic, self.number, rdkafka::Offset::Offset(offset));
-        // It fails for a partition that is no longer ours, whose new owner reads these events again.
+        // This fails for a partition that has been revoked, whose new owner reads these events
+        // again.
         let _ = client.store_offsets(&offsets);
     }
 }
@@ -95,18 +98,29 @@ impl Consumer {
     pub(crate) fn new(
         subscription: Arc<Subscription>,
         monitor: &Monitor,
-        letters: DeadLetters,
+        dead_letters: DeadLetters,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, BoxError> {
         let log = ClientLog::new(&subscription.settings, monitor.clone());
-        let (revoked, served, is_cut_off, is_refused) = Default::default();
-        let member = Member { log, revoked, served, is_cut_off, is_refused };
+        let callbacks = Callbacks {
+            log,
+            revoked: Mutex::default(),
+            callback_ran: AtomicBool::new(false),
+            is_disconnected: AtomicBool::new(false),
+            is_refused: AtomicBool::new(false),
+        };
         let mut client: BaseConsumer<_> =
-            subscription.settings.config()?.create_with_context(member)?;
+            subscription.settings.config()?.create_with_context(callbacks)?;
         client.set_nonempty_callback(wake);
         client.subscribe(&Vec::from_iter(subscription.topics.iter().map(String::as_str)))?;
-        let (partitions, invalid) = Default::default();
-        Ok(Self { client, subscription, partitions, invalid, letters, is_broken: false })
+        Ok(Self {
+            client,
+            subscription,
+            partitions: Vec::new(),
+            invalid: Batch::default(),
+            dead_letters,
+            is_broken: false,
+        })
     }
 
     /// Whether the client has failed for good, and is to be replaced.
@@ -115,22 +129,24 @@ impl Consumer {
     }
 
     /// Gives what has arrived, without waiting for more. An error loses nothing.
-    pub(crate) async fn fetch(&mut self) -> Result<Vec<Run>, BoxError> {
+    pub(crate) async fn fetch(&mut self) -> Result<Vec<PartitionBatch>, BoxError> {
         if self.invalid.is_empty() {
             self.read()?;
         }
-        self.letters.set_aside(self.invalid.clone(), "the record is not a Flume event").await?;
+        self.dead_letters
+            .set_aside(self.invalid.clone(), "the record is not a Flume event")
+            .await?;
         self.invalid = Batch::default();
         let decoding = &self.subscription.decoding;
         let advanced = self.partitions.iter_mut().filter(|it| it.read > it.handed_out);
         Ok(Vec::from_iter(advanced.map(|it| {
             it.handed_out = it.read;
-            let batch = decoding.finish(&mut it.gathered, &it.topic, it.number);
-            Run { batch, mark: Mark::new(it.stream.clone(), it.read.unsigned_abs()) }
+            let batch = decoding.finish(&mut it.events, &it.topic, it.number);
+            PartitionBatch { batch, mark: Mark::new(it.stream.clone(), it.read.unsigned_abs()) }
         })))
     }
 
-    /// Has the mark's offset committed, unless its stream has ended.
+    /// Stores the mark's offset for the client's next commit, unless its stream has ended.
     pub(crate) fn commit(&self, mark: &Mark) {
         if let Some(partition) = self.partitions.iter().find(|it| it.stream == mark.stream) {
             partition.store(&self.client, mark.offset.cast_signed());
@@ -146,6 +162,7 @@ impl Consumer {
         let monitor = self.client.context().log.monitor.clone();
         let (closed, is_closed) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
+            // Dropping the client commits and leaves the group, which can block for long.
             drop(self);
             closed.send(())
         });
@@ -156,7 +173,7 @@ impl Consumer {
 
     fn read(&mut self) -> Result<(), BoxError> {
         let Self { client, subscription, partitions, .. } = self;
-        let (member, begun) = (client.context(), Instant::now());
+        let (callbacks, begun) = (client.context(), Instant::now());
         let (mut invalid, mut events, mut bytes, mut at) = (BatchBuilder::default(), 0, 0, 0);
         while events < subscription.batch_size && bytes < BatchBuilder::TARGET_SIZE {
             let record = match client.poll(Duration::ZERO) {
@@ -165,10 +182,10 @@ impl Consumer {
                     self.is_broken = true;
                     return Err(error.into());
                 }
-                // The member has logged it.
+                // The `error` callback has logged this error.
                 Some(Err(_)) => continue,
-                None if member.served.swap(false, Relaxed) => {
-                    for (topic, number) in member.revoked.lock().drain(..) {
+                None if callbacks.callback_ran.swap(false, Relaxed) => {
+                    for (topic, number) in callbacks.revoked.lock().drain(..) {
                         partitions.retain(|partition| !partition.is(&topic, number));
                     }
                     continue;
@@ -180,7 +197,8 @@ impl Consumer {
             if !partitions.get(at).is_some_and(is_next) {
                 at = partitions.iter().position(is_next).unwrap_or_else(|| {
                     partitions.retain(|partition| !partition.is(topic, number));
-                    // Else a new group that starts at `latest` would skip these after a crash.
+                    // The starting offset is stored at once, or a new group that starts at `latest`
+                    // would skip these records after a crash.
                     partitions
                         .push_mut(Partition::starting_at(&record))
                         .store(client, record.offset());
@@ -188,39 +206,40 @@ impl Consumer {
                 });
             }
             partitions[at].read = record.offset() + 1;
-            if subscription.decoding.add(&record, &mut partitions[at].gathered).is_err() {
+            if subscription.decoding.add(&record, &mut partitions[at].events).is_err() {
                 subscription.decoding.add_raw(&record, &mut invalid);
             }
             events += 1;
             bytes += record.payload_len() + record.key_len() + RECORD_OVERHEAD;
         }
         self.invalid = invalid.finish();
-        member.log.monitor.counter(KAFKA_FETCH_TIME).add(begun.elapsed().as_millis() as usize);
+        callbacks.log.monitor.counter(KAFKA_FETCH_TIME).add(begun.elapsed().as_millis() as usize);
         Ok(())
     }
 }
 
-/// Takes the client's callbacks, which run inside a poll.
-struct Member {
+/// Receives the client's callbacks, which run inside a poll.
+struct Callbacks {
     log: ClientLog,
     revoked: Mutex<Vec<(String, i32)>>,
-    /// A poll that ran a callback gives nothing, though more may be waiting.
-    served: AtomicBool,
-    is_cut_off: AtomicBool,
+    /// Whether a callback has run. A poll that ran one returns no record, even if records are
+    /// waiting.
+    callback_ran: AtomicBool,
+    is_disconnected: AtomicBool,
     /// Whether a topic or the group has been refused since partitions were last assigned.
     is_refused: AtomicBool,
 }
 
-impl ClientContext for Member {
+impl ClientContext for Callbacks {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.served.store(true, Relaxed);
+        self.callback_ran.store(true, Relaxed);
         self.log.line(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
             Some(Code::AllBrokersDown) => {
-                if !self.is_cut_off.swap(true, Relaxed) {
+                if !self.is_disconnected.swap(true, Relaxed) {
                     self.log.fault("cannot reach Kafka");
                 }
             }
@@ -237,22 +256,22 @@ impl ClientContext for Member {
         }
     }
 
-    /// No other callback tells that a broker is back.
+    /// Statistics are read only to notice that a broker is back, which no other callback tells.
     fn stats_raw(&self, json: &[u8]) {
-        self.served.store(true, Relaxed);
-        if self.is_cut_off.load(Relaxed)
+        self.callback_ran.store(true, Relaxed);
+        if self.is_disconnected.load(Relaxed)
             && let Ok(Statistics { brokers, .. }) = serde_json::from_slice(json)
             && brokers.values().any(|broker| broker.state == "UP" && broker.source != "internal")
         {
-            self.is_cut_off.store(false, Relaxed);
+            self.is_disconnected.store(false, Relaxed);
             self.log.monitor.recover();
         }
     }
 }
 
-impl ConsumerContext for Member {
+impl ConsumerContext for Callbacks {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        self.served.store(true, Relaxed);
+        self.callback_ran.store(true, Relaxed);
         match rebalance {
             Rebalance::Assign(partitions) => {
                 let message = format_args!("was assigned {} partition(s)", partitions.count());
@@ -270,7 +289,7 @@ impl ConsumerContext for Member {
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        self.served.store(true, Relaxed);
+        self.callback_ran.store(true, Relaxed);
         match result {
             Ok(()) | Err(KafkaError::ConsumerCommit(Code::NoOffset)) => {}
             Err(error) => self.log.error(&format!("{error}; some events may be read again")),

@@ -44,8 +44,9 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("topic.blacklist", "^__(consumer_offsets|transaction_state)$"),
 ];
 
-/// The client commits only the offsets that it is handed, which are those of safe events. It does so
-/// at an interval, before it gives a partition up, and when it closes.
+/// Settings that cannot be overridden. The client commits only the offsets that flumix stores,
+/// which are those of durable or delivered events. It does so at an interval, before a partition is
+/// revoked, and when it closes.
 const CONSUMER_FIXED: &[(&str, &str)] = &[
     ("enable.auto.commit", "true"),
     ("enable.auto.offset.store", "false"),
@@ -53,8 +54,8 @@ const CONSUMER_FIXED: &[(&str, &str)] = &[
     ("statistics.interval.ms", "5000"),
 ];
 
-/// Each second name of a key, with the name that is used here.
-const RENAMED: &[(&str, &str)] = &[
+/// Aliases of keys, each with the name that is used here.
+const ALIASES: &[(&str, &str)] = &[
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("max.in.flight", "max.in.flight.requests.per.connection"),
     ("max.request.size", "message.max.bytes"),
@@ -75,8 +76,10 @@ const ASSIGNORS: &[(&str, &str)] = &[
     ("RoundRobinAssignor", "roundrobin"),
 ];
 
-/// A key with one of these words is about security or delivery, so it cannot just be left out.
-const WEIGHTY: &[&str] = &["ssl", "sasl", "security", "interceptor", "partitioner", "serializer"];
+/// A key with one of these words is about security or delivery, so an unknown one is an error and
+/// not a warning.
+const CRITICAL_WORDS: &[&str] =
+    &["ssl", "sasl", "security", "interceptor", "partitioner", "serializer"];
 
 /// Client settings by their Java names.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -89,7 +92,7 @@ impl ClientKeys {
         self.0.insert(key.into(), value.into());
     }
 
-    /// Applies an old key of Flume's, or a default, which the client key wins over.
+    /// Sets `key` unless it is set already. This applies Flume's legacy keys and flumix's defaults.
     pub(crate) fn fall_back(&mut self, key: &str, value: Option<impl Into<String>>) {
         if let Some(value) = value {
             self.0.entry(key.into()).or_insert(value.into());
@@ -136,18 +139,18 @@ pub(crate) fn brokers(
     servers.join(",")
 }
 
-/// Why a key is not passed on.
-pub(super) enum Objection {
+/// Why a key is not passed on to librdkafka.
+pub(super) enum KeyProblem {
     Error(String),
     Warning(String),
 }
 
-pub(super) fn refuse<T>(message: impl Into<String>) -> Result<T, Objection> {
-    Err(Objection::Error(message.into()))
+pub(super) fn refuse<T>(message: impl Into<String>) -> Result<T, KeyProblem> {
+    Err(KeyProblem::Error(message.into()))
 }
 
-fn ignore<T>(reason: &str) -> Result<T, Objection> {
-    Err(Objection::Warning(format!("ignored: {reason}")))
+fn ignore<T>(reason: &str) -> Result<T, KeyProblem> {
+    Err(KeyProblem::Warning(format!("ignored: {reason}")))
 }
 
 /// All that one client is created from.
@@ -169,9 +172,9 @@ impl ClientSettings {
             Role::Producer => ("kafka.producer", PRODUCER_DEFAULTS),
             Role::Consumer => ("kafka.consumer", CONSUMER_DEFAULTS),
         };
-        let mut object = |key: &str, objection| match objection {
-            Objection::Error(message) => _ = validator.error(&format!("{prefix}.{key}"), message),
-            Objection::Warning(message) => {
+        let mut report = |key: &str, problem| match problem {
+            KeyProblem::Error(message) => _ = validator.error(&format!("{prefix}.{key}"), message),
+            KeyProblem::Warning(message) => {
                 _ = validator.warning(&format!("{prefix}.{key}"), message)
             }
         };
@@ -180,16 +183,18 @@ impl ClientSettings {
         this.set_all(&[("enable.metrics.push", "false"), ("socket.keepalive.enable", "true")]);
         this.set_all(defaults);
         for (key, value) in &keys.0 {
-            if let Err(objection) = this.translate(key, value.trim()) {
-                object(key, objection);
+            if let Err(problem) = this.translate(key, value.trim()) {
+                report(key, problem);
             }
         }
         let mut conflicts = this.security.conflicts(&this.native);
         match role {
-            Role::Producer => conflicts.extend(this.settle_producer()),
-            Role::Consumer => conflicts.extend(this.settle_consumer()),
+            Role::Producer => conflicts.extend(this.finalize_producer()),
+            Role::Consumer => conflicts.extend(this.finalize_consumer()),
         }
-        conflicts.into_iter().for_each(|(key, objection)| object(key, objection));
+        for (key, problem) in conflicts {
+            report(key, problem);
+        }
         let tried = this.clone();
         validator.probe(prefix, move || tried.probe());
         this
@@ -230,8 +235,8 @@ impl ClientSettings {
         self.native.get(key)?.parse().ok()
     }
 
-    fn translate(&mut self, key: &str, value: &str) -> Result<(), Objection> {
-        let key = RENAMED.iter().find(|(other, _)| *other == key).map_or(key, |(_, ours)| ours);
+    fn translate(&mut self, key: &str, value: &str) -> Result<(), KeyProblem> {
+        let key = ALIASES.iter().find(|(other, _)| *other == key).map_or(key, |(_, ours)| ours);
         let class = value.strip_prefix("org.apache.kafka.").and_then(|it| it.rsplit('.').next());
         let pairs = match (key, value) {
             ("bootstrap.servers", _) => {
@@ -277,7 +282,7 @@ impl ClientSettings {
     }
 
     /// As in Java, idempotence is on unless another setting rules it out.
-    fn settle_producer(&mut self) -> Option<(&'static str, Objection)> {
+    fn finalize_producer(&mut self) -> Option<(&'static str, KeyProblem)> {
         // An event that is larger than the queue would wait for ever.
         let largest = self.number("message.max.bytes")? / 1024 + 1;
         let queue = self.number("queue.buffering.max.kbytes")?.max(largest);
@@ -289,10 +294,10 @@ impl ClientSettings {
         let wanted = self.native.entry("enable.idempotence".into()).or_insert(possible.to_string());
         let message = "this needs `acks = all`, `retries` above 0 and at most 5 requests in flight";
         (wanted.eq_ignore_ascii_case("true") && !possible)
-            .then(|| ("enable.idempotence", Objection::Error(message.into())))
+            .then(|| ("enable.idempotence", KeyProblem::Error(message.into())))
     }
 
-    fn settle_consumer(&mut self) -> Option<(&'static str, Objection)> {
+    fn finalize_consumer(&mut self) -> Option<(&'static str, KeyProblem)> {
         self.set_all(CONSUMER_FIXED);
         // librdkafka refuses to fetch less than this, though a larger record gets through anyway.
         let fetch = self.number("fetch.max.bytes")?.clamp(1000, 1_000_000_000);
@@ -300,11 +305,11 @@ impl ClientSettings {
         let session = self.number("session.timeout.ms").unwrap_or(45_000);
         let message = format!("this cannot be below `session.timeout.ms`, which is {session}");
         (self.number("max.poll.interval.ms").unwrap_or(300_000) < session)
-            .then_some(("max.poll.interval.ms", Objection::Error(message)))
+            .then_some(("max.poll.interval.ms", KeyProblem::Error(message)))
     }
 }
 
-fn assignors(classes: &str) -> Result<String, Objection> {
+fn assignors(classes: &str) -> Result<String, KeyProblem> {
     let mut names: Vec<_> = (classes.split(',').map(str::trim))
         .map(|class| {
             let known =
@@ -324,11 +329,11 @@ fn assignors(classes: &str) -> Result<String, Objection> {
 }
 
 /// Asks librdkafka whether it takes a setting.
-fn check(key: &str, value: &str) -> Result<(), Objection> {
+fn check(key: &str, value: &str) -> Result<(), KeyProblem> {
     match ClientConfig::new().set(key, value).create_native_config() {
         Ok(_) => Ok(()),
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
-            if WEIGHTY.iter().any(|word| key.contains(word)) {
+            if CRITICAL_WORDS.iter().any(|word| key.contains(word)) {
                 return refuse("flumix's Kafka client cannot honour this setting");
             }
             ignore("flumix's Kafka client has no such setting")

@@ -1,4 +1,4 @@
-//! What librdkafka has to say, as a component's log lines.
+//! Turns librdkafka's messages into a component's log lines.
 
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
@@ -44,7 +44,8 @@ impl ClientLog {
         }
     }
 
-    /// A message can quote a broker, which may in turn quote a password.
+    /// Masks secrets and control characters. A message can quote a broker, which may in turn quote
+    /// a password.
     fn scrub(&self, message: &str) -> String {
         let hidden =
             self.secrets.iter().fold(message.to_owned(), |it, text| it.replace(text, "***"));

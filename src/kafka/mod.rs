@@ -13,8 +13,8 @@ mod security;
 mod tests;
 mod topics;
 
-pub(crate) use self::consumer::{Consumer, Run, Subscription};
+pub(crate) use self::consumer::{Consumer, PartitionBatch, Subscription};
 pub(crate) use self::keys::{ClientKeys, ClientSettings, Role, brokers};
-pub(crate) use self::producer::{Flight, Producer};
-pub(crate) use self::record::{Copied, Decoding, Encoding, Topic};
+pub(crate) use self::producer::{InFlightBatch, Producer};
+pub(crate) use self::record::{Decoding, Encoding, HeaderMapping, Topic};
 pub(crate) use self::topics::{check_topic, subscription_pattern};

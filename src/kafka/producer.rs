@@ -1,7 +1,7 @@
-//! Sends batches, and finds out what became of each event.
+//! Sends batches to Kafka, and collects the outcome of each event.
 //!
-//! A broker refuses a whole request for the sake of one record. So the events of a refused request
-//! are sent again in halves, until the one that is refused alone is found and set aside.
+//! A broker refuses a whole request if one of its records is invalid. So the events of a refused
+//! request are sent again in halves, until the invalid one is alone and becomes a dead letter.
 
 use std::collections::BTreeMap;
 use std::sync::Once;
@@ -13,46 +13,46 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
 use tokio::time::timeout;
 
-use super::bulk::{self, Plain};
+use super::bulk::{self, PlainRecord};
 use super::log::ClientLog;
 use super::record::Envelope;
-use super::reports::{Landing, Miss, Reports, code_of};
+use super::reports::{BatchReport, DeliveryFailure, DeliveryReports, code_of};
 use super::{ClientSettings, Encoding};
 use crate::event::{Batch, BoxError, EventRef};
 use crate::lifecycle::Monitor;
 use crate::metrics::{Counter, KAFKA_SEND_TIME};
 
-/// Waiting longer than this for an acknowledgement is a fault.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// The component is reported as failing once an acknowledgement takes longer than this.
+const SLOW_ACK_THRESHOLD: Duration = Duration::from_secs(3);
 /// How often a full queue is tried when no report says that it has room.
 const QUEUE_RETRY: Duration = Duration::from_millis(2);
 /// The most records that are handed to the client in one call.
-const BULK: usize = 512;
-/// How long each of a new producer's requests for metadata may hold it up.
-const GREETING: Duration = Duration::from_millis(150);
+const MAX_BULK_RECORDS: usize = 512;
+/// The timeout of each metadata request that a new producer makes before its first send.
+const METADATA_TIMEOUT: Duration = Duration::from_millis(150);
 
 pub(crate) struct Producer {
-    client: ThreadedProducer<Reports>,
+    client: ThreadedProducer<DeliveryReports>,
     encoding: Encoding,
-    /// Events are numbered, so that a report finds its batch.
+    /// The sequence number of the next event. A delivery report finds its batch by that number.
     next_number: AtomicUsize,
-    greeted: Once,
+    metadata_fetched: Once,
     send_timer: Counter,
 }
 
-/// A batch that is on its way.
-pub(crate) struct Flight {
+/// A batch that has been queued, and whose delivery reports are awaited.
+pub(crate) struct InFlightBatch {
     batch: Batch,
     begun: Instant,
-    landed: Landing,
+    report: BatchReport,
 }
 
-/// Consecutive records that go to one place.
+/// Consecutive records for the same topic and partition, which are queued in one call.
 #[derive(Default)]
-struct Group<'a> {
+struct RecordGroup<'a> {
     topic: String,
     partition: Option<i32>,
-    records: Vec<Plain<'a>>,
+    records: Vec<PlainRecord<'a>>,
 }
 
 impl Producer {
@@ -61,70 +61,74 @@ impl Producer {
         encoding: Encoding,
         monitor: &Monitor,
     ) -> Result<Self, BoxError> {
-        let reports = Reports::new(ClientLog::new(settings, monitor.clone()));
+        let reports = DeliveryReports::new(ClientLog::new(settings, monitor.clone()));
         let client = settings.config()?.create_with_context(reports)?;
         let send_timer = monitor.counter(KAFKA_SEND_TIME);
         Ok(Self {
             client,
             encoding,
             next_number: AtomicUsize::new(0),
-            greeted: Once::new(),
+            metadata_fetched: Once::new(),
             send_timer,
         })
     }
 
     /// Queues a batch of at least one event. It waits while the client's queue is full.
-    pub(crate) async fn send(&self, batch: Batch) -> Flight {
+    pub(crate) async fn send(&self, batch: Batch) -> InFlightBatch {
         let reports = self.client.context();
         let first = self.next_number.fetch_add(batch.len(), Ordering::Relaxed);
-        let (landed, begun) = (reports.expect(first, batch.len()), Instant::now());
+        let (report, begun) = (reports.expect(first, batch.len()), Instant::now());
         let now_ms = Timestamp::now().to_millis().unwrap_or(0);
-        let (mut encoding, mut group) = (self.encoding.clone(), Group::default());
+        let (mut encoding, mut group) = (self.encoding.clone(), RecordGroup::default());
         let values = encoding.values(&batch);
         for ((number, event), value) in (first..).zip(batch.iter()).zip(values.iter()) {
             match encoding.envelope(event, now_ms) {
                 Ok(Envelope { topic, partition, key, timestamp: None, headers: None }) => {
-                    if group.records.len() == BULK
+                    if group.records.len() == MAX_BULK_RECORDS
                         || (topic, partition) != (&group.topic, group.partition)
                     {
                         self.queue_group(&mut group).await;
                         topic.clone_into(&mut group.topic);
                         group.partition = partition;
                     }
-                    group.records.push(Plain { number, key, value: value.body() });
+                    group.records.push(PlainRecord { number, key, value: value.body() });
                 }
                 Ok(envelope) => {
                     self.queue_group(&mut group).await;
                     self.queue_one(number, envelope, value.body()).await;
                 }
-                Err(reason) => reports.note(number, Some(Miss::Unfit(reason))),
+                Err(reason) => {
+                    reports.record_report(number, Some(DeliveryFailure::Unencodable(reason)))
+                }
             }
         }
         self.queue_group(&mut group).await;
         drop(group);
-        Flight { batch, begun, landed }
+        InFlightBatch { batch, begun, report }
     }
 
-    /// Leaves the group empty.
-    async fn queue_group(&self, Group { topic, partition, records }: &mut Group<'_>) {
+    /// Queues the group's records and empties it. It waits while the client's queue is full.
+    async fn queue_group(&self, RecordGroup { topic, partition, records }: &mut RecordGroup<'_>) {
         while !records.is_empty() {
-            self.greet(topic);
-            let mut settled = records.len();
+            self.prefetch_metadata(topic);
+            let mut handled = records.len();
             for (index, code) in bulk::queue(self.client.client(), topic, *partition, records) {
                 if code == Code::QueueFull {
-                    settled = index;
+                    handled = index;
                     self.wait_for_room().await;
                     break;
                 }
-                self.client.context().note(records[index].number, Some(Miss::Failed(code)));
+                self.client
+                    .context()
+                    .record_report(records[index].number, Some(DeliveryFailure::Failed(code)));
             }
-            records.drain(..settled);
+            records.drain(..handled);
         }
     }
 
     async fn queue_one(&self, number: usize, envelope: Envelope<'_, '_>, value: &[u8]) {
         let Envelope { topic, partition, key, timestamp, headers } = envelope;
-        self.greet(topic);
+        self.prefetch_metadata(topic);
         let (key, payload) = (key.as_deref(), Some(value));
         let mut record = BaseRecord {
             topic,
@@ -138,84 +142,94 @@ impl Producer {
         while let Err((error, refused)) = self.client.send(record) {
             match code_of(&error) {
                 Code::QueueFull => self.wait_for_room().await,
-                code => return self.client.context().note(number, Some(Miss::Failed(code))),
+                code => {
+                    return self
+                        .client
+                        .context()
+                        .record_report(number, Some(DeliveryFailure::Failed(code)));
+                }
             }
             record = refused;
         }
     }
 
     async fn wait_for_room(&self) {
-        drop(timeout(QUEUE_RETRY, self.client.context().progress.notified()).await);
+        let _ = timeout(QUEUE_RETRY, self.client.context().progress.notified()).await;
     }
 
     /// An idempotent producer asks for its id when metadata arrives while a broker is connected, or
     /// else half a second later. The first answer only names the brokers, so this asks twice.
-    fn greet(&self, topic: &str) {
-        self.greeted.call_once(|| {
+    fn prefetch_metadata(&self, topic: &str) {
+        self.metadata_fetched.call_once(|| {
             let _ = (0..2).try_for_each(|_| {
-                self.client.client().fetch_metadata(Some(topic), GREETING).map(drop)
+                self.client.client().fetch_metadata(Some(topic), METADATA_TIMEOUT).map(drop)
             });
         });
     }
 
     /// Resolves when each event is acknowledged or set aside. After an error, any of them may have
     /// arrived, and the producer is to be replaced.
-    pub(crate) async fn settle(
+    pub(crate) async fn await_delivery(
         &self,
-        flight: Flight,
+        in_flight: InFlightBatch,
         set_aside: impl AsyncFn(Batch, &str) -> Result<(), BoxError>,
     ) -> Result<(), BoxError> {
-        let begun = flight.begun;
-        let mut suspects = self.land(flight, &set_aside).await?;
-        while let Some(batch) = suspects.pop() {
-            suspects.extend(self.land(self.send(batch).await, &set_aside).await?);
+        let begun = in_flight.begun;
+        let mut to_retry = self.await_reports(in_flight, &set_aside).await?;
+        while let Some(batch) = to_retry.pop() {
+            to_retry.extend(self.await_reports(self.send(batch).await, &set_aside).await?);
         }
         self.send_timer.add(begun.elapsed().as_millis() as usize);
         Ok(())
     }
 
-    /// Gives what is to be sent again, the last part first.
-    async fn land(
+    /// Waits for a batch's reports, and makes dead letters of the events that can never be
+    /// delivered. Gives the batches to send again, in reverse order.
+    async fn await_reports(
         &self,
-        Flight { batch, mut landed, .. }: Flight,
+        InFlightBatch { batch, mut report, .. }: InFlightBatch,
         set_aside: &impl AsyncFn(Batch, &str) -> Result<(), BoxError>,
     ) -> Result<Vec<Batch>, BoxError> {
-        let mut missed = match timeout(PATIENCE, &mut landed).await {
-            Ok(missed) => missed?,
+        let mut failures = match timeout(SLOW_ACK_THRESHOLD, &mut report).await {
+            Ok(failures) => failures?,
             Err(_) => {
                 self.client.context().log.fault("Kafka does not acknowledge events");
-                landed.await?
+                report.await?
             }
         };
-        missed.sort_unstable_by_key(|(index, _)| *index);
-        let (mut suspects, mut hopeless) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for (index, miss) in missed {
-            let reason = match miss {
-                Miss::Unfit(reason) => reason.to_owned(),
-                Miss::Failed(code) if is_about_content(code) && batch.len() > 1 => {
-                    suspects.push(index);
+        failures.sort_unstable_by_key(|(index, _)| *index);
+        let (mut to_retry, mut undeliverable) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (index, failure) in failures {
+            let reason = match failure {
+                DeliveryFailure::Unencodable(reason) => reason.to_owned(),
+                DeliveryFailure::Failed(code) if is_about_content(code) && batch.len() > 1 => {
+                    to_retry.push(index);
                     continue;
                 }
-                Miss::Failed(code)
+                DeliveryFailure::Failed(code)
                     if is_about_content(code)
-                        || batch.get(index).is_some_and(|it| self.is_misdirected(it, code)) =>
+                        || batch
+                            .get(index)
+                            .is_some_and(|it| self.has_bad_destination(it, code)) =>
                 {
                     format!("Kafka refuses it: {code}")
                 }
-                Miss::Failed(code) => return Err(format!("cannot send to Kafka: {code}").into()),
+                DeliveryFailure::Failed(code) => {
+                    return Err(format!("cannot send to Kafka: {code}").into());
+                }
             };
-            hopeless.entry(reason).or_default().push(index);
+            undeliverable.entry(reason).or_default().push(index);
         }
-        for (reason, indexes) in hopeless {
+        for (reason, indexes) in undeliverable {
             set_aside(batch.select(&indexes), &reason).await?;
         }
-        let halves = suspects.chunks(suspects.len().div_ceil(2).max(1));
+        let halves = to_retry.chunks(to_retry.len().div_ceil(2).max(1));
         Ok(halves.rev().map(|half| batch.select(half)).collect())
     }
 
-    /// Whether the event itself names a place that does not take it. When the config does, every
-    /// event would fail, and they wait for the remedy instead.
-    fn is_misdirected(&self, event: EventRef<'_>, code: Code) -> bool {
+    /// Whether the error is about a topic or partition that the event's own headers chose. One that
+    /// the config chose would fail every event, so then the events wait for it to be fixed.
+    fn has_bad_destination(&self, event: EventRef<'_>, code: Code) -> bool {
         match code {
             Code::UnknownPartition => self.encoding.partition_named_by(event).is_some(),
             Code::UnknownTopic

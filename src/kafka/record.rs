@@ -1,4 +1,4 @@
-//! Events to Kafka's records, and back.
+//! Encodes events as Kafka records, and decodes records as events.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,13 +16,14 @@ use crate::pattern::Template;
 const PARTITION: &str = "partition";
 const OFFSET: &str = "offset";
 
-/// Where records go.
+/// Chooses the topic of each record.
 #[derive(Clone)]
 pub(crate) struct Topic {
     name: String,
     template: Option<Template>,
     header: Option<String>,
-    /// Whether the header also counts on an event that was read from Kafka, where it names the origin.
+    /// Whether the header also applies to an event that was read from Kafka. There it names the
+    /// topic that the event came from, so following it can form a loop.
     may_loop: bool,
 }
 
@@ -43,7 +44,7 @@ impl Topic {
         event.header(self.header.as_deref()?).filter(|_| self.may_loop || !is_from_kafka())
     }
 
-    /// Whether the event, and not the config alone, says where it goes.
+    /// Whether the event's headers, and not the config alone, choose its topic.
     pub(super) fn is_chosen_by(&self, event: EventRef<'_>) -> bool {
         self.template.is_some() || self.header_of(event).is_some_and(|topic| topic != self.name)
     }
@@ -62,15 +63,15 @@ impl Topic {
     }
 }
 
-/// The event headers that stand for a record's key and headers.
+/// Maps event headers to a record's key and headers.
 #[derive(Clone)]
-pub(crate) struct Copied {
+pub(crate) struct HeaderMapping {
     key: BinaryHeader,
-    /// Each with the name of its record header.
+    /// Each event header, with the name of its record header.
     headers: Vec<(BinaryHeader, String)>,
 }
 
-impl Copied {
+impl HeaderMapping {
     /// `headers` has the record header for each event header.
     pub(crate) fn new(headers: BTreeMap<String, String>) -> Self {
         let headers = headers.into_iter().map(|(name, theirs)| (BinaryHeader::new(&name), theirs));
@@ -78,7 +79,7 @@ impl Copied {
     }
 }
 
-impl Default for Copied {
+impl Default for HeaderMapping {
     fn default() -> Self {
         Self::new(BTreeMap::new())
     }
@@ -101,7 +102,7 @@ pub(crate) struct Encoding {
     pub(crate) default_partition: Option<u16>,
     pub(crate) partition_header: Option<String>,
     pub(crate) timestamp_header: Option<String>,
-    pub(crate) copied: Copied,
+    pub(crate) header_mapping: HeaderMapping,
 }
 
 impl Encoding {
@@ -133,7 +134,7 @@ impl Encoding {
             .and_then(|name| event.header(name)?.trim().parse().ok())
             .filter(|&millis| millis > 0);
         let mut headers = None;
-        for (name, key) in &self.copied.headers {
+        for (name, key) in &self.header_mapping.headers {
             if let Some(value) = name.read(event)? {
                 let header = Header { key, value: Some(&*value) };
                 headers = Some(headers.unwrap_or_else(OwnedHeaders::new).insert(header));
@@ -142,7 +143,7 @@ impl Encoding {
         Ok(Envelope {
             topic: self.topic.of(event, now_ms)?,
             partition: named.or(self.default_partition).map(i32::from),
-            key: self.copied.key.read(event)?,
+            key: self.header_mapping.key.read(event)?,
             timestamp,
             headers,
         })
@@ -156,34 +157,35 @@ pub(crate) struct Decoding {
     /// Whether events get `timestamp`, `partition` and `offset`.
     pub(crate) with_origin: bool,
     pub(crate) topic_header: Option<String>,
-    pub(crate) copied: Copied,
+    pub(crate) header_mapping: HeaderMapping,
 }
 
 /// The events of one partition, as they are read.
 #[derive(Default)]
-pub(super) struct Gathered {
+pub(super) struct PartitionEvents {
     events: BatchBuilder,
-    /// In Flume's format, the headers from each record, which yield to those in its value.
-    beside: BatchBuilder,
+    /// In Flume's format, each record's own headers. They are merged into its event later, where
+    /// the headers in the value take precedence.
+    record_headers: BatchBuilder,
 }
 
 impl Decoding {
     pub(super) fn add(
         &self,
         record: &BorrowedMessage<'_>,
-        to: &mut Gathered,
+        to: &mut PartitionEvents,
     ) -> Result<(), Malformed> {
         let value = record.payload().unwrap_or_default();
         let mut headers = if self.flume_format {
             Reader(value).event(&mut EventAssembler::new(&mut to.events))?;
-            to.beside.push(b"")
+            to.record_headers.push(b"")
         } else {
             to.events.push(value)
         };
         if self.with_origin {
             write_position(record, &mut headers);
         }
-        for (name, key) in &self.copied.headers {
+        for (name, key) in &self.header_mapping.headers {
             let all = record.headers().into_iter().flat_map(Headers::iter);
             if let Some(value) = all.filter(|it| it.key == key).last().and_then(|it| it.value) {
                 name.write(value, &mut headers);
@@ -203,17 +205,23 @@ impl Decoding {
 
     fn write_key(&self, record: &BorrowedMessage<'_>, headers: &mut HeaderWriter<'_>) {
         if let Some(key) = record.key() {
-            self.copied.key.write(key, headers);
+            self.header_mapping.key.write(key, headers);
         }
     }
 
-    pub(super) fn finish(&self, gathered: &mut Gathered, topic: &str, partition: i32) -> Batch {
-        let (mut batch, beside) = (gathered.events.finish(), gathered.beside.finish());
-        if beside.iter().any(|record| record.headers().next().is_some()) {
-            let mut beside = beside.iter();
+    pub(super) fn finish(
+        &self,
+        partition_events: &mut PartitionEvents,
+        topic: &str,
+        partition: i32,
+    ) -> Batch {
+        let (mut batch, record_headers) =
+            (partition_events.events.finish(), partition_events.record_headers.finish());
+        if record_headers.iter().any(|record| record.headers().next().is_some()) {
+            let mut record_headers = record_headers.iter();
             batch.annotate(|event, headers| {
-                for (name, value) in beside.next().into_iter().flat_map(EventRef::headers) {
-                    if self.copied.key.is_called(name) || event.header(name).is_none() {
+                for (name, value) in record_headers.next().into_iter().flat_map(EventRef::headers) {
+                    if self.header_mapping.key.has_name(name) || event.header(name).is_none() {
                         headers.set(name, value);
                     }
                 }

@@ -1,4 +1,5 @@
-//! Collects the producer's reports, which come for each event, into one for each batch.
+//! Collects librdkafka's delivery reports, which come for each record, into one result for each
+//! batch.
 
 use std::collections::BTreeMap;
 
@@ -14,80 +15,86 @@ use super::log::ClientLog;
 /// A sender that waits for room in the client's queue is woken after this many reports.
 const WAKE_INTERVAL: usize = 1024;
 
-/// Why an event did not arrive.
+/// Why an event was not delivered.
 #[derive(Clone, Copy)]
-pub(super) enum Miss {
-    /// It makes no record.
-    Unfit(&'static str),
+pub(super) enum DeliveryFailure {
+    /// The event cannot be encoded as a record, for this reason.
+    Unencodable(&'static str),
     Failed(Code),
 }
 
-/// Gives the index of each event of a batch that did not arrive, once all are accounted for.
-pub(super) type Landing = oneshot::Receiver<Vec<(usize, Miss)>>;
+/// Resolves once every event of a batch has a report, with the index of each that failed.
+pub(super) type BatchReport = oneshot::Receiver<Vec<(usize, DeliveryFailure)>>;
 
 pub(super) fn code_of(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Fail)
 }
 
-pub(super) struct Reports {
+pub(super) struct DeliveryReports {
     pub(super) log: ClientLog,
-    /// By the number of the batch's first event.
-    open: Mutex<BTreeMap<usize, Open>>,
+    /// The batches that still await reports, by the sequence number of their first event.
+    open: Mutex<BTreeMap<usize, OpenBatch>>,
     /// Says that the client's queue has room again.
     pub(super) progress: Notify,
 }
 
-struct Open {
+struct OpenBatch {
     left: usize,
-    missed: Vec<(usize, Miss)>,
-    done: oneshot::Sender<Vec<(usize, Miss)>>,
+    failures: Vec<(usize, DeliveryFailure)>,
+    done: oneshot::Sender<Vec<(usize, DeliveryFailure)>>,
 }
 
-impl Reports {
+impl DeliveryReports {
     pub(super) fn new(log: ClientLog) -> Self {
         Self { log, open: Mutex::default(), progress: Notify::new() }
     }
 
-    /// Awaits a report for each of `count` numbers from `first`.
-    pub(super) fn expect(&self, first: usize, count: usize) -> Landing {
-        let (done, landing) = oneshot::channel();
-        self.open.lock().insert(first, Open { left: count, missed: Vec::new(), done });
-        landing
+    /// Registers a batch of `count` events, whose sequence numbers start at `first`.
+    pub(super) fn expect(&self, first: usize, count: usize) -> BatchReport {
+        let (done, report) = oneshot::channel();
+        self.open.lock().insert(first, OpenBatch { left: count, failures: Vec::new(), done });
+        report
     }
 
-    pub(super) fn note(&self, number: usize, miss: Option<Miss>) {
+    pub(super) fn record_report(&self, number: usize, failure: Option<DeliveryFailure>) {
         let mut open = self.open.lock();
         let Some((&first, batch)) = open.range_mut(..=number).next_back() else { return };
-        batch.missed.extend(miss.map(|miss| (number - first, miss)));
+        if let Some(failure) = failure {
+            batch.failures.push((number - first, failure));
+        }
         batch.left -= 1;
         if batch.left.is_multiple_of(WAKE_INTERVAL) {
             self.progress.notify_one();
         }
         if batch.left == 0
-            && let Some(Open { missed, done, .. }) = open.remove(&first)
+            && let Some(OpenBatch { failures, done, .. }) = open.remove(&first)
         {
-            let _ = done.send(missed);
+            let _ = done.send(failures);
         }
     }
 }
 
-impl ClientContext for Reports {
+impl ClientContext for DeliveryReports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.log.line(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // That all brokers are down says less than the error before it.
+        // "All brokers down" is not logged, so that the more specific error before it stays the
+        // latest.
         if code_of(&error) != Code::AllBrokersDown {
             self.log.error(reason);
         }
     }
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext for DeliveryReports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        self.note(number, result.as_ref().err().map(|(error, _)| Miss::Failed(code_of(error))));
+        self.record_report(
+            number,
+            result.as_ref().err().map(|(error, _)| DeliveryFailure::Failed(code_of(error))),
+        );
     }
 }

@@ -6,13 +6,14 @@ use std::path::Path;
 use pem::Pem;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::keys::{Objection, refuse};
+use super::keys::{KeyProblem, refuse};
 use crate::net::Store;
 
 const NO_KERBEROS: &str = "Kerberos is not supported; the SASL mechanisms are PLAIN, \
     SCRAM-SHA-256 and SCRAM-SHA-512";
 
-/// Java's stores, which librdkafka cannot read itself.
+/// The TLS and SASL settings that need translating, among them Java's stores, which librdkafka
+/// cannot read.
 #[derive(Clone, Default)]
 pub(super) struct Security {
     truststore: StoreFile,
@@ -40,7 +41,7 @@ impl Security {
         &mut self,
         key: &'k str,
         value: &str,
-    ) -> Result<Vec<(&'k str, String)>, Objection> {
+    ) -> Result<Vec<(&'k str, String)>, KeyProblem> {
         self.wants_tls |= key.starts_with("ssl.") && !value.is_empty();
         self.wants_sasl |= key.starts_with("sasl.");
         let upper = value.to_ascii_uppercase();
@@ -84,7 +85,7 @@ impl Security {
     pub(super) fn conflicts(
         &self,
         native: &BTreeMap<String, String>,
-    ) -> Vec<(&'static str, Objection)> {
+    ) -> Vec<(&'static str, KeyProblem)> {
         const PROTOCOL: &str = "security.protocol";
         let protocol = native.get(PROTOCOL).map(|it| it.to_ascii_uppercase()).unwrap_or_default();
         let (has_sasl, has) = (protocol.starts_with("SASL"), |key| native.contains_key(key));
@@ -118,7 +119,7 @@ impl Security {
         ];
         (failed.map(|(_, key, message)| (key, message.to_owned())))
             .chain(unread.into_iter().filter_map(|(key, error)| Some((key, error?))))
-            .map(|(key, message)| (key, Objection::Error(message)))
+            .map(|(key, message)| (key, KeyProblem::Error(message)))
             .collect()
     }
 
@@ -164,7 +165,7 @@ fn unfold(text: &str) -> String {
 }
 
 /// Reads a JAAS entry: `MODULE required username="name" password="secret";`.
-fn login(entry: &str) -> Result<Vec<(&'static str, String)>, Objection> {
+fn login(entry: &str) -> Result<Vec<(&'static str, String)>, KeyProblem> {
     let words = jaas_words(entry);
     let (module, options) = (words.first().map_or("", String::as_str), words.get(2..));
     if module.ends_with("Krb5LoginModule") {

@@ -10,7 +10,9 @@ use crate::lifecycle::{ComponentKind, Monitor};
 fn translated(role: Role, pairs: &[(&str, &str)]) -> ClientSettings {
     let (section, mut report) = (Section::detached("a.sinks.k"), Report::default());
     let mut keys = ClientKeys::default();
-    pairs.iter().for_each(|(key, value)| keys.set(*key, *value));
+    for (key, value) in pairs {
+        keys.set(*key, *value);
+    }
     let validator = &mut Validator::new(&section, &mut report);
     let settings = ClientSettings::new(role, "127.0.0.1:1", keys, validator);
     assert!(report.finish().unwrap().is_empty());

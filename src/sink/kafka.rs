@@ -12,7 +12,7 @@ use super::{BoxSink, Pacing, Sink, SinkContext, Syncing};
 use crate::config::{self, Build, Validator};
 use crate::event::{Batch, BoxError};
 use crate::kafka::{
-    self, ClientKeys, ClientSettings, Copied, Encoding, Flight, Producer, Role, Topic,
+    self, ClientKeys, ClientSettings, Encoding, HeaderMapping, InFlightBatch, Producer, Role, Topic,
 };
 use crate::pattern::Template;
 
@@ -100,7 +100,7 @@ impl Build<BoxSink> for Kafka {
             default_partition: self.default_partition_id,
             partition_header: self.partition_id_header,
             timestamp_header: self.timestamp_header,
-            copied: Copied::new(self.header),
+            header_mapping: HeaderMapping::new(self.header),
         };
         let brokers = kafka::brokers(self.servers, self.zookeeper_connect, validator);
         self.producer.fall_back("acks", self.required_acks.map(|acks| acks.to_string()));
@@ -117,7 +117,7 @@ struct KafkaSink {
     settings: ClientSettings,
     encoding: Encoding,
     open: Option<Arc<(Producer, SinkContext)>>,
-    unsynced: Vec<Flight>,
+    unsynced: Vec<InFlightBatch>,
 }
 
 impl Sink for KafkaSink {
@@ -134,12 +134,14 @@ impl Sink for KafkaSink {
     }
 
     fn sync(&mut self) -> Syncing {
-        let (open, flights) = (self.open.clone(), std::mem::take(&mut self.unsynced));
+        let (open, pending) = (self.open.clone(), std::mem::take(&mut self.unsynced));
         Box::pin(async move {
             let (producer, context) = open.as_deref().ok_or("the sink is not open")?;
-            for flight in flights {
+            for in_flight in pending {
                 producer
-                    .settle(flight, async |batch, reason| context.set_aside(batch, reason).await)
+                    .await_delivery(in_flight, async |batch, reason| {
+                        context.set_aside(batch, reason).await
+                    })
                     .await?;
             }
             Ok(None)
@@ -152,7 +154,8 @@ impl Sink for KafkaSink {
 
     async fn close(&mut self) -> Result<(), BoxError> {
         // Dropping the producer purges its queue, whose events the channel delivers again.
-        (self.open, self.unsynced) = (None, Vec::new());
+        self.open = None;
+        self.unsynced = Vec::new();
         Ok(())
     }
 }

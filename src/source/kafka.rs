@@ -13,7 +13,8 @@ use crate::config::{self, Build, Millis, Validator};
 use crate::dead_letter::DeadLetters;
 use crate::event::{BoxError, Mark};
 use crate::kafka::{
-    self, ClientKeys, ClientSettings, Consumer, Copied, Decoding, Role, Run, Subscription,
+    self, ClientKeys, ClientSettings, Consumer, Decoding, HeaderMapping, PartitionBatch, Role,
+    Subscription,
 };
 use crate::metrics::KAFKA_EMPTY_POLLS;
 
@@ -44,7 +45,7 @@ pub struct Kafka {
     /// Whether events get their topic as a header.
     #[serde_inline_default(true)]
     set_topic_header: bool,
-    /// The name of that header.
+    /// The name of the header that holds the topic.
     #[serde_inline_default("topic".into())]
     topic_header: String,
     /// For each event header that is to be set, the record header to copy.
@@ -83,7 +84,9 @@ impl Kafka {
         if topics.is_empty() {
             validator.error("kafka.topics", "this key or `kafka.topics.regex` is required");
         }
-        topics.iter().for_each(|topic| kafka::check_topic(topic, "kafka.topics", validator));
+        for topic in &topics {
+            kafka::check_topic(topic, "kafka.topics", validator);
+        }
         topics
     }
 }
@@ -100,7 +103,7 @@ impl Build<Source> for Kafka {
                 flume_format: self.flume_event_format,
                 with_origin: true,
                 topic_header: self.set_topic_header.then_some(self.topic_header),
-                copied: Copied::new(self.header),
+                header_mapping: HeaderMapping::new(self.header),
             },
             batch_size: self.batch_size.map_or(usize::MAX, NonZeroUsize::get),
         });
@@ -111,12 +114,12 @@ impl Build<Source> for Kafka {
 struct KafkaSource {
     subscription: Arc<Subscription>,
     consumer: Option<Consumer>,
-    /// Those of which a durable channel may have a mark.
+    /// The streams for which a durable channel may hold a mark.
     streams: HashSet<Arc<str>>,
 }
 
 impl KafkaSource {
-    fn leave(&mut self) {
+    fn close_consumer(&mut self) {
         if let Some(consumer) = self.consumer.take() {
             consumer.close();
         }
@@ -131,26 +134,27 @@ impl PollableSource for KafkaSource {
 
     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
         if self.consumer.as_ref().is_some_and(Consumer::is_broken) {
-            self.leave();
+            self.close_consumer();
         }
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             none => {
                 let (monitor, wakeup) = (context.monitor(), context.wakeup().clone());
-                let letters = DeadLetters::new(monitor.clone(), context.state_dir.clone());
+                let dead_letters = DeadLetters::new(monitor.clone(), context.state_dir.clone());
                 let wake = move || wakeup.wake();
-                none.insert(Consumer::new(self.subscription.clone(), monitor, letters, wake)?)
+                none.insert(Consumer::new(self.subscription.clone(), monitor, dead_letters, wake)?)
             }
         };
-        let runs = consumer.fetch().await?;
-        if runs.is_empty() {
+        let batches = consumer.fetch().await?;
+        if batches.is_empty() {
             context.monitor().counter(KAFKA_EMPTY_POLLS).increment();
             return Ok(Status::Backoff);
         }
-        for Run { batch, mark } in runs {
+        for PartitionBatch { batch, mark } in batches {
             if self.streams.insert(mark.stream.clone()) {
-                let ended = self.streams.extract_if(|stream| !consumer.is_reading(stream));
-                ended.for_each(|stream| context.forget(&stream));
+                for ended in self.streams.extract_if(|stream| !consumer.is_reading(stream)) {
+                    context.forget(&ended);
+                }
             }
             context.put_marked(batch, mark).await?;
         }
@@ -158,17 +162,19 @@ impl PollableSource for KafkaSource {
     }
 
     fn advance(&mut self, mark: &Mark, _: &mut PollContext) -> Result<(), BoxError> {
-        self.consumer.iter().for_each(|consumer| consumer.commit(mark));
+        if let Some(consumer) = &self.consumer {
+            consumer.commit(mark);
+        }
         Ok(())
     }
 
-    /// The next consumer starts from the committed offsets.
+    /// Drops the consumer, since a new one starts from the committed offsets.
     fn rewind(&mut self) {
-        self.leave();
+        self.close_consumer();
     }
 
     fn finish(&mut self, _: &mut PollContext) -> Result<(), BoxError> {
-        self.leave();
+        self.close_consumer();
         Ok(())
     }
 }

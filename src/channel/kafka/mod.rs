@@ -1,8 +1,9 @@
 //! The `kafka` channel.
 //!
-//! Its two halves meet only in the topic. The writer keeps each put until Kafka has acknowledged it.
-//! The reader joins the group at the first take, so an agent with no sink holds no partitions. It
-//! fills a small memory channel that the sinks take from, and commits offsets as they commit.
+//! It has a writer thread and a reader thread, which share only the topic. The writer keeps each
+//! put until Kafka has acknowledged it. The reader joins the consumer group at the first take, so
+//! an agent with no sink holds no partitions. It fills a small memory channel that the sinks take
+//! from, and commits offsets as they commit.
 
 mod reader;
 mod writer;
@@ -28,10 +29,10 @@ use crate::kafka::{
     self, ClientKeys, ClientSettings, Decoding, Encoding, Role, Subscription, Topic,
 };
 
-/// What each half holds in memory at most.
+/// The most bytes that the writer holds in memory, and the same for the reader.
 const BUFFER_BYTES: u64 = 3 << 20;
 /// The pause before a client that has failed is replaced.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Keeps events in a Kafka topic, which other agents can put into and take from too.
 #[serde_inline_default]
@@ -90,7 +91,8 @@ impl Build<Box<dyn Channel>> for Kafka {
         let reset = self.read_smallest_offset.map(|it| if it { "earliest" } else { "latest" });
         self.consumer.fall_back("auto.offset.reset", reset);
         self.consumer.fall_back("group.id", self.group_id);
-        // One producer that never gives up repeats nothing, while its successor might.
+        // The producer retries for ever, since it repeats no record while a replacement for it
+        // might.
         self.producer.fall_back("delivery.timeout.ms", Some("0"));
         let flume_format = self.flume_event_format;
         let (puts, arriving) = mpsc::unbounded_channel();
@@ -102,7 +104,7 @@ impl Build<Box<dyn Channel>> for Kafka {
                 default_partition: self.default_partition_id,
                 partition_header: self.partition_id_header,
                 timestamp_header: None,
-                copied: Default::default(),
+                header_mapping: Default::default(),
             },
             subscription: Arc::new(Subscription {
                 settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, validator),
@@ -120,7 +122,7 @@ impl Build<Box<dyn Channel>> for Kafka {
         Box::new(KafkaChannel {
             shared: Arc::new(shared),
             arriving: Some(arriving),
-            halves: Mutex::default(),
+            threads: Mutex::default(),
         })
     }
 }
@@ -141,7 +143,7 @@ struct Shared {
 struct KafkaChannel {
     shared: Arc<Shared>,
     arriving: Option<mpsc::UnboundedReceiver<Put>>,
-    halves: Mutex<Vec<JoinHandle<Result<(), BoxError>>>>,
+    threads: Mutex<Vec<JoinHandle<Result<(), BoxError>>>>,
 }
 
 impl KafkaChannel {
@@ -149,14 +151,14 @@ impl KafkaChannel {
         &mut self,
         name: &str,
         context: &ChannelContext,
-        half: impl AsyncFnOnce(&Shared, &ChannelContext) -> Result<(), BoxError> + Send + 'static,
+        worker: impl AsyncFnOnce(&Shared, &ChannelContext) -> Result<(), BoxError> + Send + 'static,
     ) -> Result<(), BoxError> {
         let (shared, context) = (self.shared.clone(), context.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let thread = std::thread::Builder::new().name(name.into());
-        self.halves
+        self.threads
             .get_mut()
-            .push(thread.spawn(move || runtime.block_on(half(&shared, &context)))?);
+            .push(thread.spawn(move || runtime.block_on(worker(&shared, &context)))?);
         Ok(())
     }
 }
@@ -195,7 +197,7 @@ impl Channel for KafkaChannel {
         self.shared.fetched.roll_back(takes);
     }
 
-    /// Only what is in this agent's memory.
+    /// Counts only the events in this agent's memory, and not those in the topic.
     fn backlog(&self) -> u64 {
         self.shared.unsent.load(Relaxed) + self.shared.fetched.backlog()
     }
@@ -210,8 +212,9 @@ impl Channel for KafkaChannel {
 
     fn close(&self) -> Result<(), BoxError> {
         self.shared.closing.cancel();
-        let halves = std::mem::take(&mut *self.halves.lock());
-        let ended = halves.into_iter().map(|half| half.join().map_err(|_| "a thread panicked")?);
+        let threads = std::mem::take(&mut *self.threads.lock());
+        let ended =
+            threads.into_iter().map(|worker| worker.join().map_err(|_| "a thread panicked")?);
         ended.fold(Ok(()), Result::and)
     }
 }

@@ -1,12 +1,12 @@
-//! The half of the channel that reads the topic for the sinks.
+//! The Kafka channel's reader thread, which fetches records from the topic for the sinks.
 
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
-use super::{BUFFER_BYTES, RETRY, Shared, dead_letters};
+use super::{BUFFER_BYTES, RETRY_PAUSE, Shared, dead_letters};
 use crate::channel::{ChannelContext, Load, Parcel};
 use crate::event::{Batch, BoxError, Token};
-use crate::kafka::{Consumer, Run};
+use crate::kafka::{Consumer, PartitionBatch};
 use crate::lifecycle::Wakeup;
 
 pub(super) async fn run(shared: &Shared, context: &ChannelContext) -> Result<(), BoxError> {
@@ -38,7 +38,8 @@ async fn read(
     arrived: &Wakeup,
     failing: &mut bool,
 ) {
-    // Each gives its mark once the sinks have committed its events. Marks come out in order.
+    // A future for each fetched batch, which gives its mark once the sinks have committed it. Marks
+    // come out in order.
     let mut open = FuturesOrdered::new();
     arrived.wake();
     while !consumer.is_broken() {
@@ -46,20 +47,20 @@ async fn read(
             shared.fetched.room().used().bytes < BUFFER_BYTES && !context.draining.is_cancelled();
         tokio::select! {
             biased;
-            Some(safe) = open.next() => match safe {
+            Some(outcome) = open.next() => match outcome {
                 Ok(mark) => consumer.commit(&mark),
                 Err(_) => return,
             },
             () = shared.closing.cancelled() => return,
             () = context.draining.cancelled(), if wants_more => {}
             () = arrived.woken(), if wants_more => match consumer.fetch().await {
-                Ok(runs) => {
+                Ok(batches) => {
                     if std::mem::take(failing) {
                         context.monitor.recover();
                     }
-                    for Run { batch, mark } in runs {
-                        let (token, safety) = Token::new(is_filling(shared));
-                        open.push_back(safety.map(|outcome| outcome.map(|()| mark)));
+                    for PartitionBatch { batch, mark } in batches {
+                        let (token, committed) = Token::new(is_filling(shared));
+                        open.push_back(committed.map(|outcome| outcome.map(|()| mark)));
                         offer(batch, token, shared, context);
                         arrived.wake();
                     }
@@ -74,7 +75,8 @@ async fn read(
     }
 }
 
-/// Events are kept until they are committed, so a sink that syncs rarely must be asked to.
+/// Whether the buffer is over half full. Events stay in it until they are committed, so a sink that
+/// syncs rarely is then asked to sync at once.
 fn is_filling(shared: &Shared) -> bool {
     shared.fetched.room().used().bytes > BUFFER_BYTES / 2
 }
@@ -91,5 +93,5 @@ fn offer(batch: Batch, token: Token, shared: &Shared, context: &ChannelContext) 
 
 async fn pause_after(error: BoxError, shared: &Shared, context: &ChannelContext) {
     context.monitor.fault(error);
-    shared.closing.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+    shared.closing.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await;
 }

@@ -1,4 +1,4 @@
-//! The half of the channel that sends puts to the topic.
+//! The Kafka channel's writer thread, which sends puts to the topic.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -7,21 +7,22 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::{RETRY, Shared, dead_letters};
+use super::{RETRY_PAUSE, Shared, dead_letters};
 use crate::channel::{ChannelContext, Commit, Load};
 use crate::event::{Batch, BoxError, Token};
 use crate::kafka::Producer;
 
 /// How long a close waits for acknowledgements. The sources' stop has waited for them already.
-const GRACE: Duration = Duration::from_millis(500);
-const LETTER_INTERVAL: Duration = Duration::from_secs(2);
+const CLOSE_GRACE: Duration = Duration::from_millis(500);
+const RESEND_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Put {
     batch: Batch,
     token: Token,
     load: Load,
     committed: oneshot::Sender<()>,
-    /// Whether it is of dead letters, which stay in their outbox until the commit.
+    /// Whether the batch holds dead letters that are being sent again. They stay in their outbox
+    /// until the commit.
     is_resent: bool,
 }
 
@@ -62,19 +63,19 @@ pub(super) async fn run(
     let closed = async {
         shared.closing.cancelled().await;
         if shared.unsent.load(Relaxed) > 0 {
-            tokio::time::sleep(GRACE).await;
+            tokio::time::sleep(CLOSE_GRACE).await;
         }
     };
     tokio::select! {
-        () = writer.send_through_faults() => {}
-        () = resend_letters(shared, context) => {}
+        () = writer.send_with_retries() => {}
+        () = resend_dead_letters(shared, context) => {}
         () = closed => {}
     }
     writer.set_rest_aside().await
 }
 
 /// Puts the channel's dead letters again, whenever an operator asks for that.
-async fn resend_letters(shared: &Shared, context: &ChannelContext) {
+async fn resend_dead_letters(shared: &Shared, context: &ChannelContext) {
     let mut letters = dead_letters(context).resend();
     loop {
         match letters.next(usize::MAX).await {
@@ -85,16 +86,16 @@ async fn resend_letters(shared: &Shared, context: &ChannelContext) {
                     letters.confirm().await;
                 }
             }
-            None => tokio::time::sleep(LETTER_INTERVAL).await,
+            None => tokio::time::sleep(RESEND_POLL_INTERVAL).await,
         }
     }
 }
 
 impl Writer<'_> {
-    async fn send_through_faults(&mut self) {
+    async fn send_with_retries(&mut self) {
         while let Err(error) = self.send().await {
             self.context.monitor.fault(error);
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
@@ -106,8 +107,9 @@ impl Writer<'_> {
         let producer = Producer::new(producer, encoding.clone(), monitor)?;
         let letters = dead_letters(self.context);
         let (held, arriving) = (RefCell::new(&mut self.held), &mut self.arriving);
-        let (sent, mut flights) = mpsc::unbounded_channel();
-        // Acknowledgements are awaited beside the sending, which stalls while Kafka is away.
+        let (sent, mut pending) = mpsc::unbounded_channel();
+        // Acknowledgements are awaited concurrently with the sending, which stalls while Kafka is
+        // unreachable.
         let sending = async {
             let earlier = Vec::from_iter(held.borrow().iter().map(|put| put.batch.clone()));
             for batch in earlier {
@@ -120,20 +122,25 @@ impl Writer<'_> {
             }
             Ok::<_, BoxError>(())
         };
-        let settling = async {
-            while let Some(flight) = flights.recv().await {
+        let acknowledging = async {
+            while let Some(in_flight) = pending.recv().await {
                 producer
-                    .settle(flight, async |batch, why| letters.set_aside(batch, why).await)
+                    .await_delivery(in_flight, async |batch, why| {
+                        letters.set_aside(batch, why).await
+                    })
                     .await?;
-                held.borrow_mut().pop_front().into_iter().for_each(|put| put.finish(self.shared));
+                let acknowledged = held.borrow_mut().pop_front();
+                if let Some(put) = acknowledged {
+                    put.finish(self.shared);
+                }
                 monitor.recover();
             }
             Ok(())
         };
-        tokio::try_join!(sending, settling).map(drop)
+        tokio::try_join!(sending, acknowledging).map(drop)
     }
 
-    /// Waits until there is a put, and takes on all that have come.
+    /// Waits until there is a put, and moves all that have arrived into `held`.
     async fn gather(&mut self) {
         if self.held.is_empty() {
             self.held.extend(self.arriving.recv().await);
@@ -141,7 +148,8 @@ impl Writer<'_> {
         self.held.extend(std::iter::from_fn(|| self.arriving.try_recv().ok()));
     }
 
-    /// Not every source can send its events again, so a stop during an outage keeps them on disk.
+    /// Stores the unacknowledged puts as dead letters. Not every source can send its events again,
+    /// so a stop during an outage must keep them on disk.
     async fn set_rest_aside(mut self) -> Result<(), BoxError> {
         self.arriving.close();
         self.gather().await;
