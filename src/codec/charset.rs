@@ -158,7 +158,8 @@ impl Charset {
                 upper.map_or_else(&mut lacking, |upper| 0x80 + upper as u8)
             })),
             (CodeUnits::Bytes, None) => {
-                let (mut encoder, mut chunk) = (self.encoding.new_encoder(), [0; 256]);
+                let mut encoder = self.encoding.new_encoder();
+                let mut chunk = [0; 256];
                 loop {
                     let (result, read, written) =
                         encoder.encode_from_utf8_without_replacement(text, &mut chunk, true);

@@ -32,7 +32,8 @@ impl Framing {
     }
 
     pub(crate) fn framer(&self) -> Framer {
-        let (mut lines, charset) = (self.lines.clone(), &self.lines.charset);
+        let mut lines = self.lines.clone();
+        let charset = &self.lines.charset;
         let converter =
             self.output.as_ref().and_then(|(to, policy)| Converter::new(charset, to, *policy));
         if converter.is_some() {
@@ -145,7 +146,8 @@ impl Framer {
                 0 => at_end(self),
                 _ => Flush::Nothing,
             };
-            let (mut starts, mut end) = (Vec::new(), self.offset);
+            let mut starts = Vec::new();
+            let mut end = self.offset;
             let batch = self.take(flush, |spans, length| {
                 starts.extend(spans.iter().map(|span| end + span.range().start as u64));
                 end += length as u64;

@@ -24,7 +24,9 @@ impl<'a> LineEnds<'a> {
     pub(crate) fn visit<B>(self, mut visit: impl FnMut(usize) -> ControlFlow<B>) -> ControlFlow<B> {
         let are_short = self.bytes.len() < self.count * SHORT_LINE;
         let blocks = if are_short { self.bytes.as_chunks().0 } else { &[] };
-        let (mut next_block, mut found, rest) = (0, 0_u64, blocks.len() * 64);
+        let mut next_block = 0;
+        let mut found = 0_u64;
+        let rest = blocks.len() * 64;
         let mut others = memchr::memchr_iter(b'\n', &self.bytes[rest..]);
         // The block scan and `memchr` share one call of `visit`, so that it is inlined.
         loop {

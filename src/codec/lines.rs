@@ -239,7 +239,9 @@ impl LineSplitter {
     }
 
     fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut FoundEvents) -> usize {
-        let (mut start, scanned, drops_cr) = (self.line_start, self.scanned, !self.keeps_cr);
+        let mut start = self.line_start;
+        let scanned = self.scanned;
+        let drops_cr = !self.keeps_cr;
         let ends = LineEnds::of(&buffer[scanned..]);
         found.spans.reserve_exact(ends.count());
         let ControlFlow::<Infallible>::Continue(()) = ends.visit(|at| {
@@ -262,7 +264,8 @@ impl LineSplitter {
         }
         let unit =
             if self.units == CodeUnits::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
-        let (lf, cr) = (unit(0x0A), unit(0x0D));
+        let lf = unit(0x0A);
+        let cr = unit(0x0D);
         for at in (self.scanned & !1..buffer.len() & !1).step_by(2) {
             if buffer[at..at + 2] == lf {
                 let drops_cr = !self.keeps_cr && buffer[start..at].ends_with(&cr);

@@ -55,7 +55,9 @@ impl SequenceFile {
             self.write_marker(out);
             return Ok(());
         };
-        let (mut keys, mut value_lengths, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut value_lengths = Vec::new();
+        let mut values = Vec::new();
         for (key, body) in records {
             keys.extend(key.to_be_bytes());
             write_number(&mut value_lengths, self.write_value(&mut values, body));

@@ -103,7 +103,7 @@ proptest! {
                 framer.resume(b"", at, pieces, 0);
                 let frames = framer.pull(read, cut.filter(|&cut| cut > at), |_| Flush::All).unwrap();
                 assert!(cut.is_none_or(|cut| at >= cut || frames.end <= cut));
-                (at, pieces) = (frames.end, super::pieces_sent(&frames.batch));
+                at = frames.end; pieces = super::pieces_sent(&frames.batch);
                 events.extend(frames.batch.to_events());
                 starts.extend(frames.starts);
             }

@@ -35,7 +35,9 @@ impl JavaMap<'_> {
     /// Writes the headers in the order of a table with at least `min_slots(count)` slots. Up to
     /// twelve headers need no allocation.
     fn write_with_table(&self, min_slots: fn(usize) -> usize, mut write: impl FnMut(&str)) {
-        let (count, mut few, mut many) = (self.0.headers().count(), [(0, "", ""); 12], Vec::new());
+        let count = self.0.headers().count();
+        let mut few = [(0, "", ""); 12];
+        let mut many = Vec::new();
         let headers = few.get_mut(..count).unwrap_or_else(|| {
             many.resize(count, (0, "", ""));
             &mut many

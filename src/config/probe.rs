@@ -43,7 +43,8 @@ impl Probe {
 
     /// Runs each probe on its own thread, so that one which hangs costs only its timeout.
     pub(crate) fn run_all(probes: Vec<Self>) -> Vec<ProbeResult> {
-        let (mut probes, mut results) = (probes.into_iter().peekable(), Vec::new());
+        let mut probes = probes.into_iter().peekable();
+        let mut results = Vec::new();
         while probes.peek().is_some() {
             let running: Vec<_> = probes.by_ref().take(MAX_CONCURRENT).map(Self::start).collect();
             let deadline = std::time::Instant::now() + TIMEOUT;

@@ -87,7 +87,8 @@ fn add_field(rows: &mut Vec<Row>, mut key: String, field: &Value, default: &Valu
         meaning += &format!(" A plain number is in {unit}.");
     }
     // Each key below this one, with the choices that have it.
-    let (mut choices, mut below) = (Vec::new(), Vec::<(Row, Vec<&str>)>::new());
+    let mut choices = Vec::new();
+    let mut below = Vec::<(Row, Vec<&str>)>::new();
     for variant in items(&schema["oneOf"]).chain([schema]) {
         let tag = &variant["required"][0];
         for name in items(&variant["enum"]).chain([&variant["const"], tag]) {

@@ -110,7 +110,9 @@ pub(crate) struct Registry<C> {
 impl<C> Clone for Entry<C> {
     fn clone(&self) -> Self {
         let Entry { name, classes, builder, describe } = self;
-        let (name, classes, builder) = (name.clone(), classes.clone(), builder.clone());
+        let name = name.clone();
+        let classes = classes.clone();
+        let builder = builder.clone();
         Entry { name, classes, builder, describe: *describe }
     }
 }

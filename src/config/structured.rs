@@ -98,7 +98,8 @@ impl<'de> Visitor<'de> for Collect<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut seq: A) -> Result<Self::Value, A::Error> {
         self.check_nesting()?;
-        let (key, mut items) = (self.key, Vec::new());
+        let key = self.key;
+        let mut items = Vec::new();
         while let Some(item) = seq.next_element_seed(self.below(key, true))? {
             items.extend(item.iter().flat_map(Value::parts).cloned());
         }

@@ -130,7 +130,8 @@ impl<'a> Variables<'a> {
         if depth > MAX_DEPTH {
             return Err(format!("variables form a cycle, or nest more than {MAX_DEPTH} deep"));
         }
-        let (mut expanded, mut rest) = (String::new(), text);
+        let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
                 expanded.extend([before, "${"]);
@@ -248,7 +249,8 @@ fn split_fallback(inside: &str) -> (&str, Option<&str>) {
 /// Formats a time by a Java date pattern, unless that has a letter which is not known here.
 fn date(pattern: &str, now: &jiff::Zoned) -> Option<String> {
     let chars: Vec<char> = pattern.chars().collect();
-    let (mut text, mut quoted) = (String::new(), false);
+    let mut text = String::new();
+    let mut quoted = false;
     for run in chars.chunk_by(|a, b| a == b) {
         let format = match (run[0], run.len()) {
             ('\'', count) => {

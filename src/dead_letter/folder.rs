@@ -50,14 +50,17 @@ impl Folder {
     /// Appends all of `batch` durably, or none of it.
     pub(super) fn append(&self, batch: &Batch, reason: &str, capacity: u64) -> io::Result<()> {
         storage::create_dir(&self.0)?;
-        let (_lock, path) = (self.lock()?, self.letters());
+        let _lock = self.lock()?;
+        let path = self.letters();
         append_lines(&path, capacity, |out| record::write(out, batch, reason))
             .cannot("write to", &path)?;
         storage::sync_dir(&self.0)
     }
 
     pub(super) fn move_to_outbox(&self) -> io::Result<()> {
-        let (_lock, letters, outbox) = (self.lock()?, self.letters(), self.outbox());
+        let _lock = self.lock()?;
+        let letters = self.letters();
+        let outbox = self.outbox();
         File::open(&letters).and_then(|file| check_version(&file)).cannot("read", &letters)?;
         storage::create_dir(&outbox)?;
         // The outbox must belong to the agent's user, even if root asked for the resend.
@@ -77,7 +80,8 @@ impl Folder {
 
     /// Up to `limit` of the oldest letters in the outbox.
     pub(super) fn read_outbox(&self, limit: usize) -> io::Result<Option<(Batch, OutboxChunk)>> {
-        let (_lock, outbox) = (self.lock()?, self.outbox());
+        let _lock = self.lock()?;
+        let outbox = self.outbox();
         let Some((time, offset, path)) = self.oldest_in_outbox()? else {
             // Removal fails, harmlessly, if the outbox holds other files.
             let _ = fs::remove_dir(&outbox);
@@ -137,8 +141,10 @@ fn read_chunk(
 ) -> io::Result<(Batch, OutboxChunk)> {
     let mut file = BufReader::new(File::open(path)?);
     let mut end = file.seek(SeekFrom::Start(start))?;
-    let (mut batch, mut line) = (BatchBuilder::default(), Vec::new());
-    let (mut unreadable, mut unreadable_lines) = (0, Vec::new());
+    let mut batch = BatchBuilder::default();
+    let mut line = Vec::new();
+    let mut unreadable = 0;
+    let mut unreadable_lines = Vec::new();
     while batch.len() < limit && end - start < READ_LIMIT && file.read_until(b'\n', &mut line)? > 0
     {
         end += line.len() as u64;
@@ -151,12 +157,14 @@ fn read_chunk(
     }
     let more = !file.fill_buf()?.is_empty();
     let next_path = more.then(|| path.with_file_name(format!("{time}-{end}")));
-    let (path, events) = (path.to_owned(), batch.len());
+    let path = path.to_owned();
+    let events = batch.len();
     Ok((batch.finish(), OutboxChunk { path, next_path, events, unreadable, unreadable_lines }))
 }
 
 fn ends_with(path: &Path, bytes: &[u8]) -> io::Result<bool> {
-    let (file, mut end) = (File::open(path)?, vec![0; bytes.len()]);
+    let file = File::open(path)?;
+    let mut end = vec![0; bytes.len()];
     file.read_exact_at(&mut end, file.metadata()?.len().saturating_sub(bytes.len() as u64))?;
     Ok(end == bytes)
 }
@@ -174,7 +182,8 @@ fn append_lines(
 ) -> io::Result<()> {
     let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
     check_version(&file)?;
-    let (length, mut last) = (file.metadata()?.len(), [b'\n']);
+    let length = file.metadata()?.len();
+    let mut last = [b'\n'];
     file.read_at(&mut last, length.saturating_sub(1))?;
     let append = || {
         let mut out = BufWriter::with_capacity(64 << 10, &file);

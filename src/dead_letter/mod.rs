@@ -63,7 +63,9 @@ impl DeadLetters {
         };
         let folder = (self.folder.clone())
             .ok_or_else(|| refused(&"the agent has no state folder; give it one"))?;
-        let (path, capacity, why) = (folder.letters(), self.capacity, reason.to_owned());
+        let path = folder.letters();
+        let capacity = self.capacity;
+        let why = reason.to_owned();
         tokio::task::spawn_blocking(move || folder.append(&batch, &why, capacity))
             .await?
             .map_err(|error| refused(&error))?;

@@ -66,8 +66,9 @@ struct Partition {
 
 impl Partition {
     fn starting_at(record: &impl Message) -> Self {
-        let (topic, number, offset) =
-            (record.topic().to_owned(), record.partition(), record.offset());
+        let topic = record.topic().to_owned();
+        let number = record.partition();
+        let offset = record.offset();
         let stream = format!("{topic}/{number}/{:016x}", fastrand::u64(..)).into();
         Self {
             topic,
@@ -173,8 +174,12 @@ impl Consumer {
 
     fn read(&mut self) -> Result<(), BoxError> {
         let Self { client, subscription, partitions, .. } = self;
-        let (callbacks, begun) = (client.context(), Instant::now());
-        let (mut invalid, mut events, mut bytes, mut at) = (BatchBuilder::default(), 0, 0, 0);
+        let callbacks = client.context();
+        let begun = Instant::now();
+        let mut invalid = BatchBuilder::default();
+        let mut events = 0;
+        let mut bytes = 0;
+        let mut at = 0;
         while events < subscription.batch_size && bytes < BatchBuilder::TARGET_SIZE {
             let record = match client.poll(Duration::ZERO) {
                 Some(Ok(record)) => record,
@@ -192,7 +197,8 @@ impl Consumer {
                 }
                 None => break,
             };
-            let (topic, number) = (record.topic(), record.partition());
+            let topic = record.topic();
+            let number = record.partition();
             let is_next = |it: &Partition| it.is(topic, number) && it.read <= record.offset();
             if !partitions.get(at).is_some_and(is_next) {
                 at = partitions.iter().position(is_next).unwrap_or_else(|| {

@@ -77,9 +77,11 @@ impl Producer {
     pub(crate) async fn send(&self, batch: Batch) -> InFlightBatch {
         let reports = self.client.context();
         let first = self.next_number.fetch_add(batch.len(), Ordering::Relaxed);
-        let (report, begun) = (reports.expect(first, batch.len()), Instant::now());
+        let report = reports.expect(first, batch.len());
+        let begun = Instant::now();
         let now_ms = Timestamp::now().to_millis().unwrap_or(0);
-        let (mut encoding, mut group) = (self.encoding.clone(), RecordGroup::default());
+        let mut encoding = self.encoding.clone();
+        let mut group = RecordGroup::default();
         let values = encoding.values(&batch);
         for ((number, event), value) in (first..).zip(batch.iter()).zip(values.iter()) {
             match encoding.envelope(event, now_ms) {
@@ -103,6 +105,7 @@ impl Producer {
             }
         }
         self.queue_group(&mut group).await;
+        // The group borrows from `batch`, which is moved next.
         drop(group);
         InFlightBatch { batch, begun, report }
     }
@@ -129,7 +132,8 @@ impl Producer {
     async fn queue_one(&self, number: usize, envelope: Envelope<'_, '_>, value: &[u8]) {
         let Envelope { topic, partition, key, timestamp, headers } = envelope;
         self.prefetch_metadata(topic);
-        let (key, payload) = (key.as_deref(), Some(value));
+        let key = key.as_deref();
+        let payload = Some(value);
         let mut record = BaseRecord {
             topic,
             partition,

@@ -215,8 +215,8 @@ impl Decoding {
         topic: &str,
         partition: i32,
     ) -> Batch {
-        let (mut batch, record_headers) =
-            (partition_events.events.finish(), partition_events.record_headers.finish());
+        let mut batch = partition_events.events.finish();
+        let record_headers = partition_events.record_headers.finish();
         if record_headers.iter().any(|record| record.headers().next().is_some()) {
             let mut record_headers = record_headers.iter();
             batch.annotate(|event, headers| {

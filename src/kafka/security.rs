@@ -88,7 +88,8 @@ impl Security {
     ) -> Vec<(&'static str, KeyProblem)> {
         const PROTOCOL: &str = "security.protocol";
         let protocol = native.get(PROTOCOL).map(|it| it.to_ascii_uppercase()).unwrap_or_default();
-        let (has_sasl, has) = (protocol.starts_with("SASL"), |key| native.contains_key(key));
+        let has_sasl = protocol.starts_with("SASL");
+        let has = |key| native.contains_key(key);
         let other_password = (native.get("ssl.key.password"))
             .is_some_and(|key| self.keystore.location.is_some() && *key != self.keystore.password);
         let checks = [
@@ -167,7 +168,8 @@ fn unfold(text: &str) -> String {
 /// Reads a JAAS entry: `MODULE required username="name" password="secret";`.
 fn login(entry: &str) -> Result<Vec<(&'static str, String)>, KeyProblem> {
     let words = jaas_words(entry);
-    let (module, options) = (words.first().map_or("", String::as_str), words.get(2..));
+    let module = words.first().map_or("", String::as_str);
+    let options = words.get(2..);
     if module.ends_with("Krb5LoginModule") {
         return refuse(NO_KERBEROS);
     }
@@ -184,7 +186,8 @@ fn login(entry: &str) -> Result<Vec<(&'static str, String)>, KeyProblem> {
 
 fn jaas_words(entry: &str) -> Vec<String> {
     let is_separator = |c: &char| c.is_whitespace() || matches!(c, '=' | ';');
-    let (mut words, mut chars) = (Vec::new(), entry.chars());
+    let mut words = Vec::new();
+    let mut chars = entry.chars();
     while let Some(first) = chars.find(|c| !is_separator(c)) {
         let mut word = String::new();
         if matches!(first, '"' | '\'') {

@@ -20,8 +20,10 @@ pub(crate) fn check_topic(name: &str, key: &str, validator: &mut Validator<'_>) 
 pub(crate) fn subscription_pattern(java: &str) -> Result<String, String> {
     let refused = |what: &str| format!("Kafka's client cannot match `{what}` in a topic pattern");
     let java = java.replace("(?:", "(");
-    let (mut posix, mut chars) = (String::new(), java.chars());
-    let (mut in_class, mut depth) = (false, 0);
+    let mut posix = String::new();
+    let mut chars = java.chars();
+    let mut in_class = false;
+    let mut depth = 0;
     while let Some(next) = chars.next() {
         let rest = chars.as_str();
         match next {

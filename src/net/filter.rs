@@ -58,7 +58,9 @@ impl TryFrom<String> for IpFilter {
 /// Whether `text` matches a wildcard pattern, in which `*` stands for any text and `?` for one
 /// character.
 fn matches(pattern: &[u8], text: &[u8]) -> bool {
-    let (mut in_pattern, mut in_text, mut last_star) = (0, 0, None);
+    let mut in_pattern = 0;
+    let mut in_text = 0;
+    let mut last_star = None;
     while in_text < text.len() {
         (in_pattern, in_text) = match (pattern.get(in_pattern), &mut last_star) {
             (Some(b'*'), star) => *star.insert((in_pattern + 1, in_text)),

@@ -217,7 +217,8 @@ impl Listener {
         };
         let listeners = address.bind(&self.ports, monitor, listen).await?;
         let shared = Rc::new((setup, handle, monitor.clone()));
-        let (budget, limiter) = (limits.budget(), Rc::new(ReadLimiter::new()));
+        let budget = limits.budget();
+        let limiter = Rc::new(ReadLimiter::new());
         let spawn_connection = |tcp: TcpStream, peer: SocketAddr, tasks: &mut JoinSet<()>| {
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
             if tasks.len() >= limits.max_connections {
@@ -233,7 +234,9 @@ impl Listener {
             let port = tcp.local_addr()?.port();
             // Each socket gets a child token, so that its reads contend for no lock.
             let socket = Socket::new(tcp, stopping.child_token(), limits.idle_timeout.0);
-            let (shared, budget, limiter) = (shared.clone(), budget.clone(), limiter.clone());
+            let shared = shared.clone();
+            let budget = budget.clone();
+            let limiter = limiter.clone();
             tasks.spawn_local(async move {
                 let (setup, handle, monitor) = &*shared;
                 // Boxed, because a TLS handshake is large and an idle connection should be small.
@@ -250,7 +253,8 @@ impl Listener {
             io::Result::Ok(())
         };
 
-        let (mut tasks, open) = (JoinSet::new(), monitor.counter(OPEN_CONNECTIONS));
+        let mut tasks = JoinSet::new();
+        let open = monitor.counter(OPEN_CONNECTIONS);
         loop {
             open.set(tasks.len() as u64);
             let accepts = listeners.iter().map(|listener| Box::pin(listener.accept()));

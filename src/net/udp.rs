@@ -27,7 +27,8 @@ impl Datagrams {
         let socket = std::net::UdpSocket::bind(address)?;
         socket.set_nonblocking(true)?;
         let _ = socket2::SockRef::from(&socket).set_recv_buffer_size(Self::KERNEL_BYTES);
-        let (address, socket) = (socket.local_addr()?, UdpSocket::from_std(socket)?);
+        let address = socket.local_addr()?;
+        let socket = UdpSocket::from_std(socket)?;
         Ok((address, Self { socket, slots: vec![0; SLOTS * SLOT_BYTES], received: Vec::new() }))
     }
 
@@ -88,7 +89,8 @@ mod system {
             message.msg_hdr.msg_name = ptr::from_mut(peer).cast();
             message
         });
-        let (descriptor, first) = (socket.as_raw_fd(), messages.as_mut_ptr());
+        let descriptor = socket.as_raw_fd();
+        let first = messages.as_mut_ptr();
         // SAFETY: each message points into `buffers`, which outlives the call, with true lengths.
         let count = unsafe { libc::recvmmsg(descriptor, first, SLOTS as _, 0, ptr::null_mut()) };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
@@ -104,7 +106,8 @@ mod system {
     pub(super) fn drops(socket: &UdpSocket) -> Option<u32> {
         let mut meminfo = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
         let mut length = size_of_val(&meminfo) as libc::socklen_t;
-        let (descriptor, out) = (socket.as_raw_fd(), meminfo.as_mut_ptr().cast());
+        let descriptor = socket.as_raw_fd();
+        let out = meminfo.as_mut_ptr().cast();
         // SAFETY: the kernel writes at most `length` bytes, which `meminfo` has.
         let status = unsafe {
             libc::getsockopt(descriptor, libc::SOL_SOCKET, libc::SO_MEMINFO, out, &mut length)

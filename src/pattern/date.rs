@@ -76,7 +76,9 @@ impl DatePattern {
     pub(crate) fn new(text: &str) -> Result<Self, PatternError> {
         let chars: Vec<char> = text.chars().collect();
         let run = |at: usize| chars[at..].iter().take_while(|&&c| c == chars[at]).count();
-        let (mut items, mut at, mut quoted) = (Vec::new(), 0, false);
+        let mut items = Vec::new();
+        let mut at = 0;
+        let mut quoted = false;
         let mut letters = Vec::new();
         while let Some(&c) = chars.get(at) {
             let mut length = 1;

@@ -134,7 +134,8 @@ impl Sink for KafkaSink {
     }
 
     fn sync(&mut self) -> Syncing {
-        let (open, pending) = (self.open.clone(), std::mem::take(&mut self.unsynced));
+        let open = self.open.clone();
+        let pending = std::mem::take(&mut self.unsynced);
         Box::pin(async move {
             let (producer, context) = open.as_deref().ok_or("the sink is not open")?;
             for in_flight in pending {

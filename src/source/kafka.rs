@@ -139,7 +139,8 @@ impl PollableSource for KafkaSource {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             none => {
-                let (monitor, wakeup) = (context.monitor(), context.wakeup().clone());
+                let monitor = context.monitor();
+                let wakeup = context.wakeup().clone();
                 let dead_letters = DeadLetters::new(monitor.clone(), context.state_dir.clone());
                 let wake = move || wakeup.wake();
                 none.insert(Consumer::new(self.subscription.clone(), monitor, dead_letters, wake)?)

@@ -153,7 +153,8 @@ impl KafkaChannel {
         context: &ChannelContext,
         worker: impl AsyncFnOnce(&Shared, &ChannelContext) -> Result<(), BoxError> + Send + 'static,
     ) -> Result<(), BoxError> {
-        let (shared, context) = (self.shared.clone(), context.clone());
+        let shared = self.shared.clone();
+        let context = context.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let thread = std::thread::Builder::new().name(name.into());
         self.threads

@@ -14,7 +14,8 @@ pub(super) async fn run(shared: &Shared, context: &ChannelContext) -> Result<(),
     let mut failing = false;
     while !shared.closing.is_cancelled() {
         let arrived = Wakeup::default();
-        let (wakeup, subscription) = (arrived.clone(), shared.subscription.clone());
+        let wakeup = arrived.clone();
+        let subscription = shared.subscription.clone();
         let wake = move || wakeup.wake();
         match Consumer::new(subscription, &context.monitor, dead_letters(context), wake) {
             Ok(mut consumer) => {
@@ -85,7 +86,8 @@ fn offer(batch: Batch, token: Token, shared: &Shared, context: &ChannelContext) 
     if batch.is_empty() {
         return token.release();
     }
-    let (load, source) = (Load::of(&batch), context.monitor.name().clone());
+    let load = Load::of(&batch);
+    let source = context.monitor.name().clone();
     shared.fetched.room().occupy(load);
     drop(shared.fetched.put(Parcel { batch, token, source, mark: None, load }));
     context.wake_sinks();

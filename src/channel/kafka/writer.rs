@@ -101,12 +101,14 @@ impl Writer<'_> {
 
     /// Sends with one producer, until that fails.
     async fn send(&mut self) -> Result<(), BoxError> {
-        let (Shared { producer, encoding, .. }, monitor) = (self.shared, &self.context.monitor);
+        let Shared { producer, encoding, .. } = self.shared;
+        let monitor = &self.context.monitor;
         // An agent that only takes needs no producer.
         self.gather().await;
         let producer = Producer::new(producer, encoding.clone(), monitor)?;
         let letters = dead_letters(self.context);
-        let (held, arriving) = (RefCell::new(&mut self.held), &mut self.arriving);
+        let held = RefCell::new(&mut self.held);
+        let arriving = &mut self.arriving;
         let (sent, mut pending) = mpsc::unbounded_channel();
         // Acknowledgements are awaited concurrently with the sending, which stalls while Kafka is
         // unreachable.

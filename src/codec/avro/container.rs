@@ -90,7 +90,8 @@ impl Container {
             AvroCodec::Bzip2 => Codec::Bzip2(Default::default()),
             AvroCodec::Zstandard => Codec::Zstandard(Default::default()),
         };
-        let (mut header, marker) = (b"Obj\x01".to_vec(), fastrand::u128(..).to_le_bytes());
+        let mut header = b"Obj\x01".to_vec();
+        let marker = fastrand::u128(..).to_le_bytes();
         write_long(&mut header, 2);
         for text in ["avro.schema", schema, "avro.codec", codec.into()] {
             write_bytes(&mut header, text.as_bytes());
@@ -114,7 +115,8 @@ impl Container {
         mut write_datum: impl FnMut(&mut Vec<u8>, T),
     ) -> io::Result<()> {
         out.append(&mut self.header);
-        let (mut records, mut count) = (records.peekable(), 0);
+        let mut records = records.peekable();
+        let mut count = 0;
         self.block.clear();
         while let Some(record) = records.next() {
             write_datum(&mut self.block, record);

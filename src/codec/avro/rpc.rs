@@ -130,7 +130,8 @@ impl Frames {
         if count == 1 {
             return Ok(Some(Cow::Borrowed(&frame[12..])));
         }
-        let (mut joined, mut at) = (Vec::with_capacity(frame.len()), 8);
+        let mut joined = Vec::with_capacity(frame.len());
+        let mut at = 8;
         while let Some(length) = u32_at(frame, at) {
             joined.extend_from_slice(&frame[at + 4..][..length as usize]);
             at += 4 + length as usize;
@@ -193,7 +194,8 @@ impl Server {
 
     /// Reads a handshake and writes the answer. Says whether the call can run.
     fn answer_handshake(reader: &mut Reader<'_>, answer: &mut Vec<u8>) -> Result<bool, Malformed> {
-        let (client_hash, text) = (reader.fixed(16)?, optional(reader, Reader::bytes)?);
+        let client_hash = reader.fixed(16)?;
+        let text = optional(reader, Reader::bytes)?;
         let server_hash = reader.fixed(16)?;
         optional(reader, skip_metadata)?;
         let protocol = Protocol::of_client(client_hash, text)?;
@@ -313,7 +315,8 @@ impl Requester for Client {
             })?;
         }
         skip_metadata(reader)?;
-        let (is_error, status) = (reader.fixed(1)? != [0], reader.long()?);
+        let is_error = reader.fixed(1)? != [0];
+        let status = reader.long()?;
         if is_error {
             return Ok(Some(Reply::error(serial, reader.bytes()?)));
         }

@@ -84,7 +84,8 @@ impl<'de> Visitor<'de> for OneEvent<'_, 'de, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        let (Events { events, spare }, mut body) = (self.0, None);
+        let Events { events, spare } = self.0;
+        let mut body = None;
         while let Some(key) = fields.next_key()? {
             match key {
                 Key::Headers => fields.next_value_seed(Any(Headers(events)))?,

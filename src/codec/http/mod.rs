@@ -47,7 +47,8 @@ fn each_line(
     mut text: &[u8],
     wanted: impl Fn(&[u8]) -> Result<bool, String>,
 ) -> Result<Batch, String> {
-    let (mut batch, mut number) = (BatchBuilder::with_capacity(1, text.len()), 0);
+    let mut batch = BatchBuilder::with_capacity(1, text.len());
+    let mut number = 0;
     let mut events = EventAssembler::new(&mut batch);
     while !text.is_empty() {
         let end = memchr::memchr(b'\n', text).unwrap_or(text.len());
@@ -70,7 +71,9 @@ fn check_depth(json: &[u8]) -> Result<(), String> {
     if json.len() <= MAX_DEPTH || memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {
         return Ok(());
     }
-    let (mut bytes, mut depth, mut in_string) = (json.iter(), 0_usize, false);
+    let mut bytes = json.iter();
+    let mut depth = 0_usize;
+    let mut in_string = false;
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,

@@ -42,7 +42,8 @@ fn however_split<T: PartialEq + std::fmt::Debug>(
 
 fn messages(reads: &[&[u8]], limit: usize, keep: KeepFields) -> Vec<Event> {
     let format = Format { keep, zone: TimeZone::UTC, multiport: false };
-    let (mut framer, mut batch) = (Framer::new(limit), BatchBuilder::default());
+    let mut framer = Framer::new(limit);
+    let mut batch = BatchBuilder::default();
     let mut parser = Parser::new(&format, Timestamp::UNIX_EPOCH);
     feed(reads, |input, ended| {
         while let Some(frame) = framer.next(input, ended) {
@@ -57,7 +58,8 @@ fn requests(
     mut server: impl Responder,
     reads: &[&[u8]],
 ) -> (Vec<Call>, Vec<Event>, Option<RpcError>) {
-    let (mut calls, mut batch) = (Vec::new(), BatchBuilder::default());
+    let mut calls = Vec::new();
+    let mut batch = BatchBuilder::default();
     let error = feed(reads, |input, _| {
         while let Some(call) = server.request(input, &mut batch)? {
             calls.push(call);

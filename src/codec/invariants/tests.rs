@@ -75,7 +75,9 @@ fn a_date_without_a_year_is_never_far_ahead() {
 /// One of the samples with a few bytes changed.
 fn damaged(samples: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     (select(samples), vec(any::<(Index, u8)>(), 0..4)).prop_map(|(mut bytes, changes)| {
-        changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+        for (at, byte) in changes {
+            *at.get_mut(&mut bytes) = byte;
+        }
         bytes
     })
 }

@@ -78,7 +78,9 @@ fn split(stamp: &[u8]) -> Option<(&[u8], u32, &[u8])> {
 /// Parses a local time such as `2023-11-14T22:13:20`, with an offset such as `+01:00`.
 fn iso(local: &[u8], offset: &[u8], zone: &TimeZone) -> Option<Timestamp> {
     let (date, [b'T' | b't', time @ ..]) = local.split_at_checked(10)? else { return None };
-    let (year, month, day) = (number(&date[..4])?, number(&date[5..7])?, number(&date[8..])?);
+    let year = number(&date[..4])?;
+    let month = number(&date[5..7])?;
+    let day = number(&date[8..])?;
     let local = at_time(year as i16, month as i8, day as i8, time)?;
     let (sign, hours, minutes) = match *offset {
         [] => return zone.to_timestamp(local).ok(),
@@ -99,7 +101,8 @@ fn without_year(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<Timesta
     let month = MONTHS.iter().position(|month| stamp.starts_with(month))? as i8 + 1;
     let rest = stamp[3..].trim_ascii_start();
     let (day, time) = rest.split_at(memchr::memchr(b' ', rest)?);
-    let (day, latest) = (number(day)? as i8, now.checked_add(MAX_AHEAD).ok()?);
+    let day = number(day)? as i8;
+    let latest = now.checked_add(MAX_AHEAD).ok()?;
     let year = zone.to_datetime(latest).year();
     let in_year = |year| zone.to_timestamp(at_time(year, month, day, &time[1..])?).ok();
     [year, year - 1].into_iter().filter_map(in_year).find(|instant| *instant <= latest)
@@ -108,7 +111,8 @@ fn without_year(stamp: &[u8], zone: &TimeZone, now: Timestamp) -> Option<Timesta
 /// Combines a date with a time such as `22:13:20`.
 fn at_time(year: i16, month: i8, day: i8, time: &[u8]) -> Option<DateTime> {
     let [h, hh, b':', m, mm, b':', s, ss] = *time else { return None };
-    let (hour, minute) = (number(&[h, hh])? as i8, number(&[m, mm])? as i8);
+    let hour = number(&[h, hh])? as i8;
+    let minute = number(&[m, mm])? as i8;
     let second = number(&[s, ss]).filter(|second| *second <= 60)?.min(59) as i8;
     DateTime::new(year, month, day, hour, minute, second, 0).ok()
 }

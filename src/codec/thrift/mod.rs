@@ -65,7 +65,8 @@ impl Kind {
     /// The kind for each compact and each binary code. The compact protocol has a second code for
     /// booleans.
     const BY_CODE: [[Option<Self>; 16]; 2] = {
-        let (mut kinds, mut index) = ([[None; 16]; 2], 0);
+        let mut kinds = [[None; 16]; 2];
+        let mut index = 0;
         while index < Self::CODES.len() {
             let (kind, [compact, binary]) = Self::CODES[index];
             kinds[0][compact as usize] = Some(kind);

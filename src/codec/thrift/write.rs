@@ -83,7 +83,8 @@ impl Writer<'_> {
     /// Writes an event up to its body.
     fn headers(&mut self, event: EventRef<'_>) {
         self.field(1, Kind::Map);
-        let (count, code) = (event.headers().count(), Kind::Bytes.code(self.protocol));
+        let count = event.headers().count();
+        let code = Kind::Bytes.code(self.protocol);
         if self.is_compact() {
             self.size(count);
             if count > 0 {

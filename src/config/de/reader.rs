@@ -91,7 +91,8 @@ macro_rules! integers {
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
             let text = self.text()?.trim();
             visitor.$visit(text.parse().map_err(|_| {
-                let (min, max) = (<$type>::MIN, <$type>::MAX);
+let min = <$type>::MIN;
+let max = <$type>::MAX;
                 match text.parse::<i128>() {
                     Ok(_) => Error::expected(format_args!("between {min} and {max}")),
                     Err(_) => Error::expected("a whole number"),

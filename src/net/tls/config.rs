@@ -188,7 +188,8 @@ impl ServerCertVerifier for Verifier {
         if !self.trusts_all {
             let parsed = ParsedCertificate::try_from(own)?;
             if !self.trusted.iter().any(|trusted| trusted == own) {
-                let (roots, algorithms) = (&self.roots, self.algorithms.all);
+                let roots = &self.roots;
+                let algorithms = self.algorithms.all;
                 verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms)?;
             }
             if self.checks_name {

@@ -57,7 +57,8 @@ impl Store {
     }
 
     fn jks(bytes: &[u8], password: &str) -> Result<Self, BoxError> {
-        let (mut file, mut store) = (jks::KeyStore::new(), Self::default());
+        let mut file = jks::KeyStore::new();
+        let mut store = Self::default();
         match file.load(bytes, password.as_bytes()) {
             // As in Java, certificates can be read without the password, which only protects their
             // integrity.

@@ -48,7 +48,8 @@ impl Calendar {
     /// The range of milliseconds around `time` in which the local time is the same, at a precision
     /// of `resolution` seconds.
     pub(super) fn window(&self, time: Timestamp, resolution: i64) -> Range<i64> {
-        let (millis, zone) = (time.as_millisecond(), self.zone());
+        let millis = time.as_millisecond();
+        let zone = self.zone();
         let start = millis - millis.rem_euclid(resolution * 1000);
         let window = start..start + resolution * 1000;
         let offset = |millis| Timestamp::from_millisecond(millis).map(|it| zone.to_offset(it)).ok();
@@ -85,7 +86,9 @@ pub(super) fn resolution(letter: char) -> i64 {
 
 /// Appends the escape `letter`. One that Flume does not know gives nothing.
 pub(super) fn format(letter: char, time: &Zoned, out: &mut String) {
-    let (month, day, short_year) = (time.month(), time.day(), time.year().rem_euclid(100));
+    let month = time.month();
+    let day = time.day();
+    let short_year = time.year().rem_euclid(100);
     let _ = match letter {
         'a' | 'A' | 'b' | 'B' | 'd' | 'H' | 'I' | 'j' | 'm' | 'M' | 'p' | 'S' | 'Y' | 'z' => {
             write!(out, "{}", time.strftime(&[b'%', letter as u8]))

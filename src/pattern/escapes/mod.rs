@@ -45,7 +45,8 @@ enum Part {
 impl Template {
     /// A template in the local zone, with no rounding.
     pub(crate) fn new(text: &str) -> Result<Self, PatternError> {
-        let (mut parts, mut rest) = (Vec::new(), text);
+        let mut parts = Vec::new();
+        let mut rest = text;
         while !rest.is_empty() {
             let column = text[..text.len() - rest.len()].chars().count() + 1;
             let (part, after) = Part::parse(rest).map_err(|it| PatternError::new(it, column))?;

@@ -65,7 +65,8 @@ impl Automaton {
 }
 
 fn lower(node: &Node, guarantee: Guarantee) -> Option<Hir> {
-    let (exact, lines) = (guarantee == Guarantee::Exact, guarantee == Guarantee::Lines);
+    let exact = guarantee == Guarantee::Exact;
+    let lines = guarantee == Guarantee::Lines;
     let all = |nodes: &[Node]| nodes.iter().map(|n| lower(n, guarantee)).collect::<Option<_>>();
     let repeat = |sub: Hir, min, max, greedy| {
         Hir::repetition(Repetition { min, max, greedy, sub: sub.into() })

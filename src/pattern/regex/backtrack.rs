@@ -137,7 +137,9 @@ impl Search<'_> {
         mut at: usize,
         end: Option<usize>,
     ) -> Result<Option<usize>, BudgetExceeded> {
-        let (program, text, base) = (self.program, self.text, self.state.stack.len());
+        let program = self.program;
+        let text = self.text;
+        let base = self.state.stack.len();
         loop {
             self.count_step()?;
             pc += 1;
@@ -251,7 +253,8 @@ impl Search<'_> {
             return true;
         }
         let bit = at * self.program.columns + column;
-        let (word, mask) = (&mut memo[bit / 64], 1 << (bit % 64));
+        let word = &mut memo[bit / 64];
+        let mask = 1 << (bit % 64);
         std::mem::replace(word, *word | mask) & mask == 0
     }
 

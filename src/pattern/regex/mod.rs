@@ -147,7 +147,9 @@ impl Pattern {
         out: &mut Vec<u8>,
     ) -> Result<bool, BudgetExceeded> {
         let mut strategy = self.begin(text);
-        let (original, mut copied, mut matches) = (out.len(), 0, 0_usize);
+        let original = out.len();
+        let mut copied = 0;
+        let mut matches = 0_usize;
         let mut next = Some(0);
         while let Some(from) = next
             && let Some(groups) =

@@ -175,7 +175,8 @@ impl Program {
 
     /// Fills a reserved place with a choice between what follows it and what comes next.
     fn fork(&mut self, at: usize, greedy: bool, memo: bool) {
-        let (inside, past) = (at + 1, self.ops.len());
+        let inside = at + 1;
+        let past = self.ops.len();
         let (first, second) = if greedy { (inside, past) } else { (past, inside) };
         self.ops[at] = Op::Fork { first, second, column: self.column(memo) };
     }
@@ -262,7 +263,8 @@ impl Program {
     ) -> Option<()> {
         let mark = nullable.then(|| self.slot());
         self.loop_marks.extend(mark);
-        let (mut forks, mut exits) = (Vec::new(), Vec::new());
+        let mut forks = Vec::new();
+        let mut exits = Vec::new();
         for iteration in 0..if max == UNBOUNDED { min + 1 } else { max } {
             if iteration >= min {
                 forks.push(self.reserve());

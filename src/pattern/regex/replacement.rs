@@ -12,7 +12,8 @@ pub(crate) struct Replacement {
 
 impl Replacement {
     pub(crate) fn new(text: &str, pattern: &Pattern) -> Result<Self, PatternError> {
-        let (mut groups, mut tail) = (Vec::new(), String::new());
+        let mut groups = Vec::new();
+        let mut tail = String::new();
         let mut chars = text.chars();
         while let Some(c) = chars.next() {
             let rest = chars.as_str();

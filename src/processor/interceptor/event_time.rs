@@ -150,9 +150,11 @@ enum TimeLocation {
 impl Interceptor for TimeExtractor {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
         let now = Timestamp::now();
-        let (mut missing, mut index) = (Vec::new(), 0);
+        let mut missing = Vec::new();
+        let mut index = 0;
         try_annotate(batch, |event, headers| {
-            let (body, mut millis) = (event.body(), None);
+            let body = event.body();
+            let mut millis = None;
             let mut read = |text: &[u8]| millis = self.format.read(text, now);
             match &mut self.location {
                 TimeLocation::Field(fields) => fields.read(body, |_, text| read(text.as_bytes())),

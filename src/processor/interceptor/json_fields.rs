@@ -90,7 +90,8 @@ fn indexes(mut paths: PathSet) -> impl Iterator<Item = usize> {
 
 impl<'a> Level<'a> {
     fn step(self, key: &[u8]) -> KeyMatch<'a> {
-        let (mut ending, mut wanted) = (0, 0);
+        let mut ending = 0;
+        let mut wanted = 0;
         for index in indexes(self.wanted) {
             match self.paths[index].as_bytes()[self.depth..].strip_prefix(key) {
                 Some([]) => ending |= 1 << index,

@@ -39,7 +39,9 @@ impl Regex {
             return Ok(positions(batch, |event| self.0.is_match(event.body()))?);
         };
         // One search over all bodies skips the lines between matches at the speed of memory.
-        let (mut events, mut index, mut start) = (batch.iter(), 0, 0);
+        let mut events = batch.iter();
+        let mut index = 0;
+        let mut start = 0;
         let mut matching = Vec::new();
         for (line, verdict) in self.0.matching_lines(lines) {
             verdict?;

@@ -58,7 +58,8 @@ impl RegexExtractor {
     /// Reads the next group with a Joda-Time pattern, and puts its milliseconds into a header.
     #[must_use]
     pub fn millis(mut self, name: impl Into<String>, pattern: impl Into<String>) -> Self {
-        let (name, pattern) = (name.into(), Some(pattern.into()));
+        let name = name.into();
+        let pattern = Some(pattern.into());
         self.serializers.push(Serializer { name, kind: Kind::Millis, pattern });
         self
     }

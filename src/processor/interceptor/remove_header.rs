@@ -37,7 +37,8 @@ impl RemoveHeader {
     }
 
     fn listed(&self, validator: &mut Validator<'_>) -> Option<Vec<String>> {
-        let (list, key) = (self.from_list.as_ref()?, "fromListSeparator");
+        let list = self.from_list.as_ref()?;
+        let key = "fromListSeparator";
         match &self.from_list_separator {
             Some(separator) => {
                 checked(Regex::compile(separator, key, validator)?.split(list), key, validator)

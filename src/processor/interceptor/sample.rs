@@ -37,7 +37,8 @@ impl Build<Box<dyn Interceptor>> for Sample {
         if !(0.0..=1.0).contains(&self.rate) {
             validator.error("rate", "must be from 0 to 1").help("`0.1` keeps one event in ten");
         }
-        let (mut random, bound) = (fastrand::Rng::new(), self.rate * 2_f64.powi(32));
+        let mut random = fastrand::Rng::new();
+        let bound = self.rate * 2_f64.powi(32);
         Box::new(move |batch: &mut Batch| {
             batch.retain(|event| {
                 let key = self.header.as_ref().and_then(|name| event.header(name));

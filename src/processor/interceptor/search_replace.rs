@@ -31,7 +31,8 @@ pub struct SearchReplace {
 impl SearchReplace {
     /// Replaces matches in UTF-8 bodies. In `replacement`, `$1` and `${name}` are groups.
     pub fn new(regex: impl Into<String>, replacement: impl Into<String>) -> Self {
-        let (search_pattern, replace_string) = (regex.into(), replacement.into());
+        let search_pattern = regex.into();
+        let replace_string = replacement.into();
         Self { search_pattern, replace_string, charset: Charset::default() }
     }
 
@@ -82,7 +83,8 @@ impl Interceptor for Replacer {
 
 impl Replacer {
     fn replace(&mut self, body: &[u8], out: &mut Vec<u8>) -> Result<(), BoxError> {
-        let (start, pattern) = (out.len(), &mut self.regex.0);
+        let start = out.len();
+        let pattern = &mut self.regex.0;
         let (text, malformed) = self.encoding.decode(body);
         let matched = pattern.replace_all(&text, &self.replacement, out)?;
         if out.len() > 2 * MAX_EVENT_BYTES {

@@ -32,7 +32,8 @@ impl Tag {
         key: impl Into<String>,
         value: impl Into<String>,
     ) -> Self {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         Self { key, value, contains: Some(text.into()), regex: None, otherwise: None }
     }
 
@@ -57,7 +58,8 @@ impl Tag {
         mut search: impl FnMut(&Batch) -> Result<Vec<usize>, BoxError> + Send + 'static,
     ) -> Box<dyn Interceptor> {
         fallible(move |batch| {
-            let (mut matching, mut index) = (search(batch)?.into_iter().peekable(), 0);
+            let mut matching = search(batch)?.into_iter().peekable();
+            let mut index = 0;
             if matching.peek().is_some() {
                 batch.annotate(|_, headers| {
                     if matching.next_if_eq(&index).is_some() {

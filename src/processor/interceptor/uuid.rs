@@ -49,7 +49,8 @@ impl Build<Box<dyn Interceptor>> for Uuid {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         // The random bits are a counter's hash, under a 128-bit key from the system. Generators
         // with only 64 bits of state would repeat one another's ids across a fleet.
-        let (key, mut count) = (RandomState::new(), 0_u64);
+        let key = RandomState::new();
+        let mut count = 0_u64;
         let mut random = move || {
             count += 1;
             u128::from(key.hash_one(count))
@@ -68,7 +69,8 @@ impl Build<Box<dyn Interceptor>> for Uuid {
 }
 
 fn push_uuid(text: &mut String, random: u128) {
-    let (fixed, version_and_variant) = (0xF000_C000 << 48, 0x4000_8000 << 48);
+    let fixed = 0xF000_C000 << 48;
+    let version_and_variant = 0x4000_8000 << 48;
     let bits = random & !fixed | version_and_variant;
     for digit in 0..32 {
         if matches!(digit, 8 | 12 | 16 | 20) {

@@ -156,8 +156,8 @@ impl Selector for Multiplexer {
     }
 
     fn select(&mut self, batch: &Batch, _: bool) -> Selection {
-        let (mut chosen, mut selection) =
-            (vec![Vec::new(); self.outputs.len()], Selection::default());
+        let mut chosen = vec![Vec::new(); self.outputs.len()];
+        let mut selection = Selection::default();
         for (index, event) in batch.iter().enumerate() {
             let mapped =
                 event.header(&self.settings.header).and_then(|value| self.by_value.get(value));

@@ -60,7 +60,9 @@ impl OutputFile {
 
     /// Syncs on another thread, so that writing can go on.
     pub(super) fn sync(&mut self) -> impl Future<Output = io::Result<Cursor>> + use<> {
-        let (file, path, length) = (self.file.clone(), self.path.clone(), self.length);
+        let file = self.file.clone();
+        let path = self.path.clone();
+        let length = self.length;
         let name_synced = std::mem::replace(&mut self.name_synced, true);
         let synced = tokio::task::spawn_blocking(move || {
             file.sync_data().cannot("sync", &path)?;

@@ -69,7 +69,8 @@ impl Files {
             let message = format_args!("finishing {} in-use file(s) of an earlier run", all.len());
             monitor.inform("recovery", message);
         }
-        let (done, dirty) = (all.keys().copied().collect(), BTreeMap::new());
+        let done = all.keys().copied().collect();
+        let dirty = BTreeMap::new();
         Ok(Self {
             store,
             journal,
@@ -161,7 +162,8 @@ impl Files {
     }
 
     async fn append(&self, mut write: FileWrite, now_ms: i64) -> io::Result<(u64, u64)> {
-        let (number, mut scratch) = (write.number, Vec::new());
+        let number = write.number;
+        let mut scratch = Vec::new();
         let InUseFile { claim, length, may_exist } = &self.all[&number];
         let mut bytes = write.format.encode(&write.events, now_ms, &mut scratch)?;
         if !may_exist.swap(true, Relaxed) {
@@ -183,8 +185,10 @@ impl Files {
         let dirty = std::mem::take(&mut self.dirty).into_iter();
         let dirty = dirty.filter_map(|(number, is_new)| Some((path(number)?, is_new))).collect();
         let lengths = Lengths::from_iter(self.all.iter().map(|(number, it)| (*number, it.length)));
-        let (store, journal) = (self.store.clone(), self.journal.clone());
-        let (unsynced, folders) = (self.new_folders.clone(), self.new_folders.lock().clone());
+        let store = self.store.clone();
+        let journal = self.journal.clone();
+        let unsynced = self.new_folders.clone();
+        let folders = self.new_folders.lock().clone();
         Box::pin(async move {
             store.sync(dirty, &folders).await?;
             unsynced.lock().drain(..folders.len());
@@ -211,9 +215,11 @@ impl Files {
     /// Gives the files that are done their final names. All that they keep must be committed. The
     /// inner error is that of a file which is still to be finished.
     pub(super) async fn finish(&mut self) -> Result<io::Result<()>, BoxError> {
-        let (mut finished, mut outcome) = (Vec::new(), Ok(()));
+        let mut finished = Vec::new();
+        let mut outcome = Ok(());
         {
-            let (store, files) = (&self.store, self.done.iter().filter_map(|it| self.all.get(it)));
+            let store = &self.store;
+            let files = self.done.iter().filter_map(|it| self.all.get(it));
             let concurrency = if files.clone().any(|it| it.claim.join) {
                 MAX_CONCURRENT_JOINS
             } else {

@@ -13,7 +13,8 @@ pub(super) fn by_expansion(
     now_ms: i64,
 ) -> Vec<(String, Batch)> {
     let mut runs: HashMap<String, Vec<Range<usize>>> = HashMap::new();
-    let (mut text, mut start) = (String::new(), 0);
+    let mut text = String::new();
+    let mut start = 0;
     let all_alike = template.is_constant() || batch.shares_headers();
     while let Some(first) = batch.get(start) {
         text.clear();

@@ -88,7 +88,8 @@ impl Journal {
     /// The files that an earlier run left, each with the length that it is to keep.
     pub(super) fn recover(&self) -> Result<Vec<Claim>, BoxError> {
         let claims = decode_claims(self.read(CLAIMS)?)?;
-        let (acknowledged, mut files) = (claims.acknowledged, self.in_this_store(claims));
+        let acknowledged = claims.acknowledged;
+        let mut files = self.in_this_store(claims);
         let synced: Lengths = decode(self.read(LENGTHS)?)?;
         let last_write = self.last_write.as_deref().map_or(Ok(None), LastWrite::read)?;
         for file in &mut files {
@@ -116,7 +117,8 @@ impl Journal {
 
     /// Durably replaces the list of the sink's own files.
     pub(super) async fn save_claims(&mut self, files: Vec<Claim>) -> Result<(), BoxError> {
-        let (store, acknowledged) = (self.store.clone(), self.acknowledged);
+        let store = self.store.clone();
+        let acknowledged = self.acknowledged;
         let record = encode(&Claims { store, acknowledged, files })?;
         if !self.is_durable() {
             self.claims_end = None;

@@ -31,7 +31,8 @@ impl Location {
         let url = url.trim();
         let is_scheme = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let (scheme, rest) = url.split_once(':').filter(|it| is_scheme(it.0)).unwrap_or(("", url));
-        let (scheme, mut credentials) = (scheme.to_ascii_lowercase(), None);
+        let scheme = scheme.to_ascii_lowercase();
+        let mut credentials = None;
         let (authority, path) = match rest.strip_prefix("//").filter(|_| !scheme.is_empty()) {
             Some(mut rest) => {
                 let has_keys = scheme.starts_with("s3")

@@ -85,7 +85,8 @@ impl Sink for HdfsSink {
             // drain knows whether to wait for this sink.
             let left = context.state_dir().filter(|_| self.may_stage()).map_or(0, staged_files);
             context.completion.set_outstanding(left > 0);
-            let (settings, template) = (self.settings.clone(), self.template.clone());
+            let settings = self.settings.clone();
+            let template = self.template.clone();
             self.writer =
                 Some(Writer::new(settings, template, context, self.is_acknowledged()).await?);
         }

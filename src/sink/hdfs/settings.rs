@@ -209,7 +209,8 @@ impl Hdfs {
             rounding: self.round.then_some((self.round_unit, self.round_value as i8)),
             ignore_header: self.use_local_time,
         };
-        let (folder, prefix) = (&self.path.path, &self.file_prefix);
+        let folder = &self.path.path;
+        let prefix = &self.file_prefix;
         for (key, text) in [("hdfs.path", folder), ("hdfs.filePrefix", prefix)] {
             if let Err(error) = Template::new(text) {
                 validator.error(key, error.to_string());

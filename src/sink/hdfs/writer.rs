@@ -87,7 +87,8 @@ impl Writer {
     }
 
     pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        let (now_ms, mut writes) = (Timestamp::now().as_millisecond(), Vec::new());
+        let now_ms = Timestamp::now().as_millisecond();
+        let mut writes = Vec::new();
         self.count_missing_times(batch);
         for (schema, events) in self.by_schema(batch).await? {
             for (text, events) in group::by_expansion(&mut self.template, &events, now_ms) {
@@ -154,8 +155,8 @@ impl Writer {
     }
 
     fn count_staged(&self) {
-        let (is_staged, files) =
-            (self.destination.is_staged(), self.undelivered + self.files.in_use());
+        let is_staged = self.destination.is_staged();
+        let files = self.undelivered + self.files.in_use();
         self.context.completion.set_outstanding(is_staged && files > 0);
         if is_staged {
             self.context.monitor.counter(STAGED).set(files as u64);
@@ -235,7 +236,8 @@ impl Writer {
         &mut self,
         text: &str,
     ) -> Result<Option<(String, String)>, BoxError> {
-        let (files, root) = (&mut self.files, self.destination.working_folder());
+        let files = &mut self.files;
+        let root = self.destination.working_folder();
         let (folders, prefix) = names::sanitize(text, files.allows_colons());
         let below = if self.destination.is_staged() { "" } else { &folders };
         match files.make_folder(&format!("{root}{below}")).await {

@@ -76,7 +76,8 @@ impl Client {
             .await)
             .map_err(|_| format!("{peer}: no answer within `requestTimeout`"))?
             .map_err(|error| format!("{peer}: {}", error.source().unwrap_or(&error)))?;
-        let (status, mut body) = (response.status(), response.into_body());
+        let status = response.status();
+        let mut body = response.into_body();
         // The status stands whatever becomes of the body, which is read only to reuse the connection.
         let drain = async { while let Some(Ok(_)) = body.frame().await {} };
         self.connection = timeout(self.request_timeout, drain).await.ok().map(|()| connection);

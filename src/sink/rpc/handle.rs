@@ -67,8 +67,9 @@ impl TaskHandle {
 
     /// Resolves when the peer has stored all that has been written so far.
     pub(super) fn sync(&self) -> impl Future<Output = Result<(), BoxError>> + use<> {
-        let (mut progress, synced, end) =
-            (self.progress.clone(), self.synced.clone(), self.written);
+        let mut progress = self.progress.clone();
+        let synced = self.synced.clone();
+        let end = self.written;
         async move {
             wait_for_progress(&mut progress, |progress| progress.settled >= end).await?;
             synced.store(end, Relaxed);

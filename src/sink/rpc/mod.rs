@@ -106,7 +106,8 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         self.dialer.jitter().await;
         let stream = self.dialer.connect(&context.monitor).await?;
-        let (dialer, requester) = (self.dialer.clone(), self.requester.clone());
+        let dialer = self.dialer.clone();
+        let requester = self.requester.clone();
         let task =
             |channels| CallTask::new(self.limits, dialer, requester, context.clone(), channels);
         self.handle = Some(TaskHandle::new(stream, task));

@@ -288,7 +288,8 @@ impl<R: Requester + Clone> CallTask<R> {
 
     /// Gives the number of events in the call that the peer has refused.
     fn note_refusal(&mut self, serial: u32) -> usize {
-        let (events, peer) = (self.window.refused(serial), &self.dialer);
+        let events = self.window.refused(serial);
+        let peer = &self.dialer;
         if events > 1 {
             let message = format_args!(
                 "{peer} refused a call of {events} events, so smaller ones follow; its channel is \

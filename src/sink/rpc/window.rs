@@ -85,7 +85,8 @@ impl Window {
         if self.sizer.is_trial(count) && !self.in_flight.is_empty() {
             return None;
         }
-        let (start, events) = (rest.start, rest.events.split_to(count.max(1)));
+        let start = rest.start;
+        let events = rest.events.split_to(count.max(1));
         rest.start += events.len() as u64;
         self.unsent.pop_front_if(|rest| rest.events.is_empty());
         if count == 0 {

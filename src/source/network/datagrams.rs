@@ -81,7 +81,8 @@ impl<F: DatagramFormat> Receiver<F> {
         context: &SourceContext,
         deliver: impl Fn(Batch),
     ) -> Result<(), BoxError> {
-        let (mut names, mut counted_drops) = (HostNames::new(), 0);
+        let mut names = HostNames::new();
+        let mut counted_drops = 0;
         // Linux doubles the requested receive buffer, and charges at least 512 bytes for a
         // datagram. Each full batch therefore frees at least `freed` bytes, which bounds the
         // batches that a stop needs to empty the buffer.
@@ -94,7 +95,9 @@ impl<F: DatagramFormat> Receiver<F> {
                 // Lets tokio see that the socket is readable, so that the last datagrams are read.
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            let (mut batch, mut taken, mut is_drained) = (BatchBuilder::default(), 0, false);
+            let mut batch = BatchBuilder::default();
+            let mut taken = 0;
+            let mut is_drained = false;
             while !is_drained && taken < BURST && !batch.is_full() {
                 let count = socket.receive();
                 taken += count;
@@ -141,7 +144,8 @@ impl<F: DatagramFormat> EventDrivenSource for Receiver<F> {
             let socket =
                 self.address.bind(&[self.port], &context.monitor, Datagrams::open).await?.remove(0);
             // Reading goes on while a channel is full, so that what is dropped is counted.
-            let ((queue, mut queued), held) = (mpsc::unbounded_channel(), &Cell::new(0));
+            let (queue, mut queued) = mpsc::unbounded_channel();
+            let held = &Cell::new(0);
             let monitor = &context.monitor;
             let deliver = move |batch: Batch| match batch.len() {
                 0 => {}

@@ -54,7 +54,8 @@ fn serve(listener: Listener, protocol: impl Protocol) -> Source {
 
 impl<P: Protocol> EventDrivenSource for Server<P> {
     fn run(&mut self, context: SourceContext) -> Call<'_, ()> {
-        let (protocol, for_clients) = (self.protocol.clone(), context.clone());
+        let protocol = self.protocol.clone();
+        let for_clients = context.clone();
         let handle = async move |client| protocol.handle(client, &for_clients).await;
         Box::pin(
             async move { self.listener.serve(&context.monitor, &context.stopping, handle).await },

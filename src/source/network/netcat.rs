@@ -52,7 +52,9 @@ impl Netcat {
     /// Takes the complete lines out of the inbox, and says whether it stopped at one that is too
     /// long. The first `searched` bytes are known to hold no LF.
     fn split(&self, inbox: &mut Inbox, searched: usize, is_stopping: bool) -> (Batch, bool) {
-        let (limit, bytes, mut start) = (self.max_line_length.0 as usize, inbox.bytes(), 0);
+        let limit = self.max_line_length.0 as usize;
+        let bytes = inbox.bytes();
+        let mut start = 0;
         let fits = |line: &[u8]| {
             line.len() < limit || String::from_utf8_lossy(line).chars().count() < limit
         };
@@ -167,7 +169,8 @@ impl DatagramFormat for NetcatUdp {
     ) {
         let mut sender = SenderText::new();
         for (bytes, peer) in datagrams.iter() {
-            let (text, mut start) = (bytes.strip_suffix(b"\n").unwrap_or(bytes), 0);
+            let text = bytes.strip_suffix(b"\n").unwrap_or(bytes);
+            let mut start = 0;
             for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
                 let mut headers = batch.push(&text[start..end]);
                 if let Some(name) = &self.remote_address {

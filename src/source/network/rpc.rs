@@ -51,7 +51,8 @@ pub(super) struct Rpc<R> {
 
 impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
     async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
-        let (mut inbox, mut responder) = (client.into_inbox(), self.responder.clone());
+        let mut inbox = client.into_inbox();
+        let mut responder = self.responder.clone();
         let counters = Counters::new(context);
         loop {
             inbox.fill().await;
@@ -59,7 +60,8 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
             let mut input = inbox.bytes();
             let capacity = input.len().min(2 * BatchBuilder::TARGET_SIZE);
             let mut batch = BatchBuilder::with_capacity(0, capacity);
-            let (mut calls, mut events) = (Vec::new(), 0);
+            let mut calls = Vec::new();
+            let mut events = 0;
             let fault: Option<BoxError> = loop {
                 match responder.request(&mut input, &mut batch) {
                     Ok(Some(call)) => calls.push(call),

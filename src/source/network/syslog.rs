@@ -128,7 +128,8 @@ impl SyslogDecoder {
         is_stopping: bool,
     ) -> (Batch, usize) {
         let now = Timestamp::now();
-        let (mut input, mut parser) = (inbox.bytes(), Parser::new(&self.format, now));
+        let mut input = inbox.bytes();
+        let mut parser = Parser::new(&self.format, now);
         let mut batch = Parser::builder_for(input.len(), &input[seen..]);
         let mut push = |frame: Frame<'_>| {
             let text = &*charset.to_utf8(frame.text);
@@ -151,7 +152,9 @@ impl SyslogDecoder {
 
 impl Protocol for SyslogDecoder {
     async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
-        let (peer, port, mut inbox) = (client.peer, client.port, client.into_inbox());
+        let peer = client.peer;
+        let port = client.port;
+        let mut inbox = client.into_inbox();
         let headers = self.headers_of(peer.ip(), port).await;
         let charset =
             self.charsets.by_port.get(&port.to_string()).unwrap_or(&self.charsets.default);
@@ -191,7 +194,8 @@ impl DatagramFormat for SyslogDecoder {
         context: &SourceContext,
     ) {
         let now = Timestamp::now();
-        let (mut parser, mut address) = (Parser::new(&self.format, now), SenderText::new());
+        let mut parser = Parser::new(&self.format, now);
+        let mut address = SenderText::new();
         for (bytes, peer) in datagrams.iter() {
             let frame = Frame::whole(bytes);
             if let Some(mut headers) = parser.push(frame, self.read_custom(frame.text, now), batch)

@@ -85,7 +85,8 @@ fn stream_starts(bytes: &[u8]) -> impl Iterator<Item = usize> {
 fn only_block(stream: &[u8]) -> Option<(usize, u32)> {
     let (header, rest) = stream.split_at_checked(JOINED_HEADER.len() + BLOCK_MAGIC.len())?;
     stream_starts(header).next()?;
-    let (checksum, end) = (u32::from_be_bytes(*rest.first_chunk()?), *rest.last_chunk()?);
+    let checksum = u32::from_be_bytes(*rest.first_chunk()?);
+    let end = *rest.last_chunk()?;
     let trailer_before = |padding: usize| u128::from_be_bytes(end) >> padding;
     let padding =
         (0..8).find(|&it| trailer_before(it) % (1 << TRAILER_BITS) == trailer(checksum))?;

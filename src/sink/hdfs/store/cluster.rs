@@ -42,7 +42,8 @@ pub(super) fn absolute(path: &str) -> Result<String, BoxError> {
 
 impl Cluster {
     pub(super) fn connect(location: &Location, settings: &Hdfs) -> Result<Self, BoxError> {
-        let (config, Location { scheme, authority, .. }) = (hadoop::load(settings)?, location);
+        let config = hadoop::load(settings)?;
+        let Location { scheme, authority, .. } = location;
         if config.security_enabled() {
             return Err("the Hadoop configuration asks for Kerberos, which flumix lacks".into());
         }
@@ -128,7 +129,8 @@ impl Cluster {
             }
             self.client.get_file_info(path).await
         };
-        let (found, length) = (self.call("close", path, recovered).await?.length, length as usize);
+        let found = self.call("close", path, recovered).await?.length;
+        let length = length as usize;
         match found > length || join {
             true => self.rewrite(path, length.min(found), join.then(Joiner::default)).await,
             false => Ok(()),

@@ -76,8 +76,10 @@ impl Destination {
         prefix: &str,
         settings: &Hdfs,
     ) -> (Claim, String) {
-        let (start, suffix) = (format!("{prefix}.{number}"), settings.suffix());
-        let (name, tag) = (format!("{folders}{start}{suffix}"), fastrand::u32(..));
+        let start = format!("{prefix}.{number}");
+        let suffix = settings.suffix();
+        let name = format!("{folders}{start}{suffix}");
+        let tag = fastrand::u32(..);
         let (path, target, preamble) = match self {
             Self::Folder(root) => {
                 let in_use = match (settings.in_use_prefix.as_str(), settings.in_use_suffix()) {

@@ -79,8 +79,11 @@ pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Re
 }
 
 fn join_streams(path: &Path, temp_path: &Path) -> io::Result<()> {
-    let (from, mut to) = (File::open(path)?, File::create(temp_path)?);
-    let (mut joiner, mut piece, mut is_last) = (Joiner::default(), Vec::new(), false);
+    let from = File::open(path)?;
+    let mut to = File::create(temp_path)?;
+    let mut joiner = Joiner::default();
+    let mut piece = Vec::new();
+    let mut is_last = false;
     while !is_last {
         piece.clear();
         is_last = (&from).take(COPY_CHUNK_BYTES as u64).read_to_end(&mut piece)? < COPY_CHUNK_BYTES;

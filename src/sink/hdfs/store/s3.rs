@@ -69,7 +69,8 @@ impl Staging {
         // Installing fails only if the program has chosen a crypto provider already, which is fine.
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let (config, bucket) = (hadoop::load(settings)?, location.authority.clone());
+        let config = hadoop::load(settings)?;
+        let bucket = location.authority.clone();
         let hadoop = |name: &str| {
             let for_bucket = config.get(&format!("fs.s3a.bucket.{bucket}.{name}"));
             for_bucket.or(config.get(&format!("fs.s3a.{name}"))).filter(|it| !it.is_empty())
@@ -178,7 +179,8 @@ impl Staging {
 
 impl StagedFile {
     fn open(path: &Path) -> Result<Self, BoxError> {
-        let (mut reader, mut line) = (BufReader::new(File::open(path)?), String::new());
+        let mut reader = BufReader::new(File::open(path)?);
+        let mut line = String::new();
         reader.read_line(&mut line)?;
         let length = reader.get_ref().metadata()?.len() - line.len() as u64;
         let fields = || {
