@@ -60,7 +60,12 @@ fn decompress(codec: &str, mut bytes: &[u8]) -> Vec<u8> {
 
 /// A SequenceFile without its random marker, and with the columns of its one block decompressed.
 fn sequence_parts(file: &[u8], compressed: bool) -> Vec<Vec<u8>> {
-    let escape = memchr::memmem::rfind(file, &[0xFF; 4]).unwrap();
+    // The marker may itself begin with 0xFF, so the escape is known by the header's copy of it.
+    let is_escape = |&at: &usize| {
+        let marker = file[at..at + 20].strip_prefix(&[0xFF; 4]);
+        marker.is_some_and(|marker| memchr::memmem::find(&file[..at], marker).is_some())
+    };
+    let escape = (0..=file.len() - 20).rfind(is_escape).unwrap();
     let (marker, mut rest) = file[escape + 4..].split_at(16);
     let first = memchr::memmem::find(file, marker).unwrap();
     let mut parts = vec![file[..first].to_vec(), file[first + 16..escape].to_vec()];
