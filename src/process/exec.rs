@@ -134,6 +134,7 @@ impl Program {
         // SAFETY: `run` only makes system calls, and unblocks signals once no handler is left.
         let child = ClaimedChild::new(|| with_signals_blocked(|| unsafe { platform::fork(&run) }))?;
 
+        // With our write end closed, the read ends as soon as the child has executed its program.
         drop(report);
         let mut message = [[0; 4]; 2];
         if failure.read_exact(message.as_flattened_mut()).is_err() {

@@ -247,6 +247,7 @@ impl Ledger for Log {
         let change = MarkChange::Forget(source.into(), stream.into());
         // The mark is removed before the sync, or a new stream of the same name would be skipped.
         self.marks.lock().apply(change.clone());
+        // The put is queued by the call itself. Nothing needs to wait for its sync.
         drop(self.put(Batch::default(), change, Token::default(), 0));
     }
 

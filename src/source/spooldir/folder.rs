@@ -74,7 +74,8 @@ impl SpoolDir {
             if metadata.is_dir() && self.recursive_directory_search && path != self.tracker_dir {
                 folders.push(path);
             } else if metadata.is_file() && self.include_pattern.as_mut().is_none_or(matches) {
-                let (identity, stamp) = (Identity::of(&metadata), Stamp::of(&metadata));
+                let identity = Identity::of(&metadata);
+                let stamp = Stamp::of(&metadata);
                 files.push(ListedFile { path, identity, stamp });
             }
         }

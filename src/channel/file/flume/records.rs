@@ -147,7 +147,8 @@ fn event(put: Message<'_>) -> Option<Event> {
         return None;
     }
     stored.fields(1).map(Message).try_fold(Event::new(body.to_vec()), |event, header| {
-        let (name, value) = (header.field(1)?, header.field(2).unwrap_or_default());
+        let name = header.field(1)?;
+        let value = header.field(2).unwrap_or_default();
         Some(event.with_header(str::from_utf8(name).ok()?, str::from_utf8(value).ok()?))
     })
 }
