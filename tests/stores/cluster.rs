@@ -44,7 +44,7 @@ fn assert_finished_with(folder: &str, expected: &str) {
         files.iter().all(|(path, _)| path.ends_with(|c: char| c.is_ascii_digit())),
         "{files:?}"
     );
-    let text = sorted_lines(&servers(&format!("--hadoop -text {folder}/*")));
+    let text = sorted_lines(&servers(&format!("--call hadoop_fs -text {folder}/*")));
     assert!(text == expected, "{} bytes, not {}", text.len(), expected.len());
 }
 
@@ -78,7 +78,7 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
     for (settings, shown) in kinds {
         let (site, folder) = cluster_site(&settings);
         deliver(&site, &batches);
-        let read = String::from_utf8(servers(&format!("--hadoop -text {folder}/*"))).unwrap();
+        let read = String::from_utf8(servers(&format!("--call hadoop_fs -text {folder}/*"))).unwrap();
         assert_eq!(read, String::from_iter(bodies.iter().map(|body| shown(body))), "{settings}");
     }
     // Several blocks, in a file that is copied in several steps.
@@ -86,12 +86,12 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
     let noise = String::from_iter((0..120_000).map(|_| format!("{:032x}\n", fastrand::u128(..))));
     site.write("in", &noise);
     site.run_to_end().succeeded();
-    assert!(servers(&format!("--hadoop -text {folder}/*")) == noise.as_bytes());
+    assert!(servers(&format!("--call hadoop_fs -text {folder}/*")) == noise.as_bytes());
 
     let (site, folder) =
         cluster_site("serializer = avro_event\nserializer.compressionCodec = deflate");
     deliver(&site, &batches);
-    let read = String::from_utf8(servers(&format!("--hadoop -text {folder}/*"))).unwrap();
+    let read = String::from_utf8(servers(&format!("--call hadoop_fs -text {folder}/*"))).unwrap();
     assert_eq!(read.lines().nth(3), Some(r#"{"headers":{"timestamp":"7"},"body":"last"}"#));
 }
 
@@ -132,9 +132,9 @@ fn the_schema_of_avro_bodies_can_be_in_the_cluster() {
     let (site, folder) =
         cluster_site(&format!("serializer = avro_body\nserializer.schemaURL = {schema}"));
     site.write("schema", r#"{"type":"record","name":"Hit","fields":[{"name":"n","type":"int"}]}"#);
-    servers(&format!("--hadoop -put {} {schema}", site.path("schema").display()));
+    servers(&format!("--call hadoop_fs -put {} {schema}", site.path("schema").display()));
     deliver(&site, &[vec![Event::new("\x0E")]]);
-    assert_eq!(servers(&format!("--hadoop -text {folder}/*")), b"{\"n\":7}\n");
+    assert_eq!(servers(&format!("--call hadoop_fs -text {folder}/*")), b"{\"n\":7}\n");
 }
 
 #[test]
@@ -175,9 +175,9 @@ fn after_a_kill_its_own_files_are_finished_and_no_others() {
             .unwrap();
         }
         let theirs = format!("{folder}/FlumeData.1700000000000.tmp");
-        servers(&format!("--hadoop -touchz {theirs}"));
+        servers(&format!("--call hadoop_fs -touchz {theirs}"));
         run_again(&site).logged("finishing 1 in-use file(s)");
-        servers(&format!("--hadoop -rm {theirs}"));
+        servers(&format!("--call hadoop_fs -rm {theirs}"));
         assert_finished_with(&folder, &lines(0..if channel.is_empty() { 1000 } else { 1001 }));
     }
 }
