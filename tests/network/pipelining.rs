@@ -9,7 +9,7 @@ use flumix::{Agent, Batch, Event, channel::Memory, sink, source::Input};
 use futures::executor::block_on;
 
 use crate::refusals::{answer, counted, event_numbers, read_counted, take};
-use crate::support::Site;
+use crate::support::{Site, wait_until};
 use crate::{Collector, connect, forwarder, numbers, sink_to};
 
 const EVENTS: usize = 3000;
@@ -156,4 +156,30 @@ fn a_flumix_peer_gets_several_avro_calls_at_once() {
     }
     assert_eq!(block_on(agent.shutdown()).delivered, 500);
     assert_eq!(collector.stop_for_bodies(), numbers(500));
+}
+
+#[test]
+fn a_stop_with_a_backlog_repeats_nothing() {
+    const BACKLOG: usize = 30_000;
+    let stop_and_resume = |type_name: &'static str, settings: &str| {
+        let peer = UnorderedPeer::start(type_name, &[]);
+        let site = forwarder("cat in", &(sink_to(type_name, peer.port) + settings))
+            .and("a.channels.c.type = file\na.channels.c.dataDirs = data");
+        site.write(
+            "in",
+            String::from_iter((0..BACKLOG).map(|number| format!("event-{number};\n"))),
+        );
+        let agent = site.start();
+        agent.wait_for_log("the command ended");
+        wait_until("the sink is sending", || peer.record.lock().unwrap().calls > 1);
+        agent.stop().succeeded();
+        site.write("in", "");
+        site.run("agent -f agent.conf --exit-when-done --stop-timeout 50").succeeded();
+        let stored = peer.into_record().stored;
+        assert!(stored == Vec::from_iter(0..BACKLOG), "{type_name} stored {}", stored.len());
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| stop_and_resume("avro", ""));
+        stop_and_resume("thrift", "protocol = binary");
+    });
 }

@@ -30,7 +30,7 @@ pub(crate) fn json_lines(text: &[u8]) -> Result<Batch, String> {
     })
 }
 
-/// Writes what [`events`] reads, for bodies that are UTF-8.
+/// Writes what [`events()`] reads, for bodies that are UTF-8.
 pub(crate) fn write_events(batch: &Batch) -> io::Result<Vec<u8>> {
     let mut json = Vec::with_capacity(batch.weight() + 32 * batch.len());
     json.push(b'[');

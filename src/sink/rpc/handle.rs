@@ -32,7 +32,8 @@ pub(super) struct TaskChannels {
 }
 
 pub(super) struct TaskHandle {
-    /// This queue holds one batch at most, since a write waits until its batch has been sent.
+    /// This queue holds one batch at most, since a write waits until the batch before it has been
+    /// sent.
     batches: mpsc::UnboundedSender<Batch>,
     progress: watch::Receiver<Progress>,
     synced: Arc<AtomicU64>,
@@ -56,11 +57,23 @@ impl TaskHandle {
         Self { batches, progress, synced, written: 0, _task }
     }
 
-    pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        let end = self.written + batch.len() as u64;
-        // If the task has ended, its error is in `progress` and is returned below.
+    /// Hands `batch` to the task, once the earlier batches have been sent and at most
+    /// `window_events` would be unanswered.
+    ///
+    /// It does not wait after that. So a write that a stop cancels has sent nothing, and the channel
+    /// can roll it back without repeating events.
+    pub(super) async fn write(
+        &mut self,
+        batch: &Batch,
+        window_events: u64,
+    ) -> Result<(), BoxError> {
+        let written = self.written;
+        let end = written + batch.len() as u64;
+        let must_settle = end.saturating_sub(window_events).min(written);
+        let has_room = |now: &Progress| now.sent >= written && now.settled >= must_settle;
+        wait_for_progress(&mut self.progress, has_room).await?;
+        // If the task has ended, the next write or sync returns its error.
         let _ = self.batches.send(batch.clone());
-        wait_for_progress(&mut self.progress, |progress| progress.sent >= end).await?;
         self.written = end;
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The `avro` and `thrift` sinks.
 //!
-//! A write sends calls of `batch-size` events, and waits only while `max-in-flight` of them are
-//! unanswered. A sync waits for the answers.
+//! A write hands its events to a task, which sends them in calls of `batch-size` events with up to
+//! `max-in-flight` unanswered. A sync waits for the answers.
 //!
 //! Flume stores pipelined calls out of order, so by default only a peer that says that it keeps the
 //! order gets more than one at a time. Nor do calls grow past `batch-size` to make up for that: a
@@ -115,7 +115,9 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        self.handle.as_mut().ok_or("the sink is not open")?.write(batch).await
+        let window_events = self.limits.batch_size.saturating_mul(self.limits.max_calls_ordered);
+        let handle = self.handle.as_mut().ok_or("the sink is not open")?;
+        handle.write(batch, window_events as u64).await
     }
 
     fn sync(&mut self) -> Syncing {
