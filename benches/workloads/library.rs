@@ -24,22 +24,40 @@ enum Style {
     Batches,
 }
 
+/// Where the receiving actor runs.
+#[derive(Clone, Copy)]
+enum Placement {
+    OtherThread,
+    /// On the arbiter of the senders. The agent's sink then runs there too.
+    SameArbiter,
+}
+
+/// Each row's name, how and where its events are sent, and how many.
+const ROWS: [(&str, Style, Placement, usize); 5] = [
+    ("send, one at a time", Style::Awaited(1), Placement::OtherThread, 100_000),
+    ("send, one at a time, same arbiter", Style::Awaited(1), Placement::SameArbiter, 2_000_000),
+    ("send, 64 tasks", Style::Awaited(64), Placement::OtherThread, 3_200_000),
+    ("do_send", Style::DoSend, Placement::OtherThread, 3_000_000),
+    ("batches of 1,000", Style::Batches, Placement::OtherThread, 20_000_000),
+];
+
+/// A row's full name is like `library, messages, send, 64 tasks`.
 pub fn run(bench: &Bench) {
-    if bench.wants("library, messages") {
-        println!(
-            "\n| library, million events/s | bare mailbox | flumix | ratio |\n|---|--:|--:|--:|"
-        );
-        messages(bench, "`send`, one at a time", Style::Awaited(1), 100_000);
-        messages(bench, "`send`, 64 tasks", Style::Awaited(64), 3_200_000);
-        messages(bench, "`do_send`", Style::DoSend, 3_000_000);
-        messages(bench, "batches of 1,000", Style::Batches, 20_000_000);
+    let mut rows = ROWS.to_vec();
+    rows.retain(|(name, ..)| bench.wants(&format!("library, messages, {name}")));
+    if rows.is_empty() {
+        return;
+    }
+    println!("\n| library, million events/s | bare mailbox | flumix | ratio |\n|---|--:|--:|--:|");
+    for (name, style, placement, events) in rows {
+        messages(bench, name, style, placement, events);
     }
 }
 
-fn messages(bench: &Bench, name: &str, style: Style, events: usize) {
-    let lap = || {
-        System::new().block_on(async { [bare(style, events).await, agent(style, events).await] })
-    };
+fn messages(bench: &Bench, name: &str, style: Style, placement: Placement, events: usize) {
+    let both =
+        async || [bare(style, placement, events).await, agent(style, placement, events).await];
+    let lap = || System::new().block_on(both());
     let laps: Vec<_> = (0..bench.runs).map(|_| lap()).collect();
     let rate = |entrant: usize| {
         let time = median(laps.iter().map(|lap| lap[entrant]).collect(), Duration::as_secs_f64);
@@ -77,7 +95,7 @@ where
     }
 }
 
-/// Counts events on another thread, and does nothing else.
+/// Counts events, and does nothing else.
 struct Tally(usize);
 
 impl Actor for Tally {
@@ -118,18 +136,26 @@ impl Handler<Total> for Tally {
     }
 }
 
-async fn bare(style: Style, events: usize) -> Duration {
-    let arbiter = Arbiter::new();
-    let (tally, begun) = (Tally::start_in_arbiter(&arbiter.handle(), |_| Tally(0)), Instant::now());
+async fn bare(style: Style, placement: Placement, events: usize) -> Duration {
+    let other = Arbiter::new();
+    let tally = match placement {
+        Placement::OtherThread => Tally::start_in_arbiter(&other.handle(), |_| Tally(0)),
+        Placement::SameArbiter => Tally(0).start(),
+    };
+    let begun = Instant::now();
     send(&tally, style, events).await;
     assert_eq!(tally.send(Total).await.unwrap(), events);
-    arbiter.stop();
+    other.stop();
     begun.elapsed()
 }
 
-async fn agent(style: Style, events: usize) -> Duration {
+async fn agent(style: Style, placement: Placement, events: usize) -> Duration {
     let builder = Agent::builder().source("r", Input::new(), "c").channel("c", Memory::new());
-    let agent = builder.sink("k", Null::new(), "c").start().await.unwrap();
+    let builder = builder.sink("k", Null::new(), "c");
+    let agent = match placement {
+        Placement::OtherThread => builder.start().await.unwrap(),
+        Placement::SameArbiter => builder.start_here().await.unwrap(),
+    };
     let begun = Instant::now();
     send(agent.sender("r").unwrap().processor(), style, events).await;
     assert_eq!(agent.shutdown().await.delivered, events as u64);
