@@ -2,12 +2,14 @@
 //!
 //! `cargo bench` runs every workload, and `cargo bench -- tail` those with `tail` in their names.
 //! `FLUMIX_BENCH_RUNS` sets the number of runs, of which the median is shown. `FLUMIX_BENCH_BINARY`
-//! names another build of flumix to measure.
+//! names another build of flumix to measure, and `FLUMIX_BENCH_REFERENCE` one to run beside it in
+//! the `nginx` workload.
 
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
 mod admin;
 mod baselines;
+mod batch_size;
 mod chart;
 mod durable;
 mod grid;
@@ -19,6 +21,7 @@ mod latency;
 mod library;
 mod multiline;
 mod network;
+mod nginx;
 mod peers;
 mod processing;
 mod scale;
@@ -39,6 +42,8 @@ fn main() {
     latency::run(&bench);
     scale::run(&bench);
     processing::run(&bench);
+    nginx::run(&bench);
+    batch_size::run(&bench);
     multiline::run(&bench);
     durable::run(&bench);
     network::run(&bench);
