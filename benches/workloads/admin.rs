@@ -10,29 +10,30 @@ use crate::harness::input::{self, FULL_SIZE, log_lines};
 use crate::harness::{Bench, Course, Entrant, Process, to_file, wait_until};
 
 /// The command waits for the file `go`, so that the watchers are there from the first event.
-const CAT: &str = "type = exec\nshell = /bin/sh -c
+const GATED_CAT: &str = "type = exec\nshell = /bin/sh -c
     command = until [ -e go ]; do sleep 0.002; done; exec cat ../in";
 /// Far more often than any monitor scrapes, so that each short run pays for some.
 const SCRAPE_INTERVAL: Duration = Duration::from_millis(100);
-const PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn run(bench: &Bench) {
     let title = "being watched";
     if bench.wants(title) {
         let lines = log_lines(input::USUAL, FULL_SIZE);
         bench.provide("in", &lines);
-        let agent = |name| Entrant::flumix(name, to_file(CAT));
+        let agent = |name| Entrant::flumix(name, to_file(GATED_CAT));
         let entrants = vec![
-            agent("flumix").fed_by(go),
+            agent("flumix").fed_by(start_input),
             agent("flumix, scraped and tapped").with_arguments("--admin 0").fed_by(watch),
-            agent("flumix again, to show the noise").fed_by(go),
+            agent("flumix again, to show the noise").fed_by(start_input),
         ];
         bench.race(title, &Course::copy_of(&lines), entrants);
     }
 }
 
-fn go(folder: &Path) -> Instant {
-    assert!(wait_until(PATIENCE, || folder.join("state/control/socket").exists()));
+/// Lets the command begin once the agent is up, and gives that moment.
+fn start_input(folder: &Path) -> Instant {
+    assert!(wait_until(START_TIMEOUT, || folder.join("state/control/socket").exists()));
     std::thread::sleep(SCRAPE_INTERVAL);
     fs::write(folder.join("go"), "").unwrap();
     Instant::now()
@@ -40,12 +41,12 @@ fn go(folder: &Path) -> Instant {
 
 /// Attaches a tap and a scraper, which end with the agent.
 fn watch(folder: &Path) -> Instant {
-    assert!(wait_until(PATIENCE, || folder.join("state/control/socket").exists()));
+    assert!(wait_until(START_TIMEOUT, || folder.join("state/control/socket").exists()));
     let tapping = folder.join("tap");
     fs::create_dir(&tapping).unwrap();
     let tap = Process::start("exec \"$FLUMIX\" tap c --state-dir ../state", &tapping);
     let is_tapping = || fs::read_to_string(tapping.join("log")).unwrap().contains("tapping");
-    assert!(wait_until(PATIENCE, is_tapping));
+    assert!(wait_until(START_TIMEOUT, is_tapping));
 
     assert!(get(folder, "/metrics").unwrap().contains("flumix_channel_size"));
     let site = folder.to_owned();
@@ -55,7 +56,7 @@ fn watch(folder: &Path) -> Instant {
         }
         drop(tap);
     });
-    go(folder)
+    start_input(folder)
 }
 
 /// A page of the agent that runs in `folder` with `--admin 0`, and has logged its address there.

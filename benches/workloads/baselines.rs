@@ -42,19 +42,19 @@ pub fn run(bench: &Bench) {
 }
 
 /// The plain tool, flumix with no tuning, and the peers.
-fn field<'a>(tool: (&str, &str), config: String, job: Job) -> Vec<Entrant<'a>> {
+fn with_peers<'a>(tool: (&str, &str), config: String, job: Job) -> Vec<Entrant<'a>> {
     let ours = [Entrant::tool(tool.0, tool.1), Entrant::flumix("flumix", config)];
     ours.into_iter().chain(peers::entrants(job)).collect()
 }
 
 fn exec(bench: &Bench, title: &str, text: &[u8]) -> Vec<(String, Lap)> {
     let tool = ("cat into dd", "cat ../in | dd of=out/copy bs=128k");
-    bench.race(title, &Course::copy_of(text), field(tool, to_file(CAT), Job::Exec))
+    bench.race(title, &Course::copy_of(text), with_peers(tool, to_file(CAT), Job::Exec))
 }
 
 fn tail(bench: &Bench, title: &str, text: &[u8]) -> Vec<(String, Lap)> {
     let tool = ("dd", "exec dd if=../in of=out/copy bs=128k");
-    bench.race(title, &Course::copy_of(text), field(tool, to_file(TAIL), Job::Tail("in")))
+    bench.race(title, &Course::copy_of(text), with_peers(tool, to_file(TAIL), Job::Tail("in")))
 }
 
 fn filter(bench: &Bench, title: &str, text: &[u8]) -> Vec<(String, Lap)> {
@@ -68,14 +68,14 @@ fn filter(bench: &Bench, title: &str, text: &[u8]) -> Vec<(String, Lap)> {
     let source = format!(
         "{TAIL}\ninterceptors = i\ninterceptors.i.type = regex_filter\ninterceptors.i.regex = {FILTER}"
     );
-    let field = field(("grep -E", &grep), to_file(&source), Job::Filter(FILTER));
-    bench.race(title, &Course::selection_of(text, &kept), field)
+    let entrants = with_peers(("grep -E", &grep), to_file(&source), Job::Filter(FILTER));
+    bench.race(title, &Course::selection_of(text, &kept), entrants)
 }
 
 fn durable(bench: &Bench, title: &str, text: &[u8]) -> Vec<(String, Lap)> {
     let tool = ("synced dd", "exec dd if=../in of=out/copy bs=2M oflag=dsync");
-    let field = field(tool, flow(TAIL, ON_DISK, ONE_FILE), Job::Durable);
-    bench.race(title, &Course::copy_of(text), field)
+    let entrants = with_peers(tool, flow(TAIL, ON_DISK, ONE_FILE), Job::Durable);
+    bench.race(title, &Course::copy_of(text), entrants)
 }
 
 /// Each collector parses the head and writes the whole message, so that all outputs are alike.
@@ -89,7 +89,7 @@ fn syslog(bench: &Bench, title: &str, text: &[u8]) -> Vec<(String, Lap)> {
     };
     let netcat = format!("exec nc -dl {} {} > out/copy", address.ip(), address.port());
     let config = to_file(&format!("{}\nkeepFields = all", listener("syslogtcp", address)));
-    let field = field(("nc", &netcat), config, Job::Syslog(address));
-    let field = field.into_iter().map(|entrant| entrant.fed_by(feed)).collect();
-    bench.race(title, &Course::copy_of(&messages), field)
+    let entrants = with_peers(("nc", &netcat), config, Job::Syslog(address));
+    let entrants = entrants.into_iter().map(|entrant| entrant.fed_by(feed)).collect();
+    bench.race(title, &Course::copy_of(&messages), entrants)
 }

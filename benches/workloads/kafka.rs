@@ -14,7 +14,7 @@ use crate::harness::{
 const SIZE: usize = 150_000_000;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// The mock keeps only the end of a topic, so this many records are compared with the input.
-const CHECKED: usize = 500;
+const CHECKED_RECORDS: usize = 500;
 
 const SINK: &str = "type = kafka\nkafka.bootstrap.servers = $BROKER\nkafka.topic = logs";
 const KCAT: &str = "exec kcat -P -b $BROKER -t logs -l ../in";
@@ -79,9 +79,10 @@ fn lap(bench: &Bench, command: &str, config: &str, lines: &[&[u8]]) -> (f64, f64
 
     assert_eq!(stored(), lines.len(), "{command}");
     let mut end = TopicPartitionList::new();
-    end.add_partition_offset("logs", 0, Offset::Offset((lines.len() - CHECKED) as i64)).unwrap();
+    end.add_partition_offset("logs", 0, Offset::Offset((lines.len() - CHECKED_RECORDS) as i64))
+        .unwrap();
     observer.assign(&end).unwrap();
-    for line in &lines[lines.len() - CHECKED..] {
+    for line in &lines[lines.len() - CHECKED_RECORDS..] {
         assert_eq!(observer.poll(TIME_LIMIT).unwrap().unwrap().payload(), Some(*line));
     }
     (seconds, peak)

@@ -5,13 +5,14 @@ use std::io::Write;
 use crate::harness::input::{FULL_SIZE, USUAL, log_lines};
 use crate::harness::{Bench, Course, Entrant, TAIL, to_file};
 
-const CONSTANT: &str = "
+const CONSTANT_HEADERS: &str = "
 interceptors = t h s
 interceptors.t.type = timestamp
 interceptors.h.type = host
 interceptors.s.type = static";
 
-// In these two, `f` lets through only the events that got `level`, so that the output shows it.
+// In `TWO_GROUPS` and `TWO_FIELDS`, the filter `f` passes only events that got the header `level`,
+// so complete output proves that the extractor worked.
 pub const TWO_GROUPS: &str = r"
 interceptors = i f
 interceptors.i.type = regex_extractor
@@ -52,7 +53,7 @@ pub fn run(bench: &Bench) {
         bench.provide("in", &text);
         let entrants = vec![
             tailing("no interceptor", ""),
-            tailing("timestamp, host and static", CONSTANT),
+            tailing("timestamp, host and static", CONSTANT_HEADERS),
             Entrant::flumix("fan-out to three channels", to_file(TAIL) + FAN_OUT),
             tailing("regex_extractor, two groups", TWO_GROUPS),
         ];

@@ -83,7 +83,7 @@ fn small_files(bench: &Bench, count: usize) -> Lap {
     bench.lap(&Entrant::flumix("flumix", tail_many()), &Course::shuffle_of(&text))
 }
 
-/// All are open at once.
+/// Sends over `count` connections, which are all open at once.
 fn connections(bench: &Bench, count: usize) -> Lap {
     let ((text, parts), address) = (parts(count, 30_000), free_address());
     let feed = |_: &Path| {
@@ -97,7 +97,7 @@ fn connections(bench: &Bench, count: usize) -> Lap {
     bench.lap(&Entrant::flumix("flumix", config).fed_by(feed), &Course::shuffle_of(&text))
 }
 
-/// All go on running after their output.
+/// Reads from `count` commands, which all go on running after their output.
 fn commands(bench: &Bench, count: usize) -> Lap {
     let text = provide_files(bench, count, 150_000);
     let source = |number| {
@@ -119,7 +119,7 @@ fn buckets(bench: &Bench, count: usize) -> Lap {
     bench.lap(&Entrant::flumix("flumix", flow(source, MEMORY, &sink)), &Course::shuffle_of(&text))
 }
 
-/// From the start of an agent that was killed with this backlog, until it is delivered.
+/// Times an agent that was killed with this backlog, from its restart until all is delivered.
 fn backlog(bench: &Bench, megabytes: usize) -> Lap {
     let text = log_lines(USUAL, megabytes * 1_000_000);
     let data = bench.provide("in", &text).with_file_name("data");
@@ -154,7 +154,7 @@ fn idle_files(bench: &Bench) {
     println!("\n{FILES} idle files: {percent:.2}% of a core, in {peak:.0} MiB");
 }
 
-/// The interceptor makes one pipeline's work a matter of one core.
+/// Compares two pipelines with one. Each has an interceptor, so that CPU is what limits it.
 fn two_pipelines(bench: &Bench) {
     let text = log_lines(USUAL, FULL_SIZE);
     bench.provide("in", &text);

@@ -10,13 +10,17 @@ use crate::harness::{
 };
 use crate::support::read_all;
 
-const STAMPED: &str = "\ninterceptors = time\ninterceptors.time.type = timestamp";
+const TIMESTAMP_INTERCEPTOR: &str = "\ninterceptors = time\ninterceptors.time.type = timestamp";
 
 /// Stamps each event, and sorts it into a folder for each ten minutes.
 fn bucketed(settings: &str) -> String {
     let buckets = "hdfs.path = file://$PWD/out/%Y-%m-%d/%H%M\nhdfs.round = true
         hdfs.roundUnit = minute\nhdfs.roundValue = 10\nhdfs.rollSize = 128MiB";
-    flow(&format!("{CAT}{STAMPED}"), MEMORY, &format!("{HDFS_TEXT}\n{buckets}\n{settings}"))
+    flow(
+        &format!("{CAT}{TIMESTAMP_INTERCEPTOR}"),
+        MEMORY,
+        &format!("{HDFS_TEXT}\n{buckets}\n{settings}"),
+    )
 }
 
 pub fn run(bench: &Bench) {
@@ -25,7 +29,7 @@ pub fn run(bench: &Bench) {
         let lines = log_lines(USUAL, FULL_SIZE);
         bench.provide("in", &lines);
         let entrants = vec![
-            Entrant::flumix("file_roll", to_file(&format!("{CAT}{STAMPED}"))),
+            Entrant::flumix("file_roll", to_file(&format!("{CAT}{TIMESTAMP_INTERCEPTOR}"))),
             Entrant::flumix("hdfs", bucketed("")),
         ];
         bench.race(buckets, &Course::copy_of(&lines), entrants);

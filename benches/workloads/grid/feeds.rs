@@ -1,4 +1,4 @@
-//! Clients that send a text to a listening source. Each returns when it began.
+//! Clients that send a text to a listening source. Each returns the time at which it began.
 
 use std::io::{self, Write};
 use std::net::{Shutdown, SocketAddr, UdpSocket};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crate::harness::input::lines_of;
 use crate::harness::{bytes_in, connect, wait_until};
 
-/// Sends it over one connection, and reads whatever is answered.
+/// Sends `text` over one connection, and reads whatever is answered.
 pub(super) fn stream(address: SocketAddr, text: &[u8]) -> Instant {
     let (stream, begun) = (connect(address), Instant::now());
     std::thread::scope(|scope| {

@@ -14,11 +14,13 @@ use super::Tuning;
 use super::pipelines::{Pipeline, agent, batched, file_roll, from};
 use crate::harness::{Course, Entrant, MEMORY, bytes_in, wait_until};
 
-/// The mock keeps 5 MiB of each. So that a consumer may lag, the input fits and is spread evenly.
+/// The mock keeps 5 MiB of each partition. With this many, evenly filled, it keeps the whole input,
+/// so a consumer may lag.
 const PARTITIONS: i32 = 16;
-const SPREAD: &str = "kafka.topic = logs\nkafka.producer.sticky.partitioning.linger.ms = 0";
+const EVEN_PARTITIONING: &str =
+    "kafka.topic = logs\nkafka.producer.sticky.partitioning.linger.ms = 0";
 /// Unlike a broker, the mock lets an empty fetch wait its whole time even if records arrive.
-const PROMPT: &str = "kafka.consumer.fetch.max.wait.ms = 5";
+const SHORT_FETCH_WAIT: &str = "kafka.consumer.fetch.max.wait.ms = 5";
 
 /// Holds the input back after its first line, so that joining the group is not timed.
 const GATED_CAT: &str = "type = exec\nshell = /bin/sh -c\n\
@@ -33,17 +35,19 @@ pub(super) fn pipelines() -> [Pipeline; 2] {
 fn tiers(tuning: Tuning, _: &[u8]) -> Entrant<'_> {
     let (broker, address) = broker();
     let kafka = format!("type = kafka\nkafka.bootstrap.servers = {address}");
-    let sink = format!("{kafka}\n{SPREAD}\nflumeBatchSize = $BATCH");
+    let sink = format!("{kafka}\n{EVEN_PARTITIONING}\nflumeBatchSize = $BATCH");
     let sender = tuning.flow(&batched(GATED_CAT), MEMORY, &sink);
-    let source = format!("{kafka}\nkafka.topics = logs\n{PROMPT}");
+    let source = format!("{kafka}\nkafka.topics = logs\n{SHORT_FETCH_WAIT}");
     let collector = from(tuning, &batched(&source)).behind(address.parse().unwrap(), sender);
     collector.fed_by(move |site| open_gate(&broker, site))
 }
 
 fn channel(tuning: Tuning, _: &[u8]) -> Entrant<'_> {
     let (broker, address) = broker();
-    let channel = format!("type = kafka\nkafka.bootstrap.servers = {address}\n{SPREAD}\n{PROMPT}");
-    // It has no capacity to set.
+    let channel = format!(
+        "type = kafka\nkafka.bootstrap.servers = {address}\n{EVEN_PARTITIONING}\n{SHORT_FETCH_WAIT}"
+    );
+    // The Kafka channel has no capacity to set.
     let config = Tuning { channel: "", ..tuning }.flow(&batched(GATED_CAT), &channel, &file_roll());
     agent(config).fed_by(move |site| open_gate(&broker, site))
 }
@@ -66,7 +70,7 @@ fn broker() -> (BaseProducer, String) {
     (owner, address)
 }
 
-/// Whoever calls this keeps the broker alive.
+/// Lets [`GATED_CAT`] go on. It takes the broker so that a closure which calls it keeps that alive.
 fn open_gate(_broker: &BaseProducer, site: &Path) -> Instant {
     assert!(wait_until(Duration::from_secs(30), || bytes_in(&site.join("out")) > 0));
     fs::write(site.join("../go"), "").unwrap();

@@ -8,7 +8,7 @@ mod pipelines;
 
 use std::cell::LazyCell;
 
-use self::pipelines::{MOST_MEGABYTES, Pipeline};
+use self::pipelines::{MAX_MEGABYTES, Pipeline};
 use crate::harness::input::{LONG, NON_ASCII, SHORT, Shape, USUAL, log_lines};
 use crate::harness::{Bench, Lap, flow};
 
@@ -47,7 +47,7 @@ impl Tuning {
 }
 
 pub fn run(bench: &Bench) {
-    let texts = LazyCell::new(|| SHAPES.map(|shape| log_lines(shape, MOST_MEGABYTES * 1_000_000)));
+    let texts = LazyCell::new(|| SHAPES.map(|shape| log_lines(shape, MAX_MEGABYTES * 1_000_000)));
     for interface in ["binary", "library"] {
         let mut pipelines = pipelines::all();
         pipelines.retain(|pipeline| bench.wants(&format!("grid, {interface}, {}", pipeline.name)));

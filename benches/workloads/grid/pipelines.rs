@@ -9,15 +9,16 @@ use crate::harness::{
     CAT, Course, Entrant, HDFS_TEXT, MEMORY, ON_DISK, ONE_FILE, TAIL, free_address, listener,
 };
 
-pub(super) const MOST_MEGABYTES: usize = 200;
+pub(super) const MAX_MEGABYTES: usize = 200;
 
 pub(super) struct Pipeline {
     pub(super) name: &'static str,
     /// The input's size on usual lines, chosen so that a run is long enough to time.
     pub(super) megabytes: usize,
-    /// If the time goes by the number of events, the input grows with its lines, up to this factor.
+    /// Set if the pipeline's time depends on the number of events rather than on bytes. Its input
+    /// then grows with the length of the lines, up to this factor.
     pub(super) growth: Option<usize>,
-    /// Turns log lines into what passes through it.
+    /// Turns log lines into the pipeline's input.
     pub(super) content: fn(Shape, &[u8]) -> Vec<u8>,
     pub(super) course: fn(&[u8]) -> Course<'_>,
     pub(super) entrant: fn(Tuning, &[u8]) -> Entrant<'_>,
@@ -28,7 +29,7 @@ impl Pipeline {
         let course: fn(&[u8]) -> Course<'_> = |text| Course::copy_of(text);
         Self {
             name,
-            megabytes: MOST_MEGABYTES,
+            megabytes: MAX_MEGABYTES,
             growth: None,
             content: |_, text| text.to_vec(),
             course,
@@ -48,7 +49,7 @@ impl Pipeline {
         Self { course: |text| Course::count_of(text), ..self }
     }
 
-    /// What passes through it, made from the first of `lines`.
+    /// The pipeline's input, made from the start of `lines`.
     pub(super) fn input(&self, shape: Shape, lines: &[u8]) -> Vec<u8> {
         let share = self.growth.map_or(USUAL.length, |most| shape.length.min(most * USUAL.length));
         let most = &lines[..self.megabytes * 1_000_000 * share / USUAL.length];
