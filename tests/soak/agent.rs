@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::config::Config;
 use crate::layout::Tier;
 use crate::resources::{History, Usage};
-use crate::rig::PATIENCE;
+use crate::rig::HANG_TIMEOUT;
 use crate::{log, support};
 
 /// An entry of `/status`.
@@ -87,7 +87,7 @@ impl Agent {
         }
     }
 
-    /// How the process ended, if it just has.
+    /// The exit status, if the process has ended since the last call.
     pub fn reap(&mut self) -> Option<ExitStatus> {
         let status = self.process.as_mut()?.try_wait().unwrap()?;
         self.process = None;
@@ -103,7 +103,7 @@ impl Agent {
         let Ok(mut admin) = TcpStream::connect(("127.0.0.1", self.admin_port())) else {
             return Vec::new();
         };
-        admin.set_read_timeout(Some(PATIENCE)).unwrap();
+        admin.set_read_timeout(Some(HANG_TIMEOUT)).unwrap();
         admin.write_all(b"GET /status HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
         let mut response = String::new();
         admin.read_to_string(&mut response).expect("the agent serves its status");

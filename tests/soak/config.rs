@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::event::PULSE;
+use crate::event::STRESS_BODY;
 use crate::layout::{Channel, FILE_HDFS, Hop, ROUTES, Route, STREAMS, Sink, Source, Stream, Tier};
 use crate::support::prefixed;
 
 pub const TOPIC: &str = "soak";
 
-/// What a reload can change, with the name of its stream or route.
+/// A setting that a reload can switch between two values, with the name of its stream or route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Knob {
+pub enum Toggle {
     Source(&'static str),
     Interceptors(&'static str),
     Channel(&'static str),
@@ -20,34 +20,34 @@ pub enum Knob {
 pub struct Config {
     tier: Tier,
     brokers: String,
-    turned: BTreeSet<Knob>,
+    flipped: BTreeSet<Toggle>,
     /// The part that the `seq` source's numbers belong to.
     pub seq_part: usize,
 }
 
 impl Config {
     pub fn new(tier: Tier, brokers: String) -> Self {
-        Self { tier, brokers, turned: BTreeSet::new(), seq_part: 0 }
+        Self { tier, brokers, flipped: BTreeSet::new(), seq_part: 0 }
     }
 
-    pub fn knobs(&self) -> Vec<Knob> {
-        let mut knobs = Vec::new();
+    pub fn toggles(&self) -> Vec<Toggle> {
+        let mut toggles = Vec::new();
         for route in self.routes() {
-            knobs.extend([Knob::Channel(route.name), Knob::Sink(route.name)]);
-            knobs.extend((self.tier == Tier::Hub).then_some(Knob::Source(route.name)));
+            toggles.extend([Toggle::Channel(route.name), Toggle::Sink(route.name)]);
+            toggles.extend((self.tier == Tier::Hub).then_some(Toggle::Source(route.name)));
         }
         // A `seq` source that is restarted would count from 0 again.
         for stream in
             STREAMS.iter().filter(|it| self.tier == Tier::Edge && it.source != Source::Seq)
         {
-            knobs.extend([Knob::Source(stream.name), Knob::Interceptors(stream.name)]);
+            toggles.extend([Toggle::Source(stream.name), Toggle::Interceptors(stream.name)]);
         }
-        knobs
+        toggles
     }
 
-    pub fn turn(&mut self, knob: Knob) {
-        if !self.turned.remove(&knob) {
-            self.turned.insert(knob);
+    pub fn flip(&mut self, toggle: Toggle) {
+        if !self.flipped.remove(&toggle) {
+            self.flipped.insert(toggle);
         }
     }
 
@@ -56,7 +56,7 @@ impl Config {
         let mut add = |kind, name, settings| kinds.entry(kind).or_default().push((name, settings));
         if self.tier == Tier::Edge {
             STREAMS.iter().for_each(|stream| add("sources", stream.name, self.source(stream)));
-            add("sources", "pulse", pulse());
+            add("sources", "stress", stress_source());
         }
         for route in self.routes() {
             let sink = match (route.hop, self.tier) {
@@ -85,13 +85,13 @@ impl Config {
         ROUTES.iter().filter(|route| self.tier == Tier::Edge || route.hop.is_some())
     }
 
-    /// 200 or 201, which suits every setting that is turned.
-    fn value(&self, knob: Knob) -> u32 {
-        200 + u32::from(self.turned.contains(&knob))
+    /// The setting's present value: 200 or 201, which is valid for each of them.
+    fn value(&self, toggle: Toggle) -> u32 {
+        200 + u32::from(self.flipped.contains(&toggle))
     }
 
     fn source(&self, stream: &Stream) -> String {
-        let (input, value) = (stream.input(), self.value(Knob::Source(stream.name)));
+        let (input, value) = (stream.input(), self.value(Toggle::Source(stream.name)));
         let input = input.display();
         let own = match stream.source {
             Source::Taildir => format!(
@@ -146,13 +146,13 @@ impl Config {
                 )
             }
         };
-        let stamps = self.turned.contains(&Knob::Interceptors(stream.name));
+        let stamps = self.flipped.contains(&Toggle::Interceptors(stream.name));
         let stamp = if stamps { "interceptors = i\ninterceptors.i.type = timestamp" } else { "" };
         format!("{own}\n{stamp}\nchannels = {}", stream.route.name)
     }
 
     fn channel(&self, route: &Route) -> String {
-        let capacity = route.capacity + self.value(Knob::Channel(route.name));
+        let capacity = route.capacity + self.value(Toggle::Channel(route.name));
         if self.tier == Tier::Edge && route.channel == Channel::Memory {
             return format!("type = memory\ncapacity = {capacity}");
         }
@@ -167,7 +167,7 @@ impl Config {
     }
 
     fn file_sink(&self, route: &Route) -> String {
-        let (output, value) = (route.output(), self.value(Knob::Sink(route.name)));
+        let (output, value) = (route.output(), self.value(Toggle::Sink(route.name)));
         let output = output.display();
         match route.sink {
             Sink::FileRoll => format!(
@@ -193,7 +193,7 @@ impl Config {
     }
 
     fn hop_sink(&self, route: &Route, hop: Hop) -> String {
-        let value = self.value(Knob::Sink(route.name));
+        let value = self.value(Toggle::Sink(route.name));
         let rpc = |kind, port| {
             format!("type = {kind}\nhostname = 127.0.0.1\nport = {port}\nbatch-size = {value}")
         };
@@ -217,7 +217,7 @@ impl Config {
     }
 
     fn hop_source(&self, route: &Route, hop: Hop) -> String {
-        let value = self.value(Knob::Source(route.name));
+        let value = self.value(Toggle::Source(route.name));
         let own = match hop {
             Hop::Avro(port) => listener("avro", port, value),
             Hop::Thrift(port) => listener("thrift", port, value),
@@ -241,7 +241,10 @@ fn listener(kind: &str, port: u16, connections: u32) -> String {
 }
 
 /// A trickle down every route, which keeps the sinks rolling their files after the feeds have ended.
-fn pulse() -> String {
+fn stress_source() -> String {
     let channels = Vec::from_iter(ROUTES.iter().map(|route| route.name)).join(" ");
-    format!("type = stress\nsize = {}\nmaxEventsPerSecond = 4\nchannels = {channels}", PULSE.len())
+    format!(
+        "type = stress\nsize = {}\nmaxEventsPerSecond = 4\nchannels = {channels}",
+        STRESS_BODY.len()
+    )
 }

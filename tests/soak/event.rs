@@ -7,7 +7,7 @@
 use crate::layout::{Source, Stream};
 
 /// The body of the `stress` source's events, which have no numbers.
-pub const PULSE: [u8; 40] = [0x7F; 40];
+pub const STRESS_BODY: [u8; 40] = [0x7F; 40];
 
 pub fn body(stream: &Stream, part: usize, number: u64) -> String {
     let mut body = format!("{} {part} {number}", stream.name);

@@ -30,7 +30,7 @@ pub enum Source {
     Netcat(u16),
     NetcatUdp(u16),
     SyslogTcp(u16),
-    /// It also listens on the next port.
+    /// The source listens on this port and the next.
     Multiport(u16),
     SyslogUdp(u16),
     Http(u16),
@@ -68,7 +68,7 @@ pub enum Sink {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// Also the name of its channels and sinks, and of its source in the hub.
+    /// The route's name, which its channels, its sinks and its source in the hub share.
     pub name: &'static str,
     pub channel: Channel,
     pub capacity: u32,
@@ -93,7 +93,7 @@ impl Route {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stream {
-    /// Also the name of its source.
+    /// The stream's name, which its source shares.
     pub name: &'static str,
     pub source: Source,
     pub route: Route,
@@ -107,10 +107,10 @@ impl Stream {
 }
 
 /// A capacity that an outage fills.
-const TIGHT: u32 = 500;
-/// One that it does not. Syslog over TCP needs that, since a client that is held back cannot know
+const SMALL_CAPACITY: u32 = 500;
+/// A capacity that no outage fills. Syslog over TCP needs it, since a blocked client cannot know
 /// how much of what it wrote has reached the agent.
-const ROOMY: u32 = 100_000;
+const LARGE_CAPACITY: u32 = 100_000;
 
 const fn route(
     name: &'static str,
@@ -122,17 +122,22 @@ const fn route(
     Route { name, channel, capacity, hop, sink }
 }
 
-pub const FILE_ROLL: Route = route("file-roll", Channel::File, ROOMY, None, Sink::FileRoll);
-pub const FILE_HDFS: Route = route("file-hdfs", Channel::File, TIGHT, None, Sink::Hdfs);
-pub const MEMORY_ROLL: Route = route("memory-roll", Channel::Memory, TIGHT, None, Sink::FileRoll);
-pub const MEMORY_HDFS: Route = route("memory-hdfs", Channel::Memory, ROOMY, None, Sink::Hdfs);
-const AVRO: Route = route("file-avro", Channel::File, ROOMY, Some(Hop::Avro(4141)), Sink::FileRoll);
+pub const FILE_ROLL: Route =
+    route("file-roll", Channel::File, LARGE_CAPACITY, None, Sink::FileRoll);
+pub const FILE_HDFS: Route = route("file-hdfs", Channel::File, SMALL_CAPACITY, None, Sink::Hdfs);
+pub const MEMORY_ROLL: Route =
+    route("memory-roll", Channel::Memory, SMALL_CAPACITY, None, Sink::FileRoll);
+pub const MEMORY_HDFS: Route =
+    route("memory-hdfs", Channel::Memory, LARGE_CAPACITY, None, Sink::Hdfs);
+const AVRO: Route =
+    route("file-avro", Channel::File, LARGE_CAPACITY, Some(Hop::Avro(4141)), Sink::FileRoll);
 const THRIFT: Route =
-    route("memory-thrift", Channel::Memory, ROOMY, Some(Hop::Thrift(4142)), Sink::Hdfs);
+    route("memory-thrift", Channel::Memory, LARGE_CAPACITY, Some(Hop::Thrift(4142)), Sink::Hdfs);
 const HTTP: Route =
-    route("memory-http", Channel::Memory, TIGHT, Some(Hop::Http(4143)), Sink::FileRoll);
+    route("memory-http", Channel::Memory, SMALL_CAPACITY, Some(Hop::Http(4143)), Sink::FileRoll);
 #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-const KAFKA: Route = route("file-kafka", Channel::File, ROOMY, Some(Hop::Kafka), Sink::FileRoll);
+const KAFKA: Route =
+    route("file-kafka", Channel::File, LARGE_CAPACITY, Some(Hop::Kafka), Sink::FileRoll);
 
 pub const ROUTES: &[Route] = &[
     FILE_ROLL,

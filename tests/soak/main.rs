@@ -64,7 +64,7 @@ fn soak() {
     let mut plan = Plan::new(seed, Duration::from_secs(seconds));
     let (begun, mut minutes) = (Instant::now(), 0);
     while let Some(round) = plan.next_round(begun.elapsed()) {
-        round.inflict(&mut rig);
+        round.inject(&mut rig);
         rig.settle();
         if begun.elapsed().as_secs() / 60 > minutes {
             minutes = begun.elapsed().as_secs() / 60;

@@ -27,8 +27,8 @@ pub fn collect_rest(audit: &mut Audit) {
 
 fn collect(audit: &mut Audit, route: &Route, files: Vec<PathBuf>) {
     for file in files {
-        if let Err(breach) = audit.read(route, &fs::read(&file).unwrap()) {
-            panic!("{breach:?} in {file:?}");
+        if let Err(violation) = audit.read(route, &fs::read(&file).unwrap()) {
+            panic!("{violation:?} in {file:?}");
         }
         fs::remove_file(file).unwrap();
     }

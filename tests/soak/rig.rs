@@ -1,4 +1,5 @@
-//! The agents with all that surrounds them. Whenever it waits, events go on being sent and audited.
+//! The two agents with their feeds, broker and audit. While the rig waits for something, it goes on
+//! sending and auditing events.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, ExitStatus};
@@ -11,20 +12,20 @@ use rustix::process::Signal;
 use crate::agent::{Agent, Component};
 use crate::audit::{Audit, Ledger};
 use crate::broker::Broker;
-use crate::faults::Ballast;
-use crate::feeds::{Feed, needs_hush, running_commands};
+use crate::faults::DiskFiller;
+use crate::feeds::{Feed, must_pause, running_commands};
 use crate::layout::{STREAMS, Source, Stream, Tier};
 use crate::{log, outputs};
 
 /// Long enough for a busy machine. A soak that reaches it has failed.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const HANG_TIMEOUT: Duration = Duration::from_secs(90);
 const TICK: Duration = Duration::from_millis(50);
-/// Ten times as long as a source takes to save its position.
-const AGE: Duration = Duration::from_secs(30);
+/// The time between calls of [`Ledger::age`]: ten times what a source takes to save its position.
+const AGING_INTERVAL: Duration = Duration::from_secs(30);
 const TIERS: [Tier; 2] = [Tier::Edge, Tier::Hub];
 
 /// Counters that no fault of the soak gives a reason to raise.
-const NEVER: [&str; 5] =
+const ZERO_COUNTERS: [&str; 5] =
     ["runner.panics", "events.dropped", "events.setAside", "events.damaged", "events.unreadable"];
 
 pub struct Rig {
@@ -34,10 +35,10 @@ pub struct Rig {
     pub feeds: Vec<Feed>,
     pub broker: Broker,
     /// Keeps the edge's disk full.
-    pub ballast: Option<Ballast>,
+    pub disk_filler: Option<DiskFiller>,
     agents: [Agent; 2],
     /// The streams that send nothing new.
-    hushed: BTreeSet<&'static str>,
+    paused: BTreeSet<&'static str>,
     faults: BTreeMap<String, u64>,
     aged: Instant,
 }
@@ -57,12 +58,12 @@ impl Rig {
             agents: TIERS.map(|tier| Agent::new(tier, broker.address())),
             audit,
             broker,
-            ballast: None,
-            hushed: BTreeSet::new(),
+            disk_filler: None,
+            paused: BTreeSet::new(),
             faults: BTreeMap::new(),
             aged: Instant::now(),
         };
-        rig.hush(|_| true);
+        rig.pause(|_| true);
         rig.launch(Tier::Hub);
         rig.launch(Tier::Edge);
         rig.settle();
@@ -82,8 +83,8 @@ impl Rig {
     /// Has each feed send a little.
     pub fn feed(&mut self) {
         for (feed, ledger) in self.feeds.iter_mut().zip(&mut self.audit.ledgers) {
-            let is_hushed = self.hushed.contains(ledger.stream.name);
-            let events = if is_hushed { 0 } else { self.random.usize(1..16) };
+            let is_paused = self.paused.contains(ledger.stream.name);
+            let events = if is_paused { 0 } else { self.random.usize(1..16) };
             feed.tick(events, ledger, &mut self.random);
         }
     }
@@ -91,7 +92,7 @@ impl Rig {
     fn tick(&mut self) {
         self.feed();
         outputs::collect_finished(&mut self.audit);
-        self.ballast.iter_mut().for_each(Ballast::top_up);
+        self.disk_filler.iter_mut().for_each(DiskFiller::top_up);
         thread::sleep(TICK);
     }
 
@@ -100,24 +101,26 @@ impl Rig {
         self.until(|_| if Instant::now() < end { Err(String::new()) } else { Ok(()) });
     }
 
-    /// Goes on until `attempt` works. Its error says what is still wrong.
+    /// Sends and audits until `attempt` succeeds. An error of `attempt` says what is still wrong.
     pub fn until<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, String>) -> T {
         let begun = Instant::now();
         loop {
             match attempt(self) {
                 Ok(outcome) => return outcome,
-                Err(wrong) => assert!(begun.elapsed() < PATIENCE, "after {PATIENCE:?}: {wrong}"),
+                Err(wrong) => {
+                    assert!(begun.elapsed() < HANG_TIMEOUT, "after {HANG_TIMEOUT:?}: {wrong}")
+                }
             }
             self.agents.iter_mut().for_each(Agent::assert_no_crash);
             self.tick();
         }
     }
 
-    /// Goes on until no component of an agent is `amiss`.
-    pub fn until_none(&mut self, tier: Tier, what: &str, amiss: impl Fn(&Component) -> bool) {
+    /// Sends and audits until `is_wrong` holds for no component of an agent.
+    pub fn until_none(&mut self, tier: Tier, what: &str, is_wrong: impl Fn(&Component) -> bool) {
         self.until(|rig| {
             let components = rig.agent(tier).status();
-            match components.iter().find(|it| amiss(it)) {
+            match components.iter().find(|it| is_wrong(it)) {
                 Some(component) => Err(format!("{what}: {component:?}")),
                 None if components.is_empty() => Err(format!("{} is silent", tier.name())),
                 None => Ok(()),
@@ -126,23 +129,23 @@ impl Rig {
     }
 
     /// Pauses those of the chosen streams that cannot go on while their source is away.
-    pub fn hush(&mut self, chosen: impl Fn(&Stream) -> bool) {
+    pub fn pause(&mut self, chosen: impl Fn(&Stream) -> bool) {
         for (feed, stream) in self.feeds.iter_mut().zip(STREAMS) {
-            if needs_hush(stream) && chosen(stream) {
+            if must_pause(stream) && chosen(stream) {
                 feed.hang_up();
-                self.hushed.insert(stream.name);
+                self.paused.insert(stream.name);
             }
         }
     }
 
-    /// Waits until an agent's sources listen, and ends the hush.
+    /// Waits until an agent's sources listen, and resumes the paused streams.
     pub fn resume(&mut self, tier: Tier) {
         let portless = ["taildir", "spooldir", "exec", "seq", "stress", "kafka"];
         self.until_none(tier, "not listening", |it| {
             it.kind == "source" && !portless.contains(&&*it.type_name) && it.counter("port") == 0
         });
         if tier == Tier::Edge {
-            self.hushed.clear();
+            self.paused.clear();
         }
     }
 
@@ -159,7 +162,7 @@ impl Rig {
     pub fn end(&mut self, tier: Tier, signal: Signal) -> ExitStatus {
         self.read_counters(tier);
         self.feed();
-        self.hush(|_| tier == Tier::Edge);
+        self.pause(|_| tier == Tier::Edge);
         thread::sleep(Duration::from_micros(self.random.u64(..5000)));
         self.agent(tier).ask_to_end(signal);
         let status = self.until(|rig| rig.agent(tier).reap().ok_or("the agent goes on".into()));
@@ -169,19 +172,19 @@ impl Rig {
         status
     }
 
-    /// With the faults over, waits until all that is owed has arrived and all is healthy again.
+    /// With the faults over, waits until every required event has arrived and all is healthy again.
     pub fn settle(&mut self) {
         self.until_commands(STREAMS.iter().filter(|it| it.source == Source::Exec).count());
         // Events that are sent after the faults arrive after the repeats that those caused.
         for feed in &mut self.feeds {
             if let Feed::Spool(spool) = feed {
-                spool.hurry();
+                spool.flush_at_next_tick();
             }
         }
         self.pass(Duration::from_millis(200));
         TIERS.into_iter().for_each(|tier| self.read_counters(tier));
-        self.audit.call_in();
-        self.until(|rig| rig.audit.balance().map_err(|breach| format!("{breach:?}")));
+        self.audit.mark_due();
+        self.until(|rig| rig.audit.check_due().map_err(|violation| format!("{violation:?}")));
         for tier in TIERS {
             self.until_none(tier, "not healthy", |it| it.health != "ok");
             let usage = self.agent(tier).usage();
@@ -191,7 +194,7 @@ impl Rig {
             }
         }
         self.audit.ledgers.iter_mut().for_each(Ledger::end_round);
-        if self.aged.elapsed() > AGE {
+        if self.aged.elapsed() > AGING_INTERVAL {
             self.audit.ledgers.iter_mut().for_each(Ledger::age);
             self.aged = Instant::now();
         }
@@ -199,14 +202,14 @@ impl Rig {
 
     /// Lets the last events arrive, stops the agents, and prints the result.
     pub fn finish(mut self) {
-        self.hushed.extend(STREAMS.iter().map(|stream| stream.name));
+        self.paused.extend(STREAMS.iter().map(|stream| stream.name));
         self.settle();
         for tier in TIERS {
             assert!(self.end(tier, Signal::TERM).success());
         }
         outputs::collect_rest(&mut self.audit);
-        self.audit.call_in();
-        assert_eq!(self.audit.balance(), Ok(()));
+        self.audit.mark_due();
+        assert_eq!(self.audit.check_due(), Ok(()));
         assert!(!log::since(0).contains("panicked"), "an agent has panicked");
 
         println!("\n{}", self.audit);
@@ -239,9 +242,9 @@ impl Rig {
     /// Checks the counters that must stay 0, and learns how many events `seq` has made.
     fn read_counters(&mut self, tier: Tier) {
         for component in self.agent(tier).status() {
-            assert!(NEVER.iter().all(|name| component.counter(name) == 0), "{component:?}");
+            assert!(ZERO_COUNTERS.iter().all(|name| component.counter(name) == 0), "{component:?}");
             if component.type_name == "seq" {
-                self.seq().owe(component.counter("EventAcceptedCount"));
+                self.seq().require(component.counter("EventAcceptedCount"));
             }
         }
     }
@@ -259,7 +262,7 @@ impl Drop for Rig {
                 .iter_mut()
                 .filter(|it| it.is_running())
                 .for_each(|it| it.signal(Signal::KILL));
-            self.ballast = None;
+            self.disk_filler = None;
             let _ = Command::new("cp").args(["-a", Tier::Edge.name(), "edge-at-failure"]).status();
             eprintln!("the log ends with:\n{}", log::since(log::length().saturating_sub(8000)));
         }

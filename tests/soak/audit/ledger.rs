@@ -1,41 +1,41 @@
-//! One stream's account: what was sent, what has arrived, and what the faults excuse.
+//! One stream's account: what was sent, what has arrived, and what the faults allow.
 
-use super::Breach;
+use super::Violation;
 use crate::event;
 use crate::layout::{Channel, Source, Stream, Tier};
 
-/// Events arrive in order, so a few counts say all about a part.
+/// One file, connection or run of a command. Its events arrive in order, so counts describe them.
 #[derive(Default)]
 struct Part {
     sent: u64,
-    /// Those that must arrive: all that were sent, or answered if the source answers.
-    owed: u64,
-    /// Those that must have arrived before the next faults.
+    /// The events that must arrive: all that were sent or, if the source answers, acknowledged.
+    required: u64,
+    /// The events that must arrive before the next round begins.
     due: u64,
     arrived: u64,
-    /// What had arrived at the last [`Ledger::age`], and at the one before. No fault repeats the
-    /// latter.
+    /// The events that had arrived at the last call of [`Ledger::age`].
     aging: u64,
+    /// The events that had arrived at the call before that. No fault may repeat them.
     old: u64,
     is_replayable: bool,
-    /// A clean stop has put all of it on disk.
+    /// Whether a clean stop has put all of the part's events on disk.
     is_stored: bool,
-    /// A kill may have cost its end.
-    is_cut: bool,
+    /// Whether a kill may have lost the part's last events.
+    may_lose_end: bool,
 }
 
 pub struct Ledger {
     pub stream: Stream,
     parts: Vec<Part>,
     /// Whether a fault of this round may repeat events.
-    may_repeat: bool,
+    allows_duplicates: bool,
     repeats: u64,
 }
 
 /// What the sender records.
 impl Ledger {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, parts: Vec::new(), may_repeat: false, repeats: 0 }
+        Self { stream, parts: Vec::new(), allows_duplicates: false, repeats: 0 }
     }
 
     pub fn begin_part(&mut self) {
@@ -57,20 +57,20 @@ impl Ledger {
         let number = self.current().sent;
         self.current().sent += 1;
         if !self.stream.source.answers() {
-            self.owe(number + 1);
+            self.require(number + 1);
         }
         event::body(&self.stream, self.part(), number)
     }
 
     /// Records that the agent has taken the first `count` events of the current part.
-    pub fn owe(&mut self, count: u64) {
+    pub fn require(&mut self, count: u64) {
         let part = self.current();
-        (part.owed, part.sent) = (count, part.sent.max(count));
+        (part.required, part.sent) = (count, part.sent.max(count));
     }
 
     /// Records that the agent has answered for `count` more events.
     pub fn answer(&mut self, count: u64) {
-        self.current().owed += count;
+        self.current().required += count;
     }
 
     /// Records that the current part's file is gone, so that it cannot be read again.
@@ -79,20 +79,20 @@ impl Ledger {
     }
 }
 
-/// What the faults excuse. This is the table in `docs/durability.md`.
+/// The losses and duplicates that faults allow. This is the table in `docs/durability.md`.
 impl Ledger {
     pub fn note_kill(&mut self, tier: Tier) {
         let Stream { source, route, .. } = self.stream;
         // A network sink has no cursor.
-        self.may_repeat |= route.hop.is_some();
+        self.allows_duplicates |= route.hop.is_some();
         if tier == Tier::Hub {
             return;
         }
         let is_volatile = route.channel == Channel::Memory;
         for part in self.parts.iter_mut().filter(|part| part.old < part.sent) {
-            self.may_repeat |= is_volatile && (source.is_replayable() || part.is_stored);
+            self.allows_duplicates |= is_volatile && (source.is_replayable() || part.is_stored);
             let is_safe = part.is_replayable || part.is_stored || source.answers() && !is_volatile;
-            part.is_cut |= !is_safe;
+            part.may_lose_end |= !is_safe;
         }
     }
 
@@ -101,13 +101,13 @@ impl Ledger {
         self.parts.iter_mut().for_each(|part| part.is_stored = !part.is_replayable);
     }
 
-    pub fn excuse_repeats(&mut self) {
-        self.may_repeat = true;
+    pub fn allow_duplicates(&mut self) {
+        self.allows_duplicates = true;
     }
 
-    /// Ends the excuses for repeats, once the faults are over and the audit is in balance.
+    /// Forbids duplicates again, once the faults are over and every due event has arrived.
     pub fn end_round(&mut self) {
-        self.may_repeat = false;
+        self.allows_duplicates = false;
     }
 
     /// Puts the events that had arrived at the last call beyond the reach of any fault. Calls must
@@ -126,17 +126,17 @@ impl Ledger {
         self.parts.get(part).is_some_and(|it| number < it.sent || self.stream.source == Source::Seq)
     }
 
-    pub(super) fn arrive(&mut self, index: usize, number: u64) -> Result<(), Breach> {
+    pub(super) fn arrive(&mut self, index: usize, number: u64) -> Result<(), Violation> {
         let part = &mut self.parts[index];
         if number > part.arrived {
-            return Err(Breach::Skipped((self.stream.name, index, part.arrived)));
+            return Err(Violation::Skipped((self.stream.name, index, part.arrived)));
         } else if number == part.arrived {
             part.arrived += 1;
             part.sent = part.sent.max(part.arrived);
-        } else if self.may_repeat && number >= part.old {
+        } else if self.allows_duplicates && number >= part.old {
             self.repeats += 1;
         } else {
-            return Err(Breach::Repeated((self.stream.name, index, number)));
+            return Err(Violation::Repeated((self.stream.name, index, number)));
         }
         Ok(())
     }
@@ -146,28 +146,32 @@ impl Ledger {
         (self.parts[part].arrived, self.parts[part].sent)
     }
 
-    pub(super) fn call_in(&mut self) {
-        self.parts.iter_mut().for_each(|part| part.due = part.owed);
+    pub(super) fn mark_due(&mut self) {
+        self.parts.iter_mut().for_each(|part| part.due = part.required);
     }
 
-    pub(super) fn balance(&self) -> Result<(), Breach> {
-        match self.parts.iter().position(|part| part.arrived < part.due && !part.is_cut) {
+    pub(super) fn check_due(&self) -> Result<(), Violation> {
+        match self.parts.iter().position(|part| part.arrived < part.due && !part.may_lose_end) {
             Some(index) => {
-                Err(Breach::Missing((self.stream.name, index, self.parts[index].arrived)))
+                Err(Violation::Missing((self.stream.name, index, self.parts[index].arrived)))
             }
             None => Ok(()),
         }
     }
 
-    /// The events that were sent, have arrived, came again, went with a kill, and got no answer.
+    /// The events that were sent, have arrived, came twice, were lost in a kill, and got no answer.
     pub(super) fn totals(&self) -> [u64; 5] {
         let sum = |count: fn(&Part) -> u64| self.parts.iter().map(count).sum();
         [
             sum(|part| part.sent),
             sum(|part| part.arrived),
             self.repeats,
-            sum(|part| if part.is_cut { part.owed.saturating_sub(part.arrived) } else { 0 }),
-            sum(|part| part.sent.saturating_sub(part.owed.max(part.arrived))),
+            sum(
+                |part| {
+                    if part.may_lose_end { part.required.saturating_sub(part.arrived) } else { 0 }
+                },
+            ),
+            sum(|part| part.sent.saturating_sub(part.required.max(part.arrived))),
         ]
     }
 }

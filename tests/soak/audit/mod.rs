@@ -6,43 +6,43 @@ mod tests;
 use std::fmt;
 
 pub use self::ledger::Ledger;
-use crate::event::{self, PULSE};
+use crate::event::{self, STRESS_BODY};
 use crate::layout::{Route, Stream};
 
-/// A broken promise.
+/// A way in which the output differs from what the manual promises.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Breach {
+pub enum Violation {
     /// A line that is not one whole event.
     Torn(String),
     /// An event that was not sent, or not to this route.
     Invented(String),
-    Repeated(Place),
+    Repeated(EventId),
     /// This event is missing, and a later one of its part has come.
-    Skipped(Place),
+    Skipped(EventId),
     /// This event and the rest of its part are missing.
-    Missing(Place),
+    Missing(EventId),
 }
 
 /// An event's stream, part and number.
-pub type Place = (&'static str, usize, u64);
+pub type EventId = (&'static str, usize, u64);
 
 pub struct Audit {
     pub ledgers: Vec<Ledger>,
-    pulses: u64,
+    stress_events: u64,
 }
 
 impl Audit {
     pub fn new(streams: &[Stream]) -> Self {
-        Self { ledgers: streams.iter().copied().map(Ledger::new).collect(), pulses: 0 }
+        Self { ledgers: streams.iter().copied().map(Ledger::new).collect(), stress_events: 0 }
     }
 
     /// Takes in a finished file of a route's output.
-    pub fn read(&mut self, route: &Route, file: &[u8]) -> Result<(), Breach> {
+    pub fn read(&mut self, route: &Route, file: &[u8]) -> Result<(), Violation> {
         for line in String::from_utf8_lossy(file).split_inclusive('\n') {
-            let torn = || Breach::Torn(line.to_owned());
+            let torn = || Violation::Torn(line.to_owned());
             let body = line.strip_suffix('\n').ok_or_else(torn)?;
-            if body.as_bytes() == PULSE {
-                self.pulses += 1;
+            if body.as_bytes() == STRESS_BODY {
+                self.stress_events += 1;
                 continue;
             }
             let (name, part, number) = event::fields(body).ok_or_else(torn)?;
@@ -50,21 +50,21 @@ impl Audit {
             let ledger = ledger.filter(|it| event::body(&it.stream, part, number) == body);
             let ledger = ledger.ok_or_else(torn)?;
             if ledger.stream.route != *route || !ledger.was_sent(part, number) {
-                return Err(Breach::Invented(body.to_owned()));
+                return Err(Violation::Invented(body.to_owned()));
             }
             ledger.arrive(part, number)?;
         }
         Ok(())
     }
 
-    /// Makes all events that are owed by now due.
-    pub fn call_in(&mut self) {
-        self.ledgers.iter_mut().for_each(Ledger::call_in);
+    /// Makes every event that is required by now due, for [`check_due`](Self::check_due).
+    pub fn mark_due(&mut self) {
+        self.ledgers.iter_mut().for_each(Ledger::mark_due);
     }
 
-    /// Whether all that is due has arrived.
-    pub fn balance(&self) -> Result<(), Breach> {
-        self.ledgers.iter().try_for_each(Ledger::balance)
+    /// Fails unless every event that is due has arrived.
+    pub fn check_due(&self) -> Result<(), Violation> {
+        self.ledgers.iter().try_for_each(Ledger::check_due)
     }
 
     /// The sums of [`Ledger::totals`].
@@ -85,6 +85,6 @@ impl fmt::Display for Audit {
             row(name, route.name, ledger.totals().map(|count| count.to_string()))?;
         }
         row("all", "", self.totals().map(|count| count.to_string()))?;
-        writeln!(out, "and {} whole events of the stress source", self.pulses)
+        writeln!(out, "and {} whole events of the stress source", self.stress_events)
     }
 }

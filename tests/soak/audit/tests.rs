@@ -1,6 +1,6 @@
 //! Shows that the audit can fail.
 
-use super::{Audit, Breach};
+use super::{Audit, Violation};
 use crate::event;
 use crate::layout::{FILE_HDFS, FILE_ROLL, MEMORY_ROLL, Route, Source, Stream, Tier};
 
@@ -9,7 +9,7 @@ fn audit(source: Source, route: Route) -> Audit {
     let mut audit = Audit::new(&[Stream { name: "s", source, route }]);
     audit.ledgers[0].begin_part();
     (0..5).for_each(|_| drop(audit.ledgers[0].send()));
-    audit.call_in();
+    audit.mark_due();
     audit
 }
 
@@ -19,11 +19,11 @@ fn killed(source: Source, route: Route) -> Audit {
     audit
 }
 
-fn deliver(audit: &mut Audit, numbers: &[u64]) -> Result<(), Breach> {
+fn deliver(audit: &mut Audit, numbers: &[u64]) -> Result<(), Violation> {
     let stream = audit.ledgers[0].stream;
     let lines = numbers.iter().map(|number| event::body(&stream, 0, *number) + "\n");
     audit.read(&stream.route, String::from_iter(lines).as_bytes())?;
-    audit.balance()
+    audit.check_due()
 }
 
 #[test]
@@ -36,15 +36,15 @@ fn a_whole_stream_passes() {
 #[test]
 fn a_lost_or_late_event_fails() {
     let outcome = |numbers| deliver(&mut audit(Source::Exec, MEMORY_ROLL), numbers);
-    assert_eq!(outcome(&[0, 1, 3, 4]), Err(Breach::Skipped(("s", 0, 2))));
-    assert_eq!(outcome(&[0, 2, 1, 3, 4]), Err(Breach::Skipped(("s", 0, 1))));
-    assert_eq!(outcome(&[0, 1, 2, 3]), Err(Breach::Missing(("s", 0, 4))));
+    assert_eq!(outcome(&[0, 1, 3, 4]), Err(Violation::Skipped(("s", 0, 2))));
+    assert_eq!(outcome(&[0, 2, 1, 3, 4]), Err(Violation::Skipped(("s", 0, 1))));
+    assert_eq!(outcome(&[0, 1, 2, 3]), Err(Violation::Missing(("s", 0, 4))));
 }
 
 #[test]
 fn a_repeated_event_fails() {
     let outcome = deliver(&mut audit(Source::Taildir, MEMORY_ROLL), &[0, 1, 1, 2, 3, 4]);
-    assert_eq!(outcome, Err(Breach::Repeated(("s", 0, 1))));
+    assert_eq!(outcome, Err(Violation::Repeated(("s", 0, 1))));
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_torn_or_mixed_event_fails() {
     let [first, second] = [0, 1].map(|number| event::body(&audit.ledgers[0].stream, 0, number));
     let (start, end) = first.split_at(first.len() - 3);
     for line in [format!("{start}\n"), format!("{end}\n"), format!("{first}{second}\n"), first] {
-        assert_eq!(audit.read(&MEMORY_ROLL, line.as_bytes()), Err(Breach::Torn(line)));
+        assert_eq!(audit.read(&MEMORY_ROLL, line.as_bytes()), Err(Violation::Torn(line)));
     }
 }
 
@@ -61,15 +61,15 @@ fn a_torn_or_mixed_event_fails() {
 fn an_invented_or_stray_event_fails() {
     let mut audit = audit(Source::Taildir, FILE_ROLL);
     let line = event::body(&audit.ledgers[0].stream, 0, 0) + "\n";
-    assert!(matches!(audit.read(&FILE_HDFS, line.as_bytes()), Err(Breach::Invented(_))));
-    assert!(matches!(deliver(&mut audit, &[0, 1, 2, 3, 4, 5]), Err(Breach::Invented(_))));
+    assert!(matches!(audit.read(&FILE_HDFS, line.as_bytes()), Err(Violation::Invented(_))));
+    assert!(matches!(deliver(&mut audit, &[0, 1, 2, 3, 4, 5]), Err(Violation::Invented(_))));
 }
 
 #[test]
 fn a_kill_excuses_nothing_between_a_file_and_a_file_channel() {
     let outcome = |numbers| deliver(&mut killed(Source::Taildir, FILE_ROLL), numbers);
-    assert_eq!(outcome(&[0, 1]), Err(Breach::Missing(("s", 0, 2))));
-    assert_eq!(outcome(&[0, 1, 0]), Err(Breach::Repeated(("s", 0, 0))));
+    assert_eq!(outcome(&[0, 1]), Err(Violation::Missing(("s", 0, 2))));
+    assert_eq!(outcome(&[0, 1, 0]), Err(Violation::Repeated(("s", 0, 0))));
 }
 
 #[test]
@@ -77,22 +77,22 @@ fn a_kill_excuses_only_the_end_of_what_cannot_be_read_again() {
     let mut audit = killed(Source::Exec, MEMORY_ROLL);
     assert_eq!(deliver(&mut audit, &[0, 1]), Ok(()));
     assert_eq!(audit.totals(), [5, 2, 0, 3, 0]);
-    assert_eq!(deliver(&mut audit, &[1]), Err(Breach::Repeated(("s", 0, 1))));
-    assert_eq!(deliver(&mut audit, &[3]), Err(Breach::Skipped(("s", 0, 2))));
+    assert_eq!(deliver(&mut audit, &[1]), Err(Violation::Repeated(("s", 0, 1))));
+    assert_eq!(deliver(&mut audit, &[3]), Err(Violation::Skipped(("s", 0, 2))));
 }
 
 #[test]
 fn a_kill_does_not_excuse_what_was_answered_or_spilled() {
     let mut answered = killed(Source::Netcat(0), FILE_ROLL);
     answered.ledgers[0].answer(3);
-    answered.call_in();
-    assert_eq!(deliver(&mut answered, &[0, 1]), Err(Breach::Missing(("s", 0, 2))));
+    answered.mark_due();
+    assert_eq!(deliver(&mut answered, &[0, 1]), Err(Violation::Missing(("s", 0, 2))));
     assert_eq!(deliver(&mut answered, &[2]), Ok(()));
 
     let mut spilled = audit(Source::Exec, MEMORY_ROLL);
     spilled.ledgers[0].note_stop();
     spilled.ledgers[0].note_kill(Tier::Edge);
-    assert_eq!(deliver(&mut spilled, &[0, 1, 0]), Err(Breach::Missing(("s", 0, 2))));
+    assert_eq!(deliver(&mut spilled, &[0, 1, 0]), Err(Violation::Missing(("s", 0, 2))));
 }
 
 #[test]
@@ -100,9 +100,9 @@ fn a_kill_excuses_repeats_of_recent_events_for_one_round() {
     let mut audit = killed(Source::Taildir, MEMORY_ROLL);
     assert_eq!(deliver(&mut audit, &[0, 1, 0, 1, 2, 3, 4]), Ok(()));
     audit.ledgers[0].end_round();
-    assert_eq!(deliver(&mut audit, &[4]), Err(Breach::Repeated(("s", 0, 4))));
+    assert_eq!(deliver(&mut audit, &[4]), Err(Violation::Repeated(("s", 0, 4))));
     audit.ledgers[0].age();
     audit.ledgers[0].age();
-    audit.ledgers[0].excuse_repeats();
-    assert_eq!(deliver(&mut audit, &[4]), Err(Breach::Repeated(("s", 0, 4))));
+    audit.ledgers[0].allow_duplicates();
+    assert_eq!(deliver(&mut audit, &[4]), Err(Violation::Repeated(("s", 0, 4))));
 }

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::strike;
+use super::instant;
 use crate::layout::{Hop, MEMORY_HDFS, ROUTES, Route, Stream, Tier};
 use crate::rig::Rig;
 
@@ -33,7 +33,7 @@ impl Outage {
         Self::Broker,
     ];
 
-    /// Whether it makes the route's sink in that agent fail.
+    /// Whether this outage makes the route's sink in the agent `tier` fail.
     pub fn hits(self, route: &Route, tier: Tier) -> bool {
         let is_kafka = route.hop == Some(Hop::Kafka);
         match self {
@@ -45,11 +45,11 @@ impl Outage {
         }
     }
 
-    fn can_repeat(self, Stream { source, route, .. }: &Stream) -> bool {
+    fn can_duplicate(self, Stream { source, route, .. }: &Stream) -> bool {
         match self {
             // The source's group may rebalance.
             Self::Broker => route.hop == Some(Hop::Kafka),
-            // This sink syncs by name. After a failed sync, what it wrote is read again.
+            // The `hdfs` sink syncs by path, which now fails, so its events are read again.
             Self::Folders(Tier::Edge) => *route == MEMORY_HDFS && source.is_replayable(),
             _ => false,
         }
@@ -67,11 +67,11 @@ impl Outage {
         match self {
             Self::None => {}
             Self::Folders(tier) => swap_folders(tier),
-            Self::FullDisk => rig.ballast = Some(Ballast::new()),
-            Self::Hub => strike::stop(rig, Tier::Hub, self),
+            Self::FullDisk => rig.disk_filler = Some(DiskFiller::new()),
+            Self::Hub => instant::stop(rig, Tier::Hub, self),
             Self::Broker => rig.broker.set_up(false),
         }
-        strike::excuse_repeats(rig, |stream| self.can_repeat(stream));
+        instant::allow_duplicates(rig, |stream| self.can_duplicate(stream));
         rig.until(|rig| {
             let is_hit =
                 |name: &str| ROUTES.iter().any(|it| it.name == name && self.hits(it, tier));
@@ -86,7 +86,7 @@ impl Outage {
         match self {
             Self::None => {}
             Self::Folders(tier) => swap_folders(tier),
-            Self::FullDisk => rig.ballast = None,
+            Self::FullDisk => rig.disk_filler = None,
             Self::Hub => rig.launch(Tier::Hub),
             Self::Broker => rig.broker.set_up(true),
         }
@@ -103,10 +103,10 @@ fn swap_folders(tier: Tier) {
 }
 
 /// A file that takes all free space of the edge's disk.
-pub struct Ballast(File);
+pub struct DiskFiller(File);
 
-impl Ballast {
-    const PATH: &str = "edge/ballast";
+impl DiskFiller {
+    const PATH: &str = "edge/filler";
 
     fn new() -> Self {
         Self(File::create(Self::PATH).unwrap())
@@ -118,7 +118,7 @@ impl Ballast {
     }
 }
 
-impl Drop for Ballast {
+impl Drop for DiskFiller {
     fn drop(&mut self) {
         let _ = fs::remove_file(Self::PATH);
     }

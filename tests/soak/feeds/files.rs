@@ -76,24 +76,24 @@ fn begin_file(path: &PathBuf, ledger: &mut Ledger) -> File {
 /// Puts files into a spool folder. Each is a part.
 #[derive(Default)]
 pub struct Spool {
-    saved_up: usize,
+    pending: usize,
 }
 
 impl Spool {
     const FILE_EVENTS: usize = 200;
 
     /// Has the next tick write a file.
-    pub fn hurry(&mut self) {
-        self.saved_up = Self::FILE_EVENTS;
+    pub fn flush_at_next_tick(&mut self) {
+        self.pending = Self::FILE_EVENTS;
     }
 
     pub(super) fn tick(&mut self, events: usize, ledger: &mut Ledger) {
-        self.saved_up += events;
-        if self.saved_up >= Self::FILE_EVENTS {
+        self.pending += events;
+        if self.pending >= Self::FILE_EVENTS {
             ledger.begin_part();
             let folder = ledger.stream.input();
             let draft = folder.join(".draft");
-            fs::write(&draft, lines(std::mem::take(&mut self.saved_up), ledger)).unwrap();
+            fs::write(&draft, lines(std::mem::take(&mut self.pending), ledger)).unwrap();
             fs::rename(draft, folder.join(format!("{}.log", ledger.part()))).unwrap();
         }
     }

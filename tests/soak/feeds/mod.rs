@@ -53,7 +53,7 @@ impl Feed {
         }
     }
 
-    /// Ends the part of a feed that [needs a hush](needs_hush).
+    /// Ends the part of a feed that [must pause](must_pause).
     pub fn hang_up(&mut self) {
         match self {
             Self::Pipe(pipe) => pipe.hang_up(),
@@ -64,8 +64,9 @@ impl Feed {
     }
 }
 
-/// Whether a stream must pause while its source is away, since it cannot tell what was taken.
-pub fn needs_hush(stream: &Stream) -> bool {
+/// Whether a stream must pause while its source is away, since its feed cannot tell which events
+/// the agent took.
+pub fn must_pause(stream: &Stream) -> bool {
     !stream.source.is_replayable() && !stream.source.answers()
 }
 

@@ -70,7 +70,7 @@ impl Connection {
             let text = self.compose(events, ledger, random);
             self.unsent.extend(text.bytes());
         }
-        // Networks do not keep to the ends of messages.
+        // A write may end in the middle of a message, as a network's segments do.
         let kept_back = if events > 0 && random.u8(..4) == 0 { random.usize(..20) } else { 0 };
         let length = self.unsent.len().saturating_sub(kept_back);
         let written = unless_blocked(self.socket.write(&self.unsent[..length]))?;
@@ -116,7 +116,7 @@ impl Connection {
         self.answers.clear();
         match (head.split(' ').nth(1), self.request.take()) {
             (Some("200"), Some((_, events))) => ledger.answer(events as u64),
-            // Nothing of it may have been stored, so sending it again must repeat nothing.
+            // A refused request must have stored nothing, so sending it again must repeat nothing.
             (Some("503"), Some((request, events))) => {
                 self.unsent.extend(request.bytes());
                 self.request = Some((request, events));
@@ -132,7 +132,7 @@ fn unless_blocked(outcome: io::Result<usize>) -> io::Result<usize> {
     outcome.or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
 }
 
-/// A sender of datagrams. What it sends between two hushes is a part.
+/// A sender of datagrams. What it sends between two pauses is a part.
 pub struct Datagrams {
     port: u16,
     socket: Option<UdpSocket>,

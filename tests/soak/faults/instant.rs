@@ -1,4 +1,4 @@
-//! Faults that are over at once, and what each excuses.
+//! Faults that are over at once, and the losses and duplicates that each allows.
 
 use std::time::{Duration, Instant};
 
@@ -6,17 +6,17 @@ use rustix::process::Signal;
 
 use super::Outage;
 use crate::audit::Ledger;
-use crate::config::Knob;
+use crate::config::Toggle;
 use crate::feeds::{Feed, Rotation};
 use crate::layout::{Channel, Stream, Tier};
 use crate::log;
 use crate::rig::Rig;
 
 /// How long a reload waits for the answers of a network sink.
-const SLOW_PEER: Duration = Duration::from_secs(2);
+const NETWORK_SINK_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Strike {
+pub enum InstantFault {
     Rotate(Rotation),
     CrashCommands,
     Reload(Tier),
@@ -25,7 +25,7 @@ pub enum Strike {
     Kill(Tier),
 }
 
-impl Strike {
+impl InstantFault {
     pub const ALL: &[Self] = &[
         Self::Rotate(Rotation::Rename),
         Self::Rotate(Rotation::RenameAway),
@@ -51,7 +51,7 @@ impl Strike {
         !(needs_hub && outage == Outage::Hub)
     }
 
-    pub fn inflict(self, rig: &mut Rig, outage: Outage) {
+    pub fn inject(self, rig: &mut Rig, outage: Outage) {
         match self {
             Self::Rotate(rotation) => rotate(rig, rotation),
             Self::CrashCommands => crash_commands(rig),
@@ -109,26 +109,26 @@ fn crash_commands(rig: &mut Rig) {
 
 /// Changes about a third of an agent's components.
 fn reload(rig: &mut Rig, tier: Tier, outage: Outage) {
-    let mut knobs = rig.agent(tier).config.knobs();
-    knobs.retain(|_| rig.random.u8(..3) == 0);
-    rig.note(&format!("reload of the {}", tier.name()), &format!("{knobs:?}"));
-    for &knob in &knobs {
-        rig.agent(tier).config.turn(knob);
+    let mut toggles = rig.agent(tier).config.toggles();
+    toggles.retain(|_| rig.random.u8(..3) == 0);
+    rig.note(&format!("reload of the {}", tier.name()), &format!("{toggles:?}"));
+    for &toggle in &toggles {
+        rig.agent(tier).config.flip(toggle);
     }
-    rig.hush(|stream| knobs.contains(&Knob::Source(stream.name)));
+    rig.pause(|stream| toggles.contains(&Toggle::Source(stream.name)));
     let begun = Instant::now();
     assert!(load_config(rig, tier, ""));
-    let was_slow = begun.elapsed() >= SLOW_PEER;
+    let was_slow = begun.elapsed() >= NETWORK_SINK_CLOSE_TIMEOUT;
     // A network sink sends again what its peer had not acknowledged.
-    excuse_repeats(rig, |Stream { route, .. }| {
-        let is_replaced = tier == Tier::Edge && knobs.contains(&Knob::Sink(route.name));
-        let is_cut_off = route.is_rpc() && knobs.contains(&Knob::Source(route.name));
+    allow_duplicates(rig, |Stream { route, .. }| {
+        let is_replaced = tier == Tier::Edge && toggles.contains(&Toggle::Sink(route.name));
+        let is_cut_off = route.is_rpc() && toggles.contains(&Toggle::Source(route.name));
         is_cut_off || is_replaced && route.hop.is_some() && (was_slow || outage.hits(route, tier))
     });
     rig.resume(tier);
 }
 
-/// Has an agent read its config, with `more` at its end. Says whether it took it.
+/// Has an agent read its config, with `more` at its end. Says whether the reload succeeded.
 fn load_config(rig: &mut Rig, tier: Tier, more: &str) -> bool {
     let before = log::length();
     rig.agent(tier).write_config(more);
@@ -151,11 +151,11 @@ pub(super) fn stop(rig: &mut Rig, tier: Tier, outage: Outage) {
             ledgers.for_each(|ledger| ledger.note_kill(tier));
         }
         // When its connection ends, a sink sends again all that its channel has not committed.
-        (Tier::Hub, Some(0)) => excuse_repeats(rig, |stream| stream.route.is_rpc()),
+        (Tier::Hub, Some(0)) => allow_duplicates(rig, |stream| stream.route.is_rpc()),
         _ => panic!("the {} ended with {status}", tier.name()),
     }
 }
 
-pub(super) fn excuse_repeats(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
-    rig.audit.ledgers.iter_mut().filter(|it| chosen(&it.stream)).for_each(Ledger::excuse_repeats);
+pub(super) fn allow_duplicates(rig: &mut Rig, chosen: impl Fn(&Stream) -> bool) {
+    rig.audit.ledgers.iter_mut().filter(|it| chosen(&it.stream)).for_each(Ledger::allow_duplicates);
 }
