@@ -27,33 +27,35 @@
 //! | receive events | [`sink`], [`sink::stream`] |
 //! | run a command | [`source::Exec`] |
 //! | write a component | [`PollableSource`], [`Source::actor`], [`Interceptor`], [`Sink`], [`channel::Channel`] |
+//! | wire actors by hand | [`runner`] |
 //! | use a config | [`Config`], [`AgentBuilder::config`], [`Types`] |
 //! | watch and steer | [`Agent`], [`Director`], [`LifecycleEvent`], [`metrics`] |
 //! | test | [`testkit`] |
 
 #[cfg(feature = "http")]
 pub mod admin;
-mod agent;
+pub mod agent;
 pub mod channel;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod codec;
 pub mod config;
-mod dead_letter;
-mod event;
+pub mod dead_letter;
+mod env;
+pub mod event;
 mod host;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod lifecycle;
+pub mod lifecycle;
 #[cfg(feature = "tracing-layer")]
 mod log_pipe;
 pub mod metrics;
 pub mod net;
 mod pattern;
-mod policy;
+pub mod policy;
 pub mod process;
-mod processor;
-mod runner;
+pub mod processor;
+pub mod runner;
 mod setters;
 pub mod sink;
 pub mod source;
@@ -61,28 +63,16 @@ mod storage;
 pub mod testkit;
 
 pub use self::agent::{
-    AddSource, Agent, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource, Director,
-    DryRun, Fate, GetStatus, Outline, Reload, RemoveSource, Route, ShutdownReport, Subscribe,
-    Types,
+    AddSource, Agent, AgentBuilder, AgentError, ControlSource, Director, GetStatus, Reload,
+    RemoveSource, Subscribe, Types,
 };
-pub use self::config::{Config, ConfigError};
-pub use self::dead_letter::DeadLetterFile;
-pub use self::event::{
-    Batch, BatchBuilder, BoxError, Cursor, DeliveryError, Event, EventRef, HeaderWriter, Headers,
-    MAX_EVENT_BYTES, Mark, Receipt, Token,
-};
-pub use self::lifecycle::{
-    Change, ComponentKind, ComponentStatus, Control, Exit, Health, LastError, LifecycleEvent,
-    LifecycleState, Monitor, Sample, Tap, Wakeup,
-};
+pub use self::config::Config;
+pub use self::event::{Batch, BoxError, DeliveryError, Event, Receipt};
+pub use self::lifecycle::{Change, Control, LifecycleEvent, Monitor};
 #[cfg(feature = "tracing-layer")]
 pub use self::log_pipe::LogPipe;
-pub use self::metrics::Counter;
-pub use self::policy::{Backoff, Restart, RestartPolicy};
-pub use self::processor::selector::Multiplexing;
-pub use self::processor::{
-    ChannelProcessor, EventSender, EventSink, Interceptor, TrySendError, interceptor,
-};
+pub use self::policy::{Restart, RestartPolicy};
+pub use self::processor::{ChannelProcessor, EventSender, Interceptor, Route, interceptor};
 pub use self::sink::Sink;
 pub use self::source::{PollableSource, Source};
 

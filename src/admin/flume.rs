@@ -6,6 +6,8 @@ use actix_web::http::Method;
 use actix_web::http::header::ContentType;
 use actix_web::{HttpRequest, HttpResponse, Route, web};
 
+use crate::Agent;
+use crate::lifecycle::{ComponentKind, ComponentStatus, LifecycleState};
 use crate::metrics::{
     ACCEPTED, APPENDS_ACCEPTED, APPENDS_RECEIVED, BACKLOG, BACKUP_CHECKPOINT_ERRORS,
     BATCH_CALLS_ACCEPTED, BATCH_CALLS_RECEIVED, BATCHES_ACCEPTED, BATCHES_RECEIVED, CAPACITY,
@@ -14,7 +16,6 @@ use crate::metrics::{
     FULL_BATCHES, Metric, OPEN_CONNECTIONS, PUT, PUT_ATTEMPTS, PUT_ERRORS, READ_FAILURES, RECEIVED,
     SHORT_BATCHES, TAKE_ATTEMPTS, TAKE_ERRORS, TAKEN, WRITE_FAILURES,
 };
-use crate::{Agent, ComponentKind, ComponentStatus, LifecycleState};
 
 const SOURCE: &[Metric] = &[
     APPENDS_ACCEPTED,

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::{Agent, ComponentKind};
+use crate::Agent;
+use crate::lifecycle::ComponentKind;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const POINTS: usize = 150;

@@ -32,10 +32,10 @@ use crate::Agent;
 /// | Route | Serves |
 /// |---|---|
 /// | `/` | the dashboard |
-/// | `/status` | the [`AgentStatus`](crate::AgentStatus), as JSON |
+/// | `/status` | the [`AgentStatus`](crate::agent::AgentStatus), as JSON |
 /// | `/metrics` | Prometheus metrics |
 /// | `/healthz` | 200 while the agent [is alive](Agent::is_alive), else 503 |
-/// | `/readyz` | 200 while nothing is [unready](crate::AgentStatus::unready), else 503 |
+/// | `/readyz` | 200 while nothing is [unready](crate::agent::AgentStatus::unready), else 503 |
 #[derive(Clone, Debug)]
 pub struct Admin {
     history: Arc<History>,

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use crate::agent::AgentStatus;
+use crate::lifecycle::{ComponentKind, ComponentStatus};
 use crate::metrics::{
     BYTES_LOST, DROPPED, LINES_SPLIT, Metric, MetricKind, OPTIONAL_DROPPED, SET_ASIDE,
 };
-use crate::{AgentStatus, ComponentKind, ComponentStatus};
 
 /// Counters that are shown as zero before their first use. Alerts use `increase()`, which would miss
 /// the first rise of a series that begins above zero.

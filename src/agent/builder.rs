@@ -4,19 +4,18 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use actix::{Arbiter, Recipient, System};
+use actix::{Actor, Arbiter, Recipient, System};
 use tokio::sync::oneshot;
 
-use super::director::Director;
-use super::launcher::Launcher;
-use super::load::Reader;
-use super::plan::Draft;
-use super::stage::Stage;
+use super::actor::{Director, order};
+use super::plan::{ConfigReader, Plan, PlanBuilder};
 use super::threads::{self, Threads};
-use super::{Agent, AgentError, Outline, Route, Types};
+use super::topology::Topology;
+use super::{Agent, AgentError, CheckReport, Types};
 use crate::channel::Channel;
 use crate::config::{Build, Config, ConfigError, Mode, Probe, Section};
 use crate::lifecycle::{LifecycleEvent, Subscribers};
+use crate::processor::Route;
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 use crate::storage::{StateDir, probe_folder};
@@ -27,9 +26,9 @@ use crate::storage::{StateDir, probe_folder};
 /// report every mistake at once.
 #[must_use]
 pub struct AgentBuilder {
-    draft: Draft,
+    plan_builder: PlanBuilder,
     config: Option<Config>,
-    reader: Reader,
+    reader: ConfigReader,
     state_dir: Option<PathBuf>,
     stop_timeout: Duration,
     subscribers: Subscribers,
@@ -38,9 +37,9 @@ pub struct AgentBuilder {
 impl AgentBuilder {
     pub(super) fn new() -> Self {
         Self {
-            draft: Draft::default(),
+            plan_builder: PlanBuilder::default(),
             config: None,
-            reader: Reader::default(),
+            reader: ConfigReader::default(),
             state_dir: None,
             stop_timeout: Duration::from_secs(10),
             subscribers: Subscribers::default(),
@@ -54,19 +53,19 @@ impl AgentBuilder {
         source: impl Build<Source>,
         route: impl Into<Route>,
     ) -> Self {
-        self.draft.add_source(name, source, route.into());
+        self.plan_builder.add_source(name, source, route.into());
         self
     }
 
     /// Adds a channel.
     pub fn channel(mut self, name: &str, channel: impl Build<Box<dyn Channel>>) -> Self {
-        self.draft.add_channel(name, channel);
+        self.plan_builder.add_channel(name, channel);
         self
     }
 
     /// Adds a sink, with the channel that it takes from. Sinks on one channel compete for events.
     pub fn sink(mut self, name: &str, sink: impl Build<BoxSink>, channel: &str) -> Self {
-        self.draft.add_sink(name, sink, channel);
+        self.plan_builder.add_sink(name, sink, channel);
         self
     }
 
@@ -78,14 +77,14 @@ impl AgentBuilder {
         processor: impl Build<SinkProcessor>,
         sinks: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.draft.add_group(name, processor, sinks.into_iter().map(Into::into).collect());
+        self.plan_builder.add_group(name, processor, sinks.into_iter().map(Into::into).collect());
         self
     }
 
     /// Has a sink put the events that it can never deliver into a channel, instead of a file.
     pub fn dead_letter_channel(mut self, sink: &str, channel: &str) -> Self {
         let at = Section::detached(&format!("sinks.{sink}.deadLetterChannel"));
-        self.draft.divert(sink, channel, at);
+        self.plan_builder.divert(sink, channel, at);
         self
     }
 
@@ -124,34 +123,48 @@ impl AgentBuilder {
     }
 
     /// Validates the agent. It runs nothing, opens nothing, and needs no path to exist.
-    pub fn check(mut self) -> Result<Outline, ConfigError> {
-        let (plan, warnings) = self.take_draft(Mode::Check).finish()?;
-        Ok(Outline::new(&plan, warnings))
+    pub fn check(mut self) -> Result<CheckReport, ConfigError> {
+        let (plan, warnings) = self.take_plan_builder(Mode::Check).finish()?;
+        Ok(CheckReport::new(&plan, warnings))
     }
 
     /// Like [`check`](Self::check), and also tries the paths, ports and peers that the agent would
     /// use, without sending an event. It runs config filters, and blocks for some seconds.
-    pub fn check_live(mut self) -> Result<Outline, ConfigError> {
-        let mut draft = self.take_draft(Mode::Run);
-        let mut probes = std::mem::take(&mut draft.report.probes);
+    pub fn check_live(mut self) -> Result<CheckReport, ConfigError> {
+        let mut plan_builder = self.take_plan_builder(Mode::Run);
+        let mut probes = std::mem::take(&mut plan_builder.report.probes);
         let state = |folder: PathBuf| Probe::new("state folder", move || probe_folder(&folder));
         probes.extend(self.state_dir.map(state));
-        let (plan, warnings) = draft.finish()?;
-        let mut outline = Outline::new(&plan, warnings);
-        outline.probes = Probe::run_all(probes);
-        Ok(outline)
+        let (plan, warnings) = plan_builder.finish()?;
+        let mut report = CheckReport::new(&plan, warnings);
+        report.probes = Probe::run_all(probes);
+        Ok(report)
     }
 
     /// Starts the agent on threads of its own. This works under any executor.
     pub async fn start(self) -> Result<Agent, AgentError> {
-        let (started, agent) = oneshot::channel();
+        self.start_until(std::future::pending()).await
+    }
+
+    /// Like [`start`](Self::start), but gives up when `cancelled` resolves, as on a signal during a
+    /// long recovery. Whatever has started is then stopped, and the error is [`AgentError::Stopped`].
+    pub async fn start_until(
+        self,
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<Agent, AgentError> {
+        let (created, launch) = oneshot::channel();
         std::thread::Builder::new().name("flumix".to_owned()).spawn(|| {
             match threads::runtime() {
-                Ok(runtime) => System::with_tokio_rt(|| runtime).block_on(self.host(started)),
-                Err(error) => drop(started.send(Err(error.into()))),
+                Ok(runtime) => System::with_tokio_rt(|| runtime).block_on(self.host(created)),
+                Err(error) => drop(created.send(Err(error.into()))),
             }
         })?;
-        agent.await.unwrap_or(Err(AgentError::Stopped))
+        let mut cancelled = std::pin::pin!(cancelled);
+        tokio::select! {
+            biased;
+            launch = launch => launch.map_err(|_| AgentError::Stopped)??.start(cancelled).await,
+            () = &mut cancelled => Err(AgentError::Stopped),
+        }
     }
 
     /// Starts the agent on the current arbiter, with no threads. This is for tests, where it lets a
@@ -161,34 +174,54 @@ impl AgentBuilder {
     ///
     /// Outside an actix system.
     pub async fn start_here(self) -> Result<Agent, AgentError> {
-        self.launch(Threads::Borrowed(Arbiter::current())).await
+        self.create(Threads::borrowing(Arbiter::current()))?.start(std::future::pending()).await
     }
 
     /// The life of the agent's first thread.
-    async fn host(self, started: oneshot::Sender<Result<Agent, AgentError>>) {
-        let agent = self.launch(Threads::own()).await;
-        let stopped = agent.as_ref().ok().map(Agent::stopped);
+    async fn host(self, created: oneshot::Sender<Result<Launch, AgentError>>) {
+        let launch = self.create(Threads::default());
+        let stopped = launch.as_ref().ok().map(|launch| launch.agent.stopped());
         // If the caller has gone, this drops the only handle, and so stops the agent.
-        drop(started.send(agent));
+        drop(created.send(launch));
         futures::future::OptionFuture::from(stopped).await;
     }
 
-    async fn launch(mut self, threads: Threads) -> Result<Agent, AgentError> {
-        let plan = self.take_draft(Mode::Run).finish_and_warn()?;
+    fn create(mut self, threads: Threads) -> Result<Launch, AgentError> {
+        let plan = self.take_plan_builder(Mode::Run).finish_and_warn()?;
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
-        let launcher = Launcher::new(threads, self.subscribers, state_dir);
-        let (director, board) =
-            Director::start(plan, Stage::new(launcher, self.stop_timeout), self.reader).await?;
-        Ok(Agent::new(director, board))
+        let topology = Topology::new(threads, self.subscribers, state_dir, self.stop_timeout);
+        let shared = topology.shared.clone();
+        Ok(Launch { agent: Agent::new(Director::new(topology, self.reader).start(), shared), plan })
     }
 
-    pub(super) fn take_draft(&mut self, mode: Mode) -> Draft {
-        let mut draft = std::mem::take(&mut self.draft);
+    pub(super) fn take_plan_builder(&mut self, mode: Mode) -> PlanBuilder {
+        let mut plan_builder = std::mem::take(&mut self.plan_builder);
         if let Some(config) = &self.config {
-            draft = self.reader.read(config, mode, draft);
+            plan_builder = self.reader.read(config, mode, plan_builder);
         }
-        draft.require_components();
-        draft
+        plan_builder.require_components();
+        plan_builder
+    }
+}
+
+/// An agent with no components yet, and the plan for them.
+struct Launch {
+    agent: Agent,
+    plan: Plan,
+}
+
+impl Launch {
+    async fn start(self, cancelled: impl Future<Output = ()>) -> Result<Agent, AgentError> {
+        let Self { agent, plan } = self;
+        let outcome = tokio::select! {
+            biased;
+            started = order(agent.director(), |topology| Box::pin(topology.start(plan))) => started.flatten(),
+            () = cancelled => Err(AgentError::Stopped),
+        };
+        if outcome.is_err() {
+            agent.shutdown().await;
+        }
+        outcome.map(|()| agent)
     }
 }
 

@@ -1,105 +1,129 @@
-//! Emptying an agent before it is taken away.
+//! Waiting until an agent has nothing left to deliver.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use actix::prelude::*;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 
-use super::components::{Components, Running};
-use super::stage::Stage;
-use super::stop::Schedule;
-use super::{Agent, AgentError, Director};
+use super::actor::order;
+use super::components::Running;
+use super::shutdown::{Schedule, all_of};
+use super::topology::Topology;
+use super::{Agent, AgentError};
 use crate::dead_letter;
+use crate::env::Env;
 use crate::lifecycle::{Change, ComponentKind, LifecycleState};
+use crate::runner::DrainSink;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
+/// How often a drain looks at dead letters that are being sent again. Nothing announces their end.
+const RESEND_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Something that is not done yet, as the future that ends when it may be.
+type Obstacle = BoxFuture<'static, ()>;
 
 impl Agent {
+    /// Resolves when every source has ended or given up, and the sinks have emptied their channels.
+    /// The agent goes on running. To end it with nothing left, [`drain`](Self::drain) it next.
+    pub async fn until_done(&self) {
+        let _ = self.wait_out(|topology| Box::pin(async { topology.work_in_progress() })).await;
+    }
+
     /// Stops every source, and resolves when all is delivered, however long that takes: the channels
     /// are empty, dead letters that were to be sent again are, staged files are uploaded, and the
     /// commands of `exec` sinks have ended. Follow it with [`shutdown`](Self::shutdown), which saves
     /// the sources' positions.
     pub async fn drain(&self) -> Result<(), AgentError> {
-        self.director().send(Drain).await?
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "Result<(), AgentError>")]
-struct Drain;
-
-impl Handler<Drain> for Director {
-    type Result = ResponseFuture<Result<(), AgentError>>;
-
-    fn handle(&mut self, _: Drain, _: &mut Context<Self>) -> Self::Result {
-        let stage = self.stage.clone();
-        Box::pin(async move {
-            let mut stopped = HashSet::new();
-            while stage.board.report.borrow().is_none() {
-                // Each time anew, since a reload may have started more sources.
-                let turn = stage.changing.lock().await;
-                let running = stage.board.components.read().clone();
-                running.channels.values().for_each(|(channel, _)| channel.stop_fetching());
-                let all_have_stopped = stage.stop_sources_for_drain(&running, &mut stopped).await;
-                if all_have_stopped
-                    && stage.has_no_more_events(&running)
-                    && complete_sinks(&running)
-                {
-                    return Ok(());
-                }
-                drop((turn, running));
-                tokio::time::sleep(CHECK_INTERVAL).await;
-            }
-            Err(AgentError::Stopped)
-        })
-    }
-}
-
-impl Stage {
-    fn is_resending(&self, kind: ComponentKind, name: &str) -> bool {
-        self.survey(|state_dir, _| dead_letter::is_resending(&state_dir.component(kind, name)))
-    }
-
-    /// Stops all but those whose dead letters still pass through them, and says whether that is all.
-    async fn stop_sources_for_drain(
-        &self,
-        running: &Components,
-        stopped: &mut HashSet<String>,
-    ) -> bool {
-        let served: HashSet<_> = running.sinks.values().flat_map(Running::uses).collect();
-        let mut due = Components { sources: running.sources.clone(), ..Components::default() };
-        due.sources.retain(|name, source| {
-            let can_deliver = source.uses().all(|channel| served.contains(channel));
-            stopped.contains(name)
-                || !can_deliver
-                || !self.is_resending(ComponentKind::Source, name)
-        });
-        due.stop_sources(Schedule::from_now(self.stop_timeout)).await;
-        for (name, source) in &due.sources {
-            source.monitor.announce(Change::Stopped);
-            stopped.insert(name.clone());
+        let mut are_sinks_done = false;
+        // A reload or a dead letter can bring more events while the sinks finish theirs.
+        while self.wait_out(|topology| Box::pin(topology.drain_step())).await? || !are_sinks_done {
+            let sinks = Vec::from_iter(self.shared().components.read().sinks.values().cloned());
+            let replies =
+                join_all(sinks.iter().map(|sink| sink.actors.runner.send(DrainSink))).await;
+            are_sinks_done = replies.into_iter().all(|reply| reply.unwrap_or(false));
         }
-        due.sources.len() == running.sources.len()
+        Ok(())
     }
 
-    fn has_no_more_events(&self, running: &Components) -> bool {
-        let mut shared = running.channels.iter().filter(|(_, (channel, _))| channel.is_shared());
-        let mut sinks =
-            running.sinks.iter().filter(|(_, it)| it.monitor.state() != LifecycleState::Error);
-        !self.retirements.are_under_way()
-            && shared.all(|(name, (channel, _))| {
-                !self.is_resending(ComponentKind::Channel, name)
-                    && channel.room().used().events == 0
-            })
-            && running.are_drained()
-            && !sinks.any(|(name, _)| self.is_resending(ComponentKind::Sink, name))
+    /// Waits until `find` finds no obstacle, and says whether there was one. Each lifecycle event
+    /// has it look again, since components may have come or gone.
+    async fn wait_out(
+        &self,
+        find: fn(&mut Topology) -> futures::future::LocalBoxFuture<'_, Option<Obstacle>>,
+    ) -> Result<bool, AgentError> {
+        let mut changes = self.shared().subscribers.changes();
+        let mut has_waited = false;
+        while let Some(obstacle) = order(self.director(), find).await? {
+            has_waited = true;
+            tokio::select! {
+                () = obstacle => {}
+                _ = changes.changed() => {}
+                _ = self.stopped() => return Err(AgentError::Stopped),
+            }
+        }
+        Ok(has_waited)
     }
 }
 
-/// Has the sinks hand on what they still hold, and says whether they have.
-fn complete_sinks(running: &Components) -> bool {
-    let outstanding =
-        Vec::from_iter(running.sinks.values().filter(|it| it.completion.is_outstanding()));
-    outstanding.iter().filter(|sink| sink.completion.want()).for_each(|sink| sink.runner.wake());
-    outstanding.is_empty()
+impl Topology {
+    fn work_in_progress(&self) -> Option<Obstacle> {
+        let running = self.running();
+        let is_active = |state| matches!(state, LifecycleState::Idle | LifecycleState::Start);
+        if running.sources.values().any(|source| is_active(source.env.monitor.state())) {
+            return Some(std::future::pending().boxed());
+        }
+        if let Some(source) = self.retired.sources.iter().find(|it| !it.thread.ended.is_cancelled())
+        {
+            return Some(source.thread.ended.clone().cancelled_owned().boxed());
+        }
+        let mut served = running.sinks.values().flat_map(|sink| &sink.channels);
+        let channel = served.find(|channel| channel.backlog() > 0)?.clone();
+        Some(async move { channel.emptied().await }.boxed())
+    }
+
+    /// Stops the sources, but for those whose dead letters still pass through them.
+    async fn drain_step(&mut self) -> Option<Obstacle> {
+        let running = self.running().clone();
+        for channel in running.channels.values() {
+            channel.handle.stop_fetching();
+        }
+        let served: HashSet<_> = running.sinks.values().flat_map(Running::uses).collect();
+        let (resending, due): (Vec<_>, Vec<_>) = running.sources.values().partition(|source| {
+            let can_deliver = source.uses().all(|channel| served.contains(channel));
+            can_deliver && source.actors.sender.is_open() && is_resending(&source.env)
+        });
+        let schedule = Schedule::from_now(self.stop_timeout);
+        all_of(due.iter().map(|source| source.flush(schedule))).await;
+        for source in due {
+            source.env.monitor.announce(Change::Stopped);
+        }
+
+        let shared = || running.channels.iter().filter(|(_, channel)| channel.handle.is_shared());
+        let mut sinks =
+            running.sinks.values().filter(|it| it.env.monitor.state() != LifecycleState::Error);
+        if !resending.is_empty()
+            || sinks.any(|sink| is_resending(&sink.env))
+            || shared().any(|(name, it)| {
+                is_resending(&self.env(ComponentKind::Channel, name, &it.settings))
+            })
+        {
+            return Some(
+                actix_rt::spawn(tokio::time::sleep(RESEND_CHECK_INTERVAL)).map(drop).boxed(),
+            );
+        }
+        // A shared channel needs no sink here, but its puts have to reach the other side.
+        let Some((_, sending)) = shared().find(|(_, it)| it.handle.capacity().used().events > 0)
+        else {
+            return self.work_in_progress();
+        };
+        let channel = sending.handle.clone();
+        Some(
+            async move { channel.wait_until(|| channel.capacity().used().events == 0).await }
+                .boxed(),
+        )
+    }
+}
+
+fn is_resending(env: &Env) -> bool {
+    env.state_dir.as_deref().is_some_and(dead_letter::is_resending)
 }

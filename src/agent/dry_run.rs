@@ -7,24 +7,25 @@ use std::sync::Arc;
 use super::AgentBuilder;
 use crate::config::{ConfigError, Diagnostic, Mode};
 use crate::event::Event;
-use crate::processor::{Chain, Passage};
+use crate::processor::{Intercepted, Routing};
 
 /// Shows what would become of a source's events. From [`AgentBuilder::dry_run`].
 ///
 /// ```
 /// use flumix::interceptor::JsonFilter;
-/// use flumix::{Agent, Event, Fate, Route, channel::Memory, source::Input};
+/// use flumix::agent::DryRunOutcome;
+/// use flumix::{Agent, Event, Route, channel::Memory, source::Input};
 ///
 /// let mut sources = Agent::builder()
 ///     .source("app", Input::new(), Route::to(["queue"]).intercept(JsonFilter::valid()))
 ///     .channel("queue", Memory::new())
 ///     .dry_run()?;
 /// let app = sources.get_mut("app").unwrap();
-/// assert_eq!(app.send(Event::new("not JSON")), [Fate::Filtered]);
-/// # Ok::<(), flumix::ConfigError>(())
+/// assert_eq!(app.send(Event::new("not JSON")), [DryRunOutcome::Filtered]);
+/// # Ok::<(), flumix::config::ConfigError>(())
 /// ```
 pub struct DryRun {
-    chain: Chain,
+    routing: Routing,
     channels: Vec<String>,
     warnings: Arc<[Diagnostic]>,
 }
@@ -32,7 +33,7 @@ pub struct DryRun {
 /// What would become of an event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Fate {
+pub enum DryRunOutcome {
     /// It would be put into channels.
     #[non_exhaustive]
     Routed {
@@ -59,24 +60,24 @@ impl AgentBuilder {
     /// Validates the agent as [`check`](Self::check) does, and gives a dry run for each source, by
     /// name. Nothing is started or stored, and no rate limit waits.
     pub fn dry_run(mut self) -> Result<BTreeMap<String, DryRun>, ConfigError> {
-        let (plan, warnings) = self.take_draft(Mode::Check).finish()?;
+        let (plan, warnings) = self.take_plan_builder(Mode::Check).finish()?;
         let warnings = Arc::<[_]>::from(warnings);
-        let sources = plan.sources.into_iter().map(|(name, part)| {
-            let (chain, channels) = (part.component.chain, part.component.channels);
-            (name, DryRun { chain, channels, warnings: warnings.clone() })
+        let sources = plan.sources.into_iter().map(|(name, spec)| {
+            let (routing, channels) = (spec.component.routing, spec.component.channels);
+            (name, DryRun { routing, channels, warnings: warnings.clone() })
         });
         Ok(sources.collect())
     }
 }
 
 impl DryRun {
-    /// The fate of an event, or of each that the interceptors make of it.
-    pub fn send(&mut self, event: Event) -> Vec<Fate> {
-        let mut passage = Passage::new(event.into(), false);
-        self.chain.intercept(&mut passage);
-        let mut fates = Vec::from_iter(set_aside(&passage));
-        fates.extend(passage.batch.to_events().into_iter().map(|event| self.select(event)));
-        if fates.is_empty() { vec![Fate::Filtered] } else { fates }
+    /// The outcome for an event, or of each that the interceptors make of it.
+    pub fn send(&mut self, event: Event) -> Vec<DryRunOutcome> {
+        let mut work = Intercepted::new(event.into(), false);
+        self.routing.chain.run(&mut work);
+        let mut outcomes = Vec::from_iter(set_aside(&work));
+        outcomes.extend(work.batch.to_events().into_iter().map(|event| self.select(event)));
+        if outcomes.is_empty() { vec![DryRunOutcome::Filtered] } else { outcomes }
     }
 
     /// The warnings about the whole agent.
@@ -84,25 +85,28 @@ impl DryRun {
         &self.warnings
     }
 
-    fn select(&mut self, event: Event) -> Fate {
-        let mut passage = Passage::new(event.clone().into(), false);
-        let mut shares = self.chain.select(&mut passage, false);
+    fn select(&mut self, event: Event) -> DryRunOutcome {
+        let mut work = Intercepted::new(event.clone().into(), false);
+        let (mut shares, _) = work.select(&mut *self.routing.selector, false);
         shares.retain(|share| !share.batch.is_empty());
         shares.sort_by_key(|share| share.channel);
         if shares.is_empty() {
-            return set_aside(&passage).unwrap_or(Fate::Filtered);
+            return set_aside(&work).unwrap_or(DryRunOutcome::Filtered);
         }
         let [required, optional] = [true, false].map(|required| {
             let shares = shares.iter().filter(|share| share.required == required);
             shares.map(|share| self.channels[share.channel].clone()).collect()
         });
-        Fate::Routed { event, required, optional }
+        DryRunOutcome::Routed { event, required, optional }
     }
 }
 
-fn set_aside(passage: &Passage) -> Option<Fate> {
-    let reject = passage.rejects.first()?;
-    Some(Fate::SetAside { event: reject.batch.get(0)?.to_event(), reason: reject.reason.clone() })
+fn set_aside(work: &Intercepted) -> Option<DryRunOutcome> {
+    let reject = work.rejects.first()?;
+    Some(DryRunOutcome::SetAside {
+        event: reject.batch.get(0)?.to_event(),
+        reason: reject.reason.clone(),
+    })
 }
 
 impl fmt::Debug for DryRun {

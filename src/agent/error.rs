@@ -24,6 +24,15 @@ pub enum AgentError {
         /// What it reported.
         cause: BoxError,
     },
+    /// A step of a reload took longer than a stop may. Nothing has changed.
+    #[error("{what} took more than {limit:?}; it goes on in the background, so reload again later")]
+    #[non_exhaustive]
+    TimedOut {
+        /// The step.
+        what: &'static str,
+        /// The agent's stop timeout.
+        limit: std::time::Duration,
+    },
     /// There is no source of this name.
     #[error("there is no source called `{0}`; `Agent::status` lists those that there are")]
     UnknownSource(String),

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use actix::{Addr, Recipient};
 
-use super::director::{Shutdown, UntilDone};
-use super::stage::Board;
+use super::actor::{Ping, Stop};
+use super::status::SharedStatus;
 use super::{
     AddSource, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource, Director, Reload,
-    RemoveSource, Route, ShutdownReport, Subscribe,
+    RemoveSource, ShutdownReport, Subscribe,
 };
 use crate::config::{Build, Config};
-use crate::lifecycle::{Control, LifecycleEvent};
-use crate::processor::EventSender;
+use crate::lifecycle::{ComponentKind, Control, LifecycleEvent, Tap};
+use crate::processor::{EventSender, Route};
 use crate::source::Source;
 
 /// A running agent.
@@ -29,12 +29,12 @@ pub struct Agent(Arc<Handle>);
 
 struct Handle {
     director: Addr<Director>,
-    board: Arc<Board>,
+    shared: Arc<SharedStatus>,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.director.do_send(Shutdown);
+        self.director.do_send(Stop);
     }
 }
 
@@ -44,19 +44,19 @@ impl Agent {
         AgentBuilder::new()
     }
 
-    pub(super) fn new(director: Addr<Director>, board: Arc<Board>) -> Self {
-        Self(Arc::new(Handle { director, board }))
+    pub(super) fn new(director: Addr<Director>, shared: Arc<SharedStatus>) -> Self {
+        Self(Arc::new(Handle { director, shared }))
     }
 
-    pub(super) fn board(&self) -> &Board {
-        &self.0.board
+    pub(super) fn shared(&self) -> &SharedStatus {
+        &self.0.shared
     }
 
     /// The way to send events into the channels of a source, usually an
     /// [`Input`](crate::source::Input).
     pub fn sender(&self, source: &str) -> Result<EventSender, AgentError> {
-        match self.0.board.components.read().sources.get(source) {
-            Some(source) => Ok(source.runner.sender().clone()),
+        match self.0.shared.components.read().sources.get(source) {
+            Some(source) => Ok(source.actors.sender.clone()),
             None if self.0.director.connected() => {
                 Err(AgentError::UnknownSource(source.to_owned()))
             }
@@ -66,7 +66,7 @@ impl Agent {
 
     /// Every component's state, health and counters: now, or as they were at the stop.
     pub fn status(&self) -> AgentStatus {
-        self.0.board.status()
+        self.0.shared.status()
     }
 
     /// Pauses, resumes, wakes or restarts a source.
@@ -99,6 +99,7 @@ impl Agent {
     ///
     /// Only what has changed restarts, channels keep their events, and components that were added in
     /// code stay. After a mistake in the config, or a channel that does not open, nothing has changed.
+    /// The same holds if reading the config or opening its channels takes longer than a stop may.
     pub async fn reload(&self, config: Config) -> Result<Changes, AgentError> {
         self.0.director.send(Reload(config)).await?
     }
@@ -108,22 +109,33 @@ impl Agent {
         &self.0.director
     }
 
-    /// Resolves when every source has ended or given up, and the sinks have emptied their channels.
-    /// The agent goes on running. To end it with nothing left, [`drain`](Self::drain) it next.
-    pub async fn until_done(&self) {
-        let _ = self.0.director.send(UntilDone).await;
+    /// Samples the events that reach a source's interceptors, that are put into a channel, or that a
+    /// sink has written. Gives `None` if there is no such component.
+    pub fn tap(&self, kind: ComponentKind, name: &str) -> Option<Tap> {
+        let running = self.0.shared.components.read();
+        Some(match kind {
+            ComponentKind::Source => running.sources.get(name)?.env.monitor.tap(),
+            ComponentKind::Channel => running.channels.get(name)?.handle.monitor().tap(),
+            ComponentKind::Sink => running.sinks.get(name)?.env.monitor.tap(),
+        })
+    }
+
+    /// Whether the agent's own thread answers, whatever the health of its components. If that thread
+    /// is stuck, this does not resolve.
+    pub async fn is_alive(&self) -> bool {
+        self.0.director.send(Ping).await.is_ok()
     }
 
     /// Stops the agent within its [timeout](AgentBuilder::stop_timeout), and reports what was
     /// delivered and what was not. Every caller gets the same report.
     pub async fn shutdown(&self) -> ShutdownReport {
-        self.0.director.do_send(Shutdown);
+        self.0.director.do_send(Stop);
         self.stopped().await
     }
 
     /// Resolves when the agent has stopped, without asking it to or keeping it running.
     pub fn stopped(&self) -> impl Future<Output = ShutdownReport> + Send + use<> {
-        let mut report = self.0.board.report.subscribe();
+        let mut report = self.0.shared.report.subscribe();
         async move {
             let report = report.wait_for(Option::is_some).await;
             report.ok().and_then(|report| report.clone()).unwrap_or_default()

@@ -1,46 +1,34 @@
 //! Puts components together and runs them.
 //!
-//! An [`AgentBuilder`] and the config that it is given become one checked `Plan`. A start applies
-//! that plan to an empty agent, on a thread of the agent's own, where the [`Director`] then takes
-//! orders until the stop. [`Agent`] is the handle on all this.
+//! An [`AgentBuilder`] and the config that it is given become one checked plan. The [`Director`]
+//! applies that plan to an empty topology, with the same [runners](crate::runner) that you can start
+//! yourself, and then takes orders until the shutdown. [`Agent`] is the handle on all this.
 
-mod apply;
+mod actor;
 mod builder;
-mod builtin;
 mod components;
-mod difference;
-mod director;
 mod drain;
 mod dry_run;
 mod error;
-mod groups;
 mod handle;
-mod launcher;
-mod leftovers;
-mod load;
-mod outline;
+mod orphaned_state;
 mod plan;
-mod report;
-mod resend;
-mod route;
-mod stage;
-mod stop;
-mod succession;
-mod tap;
+mod registry;
+mod reload;
+mod shutdown;
+mod status;
 mod threads;
-mod types;
+mod topology;
 
-pub use self::builder::AgentBuilder;
-pub use self::difference::Changes;
-pub use self::director::{
+pub use self::actor::{
     AddSource, ControlSource, Director, GetStatus, Reload, RemoveSource, Subscribe,
 };
-pub use self::dry_run::{DryRun, Fate};
+pub use self::builder::AgentBuilder;
+pub use self::dry_run::{DryRun, DryRunOutcome};
 pub use self::error::AgentError;
 pub use self::handle::Agent;
-pub use self::outline::Outline;
-pub use self::report::{AgentStatus, ShutdownReport};
-pub use self::route::Route;
+pub use self::plan::{Changes, CheckReport};
+pub use self::registry::Types;
+pub use self::status::{AgentStatus, ShutdownReport};
 #[cfg(feature = "tracing-layer")]
 pub(crate) use self::threads::is_agent_thread;
-pub use self::types::Types;

@@ -6,6 +6,8 @@
 use std::cell::Cell;
 use std::io;
 use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use actix::{Arbiter, ArbiterHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -29,87 +31,82 @@ pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
     OF_AN_AGENT.set(true);
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .thread_name("flumix-io")
+        .thread_name("flumix-worker")
         .on_thread_start(|| OF_AN_AGENT.set(true))
         .build()
 }
 
-/// Where a component runs. Dropping it ends a thread that the component had to itself.
-pub(super) struct Seat {
+/// Where a component runs.
+#[derive(Clone)]
+pub(super) struct ThreadHandle {
     pub(super) arbiter: ArbiterHandle,
-    own: Option<(Arbiter, CancellationToken)>,
+    /// Cancelled when the component can no longer act. A call that is stuck in the kernel cannot be
+    /// cancelled, so for a dedicated thread only its end proves that.
+    pub(super) ended: CancellationToken,
+    is_dedicated: bool,
+    is_stopped: Arc<AtomicBool>,
 }
 
-impl Seat {
-    fn on_new_thread(name: &'static str) -> io::Result<Self> {
-        let own =
+impl ThreadHandle {
+    fn on(arbiter: ArbiterHandle, is_dedicated: bool) -> Self {
+        Self { arbiter, ended: CancellationToken::new(), is_dedicated, is_stopped: Arc::default() }
+    }
+
+    fn spawn(name: &'static str) -> io::Result<Self> {
+        let arbiter =
             Arbiter::builder().name(move |_, _| name.to_owned()).runtime(runtime).try_build()?;
-        let ended = CancellationToken::new();
-        let alive = ended.clone().drop_guard();
-        own.spawn_fn(|| ALIVE.set(Some(alive)));
-        Ok(Self { arbiter: own.handle(), own: Some((own, ended)) })
+        let thread = Self::on(arbiter.handle(), true);
+        let alive = thread.ended.clone().drop_guard();
+        arbiter.spawn_fn(|| ALIVE.set(Some(alive)));
+        Ok(thread)
     }
 
-    /// Cancelled at the end of a thread that the component has to itself.
-    pub(super) fn thread_ended(&self) -> Option<CancellationToken> {
-        self.own.as_ref().map(|(_, ended)| ended.clone())
-    }
-
-    /// Ends the thread, and blocks until it is gone.
-    pub(super) fn join(mut self) {
-        if let Some((own, _)) = self.own.take() {
-            own.stop();
-            let _ = own.join();
+    /// Says that the component has closed, and ends a thread that it had to itself.
+    pub(super) fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+        if self.is_dedicated {
+            self.arbiter.stop();
+        } else {
+            self.ended.cancel();
         }
     }
-}
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.own.as_ref().map(|(own, _)| own.stop());
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
     }
 }
 
-pub(super) enum Threads {
-    Own {
-        shared: Vec<Seat>,
-        turn: usize,
-    },
-    /// Everything runs on the arbiter of the caller.
-    Borrowed(ArbiterHandle),
+#[derive(Default)]
+pub(super) struct Threads {
+    /// The caller's arbiter, if everything is to run there.
+    borrowed: Option<ArbiterHandle>,
+    shared: Vec<ThreadHandle>,
+    turn: usize,
 }
 
 impl Threads {
-    pub(super) fn own() -> Self {
-        Self::Own { shared: Vec::new(), turn: 0 }
+    pub(super) fn borrowing(arbiter: ArbiterHandle) -> Self {
+        Self { borrowed: Some(arbiter), ..Self::default() }
     }
 
-    pub(super) fn alone(&mut self, name: &'static str) -> io::Result<Seat> {
-        match self {
-            Self::Own { .. } => Seat::on_new_thread(name),
-            Self::Borrowed(_) => self.shared(),
+    pub(super) fn dedicated(&mut self, name: &'static str) -> io::Result<ThreadHandle> {
+        if self.borrowed.is_some() { self.shared() } else { ThreadHandle::spawn(name) }
+    }
+
+    pub(super) fn shared(&mut self) -> io::Result<ThreadHandle> {
+        if let Some(arbiter) = &self.borrowed {
+            return Ok(ThreadHandle::on(arbiter.clone(), false));
         }
-    }
-
-    pub(super) fn shared(&mut self) -> io::Result<Seat> {
-        let arbiter = match self {
-            Self::Borrowed(arbiter) => arbiter.clone(),
-            Self::Own { shared, turn } => {
-                let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-                if *turn == shared.len() && *turn < cores().min(MAX_SHARED) {
-                    shared.push(Seat::on_new_thread("flumix-sources")?);
-                }
-                *turn += 1;
-                shared[(*turn - 1) % shared.len()].arbiter.clone()
-            }
-        };
-        Ok(Seat { arbiter, own: None })
-    }
-
-    pub(super) fn take_shared(&mut self) -> Vec<Seat> {
-        match self {
-            Self::Own { shared, .. } => std::mem::take(shared),
-            Self::Borrowed(_) => Vec::new(),
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        if self.turn == self.shared.len() && self.turn < cores().min(MAX_SHARED) {
+            self.shared.push(ThreadHandle::spawn("flumix-sources")?);
         }
+        let arbiter = self.shared[self.turn % self.shared.len()].arbiter.clone();
+        self.turn += 1;
+        Ok(ThreadHandle::on(arbiter, false))
+    }
+
+    pub(super) fn take_shared(&mut self) -> Vec<ThreadHandle> {
+        std::mem::take(&mut self.shared)
     }
 }

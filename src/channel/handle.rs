@@ -1,224 +1,287 @@
-//! An open channel as processors and runners hold it: counted, guarded, and wired to its sinks.
+//! An open channel as processors and runners hold it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Once, OnceLock};
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, Either};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
-use crate::event::Cursor;
-use crate::lifecycle::{
-    Change, ComponentStatus, Failure, Monitor, Wakeup, call, catch_panic, guard,
-};
+use super::earlier::EarlierStores;
+use super::{Capacity, Channel, ChannelContext, CheckpointStore, Put, Store, Take};
+use crate::config::{self, Build};
+use crate::env::Env;
+use crate::event::BoxError;
+use crate::lifecycle::{Change, ComponentStatus, Failure, Monitor, Wakeup};
 use crate::metrics::{
     BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT, PUT_ATTEMPTS,
     TAKE_ATTEMPTS, TAKEN,
 };
 
-/// Wakes the runners of a channel's sinks.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Doorbell(Arc<Mutex<Vec<Wakeup>>>);
+/// The commit of a put. Most are done at once, and then need no box.
+pub(crate) type PutCommit =
+    Either<std::future::Ready<Result<(), Failure>>, BoxFuture<'static, Result<(), Failure>>>;
 
-impl Doorbell {
-    pub(super) fn ring(&self) {
-        self.0.lock().iter().for_each(Wakeup::wake);
-    }
-}
-
-/// A committed put, which wakes the channel's sinks when it is dropped. Waking a thread takes long
-/// enough that senders are better answered first.
-pub(crate) struct Arrival(Option<ChannelHandle>);
-
-impl Arrival {
-    /// Wakes the sinks at most once a millisecond while the channel has room to spare, for puts that
-    /// are tiny and frequent. The first after a pause still wakes them at once.
-    pub(crate) fn pace(mut self) {
-        let Some(channel) = self.0.clone().filter(|channel| channel.room().is_half_free()) else {
-            return;
-        };
-        match channel.0.wake_pending.clone().try_lock_owned() {
-            Ok(pending) => drop(actix_rt::spawn(async move {
-                let later = Arrival(Some(channel));
-                tokio::time::sleep(Duration::from_millis(1)).await;
-                drop((pending, later));
-            })),
-            Err(_) => self.0 = None,
-        }
-    }
-}
-
-impl Drop for Arrival {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|channel| channel.0.doorbell.ring());
-    }
-}
-
+/// An open channel, for a [`ChannelProcessor`](crate::ChannelProcessor) to put into and a
+/// [`SinkRunner`](crate::runner::SinkRunner) to take from. Clones share it.
+///
+/// Events that earlier runs left in the channel's state folder are taken first.
 #[derive(Clone)]
-pub(crate) struct ChannelHandle(Arc<Shared>);
+pub struct ChannelHandle(Arc<Shared>);
 
 struct Shared {
-    channel: Box<dyn Channel>,
-    monitor: Monitor,
-    doorbell: Doorbell,
-    draining: CancellationToken,
-    /// Held while a paced wake is still to come.
-    wake_pending: Arc<tokio::sync::Mutex<()>>,
+    /// Where puts go.
+    current: Arc<Store>,
+    earlier: Mutex<EarlierStores>,
     uncommitted_puts: TaskTracker,
+    closing: Once,
+    backlog_at_close: OnceLock<u64>,
     put_attempts: Counter,
     puts: Counter,
     take_attempts: Counter,
     takes: Counter,
 }
 
+/// What became of a channel's backlog when it was closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Closed {
+    /// Events that are on disk, for the next start to deliver.
+    pub kept: u64,
+    /// Events that it could not keep.
+    pub undelivered: u64,
+}
+
 impl ChannelHandle {
-    pub(crate) fn open(
-        mut channel: Box<dyn Channel>,
-        monitor: Monitor,
-        state_dir: Option<PathBuf>,
-    ) -> Result<Self, Failure> {
-        let (doorbell, draining) = (Doorbell::default(), CancellationToken::new());
-        let context = ChannelContext {
-            monitor: monitor.clone(),
-            state_dir,
-            doorbell: doorbell.clone(),
-            draining: draining.clone(),
-        };
-        call(|| channel.open(context))?;
-        monitor.announce(Change::Started);
-        Ok(Self(Arc::new(Shared {
-            wake_pending: Arc::default(),
-            uncommitted_puts: TaskTracker::new(),
-            put_attempts: monitor.counter(PUT_ATTEMPTS),
-            puts: monitor.counter(PUT),
-            take_attempts: monitor.counter(TAKE_ATTEMPTS),
-            takes: monitor.counter(TAKEN),
-            channel,
-            monitor,
-            doorbell,
-            draining,
-        })))
+    /// Checks the settings of a channel of any type, and opens it. This may block.
+    pub fn open(settings: impl Build<Box<dyn Channel>>, env: Env) -> Result<Self, BoxError> {
+        let channel = config::build("channel", |validator| settings.build(validator))?;
+        Ok(Self::open_beside(channel, &env, &[])?)
     }
 
-    pub(crate) fn monitor(&self) -> &Monitor {
-        &self.0.monitor
+    /// The channel's name, counters and health.
+    pub fn monitor(&self) -> &Monitor {
+        &self.context().monitor
     }
 
-    pub(crate) fn room(&self) -> &Room {
-        self.0.channel.room()
+    /// The number of events that it holds.
+    pub fn backlog(&self) -> u64 {
+        self.stores().iter().map(|store| store.backlog()).sum()
     }
 
-    pub(crate) fn ledger(&self) -> Option<&dyn Ledger> {
-        self.0.channel.ledger()
+    /// Resolves when it holds no event.
+    pub async fn emptied(&self) {
+        self.wait_until(|| self.backlog() == 0).await;
     }
 
-    pub(crate) fn backlog(&self) -> u64 {
-        self.0.channel.backlog()
+    /// Closes the channel once its processors and sinks have stopped. This may block. With a state
+    /// folder, a memory channel writes what is left there.
+    pub fn close(&self) -> Closed {
+        self.0.backlog_at_close.get_or_init(|| self.backlog());
+        self.0.closing.call_once(|| {
+            let earlier = self.0.earlier.lock().clone();
+            let earlier = earlier.spill(&self.0.current);
+            *self.0.earlier.lock() = earlier.clone();
+            earlier.record_or_warn(self.context());
+            for store in self.stores() {
+                store.close();
+            }
+            // Stores that were drained leave the record only now that they are closed.
+            earlier.record_or_warn(self.context());
+            self.monitor().announce(Change::Stopped);
+        });
+        self.closed()
     }
 
-    pub(crate) fn survives_stop(&self) -> bool {
-        self.0.channel.survives_stop()
-    }
-
-    pub(crate) fn stop_fetching(&self) {
-        self.0.draining.cancel();
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.0.channel.is_shared()
-    }
-
-    /// Has `wakeup` woken whenever there may be something to take.
-    pub(crate) fn notify(&self, wakeup: Wakeup) {
-        let mut sinks = self.0.doorbell.0.lock();
-        sinks.retain(|sink| !sink.is_abandoned());
-        sinks.push(wakeup);
-    }
-
-    pub(crate) fn put(
-        &self,
-        parcel: Parcel,
-    ) -> impl Future<Output = Result<Arrival, Failure>> + use<> {
-        let (this, events, load) = (self.clone(), parcel.batch.len(), parcel.load);
-        self.0.put_attempts.add(events);
-        self.0.monitor.arrived(&parcel.source, &parcel.batch);
-        let commit = catch_panic(|| self.0.channel.put(parcel));
-        if commit.is_err() {
-            self.room().free(load);
-        }
-        self.0.uncommitted_puts.track_future(async move {
-            this.await_commit(commit).await?;
-            this.0.puts.add(events);
-            Ok(Arrival(Some(this)))
-        })
-    }
-
-    /// Resolves when every put so far can be taken, for a channel that gets no more.
-    pub(crate) async fn puts_committed(&self) {
-        self.0.uncommitted_puts.close();
-        self.0.uncommitted_puts.wait().await;
-    }
-
-    pub(super) fn take(&self, limit: usize) -> Result<Option<Take>, Failure> {
-        let take = call(|| self.0.channel.take(limit));
-        let take = take.inspect_err(|failure| self.0.monitor.fail(failure))?;
-        self.0.take_attempts.add(take.as_ref().map_or(0, |take| take.batch.len()));
-        Ok(take)
-    }
-
-    pub(super) fn written(&self, takes: &[TakeId]) {
-        self.tell(|channel| takes.iter().for_each(|&take| channel.written(take)));
-    }
-
-    pub(super) async fn commit(
-        &self,
-        sink: &str,
-        takes: Vec<TakeId>,
-        events: usize,
-        cursor: Option<Cursor>,
-    ) -> Result<(), Failure> {
-        self.await_commit(catch_panic(|| self.0.channel.commit(sink, takes, cursor))).await?;
-        self.0.takes.add(events);
-        Ok(())
-    }
-
-    pub(super) fn roll_back(&self, takes: Vec<TakeId>) {
-        if !takes.is_empty() {
-            self.tell(|channel| channel.roll_back(takes));
-            self.0.doorbell.ring();
-        }
-    }
-
-    /// Closes the channel, which may block, and says whether its backlog is kept.
-    pub(crate) fn close(&self) -> bool {
-        let closed = call(|| self.0.channel.close());
-        let closed = closed.inspect_err(|failure| self.0.monitor.fail(failure));
-        self.0.monitor.announce(Change::Stopped);
-        closed.is_ok() && self.survives_stop()
-    }
-
-    pub(crate) fn status(&self) -> ComponentStatus {
-        let mut status = self.0.monitor.status();
-        let (limit, used) = (self.room().limit(), self.room().used());
+    /// The channel's state, health and counters, with its backlog and limits.
+    pub fn status(&self) -> ComponentStatus {
+        let mut status = self.monitor().status();
+        let (limit, backlog) = (self.capacity().limit(), self.backlog());
         status.record([
-            (BACKLOG, self.backlog()),
-            (OLDEST_AGE, self.0.monitor.oldest_age(self.backlog())),
+            (BACKLOG, backlog),
+            (OLDEST_AGE, self.monitor().oldest_age(backlog)),
             (CAPACITY, limit.events),
-            (BYTES_USED, used.bytes),
+            (BYTES_USED, self.capacity().used().bytes),
             (BYTE_CAPACITY, limit.bytes),
         ]);
         status
     }
 
-    async fn await_commit(&self, commit: Result<Commit, Failure>) -> Result<(), Failure> {
-        async { guard(commit?).await }.await.inspect_err(|failure| self.0.monitor.fail(failure))
+    /// Opens a channel, and leaves the folders that other channels have `claimed` to them.
+    pub(crate) fn open_beside(
+        channel: Box<dyn Channel>,
+        env: &Env,
+        claimed: &[PathBuf],
+    ) -> Result<Self, Failure> {
+        let current = Store::open(channel, ChannelContext::new(env))?;
+        let earlier = EarlierStores::recover(&current, claimed)?;
+        env.monitor.announce(Change::Started);
+        Ok(Self::new(Arc::new(current), earlier))
     }
 
-    fn tell(&self, tell: impl FnOnce(&dyn Channel)) {
-        if let Err(panic) = catch_panic(|| tell(&*self.0.channel)) {
-            self.0.monitor.fail(&panic);
+    /// Opens a store that is to [replace](Self::replace) the current one. This may block.
+    pub(crate) fn open_store(&self, channel: Box<dyn Channel>) -> Result<Arc<Store>, Failure> {
+        let context = ChannelContext { draining: Default::default(), ..self.context().clone() };
+        Store::open(channel, context).map(Arc::new)
+    }
+
+    /// A handle that puts into `store`, and takes from this one's stores first. This one is
+    /// unchanged, so that its sources can still flush into it. This may block.
+    pub(crate) fn replace(&self, store: Arc<Store>) -> Result<Self, Failure> {
+        let earlier = self.0.earlier.lock().clone().succeeded(&self.0.current, &store);
+        earlier.record(self.context()).map_err(BoxError::from)?;
+        Ok(Self::new(store, earlier))
+    }
+
+    /// Whether [`close_drained_stores`](Self::close_drained_stores) has anything to do.
+    pub(crate) fn has_drained_stores(&self) -> bool {
+        self.0.earlier.lock().drained().next().is_some()
+    }
+
+    /// Closes the earlier stores that have nothing more for this agent. This may block.
+    pub(crate) fn close_drained_stores(&self) {
+        let drained = Vec::from_iter(self.0.earlier.lock().drained().cloned());
+        for store in drained {
+            EarlierStores::retire(&store);
+            self.0.earlier.lock().remove(&store);
         }
+        let earlier = self.0.earlier.lock().clone();
+        earlier.record_or_warn(self.context());
+        self.context().backlog_changed();
+    }
+
+    /// The earlier stores, oldest first, and then the current one.
+    pub(crate) fn stores(&self) -> Vec<Arc<Store>> {
+        self.0.earlier.lock().iter().chain([&self.0.current]).cloned().collect()
+    }
+
+    /// The folders of all its stores.
+    pub(crate) fn folders(&self) -> Vec<PathBuf> {
+        self.stores().iter().flat_map(|store| store.folders.clone()).collect()
+    }
+
+    pub(crate) fn current(&self) -> &Arc<Store> {
+        &self.0.current
+    }
+
+    /// What [`close`](Self::close) has achieved so far.
+    pub(crate) fn closed(&self) -> Closed {
+        let kept = self.stores().iter().map(|store| store.kept()).sum();
+        // Events that are on their way into a spill are in no store.
+        let backlog = self.backlog().max(self.0.backlog_at_close.get().copied().unwrap_or(0));
+        Closed { kept, undelivered: backlog.saturating_sub(kept) }
+    }
+
+    pub(crate) fn capacity(&self) -> &Capacity {
+        &self.0.current.capacity
+    }
+
+    /// The positions of a durable channel. A panic here is for the caller's supervisor.
+    pub(crate) fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
+        self.0.current.channel.checkpoints()
+    }
+
+    pub(crate) fn survives_stop(&self) -> bool {
+        self.stores().iter().all(|store| store.survives_stop || store.can_spill)
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.0.current.is_shared
+    }
+
+    /// Has a shared channel leave what it has not fetched to other agents.
+    pub(crate) fn stop_fetching(&self) {
+        self.context().draining.cancel();
+    }
+
+    /// Has `wakeup` woken whenever there may be something to take, until the result is dropped.
+    pub(crate) fn subscribe(&self, wakeup: Wakeup) -> super::SinkSubscription {
+        self.context().wakers.subscribe(wakeup)
+    }
+
+    /// Resolves when `condition` holds. It is checked whenever the backlog may have shrunk.
+    pub(crate) async fn wait_until(&self, condition: impl Fn() -> bool) {
+        loop {
+            let changed = self.context().wakers.backlog_changed.notified();
+            if condition() {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    pub(crate) fn put(&self, put: Put) -> PutCommit {
+        let events = put.batch.len();
+        self.0.put_attempts.add(events);
+        self.monitor().arrived(&put.source, &put.batch);
+        let mut commit = self.0.current.put(put);
+        if let Some(outcome) = (&mut commit).now_or_never() {
+            return Either::Left(std::future::ready(self.after_put(outcome, events)));
+        }
+        let this = self.clone();
+        let commit = commit.map(move |outcome| {
+            this.context().backlog_changed();
+            this.after_put(outcome, events)
+        });
+        Either::Right(self.0.uncommitted_puts.track_future(commit).boxed())
+    }
+
+    /// Resolves when every put so far can be taken, for a handle that gets no more.
+    pub(crate) async fn puts_committed(&self) {
+        self.0.uncommitted_puts.close();
+        self.0.uncommitted_puts.wait().await;
+    }
+
+    /// Up to `limit` of the oldest events, and the store that they lie in.
+    pub(super) fn take(&self, limit: usize) -> Result<Option<(Arc<Store>, Take)>, Failure> {
+        // Other agents go on delivering from a shared store.
+        let earlier =
+            Vec::from_iter(self.0.earlier.lock().iter().filter(|it| !it.is_shared).cloned());
+        for store in earlier.iter().chain([&self.0.current]) {
+            if let Some(take) = store.take(limit)? {
+                self.0.take_attempts.add(take.batch.len());
+                return Ok(Some((store.clone(), take)));
+            }
+        }
+        self.context().backlog_changed();
+        Ok(None)
+    }
+
+    pub(super) fn count_taken(&self, events: usize) {
+        self.0.takes.add(events);
+        self.context().backlog_changed();
+    }
+
+    pub(super) fn context(&self) -> &ChannelContext {
+        &self.0.current.context
+    }
+
+    fn after_put(&self, outcome: Result<(), Failure>, events: usize) -> Result<(), Failure> {
+        outcome.inspect_err(|failure| self.monitor().fail(failure))?;
+        self.0.puts.add(events);
+        self.context().wake_sinks();
+        Ok(())
+    }
+
+    fn new(current: Arc<Store>, earlier: EarlierStores) -> Self {
+        let monitor = &current.context.monitor;
+        Self(Arc::new(Shared {
+            put_attempts: monitor.counter(PUT_ATTEMPTS),
+            puts: monitor.counter(PUT),
+            take_attempts: monitor.counter(TAKE_ATTEMPTS),
+            takes: monitor.counter(TAKEN),
+            uncommitted_puts: TaskTracker::new(),
+            closing: Once::new(),
+            backlog_at_close: OnceLock::new(),
+            earlier: Mutex::new(earlier),
+            current,
+        }))
+    }
+}
+
+impl std::fmt::Debug for ChannelHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("ChannelHandle").field(self.monitor().name()).finish()
     }
 }

@@ -6,17 +6,17 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::file::Spill;
-use super::room::{DEFAULT_EVENTS, explicit_capacity};
-use super::{Channel, ChannelContext, Commit, Load, Parcel, Room, Take, TakeId, committed};
+use super::capacity::{DEFAULT_EVENTS, explicit_capacity};
+use super::{
+    Capacity, Channel, ChannelHandle, Commit, Permit, Put, Take, TakeId, Usage, committed,
+};
 use crate::config::{Build, ByteSize, Seconds, Validator};
+use crate::env::Env;
 use crate::event::{Batch, BoxError, Cursor, Token};
 
 const DEFAULT_BYTES: u64 = 16 << 20;
 /// The byte budget for each event of an explicit `capacity`.
 const BYTES_PER_EVENT: u64 = 1000;
-/// Set in the ids of takes from the spill.
-const SPILLED: u64 = 1 << 63;
 
 /// Holds events in memory, bounded in events and in bytes. If the agent has a state folder, what
 /// is left at a clean stop is written there, and delivered first after the next start.
@@ -58,30 +58,31 @@ impl Memory {
         Self { byte_capacity: Some(ByteSize(bytes)), ..self }
     }
 
-    fn limit(&self) -> Load {
+    /// Opens the channel, for [runners](crate::runner) that you wire by hand. To give it a name or
+    /// a state folder, use [`ChannelHandle::open`].
+    pub fn open(self) -> Result<ChannelHandle, BoxError> {
+        ChannelHandle::open(self, Env::channel("memory"))
+    }
+
+    fn limit(&self) -> Usage {
         let events = explicit_capacity(self.capacity);
         let implied = events.unwrap_or(0).saturating_mul(BYTES_PER_EVENT).max(DEFAULT_BYTES);
         let bytes = self.byte_capacity.map(|size| size.0).filter(|&bytes| bytes > 0);
-        Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: bytes.unwrap_or(implied) }
+        Usage { events: events.unwrap_or(DEFAULT_EVENTS), bytes: bytes.unwrap_or(implied) }
     }
 }
 
 impl Build<Box<dyn Channel>> for Memory {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Channel> {
-        Box::new(MemoryChannel {
-            room: Room::new(self.limit()),
-            queue: Mutex::default(),
-            spill: None,
-        })
+        Box::new(MemoryChannel { capacity: Capacity::new(self.limit()), queue: Mutex::default() })
     }
 }
 
 /// An event counts against `capacity` until it is taken, and against the byte budget until it is
 /// written.
 struct MemoryChannel {
-    room: Room,
+    capacity: Capacity,
     queue: Mutex<Queue>,
-    spill: Option<Spill>,
 }
 
 #[derive(Default)]
@@ -100,7 +101,7 @@ struct Entry {
     /// The number of the first event, which gives a rollback its place.
     id: TakeId,
     batch: Batch,
-    bytes: u64,
+    permit: Permit,
     token: Token,
 }
 
@@ -110,67 +111,50 @@ impl Entry {
     }
 
     fn split_to(&mut self, count: usize) -> Self {
-        let bytes = self.bytes * count as u64 / self.events();
-        let (batch, token) = (self.batch.split_to(count), self.token.share());
-        let head = Self { id: self.id, batch, bytes, token };
-        self.id.0 += head.events();
-        self.bytes -= bytes;
+        let events = count as u64;
+        let bytes = self.permit.usage().bytes * events / self.events();
+        let head = Self {
+            id: self.id,
+            batch: self.batch.split_to(count),
+            permit: self.permit.split(Usage { events, bytes }),
+            token: self.token.share(),
+        };
+        self.id.0 += events;
         head
     }
 }
 
-/// The spill's own ids of those takes that came from it.
-fn spilled(takes: &[TakeId]) -> Vec<TakeId> {
-    takes.iter().filter_map(|take| take.0.checked_sub(SPILLED)).map(TakeId).collect()
-}
-
-impl MemoryChannel {
-    /// The events of earlier runs. They stay on disk until they are committed, and take no room.
-    fn earlier(&self) -> Option<&dyn Channel> {
-        self.spill.as_ref()?.earlier()
-    }
-
-    /// Frees the events of an open take.
-    fn free(&self, queue: &mut Queue, take: TakeId) -> Option<Entry> {
-        let entry = queue.taken.remove(&take)?;
-        queue.backlog -= entry.events();
-        self.room.free(Load { events: 0, bytes: entry.bytes });
-        Some(entry)
+impl Queue {
+    /// Frees the events of an open take, and gives their token.
+    fn free(&mut self, take: TakeId) -> Option<Token> {
+        let entry = self.taken.remove(&take)?;
+        self.backlog -= entry.events();
+        Some(entry.token)
     }
 }
 
 impl Channel for MemoryChannel {
-    fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
-        self.spill = Spill::find(context)?;
-        Ok(())
+    fn capacity(&self) -> &Capacity {
+        &self.capacity
     }
 
-    fn room(&self) -> &Room {
-        &self.room
-    }
-
-    fn put(&self, Parcel { batch, token, load, .. }: Parcel) -> Commit {
+    fn put(&self, Put { batch, token, permit, .. }: Put) -> Commit {
         let mut queue = self.queue.lock();
-        let id = TakeId(queue.next_event);
-        queue.next_event += load.events;
-        queue.backlog += load.events;
-        queue.waiting.push_back(Entry { id, batch, bytes: load.bytes, token });
+        let entry = Entry { id: TakeId(queue.next_event), batch, permit, token };
+        queue.next_event += entry.events();
+        queue.backlog += entry.events();
+        queue.waiting.push_back(entry);
         committed()
     }
 
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
-        if let Some(earlier) = self.earlier()
-            && let Some(take) = earlier.take(limit)?
-        {
-            return Ok(Some(Take::new(TakeId(take.id.0 + SPILLED), take.batch)));
-        }
         let mut queue = self.queue.lock();
         let entry = match queue.waiting.front_mut() {
             Some(oldest) if oldest.batch.len() > limit => Some(oldest.split_to(limit)),
             _ => queue.waiting.pop_front(),
         };
-        Ok(entry.map(|entry| {
-            self.room.free(Load { events: entry.events(), bytes: 0 });
+        Ok(entry.map(|mut entry| {
+            entry.permit.release(Usage::events(entry.events()));
             let take = Take::new(entry.id, entry.batch.clone()).urgent(entry.token.is_urgent());
             queue.taken.insert(entry.id, entry);
             take
@@ -178,35 +162,26 @@ impl Channel for MemoryChannel {
     }
 
     fn written(&self, take: TakeId) {
-        if let Some((earlier, id)) = self.earlier().zip(take.0.checked_sub(SPILLED)) {
-            return earlier.written(TakeId(id));
-        }
         let mut queue = self.queue.lock();
-        if let Some(entry) = self.free(&mut queue, take).filter(|entry| !entry.token.is_idle()) {
-            queue.written.insert(take, entry.token);
+        if let Some(token) = queue.free(take).filter(|token| !token.is_idle()) {
+            queue.written.insert(take, token);
         }
     }
 
-    fn commit(&self, sink: &str, takes: Vec<TakeId>, _: Option<Cursor>) -> Commit {
-        let spilled = spilled(&takes);
+    fn commit(&self, _: &str, takes: Vec<TakeId>, _: Option<Cursor>) -> Commit {
         let mut queue = self.queue.lock();
         for take in takes {
-            let token = self.free(&mut queue, take).map(|entry| entry.token);
-            token.or_else(|| queue.written.remove(&take)).unwrap_or_default().release();
+            queue.free(take).or_else(|| queue.written.remove(&take)).unwrap_or_default().release();
         }
-        let earlier = self.earlier().filter(|_| !spilled.is_empty());
-        earlier.map_or_else(committed, |earlier| earlier.commit(sink, spilled, None))
+        committed()
     }
 
     fn roll_back(&self, takes: Vec<TakeId>) {
-        if let Some(earlier) = self.earlier() {
-            earlier.roll_back(spilled(&takes));
-        }
         let mut queue = self.queue.lock();
         for take in takes.into_iter().rev() {
             queue.written.remove(&take);
-            if let Some(entry) = queue.taken.remove(&take) {
-                self.room.occupy(Load { events: entry.events(), bytes: 0 });
+            if let Some(mut entry) = queue.taken.remove(&take) {
+                entry.permit.merge(self.capacity.overdraw(Usage::events(entry.events())));
                 let place = queue.waiting.partition_point(|other| other.id < take);
                 queue.waiting.insert(place, entry);
             }
@@ -214,24 +189,24 @@ impl Channel for MemoryChannel {
     }
 
     fn backlog(&self) -> u64 {
-        let in_memory = self.queue.lock().backlog;
-        in_memory + self.earlier().map_or(0, Channel::backlog)
+        self.queue.lock().backlog
     }
 
-    fn survives_stop(&self) -> bool {
-        self.spill.is_some()
+    fn can_spill(&self) -> bool {
+        true
     }
 
-    fn close(&self) -> Result<(), BoxError> {
-        // Dropping the tokens tells those who wait that their events did not become safe.
-        let mut queue = self.queue.lock();
-        // Events that join an earlier spill are counted there.
-        let backlog = if self.earlier().is_some() { 0 } else { queue.backlog };
-        let left = std::mem::replace(&mut *queue, Queue { backlog, ..Queue::default() });
-        drop(queue);
-        let Some(spill) = &self.spill else { return Ok(()) };
-        let mut entries: Vec<_> = left.taken.into_values().chain(left.waiting).collect();
+    fn spill(&self) -> Vec<(Batch, Token)> {
+        let queue = std::mem::take(&mut *self.queue.lock());
+        let mut entries = Vec::from_iter(queue.taken.into_values().chain(queue.waiting));
         entries.sort_by_key(|entry| entry.id);
-        spill.close(entries.into_iter().map(|entry| (entry.batch, entry.token)).collect())
+        entries.into_iter().map(|entry| (entry.batch, entry.token)).collect()
+    }
+
+    /// Drops the tokens, which tells those who wait that their events did not become safe.
+    fn close(&self) -> Result<(), BoxError> {
+        let mut queue = self.queue.lock();
+        *queue = Queue { backlog: queue.backlog, ..Queue::default() };
+        Ok(())
     }
 }

@@ -1,34 +1,43 @@
 //! Channels hold events between a source and its sinks.
 //!
-//! A source's processor reserves [`Room`] and then puts. A sink's runner takes, has the sink write,
-//! and commits once the sink has synced; on an error it rolls back. To write a channel of your own,
+//! A source's processor gets a [`Permit`] from the channel's [`Capacity`], and then puts. A sink's
+//! runner takes, has the sink write, and commits once the sink has synced; on an error it rolls
+//! back. Both hold the open channel by a [`ChannelHandle`]. To write a channel of your own,
 //! implement [`Channel`].
 
+mod capacity;
+mod earlier;
 mod file;
 mod handle;
-mod handover;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod memory;
-mod room;
+mod store;
 mod transaction;
+mod wakers;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::capacity::reserve_all;
+pub use self::capacity::{Capacity, Permit, Usage};
+pub(crate) use self::earlier::stored_events;
 pub(crate) use self::file::Spillable;
 pub use self::file::{Backlog, Damage, File, Finding};
-use self::handle::Doorbell;
-pub(crate) use self::handle::{Arrival, ChannelHandle};
+pub(crate) use self::handle::PutCommit;
+pub use self::handle::{ChannelHandle, Closed};
 #[cfg(feature = "kafka")]
 pub use self::kafka::Kafka;
 pub use self::memory::Memory;
-pub(crate) use self::room::Reservation;
-pub use self::room::{Load, Room};
+pub(crate) use self::store::Store;
 pub(crate) use self::transaction::Transaction;
+pub(crate) use self::wakers::SinkSubscription;
+use self::wakers::Wakers;
 use crate::config::{Build, Validator};
+use crate::env::Env;
 use crate::event::{Batch, BoxError, Cursor, Mark, Token};
 use crate::lifecycle::Monitor;
 
@@ -49,13 +58,12 @@ pub trait Channel: Send + Sync + 'static {
         Ok(())
     }
 
-    /// The channel's limits. The load of each parcel is occupied before it is put, and the channel
-    /// frees it again as the events leave.
-    fn room(&self) -> &Room;
+    /// The channel's limits. Each put comes with a permit from here.
+    fn capacity(&self) -> &Capacity;
 
-    /// Stores a parcel, without blocking. Not every source can send it again, so a channel keeps
+    /// Stores a put, without blocking. Not every source can send it again, so a channel keeps
     /// trying through a fault in the world, and fails the commit only when it gives the events up.
-    fn put(&self, parcel: Parcel) -> Commit;
+    fn put(&self, put: Put) -> Commit;
 
     /// Hands out up to `limit` of the oldest events, and hides them from other takers.
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError>;
@@ -79,13 +87,31 @@ pub trait Channel: Send + Sync + 'static {
     fn backlog(&self) -> u64;
 
     /// The positions stored with the events. Having them is what makes a channel durable.
-    fn ledger(&self) -> Option<&dyn Ledger> {
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
         None
     }
 
     /// Whether the backlog will still be there after [`close`](Self::close) and the next start.
     fn survives_stop(&self) -> bool {
-        self.ledger().is_some()
+        self.checkpoints().is_some()
+    }
+
+    /// The folders that hold the events of a channel in the file channel's format. After a reload has
+    /// replaced the channel, later starts find its backlog there.
+    #[doc(hidden)]
+    fn folders(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether the channel is volatile and implements [`spill`](Self::spill).
+    fn can_spill(&self) -> bool {
+        false
+    }
+
+    /// Hands over all events just before the close, oldest first and open takes included. They are
+    /// written to the state folder, and delivered first after the next start.
+    fn spill(&self) -> Vec<(Batch, Token)> {
+        Vec::new()
     }
 
     /// Whether other agents can take from it, so that it needs no sink in this one.
@@ -100,7 +126,7 @@ pub trait Channel: Send + Sync + 'static {
 }
 
 /// The committed positions of a durable channel's sources and sinks.
-pub trait Ledger {
+pub trait CheckpointStore {
     /// The latest mark of each stream of `source`.
     fn marks(&self, source: &str) -> Vec<Mark>;
 
@@ -123,7 +149,7 @@ impl<C: Channel> Build<Box<dyn Channel>> for C {
 /// One put.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Parcel {
+pub struct Put {
     /// The events. Only a durable channel gets an empty batch, for the sake of its mark.
     pub batch: Batch,
     /// To be released once the events are durable, here or in a sink.
@@ -132,8 +158,8 @@ pub struct Parcel {
     pub source: Arc<str>,
     /// For a durable channel to store in the same step as the events.
     pub mark: Option<Mark>,
-    /// The room that was reserved.
-    pub load: Load,
+    /// The space that the events take. Keep it with them, and drop it when they leave.
+    pub permit: Permit,
 }
 
 /// Names an open take. The channel picks the number.
@@ -166,13 +192,21 @@ impl Take {
 pub struct ChannelContext {
     monitor: Monitor,
     state_dir: Option<PathBuf>,
-    doorbell: Doorbell,
+    wakers: Arc<Wakers>,
     /// Cancelled by a drain. A shared channel then leaves what it has not fetched to other agents.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    draining: tokio_util::sync::CancellationToken,
+    draining: CancellationToken,
 }
 
 impl ChannelContext {
+    fn new(env: &Env) -> Self {
+        Self {
+            monitor: env.monitor.clone(),
+            state_dir: env.state_dir.clone(),
+            wakers: Arc::default(),
+            draining: CancellationToken::new(),
+        }
+    }
+
     /// The channel's name, counters and health.
     pub fn monitor(&self) -> &Monitor {
         &self.monitor
@@ -185,6 +219,10 @@ impl ChannelContext {
 
     /// Wakes the sinks for events that did not come from a put or a rollback.
     pub fn wake_sinks(&self) {
-        self.doorbell.ring();
+        self.wakers.wake_sinks();
+    }
+
+    fn backlog_changed(&self) {
+        self.wakers.backlog_changed.notify_waiters();
     }
 }

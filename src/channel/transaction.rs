@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ChannelHandle, TakeId};
+use super::{ChannelHandle, Store, TakeId};
 use crate::event::{Batch, Cursor};
 use crate::lifecycle::Failure;
 
@@ -16,11 +16,37 @@ pub(crate) struct Transaction {
     channel: ChannelHandle,
     sink: Arc<str>,
     /// Takes that the sink has accepted.
-    accepted: Vec<TakeId>,
+    accepted: OpenTakes,
     events: usize,
     /// The takes behind the batch that the sink is writing now.
-    pending: Vec<TakeId>,
+    pending: OpenTakes,
     urgent: bool,
+}
+
+/// Takes, by the store that they came from.
+#[derive(Default)]
+struct OpenTakes(Vec<(Arc<Store>, Vec<TakeId>)>);
+
+impl OpenTakes {
+    fn of(&mut self, store: &Arc<Store>) -> &mut Vec<TakeId> {
+        match self.0.iter().position(|(known, _)| Arc::ptr_eq(known, store)) {
+            Some(index) => &mut self.0[index].1,
+            None => &mut self.0.push_mut((store.clone(), Vec::new())).1,
+        }
+    }
+
+    fn append(&mut self, other: &mut Self) {
+        for (store, mut takes) in other.0.drain(..) {
+            self.of(&store).append(&mut takes);
+        }
+    }
+
+    fn roll_back(&mut self) {
+        for (store, takes) in self.0.drain(..).filter(|(_, takes)| !takes.is_empty()) {
+            store.guarded(|channel| channel.roll_back(takes));
+            store.context.wake_sinks();
+        }
+    }
 }
 
 impl Transaction {
@@ -39,9 +65,9 @@ impl Transaction {
     pub(crate) fn take(&mut self, limit: usize) -> Result<Option<Batch>, Failure> {
         let (mut batches, mut events, mut weight) = (Vec::new(), 0, 0);
         while events < limit && weight < JOINED_BATCH {
-            let Some(take) = self.channel.take(limit - events)? else { break };
+            let Some((store, take)) = self.channel.take(limit - events)? else { break };
             let small = take.batch.weight() < SMALL_BATCH;
-            self.pending.push(take.id);
+            self.pending.of(&store).push(take.id);
             self.urgent |= take.urgent;
             events += take.batch.len();
             weight += take.batch.weight();
@@ -55,8 +81,13 @@ impl Transaction {
 
     /// Keeps the last take for the commit. If it is `visible`, a volatile channel can free it.
     pub(crate) fn accept(&mut self, events: usize, visible: bool) {
+        // An earlier store keeps its events until the commit, so that it is empty only when it can
+        // be closed, and still has what a sink cuts back to its cursor.
         if visible {
-            self.channel.written(&self.pending);
+            let current = self.channel.current();
+            for &take in &*self.pending.of(current) {
+                current.guarded(|channel| channel.written(take));
+            }
         }
         self.accepted.append(&mut self.pending);
         self.events += events;
@@ -64,7 +95,7 @@ impl Transaction {
 
     /// Rolls back the last take alone.
     pub(crate) fn put_back(&mut self) {
-        self.channel.roll_back(std::mem::take(&mut self.pending));
+        self.pending.roll_back();
     }
 
     /// The number of accepted events.
@@ -77,15 +108,27 @@ impl Transaction {
         self.urgent
     }
 
+    /// Commits the cursor before the takes of earlier stores. A crash between the two then repeats
+    /// those events, where the other order would cut them out of the sink's output.
     pub(crate) async fn commit(mut self, cursor: Option<Cursor>) -> Result<(), Failure> {
-        let takes = std::mem::take(&mut self.accepted);
-        self.channel.commit(&self.sink, takes, self.events, cursor).await
+        let current = self.channel.current();
+        let takes = std::mem::take(self.accepted.of(current));
+        if !takes.is_empty() || cursor.is_some() {
+            current.commit(&self.sink, takes, cursor).await?;
+        }
+        while let Some((store, takes)) = self.accepted.0.pop() {
+            if !takes.is_empty() {
+                store.commit(&self.sink, takes, None).await?;
+            }
+        }
+        self.channel.count_taken(self.events);
+        Ok(())
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
         self.accepted.append(&mut self.pending);
-        self.channel.roll_back(std::mem::take(&mut self.accepted));
+        self.accepted.roll_back();
     }
 }

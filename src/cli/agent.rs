@@ -19,12 +19,11 @@ use super::logging::Logging;
 use super::reload::{FileVersions, Reloader};
 use super::systemd;
 use super::{admin, allocator, control, error_text, log_queue};
+use crate::agent::ShutdownReport;
 use crate::config::Seconds;
-use crate::{AgentBuilder, AgentError, BoxError, LifecycleState, ShutdownReport, Types, process};
+use crate::lifecycle::LifecycleState;
+use crate::{AgentBuilder, AgentError, BoxError, Types, process};
 
-/// How long a start may go on after a stop signal. A start that ends within this time is followed by
-/// an ordinary stop, which delivers what its sources have already read.
-const START_GRACE: Duration = Duration::from_secs(1);
 /// The least time that the log gets to be written at the exit, even if the stop has used all of its own.
 const MIN_LOG_FLUSH: Duration = Duration::from_millis(500);
 
@@ -180,13 +179,10 @@ impl Args {
         }));
         let hangup = signal(SignalKind::hangup())?;
         let ports = self.admin.bind(&self.config_flags)?;
-        let started = tokio::select! {
-            started = builder.start() => started,
-            () = async {
-                stop_signal.as_mut().await;
-                tokio::time::sleep(START_GRACE.min(self.stop_timeout.0)).await;
-            } => return Ok(None),
-        };
+        let started = builder.start_until(stop_signal.as_mut()).await;
+        if matches!(started, Err(AgentError::Stopped)) {
+            return Ok(None);
+        }
         let agent = started.map_err(|error| match error {
             AgentError::Io(error) => format!("{error} (--state-dir sets the state folder)").into(),
             other => BoxError::from(other),
@@ -226,7 +222,7 @@ impl Args {
             status.or((component.state == LifecycleState::Error).then_some(1))
         });
         let failure = if self.exit_when_done { failures.next() } else { None };
-        failure.unwrap_or(u8::from(report.undelivered > 0))
+        failure.unwrap_or(u8::from(report.undelivered + report.dropped_at_stop > 0))
     }
 }
 

@@ -10,7 +10,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::{Agent, Batch, BatchBuilder, BoxError, Config, EventSender};
+use crate::event::BatchBuilder;
+use crate::{Agent, Batch, BoxError, Config, EventSender};
 
 const MAX_LINE: usize = 16 << 20;
 const READ_BYTES: usize = 1 << 20;

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 
 use indicatif::ProgressBar;
 
+use crate::BoxError;
 use crate::channel::{Backlog, Finding};
-use crate::{BoxError, EventRef};
+use crate::event::EventRef;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -6,8 +6,10 @@ use serde::Serialize;
 
 use super::config_flags::{ConfigFlags, StateDirFlag};
 use super::print;
+use crate::agent::CheckReport;
+use crate::config::ConfigError;
 use crate::config::{Diagnostic, ProbeResult, Severity};
-use crate::{BoxError, Config, ConfigError, Outline, Types};
+use crate::{BoxError, Config, Types};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -100,7 +102,7 @@ impl Options {
     fn evaluate(
         &self,
         agent: Option<String>,
-        outline: Result<Outline, ConfigError>,
+        outline: Result<CheckReport, ConfigError>,
     ) -> CheckResult {
         let (diagnostics, probes, topology) = match &outline {
             Ok(outline) => {

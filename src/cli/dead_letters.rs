@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use super::locator::AgentLocator;
 use super::print;
-use crate::{BoxError, DeadLetterFile};
+use crate::BoxError;
+use crate::dead_letter::DeadLetterFile;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

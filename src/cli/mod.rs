@@ -31,7 +31,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{AgentError, BoxError, ConfigError, Types};
+use crate::config::ConfigError;
+use crate::{AgentError, BoxError, Types};
 
 /// Collects logs and events, from an Apache Flume config.
 #[derive(Parser)]

@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::config_flags::ConfigFlags;
 use super::systemd;
-use crate::{Agent, BoxError, Changes};
+use crate::agent::Changes;
+use crate::{Agent, BoxError};
 
 /// Reads the agent's config again, and applies it.
 #[derive(Clone)]

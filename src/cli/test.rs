@@ -10,7 +10,9 @@ use serde_json::json;
 
 use super::config_flags::ConfigFlags;
 use super::terminal::printable;
-use crate::{BoxError, DryRun, Event, Fate, MAX_EVENT_BYTES, Types};
+use crate::agent::{DryRun, DryRunOutcome};
+use crate::event::MAX_EVENT_BYTES;
+use crate::{BoxError, Event, Types};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -98,14 +100,14 @@ fn read_line(sample: &mut impl BufRead) -> Result<Option<Vec<u8>>, String> {
     Ok((length > 0).then_some(line))
 }
 
-fn as_text(number: u64, fate: &Fate) -> String {
+fn as_text(number: u64, fate: &DryRunOutcome) -> String {
     let (outcome, event) = match fate {
-        Fate::Routed { event, required, optional, .. } => {
+        DryRunOutcome::Routed { event, required, optional, .. } => {
             let optional = optional.iter().map(|name| format!("{name} (optional)"));
             let channels = Vec::from_iter(required.iter().cloned().chain(optional));
             (format!("to {}", channels.join(", ")), event)
         }
-        Fate::SetAside { event, reason, .. } => (format!("set aside: {reason}"), event),
+        DryRunOutcome::SetAside { event, reason, .. } => (format!("set aside: {reason}"), event),
         _ => return format!("line {number}: filtered out"),
     };
     let mut text = format!("line {number}: {}\n", printable(outcome));
@@ -115,12 +117,12 @@ fn as_text(number: u64, fate: &Fate) -> String {
     text + "  body   " + &printable(event.body())
 }
 
-fn as_json(number: u64, fate: &Fate) -> String {
+fn as_json(number: u64, fate: &DryRunOutcome) -> String {
     let (mut object, event) = match fate {
-        Fate::Routed { event, required, optional, .. } => {
+        DryRunOutcome::Routed { event, required, optional, .. } => {
             (json!({ "fate": "routed", "channels": required, "optional": optional }), Some(event))
         }
-        Fate::SetAside { event, reason, .. } => {
+        DryRunOutcome::SetAside { event, reason, .. } => {
             (json!({ "fate": "set_aside", "reason": reason }), Some(event))
         }
         _ => (json!({ "fate": "filtered" }), None),

@@ -53,7 +53,7 @@ proptest! {
         events in prop::collection::vec(prop::collection::vec((0..4_usize, 0..4_usize), 0..3), 0..20),
     ) {
         let texts: [&[u8]; 4] = [b"a", b"b", b"\xfe", b"\xff"];
-        let (mut batch, mut expected) = (crate::BatchBuilder::default(), Vec::new());
+        let (mut batch, mut expected) = (crate::event::BatchBuilder::default(), Vec::new());
         let mut assembler = super::assembler::EventAssembler::new(&mut batch);
         for headers in events {
             let mut event = Event::new("body");

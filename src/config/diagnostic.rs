@@ -239,6 +239,14 @@ impl Report {
         self.errors
     }
 
+    /// Like [`finish`](Self::finish), with the warnings sent to the log.
+    pub(crate) fn finish_and_warn(self) -> Result<(), ConfigError> {
+        for warning in self.finish()? {
+            tracing::warn!("{}", warning.summary());
+        }
+        Ok(())
+    }
+
     /// The warnings or, if there is an error, every problem; in file order.
     pub(crate) fn finish(self) -> Result<Vec<Diagnostic>, ConfigError> {
         let Report { mut diagnostics, errors, .. } = self;

@@ -48,6 +48,7 @@ use filter::Filters;
 pub(crate) use probe::Probe;
 pub use probe::ProbeResult;
 pub(crate) use registry::Registry;
+pub(crate) use registry::build;
 pub use registry::{Build, Validator};
 pub(crate) use section::Section;
 use serde::de::DeserializeOwned;

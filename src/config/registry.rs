@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Diagnostic, Probe, Report, Section, reference, suggest};
+use super::{ConfigError, Diagnostic, Probe, Report, Section, reference, suggest};
 use crate::event::BoxError;
 
 /// Turns settings into a component, with no side effects.
@@ -16,6 +16,17 @@ pub trait Build<C> {
 pub struct Validator<'a> {
     section: &'a Section,
     report: &'a mut Report,
+}
+
+/// Builds one component that belongs to no config. `kind` begins the keys in its problems, and
+/// warnings go to the log.
+pub(crate) fn build<C>(
+    kind: &str,
+    build: impl FnOnce(&mut Validator<'_>) -> C,
+) -> Result<C, ConfigError> {
+    let mut report = Report::default();
+    let component = build(&mut Validator::new(&Section::detached(kind), &mut report));
+    report.finish_and_warn().map(|()| component)
 }
 
 impl<'a> Validator<'a> {

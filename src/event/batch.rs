@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::{
     BatchBuilder, DeliveryError, Event, HeaderRows, HeaderWriter, Headers, MAX_EVENT_BYTES,
+    TicketSlot,
 };
 
 /// The bytes that a batch's weight counts beside its buffers, so that a byte limit also bounds the
@@ -68,6 +69,7 @@ pub struct Batch {
     pub(super) common: Arc<Headers>,
     /// Each event's own headers, by the index of its span. They override common ones of the same name.
     pub(super) own: Option<Arc<HeaderRows>>,
+    pub(crate) ticket: TicketSlot,
 }
 
 impl Batch {
@@ -83,6 +85,7 @@ impl Batch {
             lines,
             common: Arc::default(),
             own: (!own.is_empty()).then(|| Arc::new(own)),
+            ticket: TicketSlot::default(),
         }
     }
 
@@ -118,9 +121,17 @@ impl Batch {
         self.lines.then(|| &self.buffer[first.start as usize..=last.end as usize])
     }
 
-    /// Whether this batch was cut from the front of a larger one, whose rest is likely to follow.
-    pub(crate) fn has_sequel(&self) -> bool {
-        self.window.end < self.spans.len()
+    /// The bytes from its first body to its last.
+    pub(crate) fn size(&self) -> usize {
+        let spans = &self.spans[self.window.clone()];
+        spans.first().zip(spans.last()).map_or(0, |(first, last)| (last.end - first.start) as usize)
+    }
+
+    /// Copies the events of a slice, so that [`weight`](Self::weight) is all that it keeps alive.
+    pub(crate) fn compact(&mut self) {
+        if self.len() < self.spans.len() {
+            *self = self.copy(self.iter());
+        }
     }
 
     /// Whether all events are sure to have the same headers.
@@ -171,10 +182,17 @@ impl Batch {
         if indexes.len() == self.len() {
             return self.clone();
         }
-        let events = indexes.iter().filter_map(|&index| self.get(index));
-        let bytes = events.clone().map(|event| event.body().len()).sum();
-        let mut builder = BatchBuilder::with_capacity(indexes.len(), bytes);
-        events.for_each(|event| builder.push(event.body()).append_all(event.own_headers()));
+        self.copy(indexes.iter().filter_map(|&index| self.get(index)))
+    }
+
+    /// A batch of some of this one's `events`, in a buffer of its own.
+    fn copy<'a>(&self, events: impl Iterator<Item = EventRef<'a>> + Clone) -> Self {
+        let (count, bytes) =
+            events.clone().fold((0, 0), |(count, bytes), it| (count + 1, bytes + it.body().len()));
+        let mut builder = BatchBuilder::with_capacity(count, bytes);
+        for event in events {
+            builder.push(event.body()).append_all(event.own_headers());
+        }
         Self { common: self.common.clone(), ..builder.finish() }
     }
 
@@ -264,7 +282,6 @@ impl Batch {
         }
         // The new rows are indexed from this slice's first event, so the spans are cut to match.
         if self.len() < self.spans.len() {
-            self.allocated = self.allocated * self.len() / self.spans.len();
             self.spans = Arc::new(self.spans[self.window.clone()].to_vec());
             self.window = 0..self.spans.len();
         }

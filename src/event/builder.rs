@@ -5,7 +5,7 @@ use super::{Batch, Event, HeaderRows, HeaderWriter, Span};
 /// Copies events into a [`Batch`], with no allocation for each.
 ///
 /// ```
-/// let mut builder = flumix::BatchBuilder::default();
+/// let mut builder = flumix::event::BatchBuilder::default();
 /// builder.push(b"first").set("level", "info");
 /// builder.push(b"second");
 /// assert_eq!(builder.finish().as_lines(), Some(&b"first\nsecond\n"[..]));

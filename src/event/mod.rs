@@ -7,6 +7,7 @@ mod headers;
 mod position;
 mod receipt;
 mod rows;
+mod ticket;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,7 @@ pub(crate) use self::receipt::Safety;
 pub use self::receipt::{DeliveryError, Receipt, Token};
 pub use self::rows::HeaderWriter;
 pub(crate) use self::rows::{Field, HeaderRows};
+pub(crate) use self::ticket::{Replay, Reply, Ticket, TicketSlot};
 
 /// Any error, as sources, channels and sinks return it.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

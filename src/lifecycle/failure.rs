@@ -7,6 +7,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use crate::event::{BoxError, DeliveryError};
+use crate::policy::RunOutcome;
 
 /// A call into a boxed source or sink.
 pub(crate) type Call<'a, T> = LocalBoxFuture<'a, Result<T, BoxError>>;
@@ -23,7 +24,31 @@ pub(crate) enum Failure {
     Panic(String),
 }
 
+/// The error with which a component says that its run is over, as a command's is when it exits. The
+/// component has logged and counted that, and its supervisor decides what follows.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub(crate) struct RunEnded {
+    pub(crate) outcome: RunOutcome,
+    pub(crate) reason: String,
+}
+
 impl Failure {
+    /// How the component's run has ended, if this failure ends it.
+    pub(crate) fn run_outcome(&self) -> Option<RunOutcome> {
+        match self {
+            Self::Panic(_) => Some(RunOutcome::Crashed),
+            Self::Delivery(error) | Self::Error(error) => {
+                Some(error.downcast_ref::<RunEnded>()?.outcome)
+            }
+        }
+    }
+
+    /// Whether the component has reported it already.
+    pub(crate) fn is_reported(&self) -> bool {
+        matches!(self, Self::Error(error) if error.is::<RunEnded>())
+    }
+
     /// Counts an error, though not a panic, as a failed delivery.
     pub(crate) fn into_delivery(self) -> Self {
         match self {

@@ -12,7 +12,7 @@ use super::tap::{Tap, Taps};
 use crate::event::Batch;
 
 /// A wait that lasts this long shows in the component's health.
-const LONG_WAIT: Duration = Duration::from_secs(3);
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) struct Flow {
@@ -27,12 +27,6 @@ impl Default for Flow {
     fn default() -> Self {
         let (taps, arrivals, waits) = Default::default();
         Self { begun: Instant::now(), taps, arrivals, waits }
-    }
-}
-
-impl Flow {
-    pub(super) fn is_held_up(&self) -> bool {
-        self.waits.lock().iter().any(|since| since.elapsed() >= LONG_WAIT)
     }
 }
 
@@ -57,6 +51,11 @@ impl Monitor {
     pub(crate) fn oldest_age(&self, backlog: u64) -> u64 {
         let oldest = self.flow().arrivals.lock().oldest(backlog).unwrap_or(self.flow().begun);
         if backlog == 0 { 0 } else { oldest.elapsed().as_millis() as u64 }
+    }
+
+    /// Whether one of the [waits](Self::waiting) that are under way has lasted this long.
+    pub(crate) fn has_waited(&self, duration: Duration) -> bool {
+        self.flow().waits.lock().iter().any(|since| since.elapsed() >= duration)
     }
 
     /// Notes that events wait for something, until the result is dropped.

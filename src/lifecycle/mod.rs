@@ -5,7 +5,9 @@ mod exit;
 mod failure;
 mod flow;
 mod monitor;
+mod shutdown;
 mod status;
+mod supervisor;
 mod tap;
 #[cfg(test)]
 mod tests;
@@ -15,17 +17,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Message;
-use futures::FutureExt;
 use serde::Serialize;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 pub use self::exit::Exit;
-pub(crate) use self::failure::{Call, Failure, call, catch_panic, guard};
+pub(crate) use self::failure::{Call, Failure, RunEnded, call, catch_panic, guard};
 pub(crate) use self::flow::Waiting;
 pub use self::monitor::Monitor;
 pub(crate) use self::monitor::{Subscribers, now};
+pub(crate) use self::shutdown::ShutdownSignal;
+pub use self::shutdown::{DeadlineExceeded, Phase, Shutdown};
 pub use self::status::{ComponentStatus, Health, LastError};
+pub(crate) use self::supervisor::{Restartable, Supervision, supervised};
 pub use self::tap::{Sample, Tap};
 
 /// The three kinds of component.
@@ -117,13 +121,6 @@ pub enum Control {
     Restart,
 }
 
-/// Asks a runner to flush and stop. It is answered when the runner has, or at the deadline.
-#[derive(Clone, Copy, Debug, Message)]
-#[rtype(result = "()")]
-pub(crate) struct Stop {
-    pub(crate) deadline: Instant,
-}
-
 /// Cuts a runner's backoff short, from any thread. A wake during a poll ends the next backoff.
 #[derive(Clone, Debug, Default)]
 pub struct Wakeup(Arc<Notify>);
@@ -139,15 +136,9 @@ impl Wakeup {
         self.0.notified().await;
     }
 
-    /// Sleeps for `pause`, or until a wake that comes from now on.
-    pub(crate) async fn sleep(&self, pause: Duration) {
-        self.woken().now_or_never();
-        let _ = tokio::time::timeout(pause, self.woken()).await;
-    }
-
-    /// Whether every other clone is gone, so that nobody can be listening.
-    pub(crate) fn is_abandoned(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+    /// Whether `other` is a clone of this one.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::flow::Flow;
+use super::flow::{Flow, LONG_WAIT};
 use super::{
     Change, ComponentKind, ComponentStatus, Exit, Failure, Health, LastError, LifecycleEvent,
     LifecycleState,
@@ -58,7 +58,9 @@ impl Subscribers {
     fn publish(&self, event: &LifecycleEvent) {
         let mut actors = self.actors.lock();
         actors.retain(Recipient::connected);
-        actors.iter().for_each(|actor| actor.do_send(event.clone()));
+        for actor in &*actors {
+            actor.do_send(event.clone());
+        }
         self.changed.send_replace(());
     }
 }
@@ -113,8 +115,13 @@ impl Monitor {
         &self.0.name
     }
 
-    pub(crate) fn type_name(&self) -> &str {
-        &self.0.type_name
+    pub(crate) fn subscribers(&self) -> &Subscribers {
+        &self.0.subscribers
+    }
+
+    /// The number of the latest run, counted from 1.
+    pub(crate) fn run(&self) -> u64 {
+        self.0.health.lock().run
     }
 
     /// The counter of a [`Metric`] or a name. Keep it: the look-up takes a lock.
@@ -206,8 +213,7 @@ impl Monitor {
     }
 
     /// Records a change in the current run, or the start of the next, and tells the subscribers.
-    /// Returns the number of that run.
-    pub(crate) fn announce(&self, change: Change) -> u64 {
+    pub(crate) fn announce(&self, change: Change) {
         let mut health = self.0.health.lock();
         match change {
             Change::Started => {
@@ -222,7 +228,7 @@ impl Monitor {
             Change::Stopped
                 if matches!(health.state, LifecycleState::Stop | LifecycleState::Error) =>
             {
-                return health.run;
+                return;
             }
             Change::Stopped => health.state = LifecycleState::Stop,
             Change::Drained(_) | Change::Restarting(_) => {}
@@ -233,7 +239,6 @@ impl Monitor {
         let run = health.run;
         drop(health);
         self.announce_for(run, change);
-        run
     }
 
     /// Tells the subscribers about a run that may no longer be the current one.
@@ -250,8 +255,9 @@ impl Monitor {
         self.0.health.lock().state
     }
 
-    pub(crate) fn status(&self) -> ComponentStatus {
-        let held_up = self.0.flow.is_held_up();
+    /// The component's state, health and counters now.
+    pub fn status(&self) -> ComponentStatus {
+        let held_up = self.has_waited(LONG_WAIT);
         let inflow = self.0.flow.arrivals.lock().by_source();
         let health = self.0.health.lock();
         let fault = health.fault.clone().or_else(|| health.standing_fault.clone());

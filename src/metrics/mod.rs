@@ -1,7 +1,7 @@
 //! What components count: a [`Metric`] for each built-in counter and gauge.
 //!
 //! A component gets a metric's [`Counter`] from its [`Monitor`](crate::Monitor), and a
-//! [`ComponentStatus`](crate::ComponentStatus) shows the value. Names that begin with a capital are
+//! [`ComponentStatus`](crate::lifecycle::ComponentStatus) shows the value. Names that begin with a capital are
 //! Flume's. Declare a metric of your own as a constant:
 //!
 //! ```

@@ -5,7 +5,7 @@ mod restart;
 use std::time::Duration;
 
 pub use self::restart::{Restart, RestartPolicy};
-pub(crate) use self::restart::{RestartDecision, RestartHistory, RunEnd};
+pub(crate) use self::restart::{RestartDecision, RestartHistory, RunOutcome};
 
 /// The pause of a runner that has nothing to do: one `increment` longer each time, up to `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! Whether, and when, a command or component that has ended runs again.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -48,13 +49,12 @@ pub struct RestartPolicy {
 }
 
 /// How one run went.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RunEnd {
-    pub(crate) started: Instant,
-    pub(crate) ended: Instant,
-    pub(crate) failed: bool,
-    /// The run was ended in order to restart it, so it restarts whatever [`Restart`] says.
-    pub(crate) forced: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RunOutcome {
+    Succeeded,
+    Failed,
+    /// The run panicked, or was ended in order to restart it, so [`Restart`] has no say.
+    Crashed,
 }
 
 /// What a policy needs to remember of earlier runs.
@@ -134,27 +134,32 @@ impl RestartPolicy {
         Self { interval: Some(interval), ..self }
     }
 
-    pub(crate) fn decide(&self, history: &mut RestartHistory, run: RunEnd) -> RestartDecision {
-        let lasted = run.ended - run.started;
+    pub(crate) fn decide(
+        &self,
+        history: &mut RestartHistory,
+        run: Range<Instant>,
+        outcome: RunOutcome,
+    ) -> RestartDecision {
+        let (lasted, failed) = (run.end - run.start, outcome != RunOutcome::Succeeded);
         let scheduled = self.interval.map(|interval| interval.saturating_sub(lasted));
-        if lasted >= self.healthy_after || scheduled.is_some() && !run.failed {
+        if lasted >= self.healthy_after || scheduled.is_some() && !failed {
             history.consecutive_restarts = 0;
         }
         let restart = match self.when {
-            _ if run.forced => true,
+            _ if outcome == RunOutcome::Crashed => true,
             Restart::Never => false,
-            Restart::OnFailure => run.failed,
-            Restart::Always => run.failed || scheduled.is_none(),
+            Restart::OnFailure => failed,
+            Restart::Always => failed || scheduled.is_none(),
         };
         if !restart {
             return scheduled.map_or(RestartDecision::Finish, RestartDecision::RunAfter);
         }
         if let Some((restarts, window)) = self.limit {
-            while history.recent.pop_front_if(|at| run.ended - *at >= window).is_some() {}
+            while history.recent.pop_front_if(|at| run.end - *at >= window).is_some() {}
             if history.recent.len() >= restarts as usize {
                 return RestartDecision::GiveUp;
             }
-            history.recent.push_back(run.ended);
+            history.recent.push_back(run.end);
         }
         let pause = self.pause(history.consecutive_restarts);
         history.consecutive_restarts = history.consecutive_restarts.saturating_add(1);

@@ -1,35 +1,32 @@
-//! Takes a batch through interceptors and selector, and picks out the events that they fail on.
+//! Takes a batch through a source's interceptors, and picks out the events that they fail on.
 //!
 //! Only an interceptor that has failed sees an event twice. So one that keeps state, say to drop
 //! repeats, is not misled by the faults of another.
 
 use std::time::Duration;
 
-use super::interceptor::{Interceptor, without};
-use super::selector::{Selector, Share};
+use super::interceptor::{Cost, Interceptor, without};
+use super::selector::{Selection, Selector, Share};
 use crate::event::{Batch, EventRef};
-use crate::lifecycle::{Failure, call};
+use crate::lifecycle::{Failure, call, catch_panic};
 
 /// Into how many parts a batch that failed is cut. A bad event is tried about four times.
 const PARTS: usize = 16;
 /// The most reasons for one interceptor and batch, since each costs a sync.
 const MAX_REASONS: usize = 8;
 
-/// What is done to one source's events.
-pub(crate) struct Chain {
-    pub(crate) interceptors: Vec<Box<dyn Interceptor>>,
-    pub(crate) selector: Box<dyn Selector>,
-}
-
-/// A batch on its way through a [`Chain`].
+/// The interceptors of one source, in order.
 #[derive(Default)]
-pub(crate) struct Passage {
+pub(crate) struct Chain(pub(crate) Vec<Box<dyn Interceptor>>);
+
+/// A batch, and what a [`Chain`] and a selector have found in it.
+#[derive(Default)]
+pub(crate) struct Intercepted {
     /// The events that go on.
     pub(crate) batch: Batch,
     pub(crate) rejects: Vec<Reject>,
     pub(super) filtered: usize,
-    pub(super) unmapped: usize,
-    /// The time that a rate limit asks for.
+    /// The time that a rate limit asks for each event.
     pub(super) pace: Duration,
     /// The index that each event had at the start, while that is wanted and known.
     origins: Option<Vec<usize>>,
@@ -43,10 +40,28 @@ pub(crate) struct Reject {
     pub(super) origins: Vec<usize>,
 }
 
-impl Passage {
-    /// A `traced` passage follows each event, so that its sender can be told of a failure.
+impl Intercepted {
+    /// With `traced` it follows each event, so that its sender can be told of a failure.
     pub(crate) fn new(batch: Batch, traced: bool) -> Self {
         Self { origins: traced.then(|| (0..batch.len()).collect()), batch, ..Self::default() }
+    }
+
+    /// Shares the events out. Those that get no channel are rejected or filtered out, and their
+    /// number comes second.
+    pub(crate) fn select(
+        &mut self,
+        selector: &mut dyn Selector,
+        replayable: bool,
+    ) -> (Vec<Share>, usize) {
+        let Selection { shares, unmapped } = selector.select(&self.batch, replayable);
+        if !unmapped.is_empty() {
+            match selector.unmapped_reason() {
+                Some(reason) => self.reject(&unmapped, reason),
+                None => self.filtered += unmapped.len(),
+            }
+            self.remove(&unmapped);
+        }
+        (shares, unmapped.len())
     }
 
     fn reject(&mut self, indexes: &[usize], reason: String) {
@@ -87,37 +102,52 @@ fn are_alike(a: EventRef<'_>, b: EventRef<'_>) -> bool {
 }
 
 impl Chain {
-    pub(crate) fn intercept(&mut self, passage: &mut Passage) {
-        for (number, interceptor) in (1..).zip(&mut self.interceptors) {
-            if passage.batch.is_empty() {
+    pub(crate) fn run(&mut self, work: &mut Intercepted) {
+        let mut pace = Duration::ZERO;
+        for (number, interceptor) in (1..).zip(&mut self.0) {
+            if work.batch.is_empty() {
                 return;
             }
-            let output = attempt(&mut **interceptor, &passage.batch).unwrap_or_else(|failure| {
+            let output = attempt(&mut **interceptor, &work.batch).unwrap_or_else(|failure| {
                 let mut search = Search::default();
-                search.narrow(&mut **interceptor, passage.batch.clone(), 0, &failure);
-                search.conclude(number, passage)
+                search.narrow(&mut **interceptor, work.batch.clone(), 0, &failure);
+                search.conclude(number, work)
             });
-            passage.advance(output);
-            passage.pace = passage.pace.max(interceptor.pace(&passage.batch));
+            work.advance(output.batch);
+            pace = pace.max(output.pace);
+        }
+        if !pace.is_zero() {
+            work.pace = pace.div_f64(work.batch.len().max(1) as f64).max(Duration::from_nanos(1));
         }
     }
 
-    pub(crate) fn select(&mut self, passage: &mut Passage, replayable: bool) -> Vec<Share> {
-        let selection = self.selector.select(&passage.batch, replayable);
-        passage.unmapped = selection.unmapped.len();
-        if passage.unmapped > 0 {
-            match self.selector.unmapped_reason() {
-                Some(reason) => passage.reject(&selection.unmapped, reason),
-                None => passage.filtered += passage.unmapped,
-            }
-        }
-        selection.shares
+    /// That of the costliest interceptor.
+    pub(super) fn cost(&self) -> Cost {
+        let costs = catch_panic(|| self.0.iter().map(|interceptor| interceptor.cost()).max());
+        costs.map_or(Cost::Unbounded, |cost| cost.unwrap_or(Cost::Constant))
+    }
+
+    /// A copy for another worker, if every interceptor has one.
+    pub(super) fn fork(&self) -> Option<Self> {
+        let copies = catch_panic(|| {
+            self.0.iter().map(|interceptor| interceptor.fork()).collect::<Option<_>>()
+        });
+        copies.ok()?.map(Self)
     }
 }
 
-fn attempt(interceptor: &mut dyn Interceptor, batch: &Batch) -> Result<Batch, Failure> {
-    let mut output = batch.clone();
-    call(|| interceptor.intercept(&mut output)).map(|()| output)
+/// What one interceptor made of a batch, and the time that it asks the source to spend on it.
+struct Output {
+    batch: Batch,
+    pace: Duration,
+}
+
+fn attempt(interceptor: &mut dyn Interceptor, batch: &Batch) -> Result<Output, Failure> {
+    let mut batch = batch.clone();
+    call(|| {
+        interceptor.intercept(&mut batch)?;
+        Ok(Output { pace: interceptor.pace(&batch), batch })
+    })
 }
 
 /// The search for the events on which an interceptor fails.
@@ -125,6 +155,7 @@ fn attempt(interceptor: &mut dyn Interceptor, batch: &Batch) -> Result<Batch, Fa
 struct Search {
     /// What it made of the others, in order.
     passed: Vec<Batch>,
+    pace: Duration,
     /// Each failure, with the indexes of its events.
     faults: Vec<(String, Vec<usize>)>,
 }
@@ -144,7 +175,10 @@ impl Search {
         let size = batch.len().div_ceil(PARTS);
         for (part, start) in batch.chunks(size).zip((start..).step_by(size)) {
             match attempt(interceptor, &part) {
-                Ok(output) => self.passed.push(output),
+                Ok(output) => {
+                    self.passed.push(output.batch);
+                    self.pace = self.pace.saturating_add(output.pace);
+                }
                 Err(failure) => self.narrow(interceptor, part, start, &failure),
             }
         }
@@ -164,14 +198,14 @@ impl Search {
     }
 
     /// Rejects the events at fault, and gives what the interceptor made of the rest.
-    fn conclude(self, number: usize, passage: &mut Passage) -> Batch {
+    fn conclude(self, number: usize, work: &mut Intercepted) -> Output {
         let mut all = Vec::new();
         for (failure, indexes) in self.faults {
-            passage.reject(&indexes, format!("interceptor {number} failed: {failure}"));
+            work.reject(&indexes, format!("interceptor {number} failed: {failure}"));
             all.extend(indexes);
         }
         all.sort_unstable();
-        passage.remove(&all);
-        Batch::concat(&self.passed)
+        work.remove(&all);
+        Output { batch: Batch::concat(&self.passed), pace: self.pace }
     }
 }

@@ -1,91 +1,218 @@
 //! The actor between a source and its channels.
 //!
-//! Whatever is sent to a [`ChannelProcessor`] joins one queue, which keeps each sender's order. The
-//! router empties that queue: it gathers single events into batches, runs the interceptors and the
-//! selector, reserves room in every required channel, and only then puts. While it waits for room
-//! the mailbox stays open, so the processor can still be paused or stopped.
+//! Each [`Event`] or [`Batch`] message joins the `inbox`, which keeps each sender's order and
+//! gathers single events into a `pending` batch. The `pool` takes that through the interceptors.
+//! The `router` then selects channels, gets a permit from each, and puts. None of this blocks the
+//! mailbox, so a processor that waits for a channel can still be paused, rerouted or shut down.
 
-mod admission;
 mod chain;
-mod gate;
-mod gather;
-mod intake;
+mod inbox;
 pub mod interceptor;
-mod queue;
-mod request;
+mod pending;
+mod pool;
+mod route;
 mod router;
 pub(crate) mod selector;
 mod sender;
 mod throttle;
 
-use std::path::PathBuf;
-use std::rc::Rc;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{self, Poll, ready};
 
-use actix::dev::{MessageResponse, OneshotSender};
 use actix::prelude::*;
-use tokio::sync::oneshot;
-use tokio_util::task::TaskTracker;
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::time::Sleep;
 
-pub(crate) use self::chain::{Chain, Passage};
-use self::gate::{Gatekeeper, Order};
-use self::intake::Intake;
+pub(crate) use self::chain::{Chain, Intercepted};
+use self::inbox::{Deferred, Inbox, Payload, Shared};
 pub use self::interceptor::Interceptor;
-use self::queue::Queue;
-use self::request::{Outcome, Payload, Request};
-use self::router::Router;
-pub(crate) use self::router::Routing;
+use self::pending::PendingBatch;
+use self::pool::InterceptorPool;
+pub use self::route::Route;
+pub(crate) use self::route::{Routing, Targets};
+use self::router::{Mode, Router};
+pub use self::selector::Multiplexing;
 pub use self::sender::{EventSender, EventSink, TrySendError};
-use crate::event::{Batch, Event};
-use crate::lifecycle::{Control, Monitor, Stop};
+use crate::channel::{ChannelHandle, Permit};
+use crate::config::{self, ConfigError};
+use crate::env::Env;
+use crate::event::{Batch, DeliveryError, Event};
+use crate::lifecycle::{
+    Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision, catch_panic,
+    supervised,
+};
+use crate::policy::{RestartPolicy, RunOutcome};
+
+type Outcome = Result<(), DeliveryError>;
 
 /// Passes the events of one source through its interceptors and selector into its channels.
 ///
 /// Send it an [`Event`] or a [`Batch`] from any actor. The reply comes after the commit, so `send`
-/// slows down when a channel is full. `do_send` cannot be slowed: while a channel is full its events
-/// wait, up to 8 MiB of them, and the rest are dropped and counted in `events.dropped`.
+/// slows down when a channel is full. `do_send` cannot be slowed: its events wait, up to 8 MiB more
+/// than the channels have room for, and the rest are dropped and counted in `events.dropped`.
 ///
-/// Get one from [`EventSender::processor`].
+/// It also handles [`Control`], [`Shutdown`] and [`GetSender`]. Start one yourself, as the
+/// [`runner`](crate::runner) module shows, or get an agent's from [`EventSender::processor`].
 pub struct ChannelProcessor {
-    queue: Rc<Queue>,
-    gatekeeper: Rc<Gatekeeper>,
-    intake: Arc<Intake>,
-    /// The router, and the commits that it has started.
-    work: TaskTracker,
+    inbox: Inbox,
+    pool: InterceptorPool,
+    /// The batch that the router is working on.
+    current: Option<PendingBatch>,
+    router: Router,
+    is_paused: bool,
+    supervision: Supervision,
+    /// Set by a shutdown, and taken when its deadline has passed.
+    deadline: Option<Pin<Box<Sleep>>>,
+    closed: watch::Sender<Option<Result<(), DeadlineExceeded>>>,
 }
 
+supervised!(ChannelProcessor);
+
 impl ChannelProcessor {
-    pub(crate) fn start(
-        routing: Routing,
-        monitor: Monitor,
-        state_dir: Option<PathBuf>,
-        arbiter: &ArbiterHandle,
-    ) -> EventSender {
-        let intake = Arc::new(Intake::new(monitor));
-        let shared = intake.clone();
-        let processor = Self::start_in_arbiter(arbiter, move |ctx| {
-            // Senders are slowed by the reply. A full mailbox would only cost each a wake-up more.
-            ctx.set_mailbox_capacity(0);
-            let queue = Rc::new(Queue::new(intake.clone()));
-            let (gatekeeper, work) = (Rc::new(Gatekeeper::default()), TaskTracker::new());
-            let router =
-                Router::new(routing, state_dir, gatekeeper.gate(), intake.clone(), work.clone());
-            work.spawn_local(router.run(queue.clone()));
-            Self { queue, gatekeeper, intake, work }
-        });
-        EventSender::new(processor, shared)
+    /// A processor that puts every event into `channel`, unchanged.
+    pub fn new(channel: ChannelHandle) -> Self {
+        Self::with_routing(Routing::direct(), vec![channel], Env::source("source"))
+    }
+
+    /// A processor with the interceptors and selector of `route`, which names some of `channels`.
+    pub fn with_route(
+        route: impl Into<Route>,
+        channels: &[ChannelHandle],
+        env: Env,
+    ) -> Result<Self, ConfigError> {
+        let route = route.into();
+        let (routing, channels) = config::build("source", |it| route.resolve(channels, it))?;
+        Ok(Self::with_routing(routing, channels, env))
+    }
+
+    /// Starts the processor on `arbiter`, and gives the way to send to it.
+    pub fn start_on(self, arbiter: &ArbiterHandle) -> EventSender {
+        let shared = self.inbox.shared().clone();
+        EventSender::new(Self::start_in_arbiter(arbiter, |_| self), shared)
+    }
+
+    pub(crate) fn with_routing(routing: Routing, channels: Vec<ChannelHandle>, env: Env) -> Self {
+        let shared = Arc::new(Shared::new(env, routing.targets(channels)));
+        Self {
+            inbox: Inbox::new(shared.clone()),
+            pool: InterceptorPool::new(routing.chain),
+            current: None,
+            router: Router::new(routing.selector, shared),
+            is_paused: false,
+            supervision: Supervision::new(RestartPolicy::after_crash(), None),
+            deadline: None,
+            closed: watch::Sender::default(),
+        }
+    }
+
+    /// Moves every batch as far as it can go now.
+    fn advance(&mut self, task: &mut task::Context<'_>) {
+        if self.deadline.take_if(|deadline| deadline.poll_unpin(task).is_ready()).is_some() {
+            self.router.set_mode(Mode::Expired);
+        }
+        let is_paused = self.is_paused && self.router.mode() == Mode::Open;
+        while !is_paused && self.poll_next_batch(task).is_ready() {}
+        self.router.poll_commits(task);
+        self.inbox.shared().set_blocked(is_paused || self.current.is_some());
+
+        if self.inbox.shared().is_closed() && self.closed.borrow().is_none() {
+            if self.is_idle() {
+                self.closed.send_replace(Some(Ok(())));
+            } else if self.router.mode() == Mode::Expired {
+                self.refuse_all();
+                self.closed.send_replace(Some(Err(DeadlineExceeded)));
+            }
+        }
+    }
+
+    /// Takes one batch from the inbox into its channels, or to its refusal.
+    fn poll_next_batch(&mut self, task: &mut task::Context<'_>) -> Poll<()> {
+        while self.pool.has_room(self.current.is_none())
+            && let Some(batch) = self.inbox.pop()
+        {
+            self.pool.push(batch);
+        }
+        let batch = match &mut self.current {
+            Some(batch) => batch,
+            none => none.insert(ready!(self.pool.poll_next(task))),
+        };
+        let outcome = ready!(self.router.poll_route(batch, task));
+        if let Some(batch) = self.current.take() {
+            self.router.finish(batch, outcome, task);
+        }
+        Poll::Ready(())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.current.is_none()
+            && self.router.is_idle()
+            && self.pool.is_empty()
+            && self.inbox.is_empty()
+    }
+
+    fn refuse_all(&mut self) {
+        let queued = std::iter::from_fn(|| self.inbox.pop());
+        for batch in self.current.take().into_iter().chain(self.pool.abandon()).chain(queued) {
+            self.router.refuse(batch, DeliveryError::Closed);
+        }
+    }
+
+    /// Events whose sender can be told are refused. The rest wait for the next run.
+    fn after_panic(&mut self, panic: &Failure, ctx: &mut Context<Self>) {
+        self.inbox.shared().env.monitor.fail(panic);
+        self.router.interrupt();
+        let is_stopping = self.router.mode() != Mode::Open;
+        if let Some(batch) = self.current.take_if(|batch| is_stopping || batch.has_listener()) {
+            self.router.refuse(batch, DeliveryError::failed(panic));
+        }
+        self.router.await_recovery();
+        if is_stopping {
+            self.restart_now(ctx);
+        } else {
+            self.end_run(RunOutcome::Crashed, ctx);
+        }
     }
 }
 
-impl Actor for ChannelProcessor {
-    type Context = Context<Self>;
+impl Restartable for ChannelProcessor {
+    fn supervision(&mut self) -> &mut Supervision {
+        &mut self.supervision
+    }
+
+    fn run(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(Pump);
+    }
+}
+
+/// One run of a processor. actix polls an actor's futures after each pass over its mailbox, so this
+/// finds all the messages of that pass in the inbox, and needs no wake-up for them.
+struct Pump;
+
+impl ActorFuture<ChannelProcessor> for Pump {
+    type Output = ();
+
+    fn poll(
+        self: Pin<&mut Self>,
+        processor: &mut ChannelProcessor,
+        ctx: &mut Context<ChannelProcessor>,
+        task: &mut task::Context<'_>,
+    ) -> Poll<()> {
+        match catch_panic(|| processor.advance(task)) {
+            Ok(()) if ctx.connected() || !processor.is_idle() => return Poll::Pending,
+            Ok(()) => {}
+            Err(panic) => processor.after_panic(&panic, ctx),
+        }
+        Poll::Ready(())
+    }
 }
 
 impl Handler<Event> for ChannelProcessor {
     type Result = Deferred;
 
     fn handle(&mut self, event: Event, _: &mut Context<Self>) -> Deferred {
-        Deferred(self.queue.clone(), Payload::Event(event))
+        self.inbox.defer(Payload::Event(event))
     }
 }
 
@@ -93,26 +220,33 @@ impl Handler<Batch> for ChannelProcessor {
     type Result = Deferred;
 
     fn handle(&mut self, batch: Batch, _: &mut Context<Self>) -> Deferred {
-        Deferred(self.queue.clone(), Payload::Batch(batch))
+        self.inbox.defer(Payload::Batch(batch))
     }
 }
 
-/// A response that is handed the reply sender itself, so that the reply can wait with the gathered
-/// batch and needs no future of its own.
-#[doc(hidden)]
-pub struct Deferred(Rc<Queue>, Payload);
+/// An event for which an [`EventSender`] has reserved a place in the inbox already.
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Reserved(Event, Permit);
 
-impl<M: Message<Result = Outcome>> MessageResponse<ChannelProcessor, M> for Deferred {
-    fn handle(self, _: &mut Context<ChannelProcessor>, reply: Option<OneshotSender<Outcome>>) {
-        self.0.push_message(self.1, reply);
-    }
-}
-
-impl Handler<Request> for ChannelProcessor {
+impl Handler<Reserved> for ChannelProcessor {
     type Result = ();
 
-    fn handle(&mut self, request: Request, _: &mut Context<Self>) {
-        self.queue.push(request);
+    fn handle(&mut self, Reserved(event, permit): Reserved, _: &mut Context<Self>) {
+        self.inbox.push_reserved(event, permit);
+    }
+}
+
+/// Asks a [`ChannelProcessor`] for an [`EventSender`] that sends to it.
+#[derive(Clone, Copy, Debug, Message)]
+#[rtype(result = "EventSender")]
+pub struct GetSender;
+
+impl Handler<GetSender> for ChannelProcessor {
+    type Result = MessageResult<GetSender>;
+
+    fn handle(&mut self, _: GetSender, ctx: &mut Context<Self>) -> Self::Result {
+        MessageResult(EventSender::new(ctx.address(), self.inbox.shared().clone()))
     }
 }
 
@@ -121,70 +255,48 @@ impl Handler<Control> for ChannelProcessor {
 
     fn handle(&mut self, control: Control, _: &mut Context<Self>) {
         if matches!(control, Control::Pause | Control::Resume) {
-            self.gatekeeper.set(Order::Paused, control == Control::Pause);
-            self.intake.monitor.set_paused(control == Control::Pause);
+            self.is_paused = control == Control::Pause;
+            self.inbox.shared().env.monitor.set_paused(self.is_paused);
+            self.router.interrupt();
         }
     }
 }
 
-/// Says that the source is about to stop, so that its last puts are admitted over capacity.
+/// Gives the processor other interceptors and channels. A batch that waits for a channel goes by
+/// the new routing too, so no more is put by the old one once this is answered.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Flush;
-
-impl Handler<Flush> for ChannelProcessor {
-    type Result = ();
-
-    fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
-        self.gatekeeper.set(Order::Stopping, true);
-    }
-}
-
-/// Gives the processor other interceptors and channels, from its next batch on.
-#[derive(Message)]
-#[rtype(result = "()")]
-pub(crate) struct Reroute {
-    pub(crate) routing: Routing,
-    /// One of the old channels is about to close. The batch in hand is then hurried, and the reply
-    /// waits until it has been put.
-    pub(crate) urgent: bool,
-}
+pub(crate) struct Reroute(pub(crate) Routing, pub(crate) Vec<ChannelHandle>);
 
 impl Handler<Reroute> for ChannelProcessor {
-    type Result = ResponseFuture<()>;
+    type Result = ();
 
-    fn handle(
-        &mut self,
-        Reroute { routing, urgent }: Reroute,
-        _: &mut Context<Self>,
-    ) -> Self::Result {
-        let ((switched, has_switched), gatekeeper) = (oneshot::channel(), self.gatekeeper.clone());
-        gatekeeper.set(Order::Rerouting, urgent);
-        self.queue.reroute(routing, move || {
-            gatekeeper.set(Order::Rerouting, false);
-            let _ = switched.send(());
-        });
-        Box::pin(async move {
-            if urgent {
-                let _ = has_switched.await;
-            }
-        })
+    fn handle(&mut self, Reroute(routing, channels): Reroute, _: &mut Context<Self>) {
+        let targets = routing.targets(channels);
+        self.pool.replace_chain(routing.chain);
+        self.router.reroute(routing.selector, targets);
     }
 }
 
-impl Handler<Stop> for ChannelProcessor {
-    type Result = ResponseFuture<()>;
+/// A drain lifts a pause and the rate limit, and lets the last events go over the channels' limits.
+/// A close also refuses new events, and is answered when the rest are committed.
+impl Handler<Shutdown> for ChannelProcessor {
+    type Result = ResponseFuture<Result<(), DeadlineExceeded>>;
 
-    fn handle(&mut self, Stop { deadline }: Stop, _: &mut Context<Self>) -> Self::Result {
-        self.queue.close();
-        self.work.close();
-        let (work, gatekeeper) = (self.work.clone(), self.gatekeeper.clone());
+    fn handle(&mut self, shutdown: Shutdown, ctx: &mut Context<Self>) -> Self::Result {
+        let is_earliest = self.deadline.as_ref().is_none_or(|it| shutdown.deadline < it.deadline());
+        if is_earliest && self.router.mode() != Mode::Expired {
+            self.deadline = Some(Box::pin(tokio::time::sleep_until(shutdown.deadline)));
+            self.router.set_mode(Mode::Draining);
+        }
+        self.skip_pause(ctx);
+        if shutdown.phase == Phase::Drain {
+            return Box::pin(async { Ok(()) });
+        }
+        self.inbox.shared().close();
+        let mut closed = self.closed.subscribe();
         Box::pin(async move {
-            if tokio::time::timeout_at(deadline, work.wait()).await.is_err() {
-                gatekeeper.set(Order::Expired, true);
-                // One turn for the router to refuse and count what is left.
-                tokio::task::yield_now().await;
-            }
+            closed.wait_for(Option::is_some).await.ok().and_then(|it| *it).unwrap_or(Ok(()))
         })
     }
 }

@@ -1,298 +1,349 @@
-//! Takes each batch through interceptors, selector, admission and put.
+//! Takes an intercepted batch into its channels: selector, rate limit, permits, dead letters, puts.
 //!
-//! Every event that is received ends in one counter: it is accepted (put into its channels, or
-//! filtered out), set aside, or refused.
+//! Routing goes in steps, and holds no permit between two of them. A step that cannot go on gives a
+//! future to wait for. Dropping that future is all it takes to pause, reroute or hurry a batch.
 
-use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures::future::{LocalBoxFuture, join_all};
-use futures::{FutureExt, TryFutureExt};
-use tokio::sync::watch;
-use tokio::time::Instant;
-use tokio_util::task::TaskTracker;
+use futures::future::{BoxFuture, poll_fn};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::time::{sleep, sleep_until};
 
-use super::admission::Admission;
-use super::chain::{Chain, Passage, Reject};
-use super::gate::Gate;
-use super::gather::{Senders, Shipment};
-use super::intake::Intake;
-use super::queue::Queue;
-use super::request::Outcome;
-use super::selector::Share;
+use super::inbox::{BUDGET_BYTES, Shared};
+use super::pending::PendingBatch;
+use super::selector::{Selector, Share};
 use super::throttle::Throttle;
-use crate::channel::{Arrival, ChannelHandle, Parcel, Reservation};
+use super::{Outcome, Targets};
+use crate::channel::{Permit, Put, Usage, reserve_all};
 use crate::dead_letter::DeadLetters;
-use crate::event::{Batch, DeliveryError, Mark, Token};
-use crate::metrics::{
-    ACCEPTED, BATCHES_ACCEPTED, BATCHES_RECEIVED, CHANNEL_WRITE_FAILURES, Counter, FILTERED,
-    RECEIVED, REFUSED, UNMAPPED,
-};
+use crate::event::{Batch, BoxError, DeliveryError, Mark, Token};
+use crate::metrics::OPTIONAL_DROPPED;
 
-/// How long the router waits before it tries again to set events aside.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// The pause before the router tries again to set events aside.
+const DEAD_LETTER_RETRY: Duration = Duration::from_secs(1);
+/// How far a stopping source may go over its channels' limits: enough for all that it can hold.
+const OVERDRAFT_BYTES: u64 = 2 * BUDGET_BYTES as u64;
 
-/// A batch of this weight shows that its source has more waiting.
-const LARGE_PUT: usize = 64 << 10;
-
-/// Where one source's events go, and what is done to them on the way.
-pub(crate) struct Routing {
-    pub(crate) chain: Chain,
-    /// In the order of their names. Reserving in one order keeps two sources from deadlock.
-    pub(crate) channels: Arc<[ChannelHandle]>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Open,
+    /// The source is stopping, so its last events must not wait.
+    Draining,
+    /// The shutdown's deadline has passed, and what would have to wait is refused.
+    Expired,
 }
 
 pub(super) struct Router {
-    chain: Chain,
-    channels: Arc<[ChannelHandle]>,
-    admission: Admission,
+    shared: Arc<Shared>,
+    selector: Box<dyn Selector>,
+    targets: Arc<Targets>,
     throttle: Throttle,
-    dead_letters: DeadLetters,
-    /// Whether there is a state folder, without which no attempt to set events aside can succeed.
-    has_state: bool,
-    intake: Arc<Intake>,
-    commits: TaskTracker,
-    counters: Rc<Counters>,
-}
-
-struct Counters {
-    received: Counter,
-    accepted: Counter,
-    refused: Counter,
-    batches_received: Counter,
-    batches_accepted: Counter,
-    filtered: Counter,
-    unmapped: Counter,
-    write_failures: Counter,
-}
-
-/// The outcome of one put.
-type Committed = Result<Option<Arrival>, DeliveryError>;
-
-/// A shipment that is under way.
-struct Dispatch {
-    senders: Senders,
-    token: Token,
-    mark: Option<Mark>,
-    /// The events that are neither set aside nor turned away.
-    events: usize,
-    filtered: usize,
-    commits: Vec<LocalBoxFuture<'static, Committed>>,
+    mode: Mode,
+    overdraft: u64,
+    /// The selection for the batch in hand, required shares first.
+    shares: Option<Vec<Share>>,
+    /// What that batch waits for. It gives the permits, if it was for those.
+    wait: Option<BoxFuture<'static, Option<Vec<Permit>>>>,
+    /// The write of its first reject, which is never cancelled.
+    dead_letter_write: Option<BoxFuture<'static, Result<(), BoxError>>>,
+    /// The last [epoch](crate::event::Replay::epoch) in which a batch failed.
+    failed_epoch: Option<u64>,
+    /// Whether the source's fault was raised here, and is to be cleared by the next put.
+    is_failing: bool,
+    /// Each gives its batch, unless it is the put into an optional channel.
+    commits: FuturesUnordered<BoxFuture<'static, Option<(PendingBatch, Outcome)>>>,
 }
 
 impl Router {
-    pub(super) fn new(
-        Routing { chain, channels }: Routing,
-        state_dir: Option<PathBuf>,
-        gate: watch::Receiver<Gate>,
-        intake: Arc<Intake>,
-        commits: TaskTracker,
-    ) -> Self {
-        let counters = Rc::new(Counters {
-            received: intake.monitor.counter(RECEIVED),
-            accepted: intake.monitor.counter(ACCEPTED),
-            refused: intake.monitor.counter(REFUSED),
-            batches_received: intake.monitor.counter(BATCHES_RECEIVED),
-            batches_accepted: intake.monitor.counter(BATCHES_ACCEPTED),
-            filtered: intake.monitor.counter(FILTERED),
-            unmapped: intake.monitor.counter(UNMAPPED),
-            write_failures: intake.monitor.counter(CHANNEL_WRITE_FAILURES),
-        });
+    pub(super) fn new(selector: Box<dyn Selector>, shared: Arc<Shared>) -> Self {
+        let targets = shared.targets.read().clone();
         Self {
-            chain,
-            channels,
-            admission: Admission::new(gate, intake.clone()),
+            shared,
+            selector,
+            targets,
             throttle: Throttle::default(),
-            has_state: state_dir.is_some(),
-            dead_letters: DeadLetters::new(intake.monitor.clone(), state_dir),
-            intake,
-            commits,
-            counters,
+            mode: Mode::Open,
+            overdraft: OVERDRAFT_BYTES,
+            shares: None,
+            wait: None,
+            dead_letter_write: None,
+            failed_epoch: None,
+            is_failing: false,
+            commits: FuturesUnordered::new(),
         }
     }
 
-    pub(super) async fn run(mut self, queue: Rc<Queue>) {
-        while let Some(requests) = queue.take().await {
-            let mut requests = requests.into_iter().peekable();
-            loop {
-                if let Some(Routing { chain, channels }) = queue.take_routing() {
-                    (self.chain, self.channels, self.throttle) =
-                        (chain, channels, Throttle::default());
-                    self.admission.renew_overdraft();
-                }
-                let Some(shipment) = Shipment::gather(&mut requests) else { break };
-                self.ship(shipment).await;
-            }
-        }
+    pub(super) fn mode(&self) -> Mode {
+        self.mode
     }
 
-    async fn ship(&mut self, Shipment { batch, token, mark, senders }: Shipment) {
-        let (events, more_follows) = (batch.len(), batch.has_sequel() || senders.include_singles());
-        self.counters.received.add(events);
-        self.intake.monitor.passed(&batch);
-        self.counters.batches_received.increment();
-        let mut dispatch =
-            Dispatch { senders, token, mark, events, filtered: 0, commits: Vec::new() };
-        let stored = self.store(batch, &mut dispatch).await;
-        let Dispatch { senders, token, events, filtered, commits, .. } = dispatch;
-        if stored.is_ok() {
-            token.release();
-        }
-
-        let (intake, counters) = (self.intake.clone(), self.counters.clone());
-        let mut answer = Box::pin(async move {
-            let arrivals = join_all(commits).await;
-            let failure = arrivals.iter().find_map(|arrival| arrival.as_ref().err().cloned());
-            let outcome = stored.and(failure.map_or(Ok(()), Err));
-            if outcome.is_ok() {
-                counters.accepted.add(events);
-                counters.filtered.add(filtered);
-                counters.batches_accepted.increment();
-            } else {
-                counters.refused.add(events);
-                counters.write_failures.increment();
-            }
-            senders.answer(outcome, events, &intake);
-            let wake_sinks = if more_follows { Arrival::pace } else { drop };
-            arrivals.into_iter().flatten().flatten().for_each(wake_sinks);
-        });
-        if (&mut answer).now_or_never().is_none() {
-            self.commits.spawn_local(answer);
-        }
+    pub(super) fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.interrupt();
     }
 
-    /// Starts the commits of a batch.
-    async fn store(&mut self, batch: Batch, dispatch: &mut Dispatch) -> Outcome {
-        let channels = self.channels.clone();
-        let replayable =
-            dispatch.mark.is_some() && channels.iter().any(|channel| channel.ledger().is_some());
-        self.admission.resumed().await;
-        let mut passage = Passage::new(batch, dispatch.senders.include_singles());
-        self.chain.intercept(&mut passage);
-        let mut shares = self.chain.select(&mut passage, replayable);
-        let (events, Passage { mut rejects, filtered, unmapped, pace, .. }) =
-            (passage.batch.len(), passage);
-        self.counters.unmapped.add(unmapped);
-        dispatch.filtered = filtered;
+    pub(super) fn reroute(&mut self, selector: Box<dyn Selector>, targets: Targets) {
+        self.selector = selector;
+        self.targets = Arc::new(targets);
+        *self.shared.targets.write() = self.targets.clone();
+        self.throttle = Throttle::default();
+        self.shares = None;
+        self.interrupt();
+    }
 
-        // A rate limit spreads a batch over several puts, unless it has to be stored at one stroke.
-        let whole = replayable || dispatch.senders.want_all_or_none();
-        let steps = if whole { 1 } else { Throttle::steps(pace, events) };
-        for left in (1..=steps as usize).rev() {
-            if let Some(time) = self.throttle.closed_until().filter(|_| !pace.is_zero()) {
-                self.admission.wait_until(time).await;
-                self.admission.resumed().await;
+    /// Has the batch in hand leave the queue that it waits in, and look again.
+    pub(super) fn interrupt(&mut self) {
+        self.wait = None;
+    }
+
+    /// Clears the source's fault at the next put.
+    pub(super) fn await_recovery(&mut self) {
+        self.is_failing = true;
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.commits.is_empty()
+    }
+
+    /// Resolves when all of the batch is put, or it is refused.
+    pub(super) fn poll_route(
+        &mut self,
+        batch: &mut PendingBatch,
+        task: &mut Context<'_>,
+    ) -> Poll<Outcome> {
+        loop {
+            // A channel may wake its sinks only when the commit of an earlier part is polled.
+            let _ = batch.poll_commits(task);
+            if let Some(write) = &mut self.dead_letter_write {
+                let written = ready!(write.poll_unpin(task));
+                self.dead_letter_write = None;
+                self.after_dead_letter_write(batch, written)?;
             }
-            let part = |share: &mut Share| Share {
-                batch: share.batch.split_to(share.batch.len().div_ceil(left)),
-                ..*share
+            let permits = match &mut self.wait {
+                Some(wait) => ready!(wait.poll_unpin(task)),
+                None => None,
             };
-            let due = self.due(shares.iter_mut().map(part), dispatch.mark.as_ref());
-            if dispatch.senders.read_a_stream() {
-                keep_pace(&due, &channels).await;
-            }
-            let admitted = self.admission.admit(due, &channels).await?;
-            if !dispatch.senders.admit(&self.intake) {
-                return Err(DeliveryError::Full);
-            }
-            // Before the put, which may store a mark that is past these events.
-            for reject in std::mem::take(&mut rejects) {
-                self.settle(reject, dispatch).await?;
-            }
-            self.throttle.charge(pace / steps);
-            for (share, room) in admitted {
-                let commit = self.put(share, room, &dispatch.token, dispatch.mark.as_ref());
-                dispatch.commits.push(if left == 1 {
-                    commit.boxed_local()
-                } else {
-                    // The sinks must hear of this step before the last one is put.
-                    let commit = self.commits.spawn_local(commit.map_ok(|_arrival| None));
-                    commit.unwrap_or_else(|_| Err(DeliveryError::Closed)).boxed_local()
-                });
+            self.wait = None;
+            if self.step(batch, permits)? {
+                return Poll::Ready(Ok(()));
             }
         }
-        Ok(())
     }
 
-    /// Sets events aside or, where that cannot be done, refuses them.
-    async fn settle(&mut self, reject: Reject, dispatch: &mut Dispatch) -> Outcome {
-        if let Err(cause) = self.set_aside(&reject).await {
-            if dispatch.senders.want_all_or_none() {
-                return Err(cause);
-            }
-            self.counters.refused.add(reject.batch.len());
-            dispatch.senders.turn_away(&reject, &cause, &self.intake);
+    /// Answers a routed batch's senders, now or when its puts are committed.
+    pub(super) fn finish(
+        &mut self,
+        mut batch: PendingBatch,
+        outcome: Outcome,
+        task: &mut Context<'_>,
+    ) {
+        if let Err(cause) = outcome {
+            return self.refuse(batch, cause);
         }
-        dispatch.events = dispatch.events.saturating_sub(reject.batch.len());
-        Ok(())
+        batch.hand_over();
+        match batch.poll_commits(task) {
+            Poll::Ready(outcome) => self.settle(batch, outcome),
+            Poll::Pending => self.commits.push(Box::pin(async move {
+                let outcome = poll_fn(|task| batch.poll_commits(task)).await;
+                Some((batch, outcome))
+            })),
+        }
     }
 
-    /// A folder that cannot be written holds the source up, as a full channel does, until a stop.
-    async fn set_aside(&mut self, Reject { batch, reason, .. }: &Reject) -> Outcome {
-        let mut faulted = false;
-        while let Err(error) = self.dead_letters.set_aside(batch.clone(), reason).await {
-            if self.has_state {
-                self.intake.monitor.fault(&error);
-                faulted = true;
-            }
-            if !faulted || !self.admission.wait_until(Instant::now() + RETRY_PAUSE).await {
-                return Err(DeliveryError::failed(error));
-            }
-        }
-        if faulted {
-            self.intake.monitor.recover();
-        }
-        Ok(())
+    pub(super) fn refuse(&mut self, batch: PendingBatch, cause: DeliveryError) {
+        self.shares = None;
+        self.wait = None;
+        self.dead_letter_write = None;
+        self.settle(batch, Err(cause));
     }
 
-    /// The shares that are to be put.
-    fn due(&self, shares: impl Iterator<Item = Share>, mark: Option<&Mark>) -> Vec<Share> {
-        let mut due: Vec<_> = shares.filter(|share| !share.batch.is_empty()).collect();
-        let source = self.intake.monitor.name();
-        for (index, channel) in self.channels.iter().enumerate() {
-            let Some((mark, ledger)) = mark.zip(channel.ledger()) else { continue };
-            if ledger.offset(source, &mark.stream).is_some_and(|stored| stored >= mark.offset) {
-                due.retain(|share| share.channel != index);
-            } else if !self.chain.selector.is_optional(index)
-                && !due.iter().any(|share| share.channel == index && share.required)
-            {
-                // A durable channel needs the mark even when it gets none of the events.
-                due.push(Share { channel: index, batch: Batch::default(), required: true });
+    pub(super) fn poll_commits(&mut self, task: &mut Context<'_>) {
+        while !self.commits.is_empty()
+            && let Poll::Ready(Some(committed)) = self.commits.poll_next_unpin(task)
+        {
+            if let Some((batch, outcome)) = committed {
+                self.settle(batch, outcome);
             }
         }
-        due
     }
 
-    fn put(
-        &self,
-        Share { channel, batch, required }: Share,
-        room: Reservation<'_>,
-        token: &Token,
-        mark: Option<&Mark>,
-    ) -> impl Future<Output = Committed> + use<> {
-        let channel = &self.channels[channel];
-        let commit = channel.put(Parcel {
-            batch,
-            token: if required { token.share() } else { Token::default() },
-            source: self.intake.monitor.name().clone(),
-            mark: mark.cloned(),
-            load: room.keep(),
+    fn settle(&mut self, batch: PendingBatch, outcome: Outcome) {
+        if let Some(replay) = batch.ticket.replay.as_ref().filter(|_| outcome.is_err()) {
+            self.failed_epoch = self.failed_epoch.max(Some(replay.epoch));
+        }
+        batch.settle(outcome, &self.shared);
+    }
+
+    /// Does the next thing for the batch, and says whether all of it is put.
+    fn step(
+        &mut self,
+        batch: &mut PendingBatch,
+        permits: Option<Vec<Permit>>,
+    ) -> Result<bool, DeliveryError> {
+        if batch.ticket.replay.as_ref().is_some_and(|it| Some(it.epoch) <= self.failed_epoch) {
+            return Err(DeliveryError::failed("an earlier batch was not stored"));
+        }
+        if self.shares.is_none() {
+            self.shares = Some(self.select(batch));
+        }
+        // Before the put, which may store a mark that is past these events. A sender that may still
+        // give up has to be admitted first, or its next attempt would set them aside again.
+        let may_give_up = batch.ticket.has_timeout && batch.ticket.admitted.is_some();
+        if let Some(reject) = batch.work.rejects.first().filter(|_| !may_give_up) {
+            let letters = DeadLetters::new(
+                self.shared.env.monitor.clone(),
+                self.shared.env.state_dir.clone(),
+            );
+            let (events, reason) = (reject.batch.clone(), reject.reason.clone());
+            self.dead_letter_write =
+                Some(Box::pin(async move { letters.set_aside(events, &reason).await }));
+            return Ok(false);
+        }
+        let is_limited = self.mode == Mode::Open && !batch.work.pace.is_zero();
+        if let Some(time) = self.throttle.closed_until().filter(|_| is_limited) {
+            self.wait = Some(sleep_until(time).map(|()| None).boxed());
+            return Ok(false);
+        }
+        let Some(permits) = permits.map_or_else(|| self.reserve(), |it| Ok(Some(it)))? else {
+            return Ok(false);
+        };
+        batch.admit()?;
+        if !batch.work.rejects.is_empty() {
+            return Ok(false);
+        }
+        self.put(batch, permits);
+        let later = batch.later.take();
+        let is_done = later.is_none();
+        batch.work.batch = later.unwrap_or_default();
+        Ok(is_done)
+    }
+
+    /// Shares out the events that are next. A rate limit spreads a batch over several puts, unless
+    /// someone waits for it as a whole.
+    fn select(&mut self, batch: &mut PendingBatch) -> Vec<Share> {
+        let events = Throttle::events_in_a_put(batch.work.pace);
+        if batch.later.is_none()
+            && batch.events().len() > events
+            && self.mode == Mode::Open
+            && !batch.has_listener()
+        {
+            let next = batch.work.batch.split_to(events);
+            batch.later = Some(std::mem::replace(&mut batch.work.batch, next));
+        }
+        batch.work.batch.compact();
+        let mark = batch.ticket.replay.as_ref().and_then(|replay| replay.mark.as_ref());
+        let is_replayable = mark.is_some() && self.targets.checkpoints().next().is_some();
+        let (mut shares, unmapped) = batch.work.select(&mut *self.selector, is_replayable);
+        if unmapped > 0 {
+            self.shared.counters.unmapped.add(unmapped);
+        }
+        shares.retain(|share| !share.batch.is_empty());
+        if let Some(mark) = mark {
+            self.apply_mark(mark, &mut shares);
+        }
+        shares.sort_by_key(|share| (!share.required, share.channel));
+        shares
+    }
+
+    /// Skips the durable channels that have the batch already. The others need its mark, even if
+    /// they get none of its events.
+    fn apply_mark(&self, mark: &Mark, shares: &mut Vec<Share>) {
+        for (index, (channel, required)) in self.targets.channels.iter().enumerate() {
+            let Some(checkpoints) = channel.checkpoints() else { continue };
+            let stored = checkpoints.offset(self.shared.env.monitor.name(), &mark.stream);
+            if stored.is_some_and(|stored| stored >= mark.offset) {
+                shares.retain(|share| share.channel != index);
+            } else if *required && !shares.iter().any(|it| it.channel == index && it.required) {
+                shares.push(Share { channel: index, batch: Batch::default(), required: true });
+            }
+        }
+    }
+
+    /// A permit for each required share, or `None` after arranging to wait for them.
+    fn reserve(&mut self) -> Result<Option<Vec<Permit>>, DeliveryError> {
+        let wanted = (self.shares.iter().flatten().filter(|share| share.required)).map(|share| {
+            (self.targets.channels[share.channel].0.capacity(), Usage::of(&share.batch))
         });
-        commit.map(move |outcome| match outcome {
-            Err(failure) if required => Err(DeliveryError::failed(failure)),
-            outcome => Ok(outcome.ok()),
-        })
-    }
-}
-
-/// Running far ahead would cost memory and gain nothing, unless the channel is on disk.
-async fn keep_pace(shares: &[Share], channels: &[ChannelHandle]) {
-    for share in shares.iter().filter(|it| it.required && it.batch.weight() >= LARGE_PUT) {
-        let channel = &channels[share.channel];
-        if channel.ledger().is_none() {
-            channel.room().let_sinks_catch_up().await;
+        if let permits @ Some(_) = wanted.clone().map(|(it, usage)| it.try_reserve(usage)).collect()
+        {
+            return Ok(permits);
         }
+        if self.mode != Mode::Open && self.overdraft > 0 {
+            // Channels share one copy of a batch.
+            let cost = wanted.clone().map(|(_, usage)| usage.bytes).max().unwrap_or(0);
+            let permits = wanted.map(|(capacity, usage)| capacity.overdraw(usage)).collect();
+            self.overdraft = self.overdraft.saturating_sub(cost);
+            return Ok(Some(permits));
+        }
+        if self.mode == Mode::Expired {
+            return Err(DeliveryError::Closed);
+        }
+        let wanted = wanted.map(|(capacity, usage)| (capacity.clone(), usage)).collect();
+        let waiting = self.shared.env.monitor.waiting();
+        self.wait = Some(Box::pin(async move {
+            let _waiting = waiting;
+            Some(reserve_all(wanted).await)
+        }));
+        Ok(None)
+    }
+
+    fn put(&mut self, pending: &mut PendingBatch, permits: Vec<Permit>) {
+        let monitor = &self.shared.env.monitor;
+        if std::mem::take(&mut self.is_failing) {
+            monitor.recover();
+        }
+        self.throttle.charge(pending.work.pace, pending.events().len());
+        let mut permits = permits.into_iter();
+        for Share { channel, batch, required } in self.shares.take().into_iter().flatten() {
+            let channel = &self.targets.channels[channel].0;
+            let permit =
+                permits.next().or_else(|| channel.capacity().try_reserve(Usage::of(&batch)));
+            let Some(permit) = permit else {
+                let message =
+                    format_args!("the optional {} is full and misses events", channel.monitor());
+                monitor.report(OPTIONAL_DROPPED, batch.len(), message);
+                continue;
+            };
+            let commit = channel.put(Put {
+                batch,
+                token: if required { pending.ticket.token.share() } else { Token::default() },
+                source: monitor.name().clone(),
+                mark: pending.ticket.replay.as_ref().and_then(|replay| replay.mark.clone()),
+                permit,
+            });
+            if required {
+                pending.commits.push(commit);
+            } else {
+                self.commits.push(commit.map(|_| None).boxed());
+            }
+        }
+    }
+
+    /// A state folder that cannot be written holds the source up, as a full channel does.
+    fn after_dead_letter_write(
+        &mut self,
+        batch: &mut PendingBatch,
+        written: Result<(), BoxError>,
+    ) -> Outcome {
+        let env = &self.shared.env;
+        if let Err(error) = &written
+            && env.state_dir.is_some()
+        {
+            env.monitor.fault(error);
+            self.is_failing = true;
+            if self.mode == Mode::Open {
+                self.wait = Some(sleep(DEAD_LETTER_RETRY).map(|()| None).boxed());
+                return Ok(());
+            }
+        }
+        let reject = batch.work.rejects.remove(0);
+        match written {
+            Ok(()) => batch.count_set_aside(&reject),
+            Err(error) => batch.turn_away(&reject, DeliveryError::failed(error), &self.shared)?,
+        }
+        Ok(())
     }
 }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use actix::dev::Request;
 use actix::{Addr, Recipient};
 use tokio::sync::oneshot;
 
-use super::ChannelProcessor;
-use super::intake::Intake;
-use super::request::{Claim, Outcome, Payload, Request, Tracking, Waiter};
-use crate::event::{Batch, BatchBuilder, DeliveryError, Event, Mark, Receipt, Token};
+use super::inbox::{Shared, weight_of};
+use super::{ChannelProcessor, Outcome, Reserved, Targets};
+use crate::env::Env;
+use crate::event::{Batch, BatchBuilder, DeliveryError, Event, Receipt, Replay, Ticket, Token};
 
 /// Sends events into one source's channels.
 ///
@@ -28,22 +29,22 @@ use crate::event::{Batch, BatchBuilder, DeliveryError, Event, Mark, Receipt, Tok
 #[derive(Clone)]
 pub struct EventSender {
     processor: Addr<ChannelProcessor>,
-    intake: Arc<Intake>,
+    shared: Arc<Shared>,
 }
 
 impl EventSender {
-    pub(super) fn new(processor: Addr<ChannelProcessor>, intake: Arc<Intake>) -> Self {
-        Self { processor, intake }
+    pub(super) fn new(processor: Addr<ChannelProcessor>, shared: Arc<Shared>) -> Self {
+        Self { processor, shared }
     }
 
     /// Resolves when every required channel has committed the event, and waits while one is full.
     pub async fn send(&self, event: Event) -> Result<(), DeliveryError> {
-        heard(self.request(Payload::Event(event)).await)
+        self.processor.send(event).await?
     }
 
     /// Like [`send`](Self::send), for events that are stored all together or not at all.
     pub async fn send_batch(&self, batch: impl Into<Batch>) -> Result<(), DeliveryError> {
-        heard(self.request(Payload::Batch(batch.into())).await)
+        self.processor.send(batch.into()).await?
     }
 
     /// Resolves when the events are safe: synced in a durable channel, or made durable by the sinks
@@ -59,12 +60,27 @@ impl EventSender {
         events: impl Into<Batch>,
         timeout: Duration,
     ) -> Result<(), DeliveryError> {
-        let (batch, timeout) = (events.into(), tokio::time::sleep(timeout));
-        heard(self.track(batch, Token::default(), None, true, timeout).await?.await)
+        let (committed, commit) = oneshot::channel();
+        let ticket = Ticket {
+            committed: Some(committed),
+            is_atomic: true,
+            has_timeout: true,
+            ..Ticket::default()
+        };
+        let mut admission = self.post(events.into(), ticket);
+        match tokio::time::timeout(timeout, &mut admission).await {
+            Ok(admitted) => heard(admitted)?,
+            Err(_) => {
+                // After the close, the processor either has admitted the events or no longer can.
+                admission.close();
+                admission.try_recv().unwrap_or(Err(DeliveryError::Full))?;
+            }
+        }
+        heard(commit.await)
     }
 
     /// Resolves as soon as the channels have room for the events, so that the next ones can follow
-    /// while these are being committed.
+    /// while these are being committed. With costly interceptors it resolves when a worker has them.
     pub async fn put(&self, events: impl Into<Batch>) -> Result<Receipt, DeliveryError> {
         self.put_for_receipt(events.into(), false).await
     }
@@ -72,24 +88,24 @@ impl EventSender {
     /// Accepts the event without waiting, or hands it back if a channel is full. An accepted event
     /// is stored, even if the agent is stopping.
     pub fn try_send(&self, event: Event) -> Result<(), TrySendError> {
-        if self.intake.is_stalled() && !self.intake.is_closed() {
+        if self.shared.is_blocked() && !self.shared.is_closed() {
             return Err(TrySendError { event, cause: DeliveryError::Full });
         }
         self.offer(event)
     }
 
-    /// Sends without waiting. While a channel is full, events past 8 MiB are dropped and counted in
-    /// `events.dropped`.
+    /// Sends without waiting. Events past 8 MiB more than the channels have room for are dropped,
+    /// and counted in `events.dropped`.
     pub fn do_send(&self, event: Event) {
         if let Err(refused) = self.offer(event) {
-            self.intake.count_dropped(1, &refused.cause);
+            self.shared.count_dropped(1, &refused.cause);
         }
     }
 
     /// Counts events that were dropped on their way here.
     #[cfg(feature = "tracing-layer")]
     pub(crate) fn count_dropped(&self, events: usize) {
-        self.intake.count_dropped(events, &DeliveryError::Full);
+        self.shared.count_dropped(events, &DeliveryError::Full);
     }
 
     /// The actor behind this sender.
@@ -107,66 +123,63 @@ impl EventSender {
         EventSink { sender: self, gathered: BatchBuilder::default(), committing: None }
     }
 
-    /// Waits for admission until `give_up`, and gives the reply that comes after the commit.
-    ///
-    /// This is for a source that reads a stream and cannot hand events back. A bad event that cannot
-    /// be set aside is counted as dropped, and the rest of the batch goes on.
-    pub(crate) async fn admit(
-        &self,
-        batch: Batch,
-        token: Token,
-        mark: Option<Mark>,
-        give_up: impl Future<Output = ()>,
-    ) -> Result<oneshot::Receiver<Outcome>, DeliveryError> {
-        self.track(batch, token, mark, false, give_up).await
+    pub(crate) fn env(&self) -> &Env {
+        &self.shared.env
     }
 
-    async fn track(
+    pub(crate) fn is_open(&self) -> bool {
+        !self.shared.is_closed()
+    }
+
+    pub(crate) fn targets(&self) -> Arc<Targets> {
+        self.shared.targets.read().clone()
+    }
+
+    /// Like [`put`](Self::put), for a source that reads a stream and can tell nobody of a failure.
+    /// The events are the processor's from the first poll on, and it counts any that it drops.
+    pub(crate) async fn feed(&self, batch: Batch, token: Token) {
+        let events = batch.len();
+        if events == 0 {
+            return token.release();
+        }
+        if self.post(batch, Ticket { token, ..Ticket::default() }).await.is_err() {
+            self.shared.count_dropped(events, &DeliveryError::Closed);
+        }
+    }
+
+    /// Like [`put`](Self::put), for a source that reads the batch again if `token` fails.
+    pub(crate) async fn put_replayable(
         &self,
         batch: Batch,
         token: Token,
-        mark: Option<Mark>,
-        whole: bool,
-        give_up: impl Future<Output = ()>,
-    ) -> Result<oneshot::Receiver<Outcome>, DeliveryError> {
-        let ((admitted, mut admission), (committed, commit)) =
-            (oneshot::channel(), oneshot::channel());
-        let claim = Claim::default();
-        let tracking =
-            Box::new(Tracking { admitted, committed, token, mark, claim: claim.clone(), whole });
-        self.post(Payload::Batch(batch), Waiter::Tracked(tracking));
-        let outcome = tokio::select! {
-            biased;
-            outcome = &mut admission => outcome,
-            () = give_up => if claim.take() { return Err(DeliveryError::Full) } else { admission.await },
-        };
-        heard(outcome).map(|()| commit)
+        replay: Replay,
+    ) -> Outcome {
+        heard(self.post(batch, Ticket { token, replay: Some(replay), ..Ticket::default() }).await)
     }
 
     async fn put_for_receipt(&self, batch: Batch, urgent: bool) -> Result<Receipt, DeliveryError> {
         let (token, safety) = Token::new(urgent);
-        let admission = self.track(batch, token, None, true, std::future::pending());
-        Ok(Receipt::new(admission.await?, safety))
+        let (committed, commit) = oneshot::channel();
+        let ticket =
+            Ticket { committed: Some(committed), token, is_atomic: true, ..Ticket::default() };
+        heard(self.post(batch, ticket).await)?;
+        Ok(Receipt::new(commit, safety))
+    }
+
+    /// Sends the batch with a ticket, and gives the reply that comes when it is admitted.
+    fn post(&self, mut batch: Batch, ticket: Ticket) -> oneshot::Receiver<Outcome> {
+        let (admitted, admission) = oneshot::channel();
+        batch.ticket.0 = Some(Box::new(Ticket { admitted: Some(admitted), ..ticket }));
+        self.processor.do_send(batch);
+        admission
     }
 
     fn offer(&self, event: Event) -> Result<(), TrySendError> {
-        let held =
-            event.check_size().and_then(|()| self.intake.hold(Payload::weight_of(&event), true));
-        if let Err(cause) = held {
-            return Err(TrySendError { event, cause });
+        match event.check_size().and_then(|()| self.shared.reserve(weight_of(&event))) {
+            Ok(permit) => self.processor.do_send(Reserved(event, permit)),
+            Err(cause) => return Err(TrySendError { event, cause }),
         }
-        self.post(Payload::Event(event), Waiter::Nobody);
         Ok(())
-    }
-
-    fn request(&self, payload: Payload) -> oneshot::Receiver<Outcome> {
-        let (reply, outcome) = oneshot::channel();
-        self.post(payload, Waiter::Commit(reply));
-        outcome
-    }
-
-    fn post(&self, payload: Payload, waiter: Waiter) {
-        self.processor.do_send(Request { payload, waiter });
     }
 }
 
@@ -177,7 +190,7 @@ fn heard(reply: Result<Outcome, oneshot::error::RecvError>) -> Outcome {
 
 impl fmt::Debug for EventSender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EventSender").field(self.intake.monitor.name()).finish()
+        f.debug_tuple("EventSender").field(self.shared.env.monitor.name()).finish()
     }
 }
 
@@ -202,23 +215,28 @@ impl fmt::Debug for TrySendError {
 /// A [`futures::Sink`] of events, from [`EventSender::into_sink`].
 ///
 /// It gathers events until it is flushed or has a full batch.
-#[derive(Debug)]
 pub struct EventSink {
     sender: EventSender,
     gathered: BatchBuilder,
-    committing: Option<oneshot::Receiver<Outcome>>,
+    committing: Option<Pin<Box<Request<ChannelProcessor, Batch>>>>,
+}
+
+impl fmt::Debug for EventSink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventSink").field("sender", &self.sender).finish_non_exhaustive()
+    }
 }
 
 impl EventSink {
     /// Waits for the last batch's commit, then sends what has been gathered since.
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
         if let Some(commit) = &mut self.committing {
-            let outcome = heard(ready!(Pin::new(commit).poll(context)));
+            let outcome = ready!(commit.as_mut().poll(context));
             self.committing = None;
-            outcome?;
+            outcome??;
         }
         if !self.gathered.is_empty() {
-            self.committing = Some(self.sender.request(Payload::Batch(self.gathered.finish())));
+            self.committing = Some(Box::pin(self.sender.processor.send(self.gathered.finish())));
         }
         Poll::Ready(Ok(()))
     }

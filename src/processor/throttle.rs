@@ -14,10 +14,10 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
-    /// In how many puts `events` that take `pace` flow evenly.
-    pub(super) fn steps(pace: Duration, events: usize) -> u32 {
-        let steps = pace.as_nanos().div_ceil(STEP.as_nanos()).min(events as u128);
-        u32::try_from(steps).unwrap_or(u32::MAX).max(1)
+    /// How many events flow evenly in one put, if each takes `pace`.
+    pub(super) fn events_in_a_put(pace: Duration) -> usize {
+        let events = STEP.as_nanos().checked_div(pace.as_nanos()).unwrap_or(u128::MAX);
+        usize::try_from(events).unwrap_or(usize::MAX).max(1)
     }
 
     /// When more events may pass, unless that is now.
@@ -25,11 +25,13 @@ impl Throttle {
         self.paid.filter(|paid| *paid > Instant::now())
     }
 
-    pub(super) fn charge(&mut self, pace: Duration) {
+    pub(super) fn charge(&mut self, pace: Duration, events: usize) {
         if !pace.is_zero() {
             let now = Instant::now();
             let earliest = now.checked_sub(STEP).unwrap_or(now);
-            self.paid = Some(self.paid.map_or(now, |paid| paid.max(earliest)) + pace);
+            self.paid = Some(
+                self.paid.map_or(now, |paid| paid.max(earliest)) + pace.mul_f64(events as f64),
+            );
         }
     }
 }

@@ -1,80 +1,102 @@
-//! Starts an event-driven source, and starts it again when it crashes.
+//! The actor that runs a source which sends events when it has them.
+
+use std::sync::Arc;
 
 use actix::prelude::*;
-use tokio::time::Instant;
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use super::Finish;
-use crate::lifecycle::{Change, Control, Stop, guard};
-use crate::policy::{RestartDecision, RestartHistory, RestartPolicy, RunEnd};
-use crate::source::{EventDrivenSource, SourceContext};
+use crate::lifecycle::{
+    Change, Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, ShutdownSignal,
+    Supervision, guard, supervised,
+};
+use crate::policy::{RestartDecision, RunOutcome};
+use crate::process::Watcher;
+use crate::processor::EventSender;
+use crate::source::{ActorSource, EventDrivenSource, SourceContext};
 
-pub(super) struct EventDrivenSourceRunner {
-    /// Away while it runs.
-    source: Option<Box<dyn EventDrivenSource>>,
+/// Runs a command, a listener, a stream or an actor, and runs it again by its restart policy.
+///
+/// [`SourceRunner`](super::SourceRunner) starts one, and also shuts its processor down.
+pub struct EventDrivenSourceRunner {
+    /// Locked while it runs.
+    source: Arc<Mutex<Box<dyn EventDrivenSource>>>,
     context: SourceContext,
     /// Stops the current run alone, for a restart.
-    end_run: CancellationToken,
-    /// Cancelled at the stop's deadline, which drops the run.
-    expired: CancellationToken,
-    running: TaskTracker,
+    stop_run: CancellationToken,
+    shutdown: ShutdownSignal,
+    supervision: Supervision,
 }
+
+supervised!(EventDrivenSourceRunner);
 
 impl EventDrivenSourceRunner {
-    pub(super) fn new(source: Box<dyn EventDrivenSource>, context: SourceContext) -> Self {
-        let (end_run, expired, running) = Default::default();
-        Self { source: Some(source), context, end_run, expired, running }
+    /// A runner for an actor of yours, as [`Source::actor`](crate::Source::actor) describes. Its
+    /// events go to the processor behind `sender`.
+    pub fn for_actor<A: Actor<Context = Context<A>>>(
+        create: impl FnMut(SourceContext, &mut Context<A>) -> A + Send + 'static,
+        sender: EventSender,
+    ) -> Self {
+        Self::boxed(
+            Box::new(ActorSource::new(create)),
+            SourceContext::new(sender, Watcher::default()),
+        )
     }
 
-    fn launch(&mut self, ctx: &mut Context<Self>) {
-        let Some(mut source) = self.source.take() else { return };
-        self.end_run = self.context.stopping.child_token();
-        let context = SourceContext { stopping: self.end_run.clone(), ..self.context.clone() };
-        let (expired, running) = (self.expired.clone(), self.running.token());
-        let supervised = async move {
-            expired.run_until_cancelled(supervise(&mut *source, context)).await;
-            source
-        };
-        ctx.spawn(supervised.into_actor(self).map(|source, this, ctx| {
-            this.source = Some(source);
-            if this.end_run.is_cancelled() && !this.context.is_stopping() {
-                this.launch(ctx);
-            } else {
-                this.context.monitor.announce(Change::Stopped);
+    pub(super) fn boxed(source: Box<dyn EventDrivenSource>, context: SourceContext) -> Self {
+        Self {
+            supervision: Supervision::new(source.restart_policy(), Some(context.monitor.clone())),
+            source: Arc::new(Mutex::new(source)),
+            context,
+            stop_run: CancellationToken::new(),
+            shutdown: ShutdownSignal::default(),
+        }
+    }
+
+    fn after_run(&mut self, result: Result<(), Failure>, ctx: &mut Context<Self>) {
+        let monitor = self.context.monitor.clone();
+        let outcome = result.map_or_else(
+            |failure| {
+                if !failure.is_reported() {
+                    monitor.fail(&failure);
+                }
+                failure.run_outcome().unwrap_or(RunOutcome::Failed)
+            },
+            |()| RunOutcome::Succeeded,
+        );
+        if self.stop_run.is_cancelled() && self.may_run() {
+            return self.restart_now(ctx);
+        }
+        match self.end_run(outcome, ctx) {
+            RestartDecision::RunAfter(_) => {}
+            RestartDecision::Finish => monitor.announce(Change::Stopped),
+            RestartDecision::GiveUp => {
+                monitor.give_up("it was restarted as often as `restartLimit` allows");
             }
-            drop(running);
-        }));
+        }
     }
 }
 
-/// Runs the source until it ends without a failure, or is told to stop.
-async fn supervise(source: &mut dyn EventDrivenSource, context: SourceContext) {
-    let (monitor, mut history) = (&context.monitor, RestartHistory::default());
-    loop {
-        if !source.announces_runs() {
-            monitor.announce(Change::Started);
-        }
-        let started = Instant::now();
-        let Err(failure) = guard(source.run(context.clone())).await else { return };
-        monitor.fail(&failure);
-        let run = RunEnd { started, ended: Instant::now(), failed: true, forced: false };
-        let verdict = RestartPolicy::after_crash().decide(&mut history, run);
-        let (RestartDecision::RunAfter(pause), false) = (verdict, context.is_stopping()) else {
-            return;
+impl Restartable for EventDrivenSourceRunner {
+    fn supervision(&mut self) -> &mut Supervision {
+        &mut self.supervision
+    }
+
+    fn may_run(&self) -> bool {
+        !self.context.is_stopping()
+    }
+
+    fn run(&mut self, ctx: &mut Context<Self>) {
+        self.stop_run = self.context.stopping.child_token();
+        let context = SourceContext { stopping: self.stop_run.clone(), ..self.context.clone() };
+        let shutdown = self.shutdown.clone();
+        // Locked now, so that a shutdown which comes before the first poll still waits for the run.
+        let Ok(mut source) = self.source.clone().try_lock_owned() else { return };
+        let run = async move {
+            let run = guard(async { source.run(context).await });
+            shutdown.until(Phase::Drain, run).await.unwrap_or(Ok(()))
         };
-        monitor.announce(Change::Restarting(pause));
-        if context.stopping.run_until_cancelled(context.wakeup.sleep(pause)).await.is_none() {
-            return;
-        }
-    }
-}
-
-impl Actor for EventDrivenSourceRunner {
-    type Context = Context<Self>;
-
-    fn started(&mut self, ctx: &mut Context<Self>) {
-        self.launch(ctx);
+        ctx.spawn(run.into_actor(self).map(|result, this, ctx| this.after_run(result, ctx)));
     }
 }
 
@@ -83,38 +105,32 @@ impl Handler<Control> for EventDrivenSourceRunner {
 
     fn handle(&mut self, control: Control, ctx: &mut Context<Self>) {
         match control {
-            Control::Wake => self.context.wakeup.wake(),
-            Control::Restart if !self.context.is_stopping() => {
-                self.end_run.cancel();
-                self.launch(ctx);
+            Control::Wake => {
+                self.context.wakeup.wake();
+                self.skip_pause(ctx);
             }
+            Control::Restart if self.supervision.is_running() => self.stop_run.cancel(),
+            Control::Restart => self.restart_now(ctx),
             // The processor does the pausing.
-            Control::Restart | Control::Pause | Control::Resume => {}
+            Control::Pause | Control::Resume => {}
         }
     }
 }
 
-impl Handler<Stop> for EventDrivenSourceRunner {
-    type Result = ResponseFuture<()>;
+/// A drain tells the source to flush and end, and drops it at the deadline.
+impl Handler<Shutdown> for EventDrivenSourceRunner {
+    type Result = ResponseFuture<Result<(), DeadlineExceeded>>;
 
-    fn handle(&mut self, Stop { deadline }: Stop, _: &mut Context<Self>) -> Self::Result {
-        self.running.close();
-        let (running, expired) = (self.running.clone(), self.expired.clone());
-        let monitor = self.context.monitor.clone();
-        Box::pin(async move {
-            if tokio::time::timeout_at(deadline, running.wait()).await.is_err() {
-                monitor.fault("did not stop in time, and was ended; what it still held is lost");
-                expired.cancel();
-                running.wait().await;
-            }
-        })
-    }
-}
-
-impl Handler<Finish> for EventDrivenSourceRunner {
-    type Result = ();
-
-    fn handle(&mut self, _: Finish, ctx: &mut Context<Self>) {
-        ctx.stop();
+    fn handle(&mut self, shutdown: Shutdown, _: &mut Context<Self>) -> Self::Result {
+        self.context.stopping.cancel();
+        let source = self.source.clone();
+        let drain = async move { drop(source.lock().await) };
+        let (source, monitor) = (self.source.clone(), self.context.monitor.clone());
+        let close = async move {
+            drop(source.lock().await);
+            monitor.announce(Change::Stopped);
+            Ok(())
+        };
+        self.shutdown.handle(shutdown, drain, close)
     }
 }

@@ -1,99 +1,49 @@
-//! The actors that drive sources and sinks, and supervise them.
+//! The actors that drive sources and sinks. They run on any arbiter, with no [`Agent`](crate::Agent).
 //!
-//! Every runner stops in two steps. At [`Stop`] a source flushes and a sink drains its channel. At
-//! [`Finish`] a sink syncs and closes, and a source saves the positions that this has made safe.
+//! ```
+//! use std::time::Duration;
+//! use actix::Actor;
+//! use flumix::runner::{Shutdown, SinkRunner, SourceRunner};
+//! use flumix::{ChannelProcessor, Event, channel::Memory, source::Exec, testkit::CollectingSink};
+//!
+//! # #[actix::main] async fn main() -> Result<(), flumix::BoxError> {
+//! let queue = Memory::new().open()?;
+//! let processor = ChannelProcessor::new(queue.clone()).start();
+//! processor.send(Event::new("hello")).await??;
+//!
+//! let collected = CollectingSink::new();
+//! let source = SourceRunner::for_source(Exec::shell("echo world"), processor)?.start();
+//! let sink = SinkRunner::new(collected.clone(), queue)?.start();
+//! collected.wait_for(2).await;
+//!
+//! source.send(Shutdown::within(Duration::from_secs(5))).await??;
+//! sink.send(Shutdown::within(Duration::from_secs(5))).await??;
+//! assert_eq!(collected.bodies(), ["hello", "world"]);
+//! # Ok(()) }
+//! ```
+//!
+//! `start` and `start_in_arbiter` put each runner under an `actix::Supervisor`, which restarts its
+//! component by a [`RestartPolicy`](crate::RestartPolicy). A runner goes on until it is sent
+//! [`Shutdown`], even if its address is dropped. It also handles [`Control`](crate::Control).
+//!
+//! A sink or a pollable source may block its thread. Give such a one an `Arbiter` of its own, as an
+//! agent does.
 
+mod delivery;
 mod event_driven;
 mod group;
-mod lane;
 mod poison;
+mod poll_loop;
 mod pollable;
-mod poller;
+mod polled_source;
+mod sink;
 mod source;
 
-use actix::dev::ToEnvelope;
-use actix::prelude::*;
-use tokio::time::Instant;
-
-use self::group::Member;
-pub(crate) use self::group::Place;
-use self::lane::Lane;
-use self::poller::{Poller, Task};
-pub(crate) use self::source::{SourceRunner, SourceSurroundings};
-use crate::lifecycle::{Control, Stop, Wakeup};
-use crate::policy::Backoff;
-use crate::sink::{BoxSink, SinkContext};
-
-/// Polls a sink's channel, and is woken by it.
-type SinkRunner<T> = Poller<T>;
-
-/// The last message to a runner. It waits for what is under way until the deadline.
-#[derive(Clone, Copy, Debug, Message)]
-#[rtype(result = "()")]
-struct Finish {
-    deadline: Instant,
-}
-
-/// The address of a runner of any kind.
-#[derive(Clone)]
-pub(crate) struct Runner {
-    control: Recipient<Control>,
-    stop: Recipient<Stop>,
-    finish: Recipient<Finish>,
-}
-
-impl Runner {
-    /// Starts a sink, by itself or at its `place` in a group.
-    pub(crate) fn for_sink(
-        sink: BoxSink,
-        context: SinkContext,
-        place: Option<Place>,
-        arbiter: &ArbiterHandle,
-    ) -> Self {
-        match place {
-            None => {
-                Self::drive(context, Wakeup::default(), arbiter, |at| Lane::new(sink, at, None))
-            }
-            Some(place) => {
-                Self::drive(context, place.wakeup(), arbiter, |at| Member::new(sink, at, place))
-            }
-        }
-    }
-
-    fn drive<T: Task>(
-        context: SinkContext,
-        wakeup: Wakeup,
-        arbiter: &ArbiterHandle,
-        task: impl FnOnce(SinkContext) -> T + Send + 'static,
-    ) -> Self {
-        context.channel.notify(wakeup.clone());
-        Self::at(SinkRunner::start_in_arbiter(arbiter, |_| {
-            let monitor = context.monitor.clone();
-            SinkRunner::new(task(context), monitor, Backoff::default(), wakeup)
-        }))
-    }
-
-    fn at<A>(address: Addr<A>) -> Self
-    where
-        A: Handler<Control> + Handler<Stop> + Handler<Finish>,
-        A::Context: ToEnvelope<A, Control> + ToEnvelope<A, Stop> + ToEnvelope<A, Finish>,
-    {
-        Self {
-            control: address.clone().recipient(),
-            stop: address.clone().recipient(),
-            finish: address.recipient(),
-        }
-    }
-
-    pub(crate) fn wake(&self) {
-        self.control.do_send(Control::Wake);
-    }
-
-    pub(crate) async fn stop(&self, deadline: Instant) {
-        let _ = self.stop.send(Stop { deadline }).await;
-    }
-
-    pub(crate) async fn finish(&self, deadline: Instant) {
-        let _ = self.finish.send(Finish { deadline }).await;
-    }
-}
+pub use self::event_driven::EventDrivenSourceRunner;
+pub(crate) use self::group::GroupMember;
+pub use self::pollable::PollableSourceRunner;
+pub(crate) use self::sink::DrainSink;
+pub use self::sink::SinkRunner;
+pub use self::source::SourceRunner;
+pub use crate::env::Env;
+pub use crate::lifecycle::{DeadlineExceeded, Phase, Shutdown};

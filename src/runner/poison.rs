@@ -28,7 +28,8 @@ impl PoisonSearch {
 
     pub(super) fn written(&mut self, events: usize) {
         self.suspects = self.suspects.saturating_sub(events);
-        (self.alone, self.has_worked) = (false, true);
+        self.alone = false;
+        self.has_worked = true;
     }
 
     pub(super) fn panicked(&mut self, events: usize) -> Finding {
@@ -36,7 +37,8 @@ impl PoisonSearch {
             return Finding::Poison;
         }
         let expected = self.suspects > 0 || self.has_found && self.has_worked;
-        (self.suspects, self.alone) = (events, events == 1);
+        self.suspects = events;
+        self.alone = events == 1;
         if expected { Finding::Closer } else { Finding::Crash }
     }
 

@@ -1,135 +1,155 @@
-//! Drives a pollable source, and tells it how far its events are safe.
+//! The actor that polls a source.
 
-use tokio::time::Instant;
+use actix::prelude::*;
+use tokio_util::sync::CancellationToken;
 
-use super::poller::{Poller, Task};
-use crate::lifecycle::{Change, Failure, call, catch_panic, guard};
-use crate::metrics::REWINDS;
-use crate::source::{DynPollable, PollContext, Status};
+use super::poll_loop::{Poll, PollLoop, Rest};
+use super::polled_source::PolledSource;
+use crate::lifecycle::{
+    Change, Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision,
+    supervised,
+};
+use crate::policy::Backoff;
+use crate::process::Watcher;
+use crate::processor::EventSender;
+use crate::source::{DynPollable, PollContext, PollableSource, SourceContext, Status};
 
-pub(super) type PollableSourceRunner = Poller<PolledSource>;
-
-pub(super) struct PolledSource {
-    source: Box<dyn DynPollable>,
-    context: PollContext,
-    /// Whether the source's `start` has succeeded in this run.
-    started: bool,
-    /// Whether this run's start has been announced.
-    announced: bool,
-    must_rewind: bool,
-    /// Whether the source's present fault came from this runner, which must then also clear it.
-    failing: bool,
+/// Asks a [`PollableSource`] for events again and again, and backs off while there are none.
+///
+/// [`SourceRunner`](super::SourceRunner) starts one, and also shuts its processor down.
+pub struct PollableSourceRunner {
+    polls: PollLoop<PolledSource>,
+    stopping: CancellationToken,
+    supervision: Supervision,
 }
 
-impl PolledSource {
-    pub(super) fn new(source: Box<dyn DynPollable>, context: PollContext) -> Self {
+supervised!(PollableSourceRunner);
+
+impl Handler<Poll> for PollableSourceRunner {
+    type Result = ();
+
+    fn handle(&mut self, _: Poll, ctx: &mut Context<Self>) {
+        if self.stopping.is_cancelled() {
+            return;
+        }
+        if self.polls.is_paused || !self.supervision.is_running() {
+            return self.schedule(Rest::UntilInterrupted, ctx);
+        }
+        let poll = self.polls.poll(PolledSource::poll).into_actor(self);
+        ctx.spawn(poll.map(|outcome, this, ctx| {
+            let rest = match outcome {
+                Some(Ok(Status::Ready)) => this.polls.after_work(),
+                Some(Ok(Status::Backoff)) => this.polls.after_idle(),
+                Some(Ok(Status::Done)) => this.after_last_poll(),
+                Some(Err(failure)) => return this.after_failure(&failure, ctx),
+                None => return,
+            };
+            this.schedule(rest, ctx);
+        }));
+    }
+}
+
+impl PollableSourceRunner {
+    /// A runner for `source`, whose events go to the processor behind `sender`.
+    pub fn new(source: impl PollableSource, sender: EventSender) -> Self {
+        let backoff = source.backoff();
+        Self::boxed(Box::new(source), backoff, SourceContext::new(sender, Watcher::default()))
+    }
+
+    pub(super) fn boxed(
+        source: Box<dyn DynPollable>,
+        backoff: Backoff,
+        context: SourceContext,
+    ) -> Self {
+        let monitor = context.monitor.clone();
+        let stopping = context.stopping.clone();
+        let wakeup = context.wakeup.clone();
+        let source = PolledSource::new(source, PollContext::new(context));
+        let polls = PollLoop::new(source, monitor.clone(), backoff, wakeup);
         Self {
-            source,
-            context,
-            started: false,
-            announced: false,
-            must_rewind: false,
-            failing: false,
+            supervision: Supervision::new(polls.default_policy(), Some(monitor)),
+            polls,
+            stopping,
         }
     }
 
-    async fn step(&mut self) -> Result<Status, Failure> {
-        self.advance()?;
-        if self.must_rewind || self.context.progress.is_broken() {
-            let stopping = self.context.stopping.clone();
-            if stopping.run_until_cancelled(self.settle_all()).await.is_none() {
-                return Ok(Status::Backoff);
+    /// Sends the next [`Poll`] after a rest.
+    fn schedule(&mut self, rest: Rest, ctx: &mut Context<Self>) {
+        if !self.stopping.is_cancelled() {
+            let rested = self.polls.rest(rest).into_actor(self);
+            ctx.spawn(rested.map(|outcome, this, ctx| match outcome {
+                Ok(()) => ctx.notify(Poll),
+                Err(failure) => this.after_failure(&failure, ctx),
+            }));
+        }
+    }
+
+    fn after_failure(&mut self, failure: &Failure, ctx: &mut Context<Self>) {
+        self.polls.monitor.fail(failure);
+        match failure.run_outcome() {
+            Some(outcome) => _ = self.end_run(outcome, ctx),
+            None => {
+                let rest = self.polls.after_failure(failure);
+                self.schedule(rest, ctx);
             }
-            self.advance()?;
-            catch_panic(|| self.source.rewind())?;
-            self.context.progress.rewind();
-            self.context.monitor.counter(REWINDS).increment();
-            self.must_rewind = false;
         }
-        if !std::mem::replace(&mut self.announced, true) {
-            self.context.monitor.announce(Change::Started);
-        }
-        if !self.started {
-            guard(self.source.start(&mut self.context)).await?;
-            self.started = true;
-        }
-        guard(self.source.process(&mut self.context)).await
     }
 
-    async fn settle_all(&mut self) {
-        while self.context.progress.settle_one().await {}
+    /// The source has ended, but its positions go on advancing as its events become safe.
+    fn after_last_poll(&mut self) -> Rest {
+        self.supervision.end();
+        self.polls.monitor.announce(Change::Stopped);
+        Rest::UntilInterrupted
+    }
+}
+
+impl Restartable for PollableSourceRunner {
+    fn supervision(&mut self) -> &mut Supervision {
+        &mut self.supervision
     }
 
-    fn advance(&mut self) -> Result<(), Failure> {
-        // Every mark is passed on, since each may be the last of its stream.
-        let marks = self.context.progress.take_reached();
-        let outcomes =
-            marks.iter().map(|mark| call(|| self.source.advance(mark, &mut self.context)));
-        outcomes.fold(Ok(()), Result::and)
+    fn may_run(&self) -> bool {
+        !self.stopping.is_cancelled()
     }
 
-    fn note<T>(&mut self, outcome: Result<T, Failure>) -> Result<T, Failure> {
-        if let Err(Failure::Panic(_)) = outcome {
-            // It may have read events that it never put.
-            (self.started, self.announced, self.must_rewind) = (false, false, true);
-        }
-        self.failing |= outcome.is_err();
-        outcome
+    fn run(&mut self, ctx: &mut Context<Self>) {
+        ctx.notify(Poll);
     }
+}
 
-    fn report(&self, outcome: Result<(), Failure>) {
-        if let Err(failure) = outcome {
-            self.context.monitor.fail(&failure);
+impl Handler<Control> for PollableSourceRunner {
+    type Result = ();
+
+    fn handle(&mut self, control: Control, ctx: &mut Context<Self>) {
+        match control {
+            Control::Pause => self.polls.is_paused = true,
+            Control::Resume => {
+                self.polls.is_paused = false;
+                self.polls.interrupt();
+            }
+            Control::Wake if self.supervision.is_running() => self.polls.interrupt(),
+            Control::Wake => self.skip_pause(ctx),
+            Control::Restart => {
+                let ended = self.polls.until_drained(self.polls.call_next(PolledSource::end_run));
+                ctx.spawn(ended.into_actor(self).map(|_, this, ctx| this.restart_now(ctx)));
+            }
         }
     }
 }
 
-impl Task for PolledSource {
-    async fn poll(&mut self) -> Result<Status, Failure> {
-        let outcome = self.step().await;
-        if outcome.is_ok() && std::mem::take(&mut self.failing) {
-            self.context.monitor.recover();
-        }
-        self.note(outcome)
-    }
+/// A drain ends the polls and flushes. A close waits for the events to be safe, and saves positions.
+impl Handler<Shutdown> for PollableSourceRunner {
+    type Result = ResponseFuture<Result<(), DeadlineExceeded>>;
 
-    async fn chore_due(&mut self) {
-        if !self.context.progress.settle_one().await {
-            std::future::pending().await
-        }
-    }
-
-    async fn tend(&mut self) -> Result<(), Failure> {
-        if self.context.progress.is_broken() {
-            self.context.wakeup.wake();
-        }
-        let outcome = self.advance();
-        self.note(outcome)
-    }
-
-    async fn restart(&mut self) {
-        self.stop().await;
-        let stopping = self.context.stopping.clone();
-        if stopping.run_until_cancelled(self.settle_all()).await.is_some() {
-            self.finish(Instant::now()).await;
-            (self.started, self.announced) = (false, false);
-        }
-    }
-
-    async fn stop(&mut self) {
-        if self.started {
-            let flushed = guard(self.source.flush(&mut self.context)).await;
-            self.report(flushed);
-        }
-    }
-
-    async fn finish(&mut self, deadline: Instant) {
-        let _ = tokio::time::timeout_at(deadline, self.settle_all()).await;
-        let advanced = self.advance();
-        self.report(advanced);
-        if self.started {
-            let finished = call(|| self.source.finish(&mut self.context));
-            self.report(finished);
-        }
+    fn handle(&mut self, shutdown: Shutdown, _: &mut Context<Self>) -> Self::Result {
+        self.stopping.cancel();
+        let signal = self.polls.shutdown.clone();
+        let close = self.polls.call_next(async move |source: &mut PolledSource| {
+            let settled = signal.until(Phase::Close, source.settle()).await;
+            source.finish();
+            source.monitor().announce(Change::Stopped);
+            settled
+        });
+        self.polls.shutdown.handle(shutdown, self.polls.call_next(PolledSource::flush), close)
     }
 }

@@ -1,101 +1,99 @@
-//! A source together with its processor.
+//! The actor that stands for one source of either kind, together with its processor.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use actix::prelude::*;
 
-use actix::{Actor, ArbiterHandle};
-use futures::FutureExt;
-use tokio::sync::OnceCell;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
-
-use super::Runner;
-use super::event_driven::EventDrivenSourceRunner;
-use super::pollable::{PollableSourceRunner, PolledSource};
-use crate::lifecycle::{Control, Monitor, Stop, Wakeup};
+use super::{EventDrivenSourceRunner, PollableSourceRunner};
+use crate::config::{self, Build, ConfigError};
+use crate::lifecycle::{Control, DeadlineExceeded, Phase, Shutdown};
 use crate::process::Watcher;
-use crate::processor::{ChannelProcessor, EventSender, Flush, Reroute, Routing};
-use crate::source::{HeldFiles, PollContext, Source, SourceContext, SourceKind};
+use crate::processor::{ChannelProcessor, EventSender, GetSender};
+use crate::source::{Source, SourceContext, SourceKind};
 
-/// What the agent provides for a source.
-pub(crate) struct SourceSurroundings {
-    pub(crate) monitor: Monitor,
-    pub(crate) state_dir: Option<PathBuf>,
-    pub(crate) watcher: Watcher,
-    pub(crate) held: HeldFiles,
-    pub(crate) arbiter: ArbiterHandle,
-}
-
-/// Starts the processor before the source, and stops them in reverse.
-#[derive(Clone)]
-pub(crate) struct SourceRunner {
-    runner: Runner,
-    sender: EventSender,
-    stopping: CancellationToken,
-    stopped: Arc<OnceCell<()>>,
+/// Starts the runner that suits a source's kind, on its own arbiter.
+///
+/// It passes [`Control`] and [`Shutdown`] on to that runner and to the source's processor, in the
+/// order that loses no event. The source takes its name and state folder from the processor.
+pub struct SourceRunner {
+    /// Taken at the start.
+    source: Option<Source>,
+    processor: Addr<ChannelProcessor>,
+    watcher: Watcher,
+    runner: Option<(Recipient<Control>, Recipient<Shutdown>)>,
 }
 
 impl SourceRunner {
-    /// Starts the runner that suits the source's kind.
-    pub(crate) fn for_source(source: Source, routing: Routing, around: SourceSurroundings) -> Self {
-        let SourceSurroundings { monitor, state_dir, watcher, held, arbiter } = around;
-        let channels = (routing.channels.iter().enumerate())
-            .map(|(index, channel)| (channel.clone(), !routing.chain.selector.is_optional(index)))
-            .collect();
-        let sender = ChannelProcessor::start(routing, monitor.clone(), state_dir.clone(), &arbiter);
-        let (stopping, wakeup) = (CancellationToken::new(), Wakeup::default());
-        let context = SourceContext {
-            sender: sender.clone(),
-            monitor: monitor.clone(),
-            stopping: stopping.clone(),
-            wakeup: wakeup.clone(),
-            state_dir,
-            held,
-            watcher,
-        };
-        let runner = match source.0 {
+    /// Checks the settings of a source, such as [`Exec`](crate::source::Exec), and makes its runner.
+    pub fn for_source(
+        settings: impl Build<Source>,
+        processor: Addr<ChannelProcessor>,
+    ) -> Result<Self, ConfigError> {
+        let source = config::build("source", |validator| settings.build(validator))?;
+        Ok(Self { source: Some(source), processor, watcher: Watcher::default(), runner: None })
+    }
+
+    /// Shares one watcher of child processes with other components.
+    pub(crate) fn with_watcher(self, watcher: Watcher) -> Self {
+        Self { watcher, ..self }
+    }
+
+    fn start_runner(&mut self, source: Source, sender: EventSender) {
+        let context = SourceContext::new(sender, self.watcher.clone());
+        self.runner = Some(match source.0 {
             SourceKind::Pollable(source, backoff) => {
-                Runner::at(PollableSourceRunner::start_in_arbiter(&arbiter, move |_| {
-                    let source = PolledSource::new(source, PollContext::new(context, channels));
-                    PollableSourceRunner::new(source, monitor, backoff, wakeup)
-                }))
+                let runner = PollableSourceRunner::boxed(source, backoff, context).start();
+                (runner.clone().recipient(), runner.recipient())
             }
             SourceKind::EventDriven(source) => {
-                Runner::at(EventDrivenSourceRunner::start_in_arbiter(&arbiter, |_| {
-                    EventDrivenSourceRunner::new(source, context)
-                }))
+                let runner = EventDrivenSourceRunner::boxed(source, context).start();
+                (runner.clone().recipient(), runner.recipient())
             }
-        };
-        Self { runner, sender, stopping, stopped: Arc::default() }
+        });
     }
+}
 
-    pub(crate) fn sender(&self) -> &EventSender {
-        &self.sender
+impl Actor for SourceRunner {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.wait(self.processor.send(GetSender).into_actor(self).map(|sender, this, ctx| {
+            match (this.source.take(), sender) {
+                (Some(source), Ok(sender)) => this.start_runner(source, sender),
+                _ => ctx.stop(),
+            }
+        }));
     }
+}
 
-    /// Resolves when the order has taken effect for everything that is sent from then on.
-    pub(crate) async fn control(&self, control: Control) {
-        let _ = self.sender.processor().send(control).await;
-        self.runner.control.do_send(control);
+/// The reply comes when the order is in force for everything that is sent from then on.
+impl Handler<Control> for SourceRunner {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, control: Control, _: &mut Context<Self>) -> Self::Result {
+        let in_force = self.processor.send(control);
+        if let Some((runner, _)) = &self.runner {
+            runner.do_send(control);
+        }
+        Box::pin(async { in_force.await.unwrap_or_default() })
     }
+}
 
-    pub(crate) fn reroute(&self, reroute: Reroute) -> impl Future<Output = ()> + use<> {
-        self.sender.processor().send(reroute).map(drop)
-    }
+impl Handler<Shutdown> for SourceRunner {
+    type Result = ResponseFuture<Result<(), DeadlineExceeded>>;
 
-    /// Does its work once, since the agent's stop follows a drain's.
-    pub(crate) async fn stop(&self, deadline: Instant) {
-        self.stopped.get_or_init(|| self.flush_and_stop(deadline)).await;
-    }
-
-    async fn flush_and_stop(&self, deadline: Instant) {
-        self.sender.processor().do_send(Flush);
-        self.stopping.cancel();
-        self.runner.stop(deadline).await;
-        let _ = self.sender.processor().send(Stop { deadline }).await;
-    }
-
-    pub(crate) async fn finish(&self, deadline: Instant) {
-        self.runner.finish(deadline).await;
+    fn handle(&mut self, shutdown: Shutdown, _: &mut Context<Self>) -> Self::Result {
+        let Some((_, runner)) = self.runner.clone() else { return Box::pin(async { Ok(()) }) };
+        let (processor, drain) = (self.processor.clone(), shutdown.drain());
+        // The processor's deadline comes a little sooner. It then refuses and counts what would have
+        // to wait, which lets a source that is held up by a full channel end by itself.
+        processor.do_send(Shutdown::new(Phase::Drain, drain.after_percent(90)));
+        let flushed = runner.send(drain);
+        Box::pin(async move {
+            let mut outcome = flushed.await.unwrap_or(Ok(()));
+            let _ = processor.send(Shutdown::new(Phase::Close, drain.deadline)).await;
+            if shutdown.phase == Phase::Close {
+                outcome = outcome.and(runner.send(shutdown).await.unwrap_or(Ok(())));
+            }
+            outcome
+        })
     }
 }

@@ -1,12 +1,12 @@
 //! What a sink gets from its agent.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::Completion;
-use crate::channel::{ChannelHandle, Load, Parcel, Transaction};
+use crate::channel::{ChannelHandle, Put, Transaction, Usage};
 use crate::dead_letter::DeadLetters;
+use crate::env::Env;
 use crate::event::{Batch, BoxError, Cursor, Token};
 use crate::lifecycle::Monitor;
 use crate::metrics::SET_ASIDE;
@@ -17,9 +17,8 @@ use crate::process::Watcher;
 pub struct SinkContext {
     pub(crate) monitor: Monitor,
     pub(crate) channel: ChannelHandle,
-    pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) env: Env,
     pub(crate) watcher: Watcher,
-    pub(crate) completion: Completion,
     pub(crate) dead_letters: DeadLetters,
     /// Takes the place of the dead-letter file.
     pub(crate) dead_letter_channel: Option<ChannelHandle>,
@@ -28,6 +27,18 @@ pub struct SinkContext {
 }
 
 impl SinkContext {
+    pub(crate) fn new(env: Env, channel: ChannelHandle, watcher: Watcher) -> Self {
+        Self {
+            monitor: env.monitor.clone(),
+            dead_letters: DeadLetters::new(env.monitor.clone(), env.state_dir.clone()),
+            channel,
+            env,
+            watcher,
+            dead_letter_channel: None,
+            undeducted: Arc::default(),
+        }
+    }
+
     /// The sink's name, counters and health.
     pub fn monitor(&self) -> &Monitor {
         &self.monitor
@@ -35,19 +46,19 @@ impl SinkContext {
 
     /// A folder of its own, if the agent has a state folder. It may not exist yet.
     pub fn state_dir(&self) -> Option<&Path> {
-        self.state_dir.as_deref()
+        self.env.state_dir.as_deref()
     }
 
     /// The cursor that a durable channel committed last. Whatever the sink wrote beyond it will be
     /// delivered again. A volatile channel has none, and does not deliver again what was written.
     pub fn cursor(&self) -> Option<Cursor> {
-        self.channel.ledger()?.cursor(self.monitor.name())
+        self.channel.checkpoints()?.cursor(self.monitor.name())
     }
 
     /// Commits a cursor by itself, such as the name of a file that is about to be created. No
     /// earlier write may be waiting for its commit.
     pub async fn save_cursor(&self, cursor: Cursor) -> Result<(), BoxError> {
-        if self.channel.ledger().is_some() {
+        if self.channel.checkpoints().is_some() {
             self.begin().commit(Some(cursor)).await?;
         }
         Ok(())
@@ -76,8 +87,8 @@ impl SinkContext {
         batch.set_header("flumix.deadLetter.reason", reason);
         batch.set_header("flumix.deadLetter.sink", &source);
         let (token, safe) = Token::new(true);
-        let load = to.room().reserve(Load::of(&batch)).await.keep();
-        to.put(Parcel { batch, token, source, mark: None, load }).await?;
+        let permit = to.capacity().reserve(Usage::of(&batch)).await;
+        to.put(Put { batch, token, source, mark: None, permit }).await?;
         safe.await?;
         let message = format_args!("set {events} event(s) aside in {}: {reason:?}", to.monitor());
         self.monitor.report(SET_ASIDE, events, message);

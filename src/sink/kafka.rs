@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::{BoxSink, Pacing, Sink, SinkContext, Syncing};
+use super::{BoxSink, Sink, SinkContext, SinkOptions, Syncing};
 use crate::config::{self, Build, Validator};
 use crate::event::{Batch, BoxError};
 use crate::kafka::{
@@ -149,8 +149,8 @@ impl Sink for KafkaSink {
         })
     }
 
-    fn pacing(&self) -> Pacing {
-        Pacing::new().acknowledged().remote()
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().acknowledged().remote()
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::{Pacing, Sink};
+use super::{Sink, SinkOptions};
 use crate::codec::{JavaMap, Printable};
 use crate::event::{Batch, BoxError, EventRef};
 
@@ -37,9 +37,9 @@ impl Sink for Logger {
         Ok(())
     }
 
-    fn pacing(&self) -> Pacing {
+    fn options(&self) -> SinkOptions {
         // Logging is slow, and a stop is noticed between writes.
-        Pacing::new().batch_size(1000)
+        SinkOptions::new().batch_size(1000)
     }
 }
 

@@ -5,10 +5,9 @@
 //! while one sync is under way, and commits the takes when it ends. A sink that is done when its
 //! write returns implements `write` alone.
 //!
-//! An actor's `Recipient<Batch>` or `Recipient<Event>` is a sink, and [`stream`] gives one whose
+//! An actor's `Recipient<Batch>` or `Recipient<Event>` is a sink, and [`stream()`] gives one whose
 //! batches your code receives as a stream.
 
-mod completion;
 mod context;
 mod exec;
 mod file_roll;
@@ -31,7 +30,6 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
-pub(crate) use self::completion::Completion;
 pub use self::context::SinkContext;
 pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
@@ -56,13 +54,14 @@ pub use crate::codec::{Codec, Serializer};
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, Cursor};
 use crate::lifecycle::Call;
+use crate::policy::RestartPolicy;
 
 /// A sync that is under way. It gives the cursor that a durable channel is to store, if any.
 pub type Syncing = LocalBoxFuture<'static, Result<Option<Cursor>, BoxError>>;
 
 /// Where events go. Only [`write`](Self::write) is required.
 ///
-/// Each sink has a thread of its own, so it may block. After an error or a panic, what was not
+/// In an agent each sink has a thread of its own, so it may block. After an error or a panic, what was not
 /// delivered rolls back, the sink is closed, and after a pause the same value is opened again.
 ///
 /// ```
@@ -94,8 +93,8 @@ pub trait Sink: Send + 'static {
     }
 
     /// How the runner is to feed this sink.
-    fn pacing(&self) -> Pacing {
-        Pacing::new()
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new()
     }
 
     /// When [`roll`](Self::roll) is next to be called.
@@ -108,6 +107,14 @@ pub trait Sink: Send + 'static {
         async { Ok(()) }
     }
 
+    /// Hands on what is committed but not finished, such as files that wait for an upload, and says
+    /// whether that is done. [`Agent::drain`](crate::Agent::drain) calls it until it is, whether or
+    /// not the sink is open. Events may still come between two calls, so each should end soon.
+    fn drain(&mut self, context: &SinkContext) -> impl Future<Output = Result<bool, BoxError>> {
+        let _ = context;
+        async { Ok(true) }
+    }
+
     /// Ends the work that [`open`](Self::open) began. Every take is committed or rolled back by then.
     fn close(&mut self) -> impl Future<Output = Result<(), BoxError>> {
         async { Ok(()) }
@@ -116,7 +123,7 @@ pub trait Sink: Send + 'static {
 
 /// How a runner feeds its sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pacing {
+pub struct SinkOptions {
     pub(crate) batch_size: usize,
     pub(crate) sync_delay: Duration,
     pub(crate) acknowledged: bool,
@@ -125,7 +132,7 @@ pub struct Pacing {
     pub(crate) stages: bool,
 }
 
-impl Pacing {
+impl SinkOptions {
     /// Batches of any size, each delivered by its write and synced at once.
     pub const fn new() -> Self {
         Self {
@@ -169,19 +176,21 @@ impl Pacing {
     }
 }
 
-impl Default for Pacing {
+impl Default for SinkOptions {
     fn default() -> Self {
         Self::new()
     }
 }
 
-/// [`Sink`] in a form that can be boxed.
+/// [`Sink`] in a form that can be boxed. `dynosaur` cannot derive this for a `'static` trait, and
+/// `async-trait` would make every implementer use its attribute.
 pub(crate) trait DynSink: Send {
     fn write<'a>(&'a mut self, batch: &'a Batch) -> Call<'a, ()>;
     fn open<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, ()>;
     fn sync(&mut self) -> Syncing;
     fn roll_due(&self) -> Option<Instant>;
     fn roll(&mut self) -> Call<'_, ()>;
+    fn drain<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, bool>;
     fn close(&mut self) -> Call<'_, ()>;
 }
 
@@ -207,6 +216,10 @@ impl<S: Sink> DynSink for S {
         Box::pin(async { Sink::roll(self).await })
     }
 
+    fn drain<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, bool> {
+        Box::pin(async { Sink::drain(self, context).await })
+    }
+
     fn close(&mut self) -> Call<'_, ()> {
         Box::pin(async { Sink::close(self).await })
     }
@@ -215,19 +228,21 @@ impl<S: Sink> DynSink for S {
 /// A sink of any type, ready for an agent.
 pub struct BoxSink {
     pub(crate) sink: Box<dyn DynSink>,
-    pub(crate) pacing: Pacing,
+    pub(crate) options: SinkOptions,
+    /// Without one, a sink is restarted only after a panic.
+    pub(crate) restart_policy: Option<RestartPolicy>,
 }
 
 impl BoxSink {
     /// Boxes a sink. A builder does this for any [`Sink`] that it is given.
     pub fn new(sink: impl Sink) -> Self {
-        Self { pacing: sink.pacing(), sink: Box::new(sink) }
+        Self { options: sink.options(), sink: Box::new(sink), restart_policy: None }
     }
 }
 
 impl fmt::Debug for BoxSink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BoxSink").field("pacing", &self.pacing).finish_non_exhaustive()
+        f.debug_struct("BoxSink").field("options", &self.options).finish_non_exhaustive()
     }
 }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Pacing, Sink};
+use super::{Sink, SinkOptions};
 use crate::event::{Batch, BoxError};
 
 /// Discards events.
@@ -31,7 +31,7 @@ impl Sink for Null {
         Ok(())
     }
 
-    fn pacing(&self) -> Pacing {
-        Pacing::new().limited_to(self.batch_size)
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().limited_to(self.batch_size)
     }
 }

@@ -2,7 +2,7 @@
 
 use actix::{MailboxError, Recipient};
 
-use super::{Pacing, Sink};
+use super::{Sink, SinkOptions};
 use crate::event::{Batch, BoxError, DeliveryError, Event};
 
 /// The actor's reply commits the batch or rolls it back. If the actor has stopped, events stay in
@@ -22,9 +22,9 @@ impl Sink for Recipient<Event> {
         Ok(())
     }
 
-    fn pacing(&self) -> Pacing {
+    fn options(&self) -> SinkOptions {
         // So that a refusal repeats no event that the actor has accepted.
-        Pacing::new().batch_size(1)
+        SinkOptions::new().batch_size(1)
     }
 }
 

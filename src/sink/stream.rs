@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures::Stream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Pacing, Sink};
+use super::{Sink, SinkOptions};
 use crate::event::{Batch, BoxError};
 
 /// A sink, and the stream on which its batches arrive.
@@ -36,21 +36,21 @@ use crate::event::{Batch, BoxError};
 /// ```
 pub fn stream() -> (StreamSink, Deliveries) {
     let (sender, receiver) = mpsc::channel(1);
-    (StreamSink { deliveries: sender, pacing: Pacing::new() }, Deliveries(receiver))
+    (StreamSink { deliveries: sender, options: SinkOptions::new() }, Deliveries(receiver))
 }
 
 /// The half of [`stream`] that goes into an agent.
 #[derive(Debug)]
 pub struct StreamSink {
     deliveries: mpsc::Sender<Delivery>,
-    pacing: Pacing,
+    options: SinkOptions,
 }
 
 impl StreamSink {
     /// Sets the most events in one delivery.
     #[must_use]
     pub fn batch_size(self, events: usize) -> Self {
-        Self { pacing: self.pacing.batch_size(events), ..self }
+        Self { options: self.options.batch_size(events), ..self }
     }
 }
 
@@ -62,8 +62,8 @@ impl Sink for StreamSink {
         acknowledged.await.map_err(|_| "a delivery was dropped without `ack`".into())
     }
 
-    fn pacing(&self) -> Pacing {
-        self.pacing
+    fn options(&self) -> SinkOptions {
+        self.options
     }
 }
 

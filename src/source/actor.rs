@@ -33,13 +33,21 @@ impl Source {
     pub fn actor<A: Actor<Context = Context<A>>>(
         create: impl FnMut(SourceContext, &mut Context<A>) -> A + Send + 'static,
     ) -> Self {
-        Self::event_driven(ActorSource(Box::new(create)))
+        Self::event_driven(ActorSource::new(create))
     }
 }
 
 type Create<A> = dyn FnMut(SourceContext, &mut Context<A>) -> A + Send;
 
-struct ActorSource<A: Actor<Context = Context<A>>>(Box<Create<A>>);
+pub(crate) struct ActorSource<A: Actor<Context = Context<A>>>(Box<Create<A>>);
+
+impl<A: Actor<Context = Context<A>>> ActorSource<A> {
+    pub(crate) fn new(
+        create: impl FnMut(SourceContext, &mut Context<A>) -> A + Send + 'static,
+    ) -> Self {
+        Self(Box::new(create))
+    }
+}
 
 impl<A: Actor<Context = Context<A>>> EventDrivenSource for ActorSource<A> {
     fn run(&mut self, context: SourceContext) -> Call<'_, ()> {

@@ -1,21 +1,24 @@
 //! What a source gets from its agent.
 
-use std::collections::BTreeMap;
-use std::future::pending;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::HeldFiles;
 use super::progress::Progress;
-use crate::channel::{ChannelHandle, Ledger};
-use crate::event::{Batch, DeliveryError, Mark, Token};
+use crate::channel::{ChannelHandle, Permit, Put};
+use crate::event::{Batch, DeliveryError, Mark, Replay, Token};
 use crate::lifecycle::{Monitor, Wakeup};
 use crate::process::Watcher;
-use crate::processor::EventSender;
+use crate::processor::{EventSender, Targets};
+
+/// The stream whose mark says how the source's events were divided among its channels, in
+/// [`Targets::partitioning`]. There is no such mark if each channel got them all.
+const ROUTING_STREAM: &str = "(routing)";
 
 /// A source's way into its channels, and its view of the agent.
 #[derive(Clone)]
@@ -24,13 +27,21 @@ pub struct SourceContext {
     pub(crate) monitor: Monitor,
     pub(crate) stopping: CancellationToken,
     pub(crate) wakeup: Wakeup,
-    pub(crate) state_dir: Option<PathBuf>,
     pub(crate) watcher: Watcher,
-    #[cfg_attr(not(feature = "tail"), expect(dead_code))]
-    pub(crate) held: HeldFiles,
 }
 
 impl SourceContext {
+    pub(crate) fn new(sender: EventSender, watcher: Watcher) -> Self {
+        let monitor = sender.env().monitor.clone();
+        Self {
+            sender,
+            monitor,
+            stopping: CancellationToken::new(),
+            wakeup: Wakeup::default(),
+            watcher,
+        }
+    }
+
     /// Sends events through the source's interceptors and selector.
     pub fn sender(&self) -> &EventSender {
         &self.sender
@@ -59,16 +70,19 @@ impl SourceContext {
 
     /// A folder of its own, if the agent has a state folder. It may not exist yet.
     pub fn state_dir(&self) -> Option<&Path> {
-        self.state_dir.as_deref()
+        self.sender.env().state_dir.as_deref()
     }
 }
 
 /// A [`SourceContext`] that also follows a pollable source's positions.
 pub struct PollContext {
     source: SourceContext,
-    /// Each channel, and whether events can require it.
-    channels: Vec<(ChannelHandle, bool)>,
+    targets: Arc<Targets>,
     pub(crate) progress: Progress,
+    /// Counts the times that the source has gone back to its safe positions.
+    epoch: u64,
+    /// The furthest offset of each stream that has been put into a durable channel in this epoch.
+    furthest: Mutex<HashMap<Arc<str>, u64>>,
 }
 
 /// What the durable channels of a source already hold of one stream.
@@ -88,38 +102,36 @@ pub struct ResumePoint {
 }
 
 impl PollContext {
-    pub(crate) fn new(source: SourceContext, channels: Vec<(ChannelHandle, bool)>) -> Self {
-        Self { source, channels, progress: Progress::default() }
+    pub(crate) fn new(source: SourceContext) -> Self {
+        let targets = source.sender.targets();
+        Self {
+            source,
+            targets,
+            progress: Progress::default(),
+            epoch: 0,
+            furthest: Mutex::default(),
+        }
     }
 
     /// Puts a batch that can be read again, and resolves once the channels have room for it. The
     /// runner later calls [`advance`](super::PollableSource::advance) with the mark, or
     /// [`rewind`](super::PollableSource::rewind), which it also does if this fails.
+    ///
+    /// A batch whose offset is not past the one before it is stored all the same, but without its
+    /// mark, so it may be repeated after a crash.
     pub async fn put_marked(&mut self, batch: Batch, mark: Mark) -> Result<(), DeliveryError> {
-        self.put_parts(vec![(batch, mark)]).await
-    }
-
-    /// Puts successive batches of one stream, and follows them as one, so that small batches cost
-    /// no memory while they wait to become safe.
-    pub(crate) async fn put_parts(
-        &mut self,
-        parts: Vec<(Batch, Mark)>,
-    ) -> Result<(), DeliveryError> {
-        let Some((_, last)) = parts.last() else { return Ok(()) };
         let (token, safety) = Token::new(self.progress.is_crowded());
-        self.progress.follow(last.clone(), safety);
-        for (batch, mark) in parts {
-            self.source.sender.admit(batch, token.share(), Some(mark), pending()).await?;
-        }
-        token.release();
-        Ok(())
+        self.progress.follow(mark.clone(), safety);
+        let replay = Replay { mark: self.moves_forward(&mark).then_some(mark), epoch: self.epoch };
+        self.source.sender.put_replayable(batch, token, replay).await
     }
 
     /// One point for each stream of which a durable channel has a mark.
     pub fn resume_points(&self) -> Vec<ResumePoint> {
         let source = self.monitor.name();
         let mut streams: BTreeMap<Arc<str>, Vec<Mark>> = BTreeMap::new();
-        for mark in self.ledgers().flat_map(|ledger| ledger.marks(source)) {
+        let marks = self.targets.checkpoints().flat_map(|checkpoints| checkpoints.marks(source));
+        for mark in marks.filter(|mark| &*mark.stream != ROUTING_STREAM) {
             streams.entry(mark.stream.clone()).or_default().push(mark);
         }
         let resume_point = |mut marks: Vec<Mark>| {
@@ -127,8 +139,9 @@ impl PollContext {
             marks.dedup_by_key(|mark| mark.offset);
             let cuts = marks.iter().map(|mark| mark.offset).collect();
             let mark = marks.last()?.clone();
-            let stored = |channel: &ChannelHandle| channel.ledger()?.offset(source, &mark.stream);
-            let required = self.channels.iter().filter(|(_, required)| *required);
+            let stored =
+                |channel: &ChannelHandle| channel.checkpoints()?.offset(source, &mark.stream);
+            let required = self.targets.channels.iter().filter(|(_, required)| *required);
             let offset = required.map(|(channel, _)| stored(channel).unwrap_or(0)).min();
             let offset = offset.unwrap_or(0);
             let note = marks.into_iter().find(|mark| mark.offset == offset).map(|mark| mark.note);
@@ -139,11 +152,60 @@ impl PollContext {
 
     /// Lets the channels drop the marks of a stream that is finished and will not be read again.
     pub fn forget(&self, stream: &str) {
-        self.ledgers().for_each(|ledger| ledger.forget(self.monitor.name(), stream));
+        self.furthest.lock().remove(stream);
+        for checkpoints in self.targets.checkpoints() {
+            checkpoints.forget(self.monitor.name(), stream);
+        }
     }
 
-    fn ledgers(&self) -> impl Iterator<Item = &dyn Ledger> {
-        self.channels.iter().filter_map(|(channel, _)| channel.ledger())
+    /// Notes that the source goes on from its safe positions, so that it may put offsets again.
+    pub(crate) fn begin_epoch(&mut self) {
+        self.epoch += 1;
+        self.furthest.get_mut().clear();
+    }
+
+    /// Drops the marks that were stored under another division of the events. Such a mark says only
+    /// that the channel has its share of that time, so resuming from it would skip the rest.
+    pub(crate) fn adopt_marks(&self) {
+        let (source, partitioning) = (self.monitor.name(), self.targets.partitioning);
+        for (channel, _) in &self.targets.channels {
+            let Some(checkpoints) = channel.checkpoints() else { continue };
+            let stored = checkpoints.offset(source, ROUTING_STREAM);
+            if stored == partitioning {
+                continue;
+            }
+            if stored.is_some() {
+                let mut marks = checkpoints.marks(source);
+                // The routing's own mark goes last, in case a crash comes in between.
+                marks.sort_by_key(|mark| &*mark.stream == ROUTING_STREAM);
+                for mark in marks {
+                    checkpoints.forget(source, &mark.stream);
+                }
+            }
+            if let Some(partitioning) = partitioning {
+                drop(channel.put(Put {
+                    batch: Batch::default(),
+                    token: Token::default(),
+                    source: source.clone(),
+                    mark: Some(Mark::new(ROUTING_STREAM, partitioning)),
+                    permit: Permit::default(),
+                }));
+            }
+        }
+    }
+
+    /// A durable channel skips a batch whose mark it has reached. That is right only for a batch
+    /// which is read again, and never for one that follows a higher offset within an epoch.
+    fn moves_forward(&mut self, mark: &Mark) -> bool {
+        if self.targets.checkpoints().next().is_none() {
+            return true;
+        }
+        let furthest = self.furthest.get_mut();
+        let is_further = furthest.get(&mark.stream).is_none_or(|&offset| offset < mark.offset);
+        if is_further {
+            furthest.insert(mark.stream.clone(), mark.offset);
+        }
+        is_further
     }
 }
 

@@ -37,8 +37,9 @@ pub struct Kafka {
     pub(crate) consumer: ClientKeys,
     /// The old name of `kafka.consumer.group.id`.
     group_id: Option<String>,
-    /// The most events in one put. If unset, a put is what has arrived, up to 256 KiB.
-    batch_size: Option<NonZeroUsize>,
+    /// No effect: a put is what has arrived, up to 256 KiB.
+    #[serde(rename = "batchSize")]
+    _batch_size: Option<NonZeroUsize>,
     /// Whether a record's value is a whole event in Flume's Avro format, and not just a body.
     #[serde(rename = "useFlumeEventFormat", default)]
     pub(crate) flume_event_format: bool,
@@ -105,7 +106,7 @@ impl Build<Source> for Kafka {
                 topic_header: self.set_topic_header.then_some(self.topic_header),
                 header_mapping: HeaderMapping::new(self.header),
             },
-            batch_size: self.batch_size.map_or(usize::MAX, NonZeroUsize::get),
+            batch_size: usize::MAX,
         });
         Source::pollable(KafkaSource { subscription, consumer: None, streams: HashSet::new() })
     }
@@ -141,7 +142,8 @@ impl PollableSource for KafkaSource {
             none => {
                 let monitor = context.monitor();
                 let wakeup = context.wakeup().clone();
-                let dead_letters = DeadLetters::new(monitor.clone(), context.state_dir.clone());
+                let dead_letters =
+                    DeadLetters::new(monitor.clone(), context.state_dir().map(Into::into));
                 let wake = move || wakeup.wake();
                 none.insert(Consumer::new(self.subscription.clone(), monitor, dead_letters, wake)?)
             }

@@ -17,7 +17,6 @@ mod context;
 mod exec;
 #[cfg(feature = "tail")]
 mod files;
-mod held;
 mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -35,9 +34,9 @@ use std::fmt;
 
 use futures::future::LocalBoxFuture;
 
+pub(crate) use self::actor::ActorSource;
 pub use self::context::{PollContext, ResumePoint, SourceContext};
 pub use self::exec::Exec;
-pub(crate) use self::held::HeldFiles;
 pub use self::input::Input;
 #[cfg(feature = "kafka")]
 pub use self::kafka::Kafka;
@@ -56,7 +55,7 @@ pub use crate::codec::Multiline;
 use crate::config::{Build, Validator};
 use crate::event::{BoxError, Mark};
 use crate::lifecycle::Call;
-use crate::policy::Backoff;
+use crate::policy::{Backoff, RestartPolicy};
 
 /// What a poll found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +71,7 @@ pub enum Status {
 
 /// A source that its runner asks for events. Only [`process`](Self::process) is required.
 ///
-/// Each has a thread of its own, so it may block. No two calls overlap. After a panic the same
+/// In an agent each has a thread of its own, so it may block. No two calls overlap. After a panic the same
 /// value is rewound and started again.
 ///
 /// ```
@@ -139,7 +138,8 @@ pub trait PollableSource: Send + 'static {
     }
 }
 
-/// [`PollableSource`] in a form that can be boxed.
+/// [`PollableSource`] in a form that can be boxed. `dynosaur` cannot derive this for a `'static` trait, and
+/// `async-trait` would make every implementer use its attribute.
 pub(crate) trait DynPollable: Send {
     fn process<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, Status>;
     fn start<'a>(&'a mut self, context: &'a mut PollContext) -> Call<'a, ()>;
@@ -184,12 +184,11 @@ impl<S: PollableSource> DynPollable for S {
 /// A source that sends events when it has them. It shares its thread, so it must not block.
 pub(crate) trait EventDrivenSource: Send + 'static {
     /// Runs until the source ends, or until the context is stopping and the source has flushed.
-    /// After an error or a panic it is run again, throttled.
     fn run(&mut self, context: SourceContext) -> Call<'_, ()>;
 
-    /// Whether it announces the start of each run itself, because it restarts on its own.
-    fn announces_runs(&self) -> bool {
-        false
+    /// When it is run again. By default that is after an error or a panic, with a growing pause.
+    fn restart_policy(&self) -> RestartPolicy {
+        RestartPolicy::after_crash()
     }
 }
 

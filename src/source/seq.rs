@@ -15,8 +15,9 @@ use crate::event::{BatchBuilder, BoxError};
 pub struct Sequence {
     /// The number of events after which it ends. If unset, it does not.
     total_events: Option<u64>,
-    /// The most events in one put. If unset, 256 KiB of them.
-    batch_size: Option<NonZeroUsize>,
+    /// No effect: a put is 256 KiB of events.
+    #[serde(rename = "batchSize")]
+    _batch_size: Option<NonZeroUsize>,
     #[serde(skip)]
     next: u64,
 }
@@ -32,7 +33,7 @@ impl PollableSource for Sequence {
     async fn process(&mut self, context: &mut PollContext) -> Result<Status, BoxError> {
         let numbers = self.next..self.total_events.unwrap_or(u64::MAX);
         let mut builder = BatchBuilder::default();
-        for number in numbers.take(self.batch_size.map_or(usize::MAX, NonZeroUsize::get)) {
+        for number in numbers {
             builder.push_with(|body| drop(write!(body, "{number}")));
             if builder.is_full() {
                 break;

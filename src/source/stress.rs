@@ -20,8 +20,9 @@ pub struct Stress {
     /// The size of each body, all of it bytes of 0x7F.
     #[serde_inline_default(ByteSize::new(500))]
     size: ByteSize,
-    /// The most events in one put. If unset, 256 KiB of them.
-    batch_size: Option<NonZeroUsize>,
+    /// No effect: a put is 256 KiB of events, or a hundredth of the rate.
+    #[serde(rename = "batchSize")]
+    _batch_size: Option<NonZeroUsize>,
     /// Ends after trying to send this many events. If negative, it does not.
     #[serde_inline_default(-1)]
     max_total_events: i64,
@@ -38,7 +39,7 @@ impl Stress {
     pub fn new(size: u64, events: u32) -> Self {
         Self {
             size: ByteSize(size),
-            batch_size: None,
+            _batch_size: None,
             max_total_events: -1,
             max_successful_events: events.into(),
             max_events_per_second: 0,
@@ -72,10 +73,9 @@ struct StressSource {
 
 impl PollableSource for StressSource {
     async fn start(&mut self, _: &mut PollContext) -> Result<(), BoxError> {
-        let Stress { size, batch_size, max_events_per_second: rate, .. } = self.settings;
+        let Stress { size, max_events_per_second: rate, .. } = self.settings;
         // With a rate, a hundred puts a second keep the flow even.
-        let paced = if rate == 0 { usize::MAX } else { rate.div_ceil(100) as usize };
-        let events = batch_size.map_or(paced, NonZeroUsize::get);
+        let events = if rate == 0 { usize::MAX } else { rate.div_ceil(100) as usize };
         let (body, mut builder) = (vec![0x7F; size.0 as usize], BatchBuilder::default());
         while builder.len() < events && !builder.is_full() {
             builder.push(&body);

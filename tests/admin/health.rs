@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use flumix::lifecycle::{ComponentKind, Health};
 use flumix::testkit::CollectingSink;
-use flumix::{Agent, ComponentKind, Event, Health, channel::Memory, source::Input};
+use flumix::{Agent, Event, channel::Memory, source::Input};
 use futures::{FutureExt, StreamExt};
 use tokio::time::sleep;
 

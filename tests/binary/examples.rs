@@ -28,6 +28,11 @@ fn supervised_command() {
 }
 
 #[test]
+fn hand_wired() {
+    assert!(printed_by("hand_wired", &[]).starts_with("hello\ntick\n"));
+}
+
+#[test]
 fn pollable_source() {
     assert!(printed_by("pollable_source", &[]).ends_with("{\"id\":5}\n6 events delivered\n"));
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use flumix::channel::{
-    Channel, ChannelContext, Commit, Ledger, Memory, Parcel, Room, Take, TakeId,
+    Capacity, Channel, ChannelContext, CheckpointStore, Commit, Memory, Put, Take, TakeId,
 };
-use flumix::config::{Build, Review};
+use flumix::config::{Build, Validator};
+use flumix::event::{Cursor, Mark};
 use flumix::sink::BoxSink;
 use flumix::source::{PollContext, Status};
 use flumix::testkit::CollectingSink;
-use flumix::{BoxError, Cursor, DeliveryError, Event, Mark, PollableSource, Types};
+use flumix::{BoxError, DeliveryError, Event, PollableSource, Types};
 use parking_lot::{Condvar, Mutex};
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
@@ -49,7 +50,7 @@ struct CollectingSettings {
 }
 
 impl Build<BoxSink> for CollectingSettings {
-    fn build(self, _: &mut Review<'_>) -> BoxSink {
+    fn build(self, _: &mut Validator<'_>) -> BoxSink {
         BoxSink::new(registered::<CollectingSink>(self.id))
     }
 }
@@ -89,8 +90,8 @@ pub(crate) enum ChannelFault {
     PutsHang,
     /// `open` blocks its thread at the latch, as a long import does.
     OpenBlocks(Latch),
-    /// The next call of `ledger` panics whenever the flag is set, and clears the flag.
-    LedgerPanics(Arc<AtomicBool>),
+    /// The next call of `checkpoints` panics whenever the flag is set, and clears the flag.
+    CheckpointsPanic(Arc<AtomicBool>),
 }
 
 impl ChannelFault {
@@ -101,8 +102,8 @@ impl ChannelFault {
 }
 
 impl Build<Box<dyn Channel>> for ChannelFault {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Channel> {
-        let inner = Memory::new().build(review);
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Channel> {
+        let inner = Memory::new().build(validator);
         Box::new(FaultyChannel { inner, fault: self, unanswered: Mutex::default() })
     }
 }
@@ -113,8 +114,8 @@ struct FaultySettings {
 }
 
 impl Build<Box<dyn Channel>> for FaultySettings {
-    fn build(self, review: &mut Review<'_>) -> Box<dyn Channel> {
-        registered::<ChannelFault>(self.id).build(review)
+    fn build(self, validator: &mut Validator<'_>) -> Box<dyn Channel> {
+        registered::<ChannelFault>(self.id).build(validator)
     }
 }
 
@@ -123,7 +124,7 @@ struct FaultyChannel {
     inner: Box<dyn Channel>,
     fault: ChannelFault,
     /// Held, because dropping a put would tell its sender that it has failed.
-    unanswered: Mutex<Vec<Parcel>>,
+    unanswered: Mutex<Vec<Put>>,
 }
 
 impl Channel for FaultyChannel {
@@ -134,16 +135,16 @@ impl Channel for FaultyChannel {
         Ok(())
     }
 
-    fn room(&self) -> &Room {
-        self.inner.room()
+    fn capacity(&self) -> &Capacity {
+        self.inner.capacity()
     }
 
-    fn put(&self, parcel: Parcel) -> Commit {
+    fn put(&self, put: Put) -> Commit {
         if let ChannelFault::PutsHang = self.fault {
-            self.unanswered.lock().push(parcel);
+            self.unanswered.lock().push(put);
             return Box::pin(std::future::pending());
         }
-        self.inner.put(parcel)
+        self.inner.put(put)
     }
 
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
@@ -162,9 +163,9 @@ impl Channel for FaultyChannel {
         self.inner.backlog()
     }
 
-    fn ledger(&self) -> Option<&dyn Ledger> {
-        if let ChannelFault::LedgerPanics(armed) = &self.fault {
-            assert!(!armed.swap(false, SeqCst), "the ledger panics, as the test asked");
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
+        if let ChannelFault::CheckpointsPanic(armed) = &self.fault {
+            assert!(!armed.swap(false, SeqCst), "`checkpoints` panics, as the test asked");
         }
         None
     }

@@ -136,17 +136,16 @@ async fn a_source_goes_on_after_a_panic_in_an_interceptors_pace() {
     let first = finishes("the first send is answered", sender.send(Event::new("first"))).await;
     finishes("the next send is answered", sender.send(Event::new("next"))).await.unwrap();
     until_delivered(&sink, "next").await;
-    assert!(first.is_err() || sink.bodies() == ["first", "next"]);
-    assert!(agent.status().source("r").unwrap().last_error.is_some());
+    assert!(first.unwrap_err().to_string().contains("the pace panics"));
 }
 
 #[actix::test]
-async fn a_source_goes_on_after_a_panic_in_a_channels_ledger() {
+async fn a_source_goes_on_after_a_panic_in_a_channels_checkpoints() {
     let ((source, marked), sink) = (marked_source(), CollectingSink::new());
     let armed = Arc::new(AtomicBool::new(false));
     let builder = Agent::builder()
         .source("r", source, "c")
-        .channel("c", ChannelFault::LedgerPanics(armed.clone()))
+        .channel("c", ChannelFault::CheckpointsPanic(armed.clone()))
         .sink("k", sink.clone(), "c");
     let _agent = builder.start().await.unwrap();
     marked.put("before", 1).await.unwrap();

@@ -97,9 +97,9 @@ type DoSend = fn(&EventSender, Event);
 const BY_SENDER: DoSend = |sender, event| sender.do_send(event);
 const BY_RECIPIENT: DoSend = |sender, event| sender.recipient().do_send(event);
 
-async fn start(route: Route) -> (Agent, CollectingSink) {
+async fn start(route: Route, channel: Memory) -> (Agent, CollectingSink) {
     let sink = CollectingSink::new();
-    let builder = Agent::builder().source("r", Input::new(), route).channel("c", Memory::new());
+    let builder = Agent::builder().source("r", Input::new(), route).channel("c", channel);
     (builder.sink("k", sink.clone(), "c").start().await.unwrap(), sink)
 }
 
@@ -108,7 +108,11 @@ async fn assert_one_bound(ways: &[DoSend]) {
     const EVENT_BYTES: usize = 64 << 10;
     let latch = Latch::default();
     let blocking = latch.clone();
-    let (agent, _) = start(Route::to(["c"]).intercept(move |_: &mut Batch| blocking.wait())).await;
+    let (agent, _) = start(
+        Route::to(["c"]).intercept(move |_: &mut Batch| blocking.wait()),
+        Memory::new().byte_capacity(1 << 20),
+    )
+    .await;
     let (sender, event) = (agent.sender("r").unwrap(), Event::new(vec![b'x'; EVENT_BYTES]));
     sender.do_send(Event::new("first"));
     latch.reached().await;
@@ -143,11 +147,27 @@ async fn both_kinds_of_do_send_share_one_bound() {
 #[actix::test]
 async fn one_do_send_over_the_bound_is_stored_by_an_idle_pipeline() {
     for do_send in [BY_SENDER, BY_RECIPIENT] {
-        let (agent, sink) = start(Route::to(["c"])).await;
+        let (agent, sink) = start(Route::to(["c"]), Memory::new()).await;
         let event = Event::new(vec![b'x'; DO_SEND_BYTES + (1 << 20)]);
         do_send(&agent.sender("r").unwrap(), event.clone());
         finishes("the event is delivered", sink.wait_for(1)).await;
         assert!(sink.events() == [event]);
         assert_eq!(agent.shutdown().await.dropped, 0);
+    }
+}
+
+#[actix::test]
+async fn a_burst_of_do_sends_over_the_bound_is_stored_if_the_channel_has_room() {
+    for do_send in [BY_SENDER, BY_RECIPIENT] {
+        let builder = Agent::builder().source("r", Input::new(), "c").channel("c", Memory::new());
+        // On this thread, so that the processor gets no turn during the burst.
+        let agent = builder.start_here().await.unwrap();
+        let (sender, event) = (agent.sender("r").unwrap(), Event::new(vec![b'x'; 64 << 10]));
+        let count = (DO_SEND_BYTES * 3 / 2 / event.body().len()) as u64;
+        for _ in 0..count {
+            do_send(&sender, event.clone());
+        }
+        let report = agent.shutdown().await;
+        assert_eq!((report.dropped, report.undelivered), (0, count));
     }
 }

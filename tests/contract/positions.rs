@@ -2,11 +2,12 @@
 
 use std::fs;
 
+use flumix::Agent;
 use flumix::channel::File;
+use flumix::lifecycle::Health;
 use flumix::testkit::CollectingSink;
-use flumix::{Agent, Health};
 
-use crate::doubles::{collecting, marked_source};
+use crate::doubles::{ChannelFault, collecting, marked_source};
 use crate::support::Site;
 use crate::{builder, config, distinct, finishes, lines, numbers, until};
 
@@ -92,16 +93,11 @@ async fn a_mark_holds_only_for_the_routing_that_made_it() {
         channels = c d
         sources.r.channels = c d
         sources.r.selector.type = load_balancing
-        channels.d.type = file
-        channels.d.dataDirs = {}",
-        site.path("d").display()
+        {}",
+        ChannelFault::PutsHang.config("d")
     );
     let agent = builder(&site, &balanced).start().await.unwrap();
-    // With a file in place of its folder, `d` admits a put and then cannot write it.
-    fs::remove_dir_all(site.path("d")).unwrap();
-    site.write("d", "");
     site.write("in", lines(0..1000));
-    until("`d` has failed", || agent.status().channel("d").unwrap().fault.is_some()).await;
     finishes("`c` delivers its share", sink.wait_for(1)).await;
     finishes("the agent stops", agent.shutdown()).await;
     assert!(sink.bodies().len() < 1000);

@@ -28,7 +28,8 @@ async fn assert_unblocked_by(change: &str) {
             sender.send_batch(batch(start..start + 1000)).await.unwrap();
         }
     });
-    let is_blocked = || agent.status().source("r").unwrap().health == flumix::Health::Blocked;
+    let is_blocked =
+        || agent.status().source("r").unwrap().health == flumix::lifecycle::Health::Blocked;
     until("the source waits for room", is_blocked).await;
 
     let reload = agent.reload(config(&format!("{before}\n{change}")));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flumix::sink::{Pacing, SinkContext, Syncing};
+use flumix::sink::{SinkContext, SinkOptions, Syncing};
 use flumix::{Agent, AgentBuilder, Batch, BoxError, Event, Sink, channel::Memory, source::Input};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -84,8 +84,8 @@ impl Sink for Probe {
         })
     }
 
-    fn pacing(&self) -> Pacing {
-        Pacing::new().acknowledged()
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().acknowledged()
     }
 }
 

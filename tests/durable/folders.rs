@@ -5,7 +5,7 @@ use std::fs;
 use crate::{assert_output, drain, file_site, lines, queue, segments, site};
 
 #[test]
-fn a_backlog_in_the_state_folder_moves_to_new_data_dirs() {
+fn a_backlog_in_the_state_folder_is_delivered_before_that_of_new_data_dirs() {
     for before in ["type = memory", "type = file\nminimumRequiredSpace = 0"] {
         let site = site(before);
         queue(&site, &lines(0..20_000));
@@ -14,7 +14,7 @@ fn a_backlog_in_the_state_folder_moves_to_new_data_dirs() {
              a.channels.c.capacity = 10\na.channels.c.minimumRequiredSpace = 0",
         );
         site.write("in", lines(20_000..20_005));
-        drain(&site).succeeded().logged("moving 20000 events");
+        drain(&site).succeeded().logged("delivers 20000 events");
         assert_output(&site, &lines(0..20_005));
         assert!(segments(&site, "kept").is_empty());
     }

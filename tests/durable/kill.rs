@@ -4,9 +4,10 @@ use std::fs;
 use std::time::Duration;
 
 use flumix::channel::File;
+use flumix::event::Mark;
 use flumix::sink::FileRoll;
 use flumix::source::{PollContext, PollableSource, Status};
-use flumix::{Agent, BoxError, Event, Mark, Source};
+use flumix::{Agent, BoxError, Event, Source};
 
 use crate::support::{Running, Site, files_in, prefixed, read_all, wait_until};
 use crate::{drain, file_site, line, lines};

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use flumix::channel::{Channel, Commit, Ledger, Load, Parcel, Room, Take, TakeId, committed};
-use flumix::{Agent, BoxError, Cursor, Event, Mark};
+use flumix::channel::{
+    Capacity, Channel, CheckpointStore, Commit, Put, Take, TakeId, Usage, committed,
+};
+use flumix::event::{Cursor, Mark};
+use flumix::{Agent, BoxError, Event};
 use parking_lot::Mutex;
 
 use crate::support::{Site, until};
@@ -14,19 +17,19 @@ use crate::{SPOOLDIR, TAILDIR, append, gzip, rename, run_until, source_config};
 type Disk = Arc<Mutex<Vec<(Vec<Event>, Mark)>>>;
 
 /// With `syncs` off it never calls events safe, so that the source completes nothing.
-struct Durable(Disk, Room, bool);
+struct Durable(Disk, Capacity, bool);
 
 impl Channel for Durable {
-    fn room(&self) -> &Room {
+    fn capacity(&self) -> &Capacity {
         &self.1
     }
 
-    fn put(&self, parcel: Parcel) -> Commit {
-        self.0.lock().push((parcel.batch.to_events(), parcel.mark.unwrap()));
+    fn put(&self, put: Put) -> Commit {
+        self.0.lock().push((put.batch.to_events(), put.mark.unwrap()));
         if self.2 {
-            parcel.token.release()
+            put.token.release()
         } else {
-            std::mem::forget(parcel.token)
+            std::mem::forget(put.token)
         }
         committed()
     }
@@ -45,7 +48,7 @@ impl Channel for Durable {
         0
     }
 
-    fn ledger(&self) -> Option<&dyn Ledger> {
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
         Some(self)
     }
 
@@ -54,7 +57,7 @@ impl Channel for Durable {
     }
 }
 
-impl Ledger for Durable {
+impl CheckpointStore for Durable {
     fn marks(&self, _: &str) -> Vec<Mark> {
         let puts = self.0.lock();
         let latest = BTreeMap::from_iter(puts.iter().map(|(_, it)| (&it.stream, it.clone())));
@@ -76,24 +79,38 @@ fn events(disk: &Disk) -> Vec<Event> {
     disk.lock().iter().flat_map(|(events, _)| events.clone()).collect()
 }
 
-/// Runs until each channel has `count` events, and then loses the saved positions.
-async fn run(site: &Site, settings: &str, disks: &[Disk; 2], syncs: bool, count: usize) {
-    let config = source_config(site, &format!("{settings}\nchannels = x y"));
-    let room = || Room::new(Load { events: u64::MAX, bytes: u64::MAX });
-    let agent = (Agent::builder().config(config))
-        .channel("x", Durable(disks[0].clone(), room(), syncs))
-        .channel("y", Durable(disks[1].clone(), room(), syncs));
-    let agent = agent.start().await.unwrap();
-    until("all is stored", || disks.iter().all(|disk| events(disk).len() >= count)).await;
+/// Runs until the first two channels have `count` events, and then loses the saved positions.
+async fn run(site: &Site, settings: &str, disks: &[Disk], syncs: bool, count: usize) {
+    let names = Vec::from_iter((0..disks.len()).map(|index| format!("c{index}")));
+    let config = source_config(site, &format!("{settings}\nchannels = {}", names.join(" ")));
+    let mut builder = Agent::builder().config(config);
+    for (name, disk) in names.iter().zip(disks) {
+        let capacity = Capacity::new(Usage { events: u64::MAX, bytes: u64::MAX });
+        builder = builder.channel(name, Durable(disk.clone(), capacity, syncs));
+    }
+    let agent = builder.start().await.unwrap();
+    until("all is stored", || disks[..2].iter().all(|disk| events(disk).len() >= count)).await;
     agent.shutdown().await;
     std::fs::remove_dir_all(site.path("saved")).unwrap();
 }
 
-/// Reads seven events, and then again with each channel cut back to some of them. Gives the events.
-async fn resume_everywhere(settings: &str, name: &str, content: impl AsRef<[u8]>) -> Vec<Event> {
-    let (site, first) = (Site::new(""), <[Disk; 2]>::default());
+/// Reads seven events, of which all but the last end at `ends`, and then again with each channel cut
+/// back to some of them. Gives the events.
+async fn resume_everywhere(
+    settings: &str,
+    name: &str,
+    content: impl AsRef<[u8]>,
+    ends: [u64; 6],
+) -> Vec<Event> {
+    let (site, whole, first) = (Site::new(""), <[Disk; 2]>::default(), <[Disk; 2]>::default());
     site.write(name, content);
-    run(&site, &format!("{settings}\nbatchSize = 1"), &first, false, 7).await;
+    run(&site, settings, &whole, false, 7).await;
+    // A put ends wherever a channel has a mark, so with these channels each event has its own.
+    let last = whole[0].lock().last().unwrap().1.clone();
+    let marks = ends.map(|end| Mark::new(last.stream.clone(), end).with_note(last.note.clone()));
+    let rulers = marks.map(|mark| Disk::new(vec![(Vec::new(), mark)].into()));
+    run(&site, settings, &[&first[..], &rulers].concat(), false, 7).await;
+    assert_eq!(events(&first[0]), events(&whole[0]));
     for kept in [[0, 3], [2, 4], [6, 1], [3, 3], [5, 7]] {
         let disks = kept.map(|puts| Disk::new(first[0].lock()[..puts].to_vec().into()));
         run(&site, settings, &disks, false, 7).await;
@@ -109,7 +126,7 @@ async fn channels_that_crashed_at_different_points_each_get_every_event_once() {
             "{source}\nmaxLineLength = 10\nmultiline.continuePattern = ^-\nmultiline.timeout = 1"
         );
         let content = format!("one\n-a\n-b\n{}\ntwo\n-c\nthree\n", "x".repeat(35));
-        resume_everywhere(&settings, "in/a", content).await;
+        resume_everywhere(&settings, "in/a", content, [10, 20, 30, 40, 46, 53]).await;
     }
 }
 
@@ -118,7 +135,10 @@ async fn spooldir_resumes_inside_gzip() {
     let settings = format!("{SPOOLDIR}\nbasenameHeader = true");
     let members = [gzip("1\n2\n3\n"), gzip("4\n5\n6\n7")].concat();
     let expected = (1..8).map(|it| Event::new(it.to_string()).with_header("basename", "a.gz"));
-    assert_eq!(resume_everywhere(&settings, "in/a.gz", members).await, Vec::from_iter(expected));
+    assert_eq!(
+        resume_everywhere(&settings, "in/a.gz", members, [2, 4, 6, 8, 10, 12]).await,
+        Vec::from_iter(expected)
+    );
 }
 
 #[actix::test]
@@ -129,7 +149,10 @@ async fn spooldir_resumes_inside_avro_and_names_its_schema() {
         let settings = format!("{SPOOLDIR}\ndeserializer = AVRO\ndeserializer.schemaType = {kind}");
         let header = format!("flume.avro.schema.{kind}");
         let expected = (1..8).map(|it: u8| Event::new(vec![it * 2]).with_header(&header, value));
-        assert_eq!(resume_everywhere(&settings, "in/a", &content).await, Vec::from_iter(expected));
+        assert_eq!(
+            resume_everywhere(&settings, "in/a", &content, [1, 2, 3, 4, 5, 6]).await,
+            Vec::from_iter(expected)
+        );
     }
 }
 

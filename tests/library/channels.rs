@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 
-use flumix::channel::{Channel, Commit, File, Load, Memory, Parcel, Room, Take, TakeId, committed};
+use flumix::channel::{
+    Capacity, Channel, Commit, File, Memory, Put, Take, TakeId, Usage, committed,
+};
+use flumix::event::Cursor;
 use flumix::sink;
 use flumix::source::{Input, Sequence};
 use flumix::testkit::CollectingSink;
-use flumix::{Agent, Batch, BoxError, Cursor, DeliveryError, Event, Route};
+use flumix::{Agent, Batch, BoxError, DeliveryError, Event, Route};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use proptest::prelude::*;
@@ -109,46 +112,47 @@ proptest! {
 
 /// A channel for one sink. Its first take panics.
 struct Shelf {
-    room: Room,
-    /// The parcels, and how many takes there have been.
-    state: Mutex<(VecDeque<Parcel>, usize)>,
+    capacity: Capacity,
+    /// The puts, and how many takes there have been.
+    state: Mutex<(VecDeque<Put>, usize)>,
 }
 
 impl Channel for Shelf {
-    fn room(&self) -> &Room {
-        &self.room
+    fn capacity(&self) -> &Capacity {
+        &self.capacity
     }
 
-    fn put(&self, parcel: Parcel) -> Commit {
-        self.state.lock().0.push_back(parcel);
+    fn put(&self, put: Put) -> Commit {
+        self.state.lock().0.push_back(put);
         committed()
     }
 
     fn take(&self, _: usize) -> Result<Option<Take>, BoxError> {
-        let (parcels, takes) = &mut *self.state.lock();
+        let (puts, takes) = &mut *self.state.lock();
         *takes += 1;
         assert_ne!(*takes, 1);
-        Ok(parcels.front().map(|parcel| Take::new(TakeId(0), parcel.batch.clone())))
+        Ok(puts.front().map(|put| Take::new(TakeId(0), put.batch.clone())))
     }
 
     fn commit(&self, _: &str, _: Vec<TakeId>, _: Option<Cursor>) -> Commit {
-        let parcel = self.state.lock().0.pop_front().unwrap();
-        self.room.free(parcel.load);
-        parcel.token.release();
+        let put = self.state.lock().0.pop_front().unwrap();
+        put.token.release();
         committed()
     }
 
     fn roll_back(&self, _: Vec<TakeId>) {}
 
     fn backlog(&self) -> u64 {
-        self.room.used().events
+        self.capacity.used().events
     }
 }
 
 #[actix::test]
 async fn a_custom_channel_is_counted_and_supervised() {
-    let shelf =
-        Shelf { room: Room::new(Load { events: 1, bytes: u64::MAX }), state: Mutex::default() };
+    let shelf = Shelf {
+        capacity: Capacity::new(Usage { events: 1, bytes: u64::MAX }),
+        state: Mutex::default(),
+    };
     let sink = CollectingSink::new();
     let builder = Agent::builder().source("r", Sequence::up_to(100_000), "c").channel("c", shelf);
     let agent = start_paused(builder.sink("k", sink.clone(), "c")).await;

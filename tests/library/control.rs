@@ -1,11 +1,12 @@
 //! Control by message, and lifecycle events.
 
 use flumix::channel::Memory;
+use flumix::lifecycle::LifecycleState;
 use flumix::source::{Exec, Input};
 use flumix::testkit::ScriptedSource;
 use flumix::{
-    AddSource, AgentError, Change, Control, ControlSource, Event, GetStatus, LifecycleState,
-    RemoveSource, Restart, RestartPolicy, Subscribe,
+    AddSource, AgentError, Change, Control, ControlSource, Event, GetStatus, RemoveSource, Restart,
+    RestartPolicy, Subscribe,
 };
 use tokio::time::{sleep, timeout};
 

@@ -15,6 +15,7 @@ mod sinks;
 mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
+mod wiring;
 
 use std::sync::Arc;
 use std::time::Duration;

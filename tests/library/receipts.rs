@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use flumix::channel::Memory;
-use flumix::sink::{Pacing, Syncing};
+use flumix::event::Mark;
+use flumix::sink::{SinkOptions, Syncing};
 use flumix::source::{Input, PollContext, Status};
 use flumix::testkit::CollectingSink;
-use flumix::{Agent, Batch, BoxError, Event, Mark, PollableSource, Route, Sink};
+use flumix::{Agent, Batch, BoxError, Event, PollableSource, Route, Sink};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -16,15 +17,15 @@ use crate::{SECOND, counter, numbers, pipeline, start_paused};
 #[derive(Clone)]
 struct SlowDisk {
     written: CollectingSink,
-    pacing: Pacing,
+    options: SinkOptions,
     /// The number of the sync that fails, from 1.
     failing: usize,
     syncs: Arc<Mutex<Vec<Instant>>>,
 }
 
 impl SlowDisk {
-    fn new(pacing: Pacing, failing: usize) -> Self {
-        Self { written: CollectingSink::new(), pacing, failing, syncs: Arc::default() }
+    fn new(options: SinkOptions, failing: usize) -> Self {
+        Self { written: CollectingSink::new(), options, failing, syncs: Arc::default() }
     }
 }
 
@@ -42,8 +43,8 @@ impl Sink for SlowDisk {
         })
     }
 
-    fn pacing(&self) -> Pacing {
-        self.pacing
+    fn options(&self) -> SinkOptions {
+        self.options
     }
 }
 
@@ -55,7 +56,7 @@ async fn input_into(disk: &SlowDisk) -> Agent {
 
 #[actix::test]
 async fn writes_go_on_beside_one_sync_and_events_are_safe_only_after_it() {
-    let disk = SlowDisk::new(Pacing::new().sync_delay(SECOND), 0);
+    let disk = SlowDisk::new(SinkOptions::new().sync_delay(SECOND), 0);
     let agent = input_into(&disk).await;
     let (sender, begun) = (agent.sender("r").unwrap(), Instant::now());
     let mut receipts = Vec::new();
@@ -80,7 +81,7 @@ async fn writes_go_on_beside_one_sync_and_events_are_safe_only_after_it() {
 
 #[actix::test]
 async fn a_sender_that_waits_for_safety_skips_the_sync_delay() {
-    let agent = input_into(&SlowDisk::new(Pacing::new().sync_delay(100 * SECOND), 0)).await;
+    let agent = input_into(&SlowDisk::new(SinkOptions::new().sync_delay(100 * SECOND), 0)).await;
     let begun = Instant::now();
     agent.sender("r").unwrap().send_safe(Event::new("now")).await.unwrap();
     assert_eq!(begun.elapsed().as_secs(), 10);
@@ -88,7 +89,7 @@ async fn a_sender_that_waits_for_safety_skips_the_sync_delay() {
 
 #[actix::test]
 async fn events_that_a_peer_did_not_acknowledge_come_again_in_order() {
-    let disk = SlowDisk::new(Pacing::new().acknowledged(), 1);
+    let disk = SlowDisk::new(SinkOptions::new().acknowledged(), 1);
     let agent = input_into(&disk).await;
     let sender = agent.sender("r").unwrap();
     sender.send(Event::new("0")).await.unwrap();
@@ -134,7 +135,7 @@ impl PollableSource for Tape {
 
 #[actix::test]
 async fn a_failed_sync_rewinds_the_source_to_its_safe_prefix() {
-    let (disk, tape) = (SlowDisk::new(Pacing::new(), 2), Tape::default());
+    let (disk, tape) = (SlowDisk::new(SinkOptions::new(), 2), Tape::default());
     let saved = tape.saved.clone();
     let builder = Agent::builder().source("r", tape, "c").channel("c", Memory::new());
     let agent = start_paused(builder.sink("k", disk.clone(), "c")).await;

@@ -1,11 +1,10 @@
 //! The polling loop, on a paused clock.
 
 use flumix::channel::Memory;
+use flumix::lifecycle::LifecycleState;
 use flumix::source::{PollContext, Status};
 use flumix::testkit::ScriptedSource;
-use flumix::{
-    Agent, BoxError, Config, Control, DeliveryError, LifecycleState, PollableSource, Types,
-};
+use flumix::{Agent, BoxError, Config, Control, DeliveryError, PollableSource, Types};
 use tokio::time::{Instant, sleep};
 
 use crate::{SECOND, counter, pipeline, start_paused};

@@ -193,7 +193,7 @@ async fn an_oversized_event_is_refused_and_harms_no_other() {
     let (builder, sink) = pipeline(Input::new(), Memory::new());
     let agent = start_paused(builder).await;
     let (sender, huge) =
-        (agent.sender("r").unwrap(), Event::new(vec![0; flumix::MAX_EVENT_BYTES + 1]));
+        (agent.sender("r").unwrap(), Event::new(vec![0; flumix::event::MAX_EVENT_BYTES + 1]));
     let replies = tokio::join!(sender.send(huge), sender.send(Event::new("fine")));
     assert_eq!(replies, (Err(DeliveryError::TooLarge), Ok(())));
     agent.shutdown().await;

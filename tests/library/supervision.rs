@@ -2,11 +2,11 @@
 
 use actix::prelude::*;
 use flumix::channel::Memory;
+use flumix::lifecycle::LifecycleState;
 use flumix::source::{Exec, Sequence};
 use flumix::testkit::CollectingSink;
 use flumix::{
-    Agent, Batch, BoxError, Change, Event, EventSender, LifecycleState, Restart, RestartPolicy,
-    Sink, Source,
+    Agent, Batch, BoxError, Change, Event, EventSender, Restart, RestartPolicy, Sink, Source,
 };
 use futures::StreamExt;
 
@@ -23,8 +23,8 @@ impl Sink for Clumsy {
         self.0.write(batch).await
     }
 
-    fn pacing(&self) -> flumix::sink::Pacing {
-        flumix::sink::Pacing::new().batch_size(10)
+    fn options(&self) -> flumix::sink::SinkOptions {
+        flumix::sink::SinkOptions::new().batch_size(10)
     }
 }
 

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use flumix::interceptor::{EventTime, HeaderFilter, RateLimit, Sample, SearchReplace, Tag, Uuid};
+use flumix::processor::Multiplexing;
 use flumix::testkit::CollectingSink;
-use flumix::{
-    Agent, AgentBuilder, Batch, Event, Multiplexing, Route, channel::Memory, source::Input,
-};
+use flumix::{Agent, AgentBuilder, Batch, Event, Route, channel::Memory, source::Input};
 
 use crate::support::{Site, read_all, until};
 

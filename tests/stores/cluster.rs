@@ -78,7 +78,8 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
     for (settings, shown) in kinds {
         let (site, folder) = cluster_site(&settings);
         deliver(&site, &batches);
-        let read = String::from_utf8(servers(&format!("--call hadoop_fs -text {folder}/*"))).unwrap();
+        let read =
+            String::from_utf8(servers(&format!("--call hadoop_fs -text {folder}/*"))).unwrap();
         assert_eq!(read, String::from_iter(bodies.iter().map(|body| shown(body))), "{settings}");
     }
     // Several blocks, in a file that is copied in several steps.

@@ -63,7 +63,7 @@ fn embedded(site: &Site) -> AgentBuilder {
 }
 
 /// Sends each batch, waits until it is safe, and stops. Returns the sink's last status.
-fn deliver(site: &Site, batches: &[Vec<Event>]) -> flumix::ComponentStatus {
+fn deliver(site: &Site, batches: &[Vec<Event>]) -> flumix::lifecycle::ComponentStatus {
     actix::System::new().block_on(async {
         let agent = embedded(site).start().await.unwrap();
         for batch in batches {

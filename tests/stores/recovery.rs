@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use flumix::{Event, Health};
+use flumix::Event;
+use flumix::lifecycle::Health;
 
 use crate::support::{files_in, prefixed, read_all, until, wait_until};
 use crate::{

@@ -10,7 +10,6 @@ use super::log::{Log, PendingPut};
 use super::positions::{Boundary, MarkChange};
 use super::queue::RETRY_INTERVAL;
 use super::segment::Segment;
-use crate::channel::Load;
 use crate::metrics::{BYTES_STORED, Counter, SYNCS};
 use crate::storage::DiskFile;
 
@@ -200,7 +199,7 @@ impl Appender {
     /// Makes the first `count` pending puts visible to the sinks, and acknowledges them.
     fn publish(&mut self, segment: &Segment, count: usize) {
         self.syncs.increment();
-        self.log.room.waive_event_limit(false);
+        self.log.capacity.waive_event_limit(false);
         let mut state = self.log.state.lock();
         state.unsynced -= segment.events.end - self.tail.end;
         state.end = segment.events.end;
@@ -208,14 +207,12 @@ impl Appender {
         state.segments.insert(segment.serial, segment.clone());
         self.log.count_kept(&state);
         drop(state);
-        let mut bytes = 0;
         for put in self.pending.drain(..count) {
             self.log.marks.lock().apply(put.change);
-            bytes += put.bytes;
+            drop(put.permit);
             put.token.release();
             let _ = put.synced.send(());
         }
-        self.log.room.free(Load { events: 0, bytes });
         self.log.context.wake_sinks();
     }
 
@@ -235,7 +232,7 @@ impl Appender {
         let stored = state.segments.values().map(|segment| segment.length).sum();
         self.stored.set(stored);
         self.blocked = self.fault.is_some() || stored >= self.log.layout.max_bytes;
-        self.log.room.set_blocked(self.blocked);
+        self.log.capacity.set_blocked(self.blocked);
         if self.blocked {
             // Ends the active segment, so that it can be deleted once it is drained.
             self.active = None;

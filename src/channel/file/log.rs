@@ -18,7 +18,9 @@ use super::ranges::Ranges;
 use super::reader::Reader;
 use super::recovery::Recovery;
 use super::segment::{Position, Segment};
-use crate::channel::{ChannelContext, Commit, Ledger, Load, Room, Take, TakeId};
+use crate::channel::{
+    Capacity, ChannelContext, CheckpointStore, Commit, Permit, Take, TakeId, Usage,
+};
 use crate::event::{Batch, BoxError, Cursor, Mark, Token};
 use crate::lifecycle::Monitor;
 use crate::metrics::{BYTES_TORN, DAMAGED, DROPPED, KEPT};
@@ -38,7 +40,7 @@ pub(super) struct Log {
     pub(super) layout: Layout,
     pub(super) context: ChannelContext,
     /// Counts events until they are taken, and their memory until they are synced.
-    pub(super) room: Arc<Room>,
+    pub(super) capacity: Capacity,
     /// Locked before `state`, and held while reading.
     reader: Mutex<Reader>,
     /// Never held during I/O.
@@ -53,6 +55,8 @@ pub(super) struct Log {
 pub(super) struct State {
     /// Puts that the appender has not seen yet.
     pub(super) puts: Vec<PendingPut>,
+    /// The events' share of the capacity, from their put until their take.
+    pub(super) queued: Permit,
     /// Events that are put but not yet synced.
     pub(super) unsynced: u64,
     /// The number after the last synced event.
@@ -76,7 +80,7 @@ pub(super) struct PendingPut {
     pub(super) change: MarkChange,
     pub(super) token: Token,
     /// The bytes of the channel's capacity that the put holds until it is synced.
-    pub(super) bytes: u64,
+    pub(super) permit: Permit,
     pub(super) synced: oneshot::Sender<()>,
 }
 
@@ -99,7 +103,7 @@ impl Log {
     pub(super) fn open(
         disk: Arc<dyn Disk>,
         layout: Layout,
-        room: Arc<Room>,
+        capacity: Capacity,
         context: ChannelContext,
     ) -> io::Result<(Arc<Self>, Appender, Committer)> {
         let recovery = Recovery::scan(&*disk, &layout.folders)?;
@@ -112,15 +116,22 @@ impl Log {
             disk.sync_folder(folder)?;
         }
 
-        room.occupy(Load { events: takes.done.missing(0..tail.end), bytes: 0 });
+        let queued = capacity.overdraw(Usage::events(takes.done.missing(0..tail.end)));
         let unavailable = takes.done.clone();
-        let state =
-            State { end: tail.end, segments, sealed, takes, unavailable, ..State::default() };
+        let state = State {
+            end: tail.end,
+            segments,
+            sealed,
+            takes,
+            unavailable,
+            queued,
+            ..State::default()
+        };
         let log = Arc::new(Self {
             disk,
             layout,
             context,
-            room,
+            capacity,
             reader: Mutex::default(),
             state: Mutex::new(State { committer_has_work: true, ..state }),
             marks: Mutex::new(marks),
@@ -132,13 +143,20 @@ impl Log {
         Ok((log.clone(), appender, Committer::new(log, takes_file)))
     }
 
-    /// Queues a put whose events, and `bytes`, already occupy the room.
-    pub(super) fn put(&self, batch: Batch, change: MarkChange, token: Token, bytes: u64) -> Commit {
+    /// Queues a put for the appender.
+    pub(super) fn put(
+        &self,
+        batch: Batch,
+        change: MarkChange,
+        token: Token,
+        mut permit: Permit,
+    ) -> Commit {
         let (synced, ack) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.closed {
             state.unsynced += batch.len() as u64;
-            state.puts.push(PendingPut { batch, change, token, bytes, synced });
+            state.queued.merge(permit.split(Usage::events(batch.len() as u64)));
+            state.puts.push(PendingPut { batch, change, token, permit, synced });
             self.wake_appender.notify_one();
         }
         wait_for_ack(ack)
@@ -150,8 +168,8 @@ impl Log {
         /// How long the disk may keep failing before the import gives up.
         const SYNC_TIMEOUT: Duration = Duration::from_secs(60);
         const POLL_INTERVAL: Duration = Duration::from_micros(500);
-        self.room.occupy(Load { events: batch.len() as u64, bytes: 0 });
-        let mut commit = self.put(batch, change, Token::default(), 0);
+        let permit = self.capacity.overdraw(Usage::events(batch.len() as u64));
+        let mut commit = self.put(batch, change, Token::default(), permit);
         for _ in 0..SYNC_TIMEOUT.div_duration_f32(POLL_INTERVAL) as u32 {
             if let Some(outcome) = (&mut commit).now_or_never() {
                 return outcome;
@@ -165,7 +183,7 @@ impl Log {
         let take = self.reader.lock().take(self, limit);
         // A sink that finds nothing is waiting for the next sync. `capacity` is waived meanwhile,
         // or a small one would limit each sync to a few events.
-        self.room.waive_event_limit(matches!(take, Ok(None)));
+        self.capacity.waive_event_limit(matches!(take, Ok(None)));
         take
     }
 
@@ -233,7 +251,7 @@ impl Log {
     }
 }
 
-impl Ledger for Log {
+impl CheckpointStore for Log {
     fn marks(&self, source: &str) -> Vec<Mark> {
         let marks = self.marks.lock();
         marks.iter().filter(|(owner, _)| *owner == source).map(|(_, mark)| mark.clone()).collect()
@@ -248,7 +266,7 @@ impl Ledger for Log {
         // The mark is removed before the sync, or a new stream of the same name would be skipped.
         self.marks.lock().apply(change.clone());
         // The put is queued by the call itself. Nothing needs to wait for its sync.
-        drop(self.put(Batch::default(), change, Token::default(), 0));
+        drop(self.put(Batch::default(), change, Token::default(), Permit::default()));
     }
 
     fn cursor(&self, sink: &str) -> Option<Cursor> {

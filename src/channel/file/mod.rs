@@ -27,23 +27,21 @@ mod reader;
 mod recovery;
 mod segment;
 mod settings;
-mod spill;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 pub use self::backlog::{Backlog, Damage, Finding};
 use self::flume::FlumeImport;
 use self::log::Layout;
+use self::positions::MarkChange;
 use self::queue::Queue;
 use self::segment::Segment;
 pub use self::settings::File;
 pub(crate) use self::settings::Spillable;
-pub(super) use self::spill::Spill;
-use super::{Channel, ChannelContext, Commit, Ledger, Parcel, Room, Take, TakeId};
+use super::{Capacity, Channel, ChannelContext, CheckpointStore, Commit, Put, Take, TakeId, Usage};
 use crate::event::{BoxError, Cursor};
 use crate::storage::{Disk, RealDisk};
 
@@ -57,15 +55,22 @@ fn default_folder(context: &ChannelContext) -> Option<PathBuf> {
     context.state_dir().map(Path::to_owned)
 }
 
-fn has_segments(folder: &Path) -> io::Result<bool> {
+pub(super) fn has_segments(folder: &Path) -> io::Result<bool> {
     Ok(folder.exists()
         && RealDisk.list(folder)?.iter().any(|path| Segment::from_path(path).is_some()))
+}
+
+/// The log in `folders` with no limits, for a spill or for a backlog that is only drained.
+pub(super) fn unlimited(folders: Vec<PathBuf>) -> Box<dyn Channel> {
+    let layout =
+        Layout { folders, segment_bytes: SEGMENT_BYTES, max_bytes: u64::MAX, min_free_bytes: 0 };
+    Box::new(FileChannel { layout, capacity: Capacity::new(Usage::default()), queue: None })
 }
 
 struct FileChannel {
     /// If it names no folders, the channel uses the state folder.
     layout: Layout,
-    room: Arc<Room>,
+    capacity: Capacity,
     queue: Option<Queue>,
 }
 
@@ -77,7 +82,7 @@ impl FileChannel {
 
 impl Channel for FileChannel {
     fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
-        let mut layout = self.layout.clone();
+        let layout = &mut self.layout;
         let import = if layout.folders.is_empty() {
             let missing = "it has no folder; set `dataDirs`, or give the agent a state folder";
             layout.folders.push(default_folder(&context).ok_or(missing)?);
@@ -85,51 +90,51 @@ impl Channel for FileChannel {
         } else {
             FlumeImport::find(&layout.folders)?
         };
-        let queue = Queue::start(layout, self.room.clone(), context)?;
+        let queue = Queue::start(layout.clone(), self.capacity.clone(), context)?;
         import.import_into(&queue.log)?;
-        if let Err(error) = Spill::move_into(&queue.log) {
-            queue.log.context.monitor().warn(format_args!(
-                "events from before `dataDirs` was set stay in the state folder for now: {error}"
-            ));
-        }
         self.queue = Some(queue);
         Ok(())
     }
 
-    fn room(&self) -> &Room {
-        &self.room
+    fn capacity(&self) -> &Capacity {
+        &self.capacity
     }
 
-    fn put(&self, parcel: Parcel) -> Commit {
-        self.queue().put(parcel)
+    fn put(&self, Put { batch, token, source, mark, permit }: Put) -> Commit {
+        let change = mark.map_or(MarkChange::None, |mark| MarkChange::Mark(source, mark));
+        self.queue().log.put(batch, change, token, permit)
     }
 
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
-        self.queue().take(limit)
+        Ok(self.queue().log.take(limit)?)
     }
 
     fn written(&self, take: TakeId) {
-        self.queue().written(take);
+        self.queue().log.written(take);
     }
 
     fn commit(&self, sink: &str, takes: Vec<TakeId>, cursor: Option<Cursor>) -> Commit {
-        self.queue().commit(sink, takes, cursor)
+        self.queue().log.commit(sink, takes, cursor)
     }
 
     fn roll_back(&self, takes: Vec<TakeId>) {
-        self.queue().roll_back(takes);
+        self.queue().log.roll_back(takes);
     }
 
     fn backlog(&self) -> u64 {
-        self.queue().backlog()
+        self.queue().log.backlog()
     }
 
-    fn ledger(&self) -> Option<&dyn Ledger> {
-        self.queue.as_ref()?.ledger()
+    fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
+        Some(&*self.queue.as_ref()?.log)
     }
 
     fn survives_stop(&self) -> bool {
         true
+    }
+
+    fn folders(&self) -> Vec<PathBuf> {
+        self.layout.folders.clone()
     }
 
     fn close(&self) -> Result<(), BoxError> {

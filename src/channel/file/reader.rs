@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::log::{Log, OpenTake, State};
 use super::segment::{Position, Segment, SegmentReader};
-use crate::channel::{Load, Take, TakeId};
+use crate::channel::{Take, TakeId, Usage};
 use crate::event::Batch;
 use crate::metrics::UNREADABLE;
 
@@ -55,7 +55,7 @@ impl Reader {
         let mut state = log.state.lock();
         for take in takes {
             if let Some(take) = state.open.remove(&take) {
-                log.room.occupy(Load { events: take.count(), bytes: 0 });
+                state.queued.merge(log.capacity.overdraw(Usage::events(take.count())));
                 state.unavailable.remove(take.events);
                 let from = self.frame.take().map_or(self.position, |(position, _)| position);
                 self.position = from.min(take.position);
@@ -110,7 +110,7 @@ impl Reader {
                 return Err(error);
             }
             for events in wanted {
-                self.parked.push((open_take(log, &mut state, events, start), start));
+                self.parked.push((open_take(&mut state, events, start), start));
             }
             self.next_parked_retry.get_or_insert(now + PARKED_RETRY_INTERVAL);
             drop(state);
@@ -149,7 +149,7 @@ impl Reader {
         let free =
             state.unavailable.gaps(position.event..position.event + batch.len() as u64).next()?;
         let events = free.start..free.start + (free.end - free.start).min(limit.max(1) as u64);
-        let id = open_take(log, &mut state, events.clone(), *position);
+        let id = open_take(&mut state, events.clone(), *position);
         drop(state);
         Some(Take::new(id, position.slice(batch, events)))
     }
@@ -169,10 +169,10 @@ impl Reader {
 }
 
 /// Opens a take of `events`, which can be read from `position` on.
-fn open_take(log: &Log, state: &mut State, events: Range<u64>, position: Position) -> TakeId {
+fn open_take(state: &mut State, events: Range<u64>, position: Position) -> TakeId {
     let id = TakeId(events.start);
     let take = OpenTake { events, position, written: false };
-    log.room.free(Load { events: take.count(), bytes: 0 });
+    state.queued.release(Usage::events(take.count()));
     state.unavailable.insert(take.events.clone());
     state.open.insert(id, take);
     id
@@ -190,8 +190,8 @@ fn skip_damaged(log: &Log, segment: &Segment, Range { start, end }: Range<Positi
     };
     let events = lost.iter().map(|range| range.end - range.start).sum();
     log.report_loss(events, &format!("{:?} is damaged, and {copy}", segment.path));
-    log.room.free(Load { events, bytes: 0 });
     let mut state = log.state.lock();
+    state.queued.release(Usage::events(events));
     for range in lost {
         state.unavailable.insert(range.clone());
         state.takes.done.insert(range);

@@ -1,7 +1,6 @@
 //! The settings of the `file` and `SPILLABLEMEMORY` channels.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,9 +8,11 @@ use serde::Deserialize;
 use super::flume::{self, FlumeImport};
 use super::log::Layout;
 use super::{FileChannel, SEGMENT_BYTES};
-use crate::channel::room::{DEFAULT_EVENTS, explicit_capacity};
-use crate::channel::{Channel, Load, Memory, Room};
+use crate::channel::capacity::{DEFAULT_EVENTS, explicit_capacity};
+use crate::channel::{Capacity, Channel, ChannelHandle, Memory, Usage};
 use crate::config::{Build, ByteSize, Millis, Seconds, TextOrList, Validator};
+use crate::env::Env;
+use crate::event::BoxError;
 use crate::storage::probe_folder;
 
 const DEFAULT_FREE_BYTES: u64 = 500 << 20;
@@ -126,6 +127,12 @@ impl File {
         Self { minimum_required_space: Some(ByteSize(bytes)), ..self }
     }
 
+    /// Opens the channel, for [runners](crate::runner) that you wire by hand. This blocks while it
+    /// recovers from a crash. To give it a name, use [`ChannelHandle::open`].
+    pub fn open(self) -> Result<ChannelHandle, BoxError> {
+        ChannelHandle::open(self, Env::channel("file"))
+    }
+
     fn layout(&self) -> Layout {
         let names = match &self.data_dirs {
             Some(TextOrList::Text(text)) => text.split(',').map(str::trim).collect(),
@@ -165,12 +172,8 @@ impl Build<Box<dyn Channel>> for File {
         }
         validator.probe("dataDirs", move || FlumeImport::preview(&folders));
         let events = explicit_capacity(self.capacity);
-        let limit = Load { events: events.unwrap_or(DEFAULT_EVENTS), bytes: UNSYNCED_BYTES };
-        Box::new(FileChannel {
-            layout: self.layout(),
-            room: Arc::new(Room::new(limit)),
-            queue: None,
-        })
+        let limit = Usage { events: events.unwrap_or(DEFAULT_EVENTS), bytes: UNSYNCED_BYTES };
+        Box::new(FileChannel { layout: self.layout(), capacity: Capacity::new(limit), queue: None })
     }
 }
 

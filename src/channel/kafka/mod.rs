@@ -20,8 +20,8 @@ use serde_inline_default::serde_inline_default;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use self::writer::Put;
-use super::{Channel, ChannelContext, Commit, Load, Memory, Parcel, Room, Take, TakeId};
+use self::writer::QueuedPut;
+use super::{Capacity, Channel, ChannelContext, Commit, Memory, Put, Take, TakeId, Usage};
 use crate::config::{self, Build, Millis, Validator};
 use crate::dead_letter::DeadLetters;
 use crate::event::{BoxError, Cursor};
@@ -112,7 +112,7 @@ impl Build<Box<dyn Channel>> for Kafka {
                 decoding: Decoding { flume_format, ..Decoding::default() },
                 batch_size: usize::MAX,
             }),
-            room: Room::new(Load { events: 1_000_000, bytes: BUFFER_BYTES }),
+            capacity: Capacity::new(Usage { events: 1_000_000, bytes: BUFFER_BYTES }),
             puts,
             unsent: AtomicU64::new(0),
             fetched: Memory::new().build(validator),
@@ -132,8 +132,8 @@ struct Shared {
     encoding: Encoding,
     subscription: Arc<Subscription>,
     /// For puts that Kafka has not acknowledged.
-    room: Room,
-    puts: mpsc::UnboundedSender<Put>,
+    capacity: Capacity,
+    puts: mpsc::UnboundedSender<QueuedPut>,
     unsent: AtomicU64,
     fetched: Box<dyn Channel>,
     has_takers: CancellationToken,
@@ -142,7 +142,7 @@ struct Shared {
 
 struct KafkaChannel {
     shared: Arc<Shared>,
-    arriving: Option<mpsc::UnboundedReceiver<Put>>,
+    arriving: Option<mpsc::UnboundedReceiver<QueuedPut>>,
     threads: Mutex<Vec<JoinHandle<Result<(), BoxError>>>>,
 }
 
@@ -177,12 +177,12 @@ impl Channel for KafkaChannel {
         self.spawn("kafka-reader", &context, reader::run)
     }
 
-    fn room(&self) -> &Room {
-        &self.shared.room
+    fn capacity(&self) -> &Capacity {
+        &self.shared.capacity
     }
 
-    fn put(&self, parcel: Parcel) -> Commit {
-        writer::put(&self.shared, parcel.batch, parcel.token, parcel.load)
+    fn put(&self, put: Put) -> Commit {
+        writer::put(&self.shared, put.batch, put.token, put.permit)
     }
 
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {

@@ -4,7 +4,7 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
 use super::{BUFFER_BYTES, RETRY_PAUSE, Shared, dead_letters};
-use crate::channel::{ChannelContext, Load, Parcel};
+use crate::channel::{ChannelContext, Put, Usage};
 use crate::event::{Batch, BoxError, Token};
 use crate::kafka::{Consumer, PartitionBatch};
 use crate::lifecycle::Wakeup;
@@ -44,8 +44,8 @@ async fn read(
     let mut open = FuturesOrdered::new();
     arrived.wake();
     while !consumer.is_broken() {
-        let wants_more =
-            shared.fetched.room().used().bytes < BUFFER_BYTES && !context.draining.is_cancelled();
+        let wants_more = shared.fetched.capacity().used().bytes < BUFFER_BYTES
+            && !context.draining.is_cancelled();
         tokio::select! {
             biased;
             Some(outcome) = open.next() => match outcome {
@@ -79,17 +79,16 @@ async fn read(
 /// Whether the buffer is over half full. Events stay in it until they are committed, so a sink that
 /// syncs rarely is then asked to sync at once.
 fn is_filling(shared: &Shared) -> bool {
-    shared.fetched.room().used().bytes > BUFFER_BYTES / 2
+    shared.fetched.capacity().used().bytes > BUFFER_BYTES / 2
 }
 
 fn offer(batch: Batch, token: Token, shared: &Shared, context: &ChannelContext) {
     if batch.is_empty() {
         return token.release();
     }
-    let load = Load::of(&batch);
+    let permit = shared.fetched.capacity().overdraw(Usage::of(&batch));
     let source = context.monitor.name().clone();
-    shared.fetched.room().occupy(load);
-    drop(shared.fetched.put(Parcel { batch, token, source, mark: None, load }));
+    drop(shared.fetched.put(Put { batch, token, source, mark: None, permit }));
     context.wake_sinks();
 }
 

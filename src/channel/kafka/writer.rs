@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{RETRY_PAUSE, Shared, dead_letters};
-use crate::channel::{ChannelContext, Commit, Load};
+use crate::channel::{ChannelContext, Commit, Permit, Usage};
 use crate::event::{Batch, BoxError, Token};
 use crate::kafka::Producer;
 
@@ -16,32 +16,32 @@ use crate::kafka::Producer;
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
 const RESEND_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) struct Put {
+pub(super) struct QueuedPut {
     batch: Batch,
     token: Token,
-    load: Load,
+    permit: Permit,
     committed: oneshot::Sender<()>,
     /// Whether the batch holds dead letters that are being sent again. They stay in their outbox
     /// until the commit.
     is_resent: bool,
 }
 
-/// Queues a batch whose room is reserved.
-pub(super) fn put(shared: &Shared, batch: Batch, token: Token, load: Load) -> Commit {
-    queue(shared, batch, token, load, false)
+/// Queues a batch for the writer.
+pub(super) fn put(shared: &Shared, batch: Batch, token: Token, permit: Permit) -> Commit {
+    queue(shared, batch, token, permit, false)
 }
 
-fn queue(shared: &Shared, batch: Batch, token: Token, load: Load, is_resent: bool) -> Commit {
+fn queue(shared: &Shared, batch: Batch, token: Token, permit: Permit, is_resent: bool) -> Commit {
     let (committed, outcome) = oneshot::channel();
-    shared.unsent.fetch_add(load.events, Relaxed);
-    let _ = shared.puts.send(Put { batch, token, load, committed, is_resent });
+    shared.unsent.fetch_add(permit.usage().events, Relaxed);
+    let _ = shared.puts.send(QueuedPut { batch, token, permit, committed, is_resent });
     Box::pin(async { outcome.await.map_err(|_| "Kafka did not take the events".into()) })
 }
 
-impl Put {
+impl QueuedPut {
     fn finish(self, shared: &Shared) {
-        shared.unsent.fetch_sub(self.load.events, Relaxed);
-        shared.room.free(self.load);
+        shared.unsent.fetch_sub(self.permit.usage().events, Relaxed);
+        drop(self.permit);
         self.token.release();
         let _ = self.committed.send(());
     }
@@ -50,14 +50,14 @@ impl Put {
 struct Writer<'a> {
     shared: &'a Shared,
     context: &'a ChannelContext,
-    arriving: mpsc::UnboundedReceiver<Put>,
-    held: VecDeque<Put>,
+    arriving: mpsc::UnboundedReceiver<QueuedPut>,
+    held: VecDeque<QueuedPut>,
 }
 
 pub(super) async fn run(
     shared: &Shared,
     context: &ChannelContext,
-    arriving: mpsc::UnboundedReceiver<Put>,
+    arriving: mpsc::UnboundedReceiver<QueuedPut>,
 ) -> Result<(), BoxError> {
     let mut writer = Writer { shared, context, arriving, held: VecDeque::new() };
     let closed = async {
@@ -81,8 +81,8 @@ async fn resend_dead_letters(shared: &Shared, context: &ChannelContext) {
         match letters.next(usize::MAX).await {
             Some(batch) if batch.is_empty() => letters.confirm().await,
             Some(batch) => {
-                let load = shared.room.reserve(Load::of(&batch)).await.keep();
-                if queue(shared, batch, Token::default(), load, true).await.is_ok() {
+                let permit = shared.capacity.reserve(Usage::of(&batch)).await;
+                if queue(shared, batch, Token::default(), permit, true).await.is_ok() {
                     letters.confirm().await;
                 }
             }

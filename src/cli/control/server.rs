@@ -12,10 +12,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::{Reply, Request, socket, text};
+use crate::agent::AgentStatus;
 use crate::cli::reload::Reloader;
 use crate::cli::terminal::printable;
+use crate::lifecycle::ComponentKind;
 use crate::metrics::EXEC_FAILURES;
-use crate::{Agent, AgentStatus, BoxError, ComponentKind};
+use crate::{Agent, BoxError};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MAX_REQUEST_BYTES: u64 = 4096;

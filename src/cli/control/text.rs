@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use crate::agent::AgentStatus;
 use crate::cli::terminal::printable;
+use crate::lifecycle::{ComponentKind, ComponentStatus, Health, LifecycleState, Sample};
 use crate::metrics::{OLDEST_AGE, RESTARTS};
-use crate::{AgentStatus, ComponentKind, ComponentStatus, Health, LifecycleState, Sample};
 
 const HEADINGS: [&str; 10] =
     ["KIND", "NAME", "TYPE", "HEALTH", "EVENTS", "PER SEC", "QUEUED", "FILL", "OLDEST", "RESTARTS"];

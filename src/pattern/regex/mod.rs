@@ -105,6 +105,11 @@ impl Pattern {
         &self.text
     }
 
+    /// Whether an automaton can run it, in time that grows only with the text's length.
+    pub(crate) fn has_automaton(&self) -> bool {
+        self.exact.is_some()
+    }
+
     /// The number of groups, without group 0.
     pub(crate) fn group_count(&self) -> usize {
         self.names.len()

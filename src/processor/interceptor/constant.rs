@@ -1,13 +1,13 @@
 //! The interceptors that give a whole batch the same headers: `static`, `host` and `timestamp`.
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::Interceptor;
+use super::{Cost, Interceptor, stateless};
 use crate::config::{Build, Validator, defaults};
 use crate::event::Batch;
 use crate::host;
@@ -62,10 +62,11 @@ impl Build<Box<dyn Interceptor>> for Static {
         if headers.is_empty() || key.is_some() || value.is_some() {
             headers.insert(key.unwrap_or("key".into()), value.unwrap_or("value".into()));
         }
-        Box::new(move |batch: &mut Batch| {
+        stateless(Cost::Constant, move |batch| {
             for (name, value) in &headers {
                 set(batch, name, value, preserve_existing);
             }
+            Ok(())
         })
     }
 }
@@ -108,12 +109,14 @@ impl Host {
 impl Build<Box<dyn Interceptor>> for Host {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
         // The lookup waits for the first event, so that `flumix check` makes no DNS query.
-        let value = LazyCell::new(move || match self.use_ip.then(host::address).flatten() {
-            Some(address) => address.to_string(),
-            None => host::fqdn().to_owned(),
-        });
-        Box::new(move |batch: &mut Batch| {
+        let value =
+            Arc::new(LazyLock::new(move || match self.use_ip.then(host::address).flatten() {
+                Some(address) => address.to_string(),
+                None => host::fqdn().to_owned(),
+            }));
+        stateless(Cost::Constant, move |batch| {
             set(batch, &self.host_header, &value, self.preserve_existing);
+            Ok(())
         })
     }
 }
@@ -147,9 +150,10 @@ impl Timestamp {
 
 impl Build<Box<dyn Interceptor>> for Timestamp {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        Box::new(move |batch: &mut Batch| {
+        stateless(Cost::Constant, move |batch| {
             let now = jiff::Timestamp::now().as_millisecond().to_string();
             set(batch, &self.header_name, &now, self.preserve_existing);
+            Ok(())
         })
     }
 }

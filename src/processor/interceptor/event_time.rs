@@ -9,7 +9,7 @@ use serde_inline_default::serde_inline_default;
 
 use super::json_fields::Fields;
 use super::regex::Regex;
-use super::{Interceptor, checked, refused, try_annotate, without};
+use super::{Cost, Interceptor, checked, refused, stateless, try_annotate, without};
 use crate::config::{Build, Validator, defaults};
 use crate::event::{Batch, BoxError};
 use crate::pattern::DatePattern;
@@ -130,10 +130,16 @@ impl EventTime {
 
 impl Build<Box<dyn Interceptor>> for EventTime {
     fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        self.compile(validator).map_or_else(refused, |extractor| Box::new(extractor))
+        let Some(mut extractor) = self.compile(validator) else { return refused() };
+        let cost = match &extractor.location {
+            TimeLocation::Field(_) => Cost::Linear,
+            TimeLocation::Match(regex) => regex.cost(),
+        };
+        stateless(cost, move |batch| extractor.intercept(batch))
     }
 }
 
+#[derive(Clone)]
 struct TimeExtractor {
     location: TimeLocation,
     format: TimeFormat,
@@ -142,12 +148,13 @@ struct TimeExtractor {
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each interceptor")]
+#[derive(Clone)]
 enum TimeLocation {
     Field(Fields),
     Match(Regex),
 }
 
-impl Interceptor for TimeExtractor {
+impl TimeExtractor {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
         let now = Timestamp::now();
         let mut missing = Vec::new();
@@ -185,6 +192,7 @@ impl Interceptor for TimeExtractor {
     }
 }
 
+#[derive(Clone)]
 struct TimeFormat {
     pattern: Option<DatePattern>,
     unit: Option<TimeUnit>,

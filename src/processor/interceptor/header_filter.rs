@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::regex::Regex;
-use super::{Interceptor, fallible, filter, positions};
+use super::{Cost, Interceptor, filter, positions, stateless};
 use crate::config::{Build, Validator};
 
 /// Keeps or drops events by a header. With neither `values` nor `regex`, any value matches. An
@@ -58,7 +58,7 @@ impl Build<Box<dyn Interceptor>> for HeaderFilter {
                 .help("separate values with blanks");
         }
         let mut regex = self.regex.and_then(|text| Regex::compile(&text, "regex", validator));
-        fallible(move |batch| {
+        stateless(regex.as_ref().map_or(Cost::Linear, Regex::cost), move |batch| {
             let matching =
                 positions(batch, |event| match (event.header(&self.header), &mut regex) {
                     (None, _) => Ok(false),

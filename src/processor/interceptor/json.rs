@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Interceptor;
 use super::json_fields::{Fields, MAX_PATHS, is_json};
+use super::{Cost, Interceptor, stateless};
 use crate::config::{Build, Validator};
-use crate::event::Batch;
 
 /// Copies up to 64 fields of a JSON body into headers.
 ///
@@ -63,7 +62,7 @@ impl Build<Box<dyn Interceptor>> for JsonExtractor {
                 .error("", format!("name 1 to {MAX_PATHS} fields in `fields` or `headers.NAME`"));
         }
         let mut fields = Fields::new(paths);
-        Box::new(move |batch: &mut Batch| {
+        stateless(Cost::Linear, move |batch| {
             batch.annotate(|event, headers| {
                 fields.read(event.body(), |index, value| {
                     if !self.preserve_existing || event.header(&names[index]).is_none() {
@@ -71,6 +70,7 @@ impl Build<Box<dyn Interceptor>> for JsonExtractor {
                     }
                 });
             });
+            Ok(())
         })
     }
 }
@@ -98,8 +98,9 @@ impl JsonFilter {
 
 impl Build<Box<dyn Interceptor>> for JsonFilter {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        Box::new(move |batch: &mut Batch| {
+        stateless(Cost::Linear, move |batch| {
             batch.retain(|event| is_json(event.body()) != self.exclude_events);
+            Ok(())
         })
     }
 }

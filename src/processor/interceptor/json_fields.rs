@@ -23,6 +23,7 @@ pub(super) fn is_json(body: &[u8]) -> bool {
 }
 
 /// Paths such as `user.id` or `tags.0`. A dot goes one level down, or is part of a key.
+#[derive(Clone)]
 pub(super) struct Fields {
     paths: Vec<String>,
     /// Where each path's value lies in the latest body.

@@ -53,7 +53,10 @@ pub use self::uuid::Uuid;
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
 
-/// Changes each batch of a source before its channels are chosen. It runs on the source's thread.
+/// Changes each batch of a source before its channels are chosen.
+///
+/// It runs on a worker thread, where it may block, unless its [`cost`](Self::cost) says that it is
+/// cheap. It gets one batch at a time, in order, unless it can [`fork`](Self::fork).
 ///
 /// A closure over `&mut Batch` is an interceptor.
 ///
@@ -76,6 +79,29 @@ pub trait Interceptor: Send + 'static {
     fn pace(&self, _batch: &Batch) -> Duration {
         Duration::ZERO
     }
+
+    /// How long a batch can take, which decides where the interceptor runs.
+    fn cost(&self) -> Cost {
+        Cost::Unbounded
+    }
+
+    /// A copy that can work on other batches at the same time. Only an interceptor that remembers
+    /// nothing from one batch to the next should give one.
+    fn fork(&self) -> Option<Box<dyn Interceptor>> {
+        None
+    }
+}
+
+/// How the time that an [`Interceptor`] takes grows with a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Cost {
+    /// It hardly does. The interceptor runs on its source's thread.
+    Constant,
+    /// With the batch's size. Small batches are done on the source's thread, and large ones on workers.
+    Linear,
+    /// It has no known limit, or the interceptor may block. It always runs on a worker.
+    Unbounded,
 }
 
 impl<F: FnMut(&mut Batch) + Send + 'static> Interceptor for F {
@@ -91,24 +117,37 @@ impl<I: Interceptor> Build<Box<dyn Interceptor>> for I {
     }
 }
 
-/// An interceptor from a closure that can fail.
-fn fallible(
-    change: impl FnMut(&mut Batch) -> Result<(), BoxError> + Send + 'static,
+/// An interceptor from a closure that remembers nothing from one batch to the next.
+fn stateless(
+    cost: Cost,
+    change: impl FnMut(&mut Batch) -> Result<(), BoxError> + Clone + Send + 'static,
 ) -> Box<dyn Interceptor> {
-    struct Fallible<F>(F);
+    #[derive(Clone)]
+    struct Stateless<F>(Cost, F);
 
-    impl<F: FnMut(&mut Batch) -> Result<(), BoxError> + Send + 'static> Interceptor for Fallible<F> {
+    impl<F> Interceptor for Stateless<F>
+    where
+        F: FnMut(&mut Batch) -> Result<(), BoxError> + Clone + Send + 'static,
+    {
         fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
-            self.0(batch)
+            self.1(batch)
+        }
+
+        fn cost(&self) -> Cost {
+            self.0
+        }
+
+        fn fork(&self) -> Option<Box<dyn Interceptor>> {
+            Some(Box::new(self.clone()))
         }
     }
 
-    Box::new(Fallible(change))
+    Box::new(Stateless(cost, change))
 }
 
 /// Stands in for an interceptor whose settings were refused, and so never runs.
 fn refused() -> Box<dyn Interceptor> {
-    fallible(|_| Err("its settings were refused".into()))
+    stateless(Cost::Constant, |_| Err("its settings were refused".into()))
 }
 
 /// The value of a setting that has to be parsed, or else an error at its key.

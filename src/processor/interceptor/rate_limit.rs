@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Interceptor;
+use super::{Cost, Interceptor};
 use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BoxError};
 
@@ -46,11 +46,20 @@ impl Build<Box<dyn Interceptor>> for RateLimit {
     }
 }
 
+#[derive(Clone)]
 struct Limiter(RateLimit);
 
 impl Interceptor for Limiter {
     fn intercept(&mut self, _: &mut Batch) -> Result<(), BoxError> {
         Ok(())
+    }
+
+    fn cost(&self) -> Cost {
+        Cost::Constant
+    }
+
+    fn fork(&self) -> Option<Box<dyn Interceptor>> {
+        Some(Box::new(self.clone()))
     }
 
     fn pace(&self, batch: &Batch) -> Duration {

@@ -3,16 +3,21 @@
 
 use std::ops::Range;
 
-use super::{checked, positions};
+use super::{Cost, checked, positions};
 use crate::config::Validator;
 use crate::event::{Batch, BoxError};
 use crate::pattern::{Pattern, Replacement};
 
+#[derive(Clone)]
 pub(super) struct Regex(pub(super) Pattern);
 
 impl Regex {
     pub(super) fn compile(text: &str, key: &str, validator: &mut Validator<'_>) -> Option<Self> {
         checked(Pattern::new(text), key, validator).map(Self)
+    }
+
+    pub(super) fn cost(&self) -> Cost {
+        cost_of(&self.0)
     }
 
     pub(super) fn matches_whole(&mut self, text: &str) -> Result<bool, BoxError> {
@@ -55,4 +60,9 @@ impl Regex {
         }
         Ok(matching)
     }
+}
+
+/// A pattern that only the backtracker can run may take long on even a short text.
+pub(super) fn cost_of(pattern: &Pattern) -> Cost {
+    if pattern.has_automaton() { Cost::Linear } else { Cost::Unbounded }
 }

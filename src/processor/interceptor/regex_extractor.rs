@@ -4,7 +4,8 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Interceptor, checked, fallible, refused, try_annotate};
+use super::regex::cost_of;
+use super::{Interceptor, checked, refused, stateless, try_annotate};
 use crate::config::{Build, Validator};
 use crate::pattern::{DatePattern, Pattern};
 
@@ -111,7 +112,7 @@ impl Build<Box<dyn Interceptor>> for RegexExtractor {
         }
 
         let zone = TimeZone::system();
-        fallible(move |batch| {
+        stateless(cost_of(&pattern), move |batch| {
             try_annotate(batch, |event, headers| {
                 let Some(groups) = pattern.captures(event.body())? else { return Ok(()) };
                 for (group, (name, date)) in (1..).zip(&targets) {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::regex::Regex;
-use super::{Interceptor, fallible, filter, refused};
+use super::{Interceptor, filter, refused, stateless};
 use crate::config::{Build, Validator};
 
 /// Keeps or drops the events whose bodies hold a match of a pattern.
@@ -38,7 +38,7 @@ impl Build<Box<dyn Interceptor>> for RegexFilter {
         let Some(mut regex) = Regex::compile(&self.regex, "regex", validator) else {
             return refused();
         };
-        fallible(move |batch| {
+        stateless(regex.cost(), move |batch| {
             filter(batch, &regex.matching(batch)?, self.exclude_events);
             Ok(())
         })

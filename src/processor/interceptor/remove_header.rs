@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::regex::Regex;
-use super::{Interceptor, checked, fallible};
+use super::{Cost, Interceptor, checked, stateless};
 use crate::config::{Build, Validator};
 
 /// Removes the headers that any of its settings names.
@@ -57,7 +57,7 @@ impl Build<Box<dyn Interceptor>> for RemoveHeader {
                 .help("set `withName`, `fromList` or `matching`");
         }
         let mut regex = self.matching.and_then(|text| Regex::compile(&text, "matching", validator));
-        fallible(move |batch| {
+        stateless(regex.as_ref().map_or(Cost::Linear, Regex::cost), move |batch| {
             let mut outcome = Ok(());
             batch.remove_headers(|name| {
                 names.iter().any(|unwanted| unwanted == name)

@@ -3,9 +3,8 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Interceptor;
+use super::{Cost, Interceptor, stateless};
 use crate::config::{Build, Validator};
-use crate::event::Batch;
 use crate::processor::scatter;
 
 /// Keeps a random share of the events.
@@ -37,14 +36,15 @@ impl Build<Box<dyn Interceptor>> for Sample {
         if !(0.0..=1.0).contains(&self.rate) {
             validator.error("rate", "must be from 0 to 1").help("`0.1` keeps one event in ten");
         }
-        let mut random = fastrand::Rng::new();
         let bound = self.rate * 2_f64.powi(32);
-        Box::new(move |batch: &mut Batch| {
+        stateless(Cost::Linear, move |batch| {
+            let mut random = fastrand::Rng::new();
             batch.retain(|event| {
                 let key = self.header.as_ref().and_then(|name| event.header(name));
                 let draw = key.map_or_else(|| random.u32(..), |key| scatter(key.as_bytes()));
                 f64::from(draw) < bound
             });
+            Ok(())
         })
     }
 }

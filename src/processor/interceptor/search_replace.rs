@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::regex::Regex;
-use super::{Interceptor, checked, refused};
+use super::{Interceptor, checked, refused, stateless};
 use crate::codec::Charset;
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, MAX_EVENT_BYTES};
@@ -50,17 +50,19 @@ impl SearchReplace {
 
 impl Build<Box<dyn Interceptor>> for SearchReplace {
     fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        self.compile(validator).map_or_else(refused, |replacer| Box::new(replacer))
+        let Some(mut replacer) = self.compile(validator) else { return refused() };
+        stateless(replacer.regex.cost(), move |batch| replacer.intercept(batch))
     }
 }
 
+#[derive(Clone)]
 struct Replacer {
     regex: Regex,
     replacement: Replacement,
     encoding: BodyEncoding,
 }
 
-impl Interceptor for Replacer {
+impl Replacer {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
         let candidates = match self.encoding {
             BodyEncoding::Utf8 => self.regex.matching(batch)?,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::regex::Regex;
-use super::{Interceptor, fallible, positions, refused};
+use super::{Cost, Interceptor, positions, refused, stateless};
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError};
 
@@ -55,9 +55,10 @@ impl Tag {
 
     fn on(
         self,
-        mut search: impl FnMut(&Batch) -> Result<Vec<usize>, BoxError> + Send + 'static,
+        cost: Cost,
+        mut search: impl FnMut(&Batch) -> Result<Vec<usize>, BoxError> + Clone + Send + 'static,
     ) -> Box<dyn Interceptor> {
-        fallible(move |batch| {
+        stateless(cost, move |batch| {
             let mut matching = search(batch)?.into_iter().peekable();
             let mut index = 0;
             if matching.peek().is_some() {
@@ -81,12 +82,12 @@ impl Build<Box<dyn Interceptor>> for Tag {
         match (&self.contains, &self.regex) {
             (Some(text), None) => {
                 let finder = Finder::new(text).into_owned();
-                self.on(move |batch| {
+                self.on(Cost::Linear, move |batch| {
                     positions(batch, |event| Ok(finder.find(event.body()).is_some()))
                 })
             }
             (None, Some(text)) => match Regex::compile(text, "regex", validator) {
-                Some(mut regex) => self.on(move |batch| regex.matching(batch)),
+                Some(mut regex) => self.on(regex.cost(), move |batch| regex.matching(batch)),
                 None => refused(),
             },
             _ => {

@@ -6,9 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::Interceptor;
+use super::{Cost, Interceptor, stateless};
 use crate::config::{Build, Validator};
-use crate::event::Batch;
 
 /// Gives each event a random version 4 UUID.
 #[serde_inline_default]
@@ -47,16 +46,16 @@ impl Uuid {
 
 impl Build<Box<dyn Interceptor>> for Uuid {
     fn build(self, _: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        // The random bits are a counter's hash, under a 128-bit key from the system. Generators
-        // with only 64 bits of state would repeat one another's ids across a fleet.
-        let key = RandomState::new();
-        let mut count = 0_u64;
-        let mut random = move || {
-            count += 1;
-            u128::from(key.hash_one(count))
-        };
-        let mut id = self.prefix.clone();
-        Box::new(move |batch: &mut Batch| {
+        stateless(Cost::Linear, move |batch| {
+            // The random bits are a counter's hash, under a 128-bit key from the system. Generators
+            // with only 64 bits of state would repeat one another's ids across a fleet.
+            let key = RandomState::new();
+            let mut count = 0_u64;
+            let mut random = move || {
+                count += 1;
+                u128::from(key.hash_one(count))
+            };
+            let mut id = self.prefix.clone();
             batch.annotate(|event, headers| {
                 if !self.preserve_existing || event.header(&self.header_name).is_none() {
                     id.truncate(self.prefix.len());
@@ -64,6 +63,7 @@ impl Build<Box<dyn Interceptor>> for Uuid {
                     headers.set(&self.header_name, &id);
                 }
             });
+            Ok(())
         })
     }
 }

@@ -72,6 +72,10 @@ impl Selector for LoadBalancing {
         }
     }
 
+    fn partitioning(&self) -> Option<String> {
+        Some("load_balancing".to_owned())
+    }
+
     fn is_optional(&self, _: usize) -> bool {
         false
     }

@@ -41,6 +41,9 @@ pub(crate) trait Selector: Send + 'static {
         None
     }
 
+    /// The settings that decide which events a channel gets, unless each gets them all.
+    fn partitioning(&self) -> Option<String>;
+
     /// Whether no event can require this channel.
     fn is_optional(&self, channel: usize) -> bool;
 }

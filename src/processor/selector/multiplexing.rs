@@ -192,6 +192,11 @@ impl Selector for Multiplexer {
         })
     }
 
+    fn partitioning(&self) -> Option<String> {
+        let Multiplexing { header, mapping, default, .. } = &self.settings;
+        Some(format!("{header:?} {mapping:?} {default:?}"))
+    }
+
     fn is_optional(&self, channel: usize) -> bool {
         !self.outputs.contains(&(channel, true))
     }

@@ -19,6 +19,11 @@ pub(crate) struct Replicating {
 }
 
 impl Replicating {
+    /// Bound already, to one required channel.
+    pub(crate) fn to_one() -> Self {
+        Self { optional: Vec::new(), required: vec![true] }
+    }
+
     pub(crate) fn new(optional: Vec<String>) -> Self {
         Self { optional, required: Vec::new() }
     }
@@ -40,6 +45,10 @@ impl Selector for Replicating {
         let share = |(channel, &required)| Share { channel, batch: batch.clone(), required };
         let shares = self.required.iter().enumerate().map(share).collect();
         Selection { shares, unmapped: Vec::new() }
+    }
+
+    fn partitioning(&self) -> Option<String> {
+        None
     }
 
     fn is_optional(&self, channel: usize) -> bool {

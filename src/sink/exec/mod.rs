@@ -5,8 +5,8 @@
 
 mod run;
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,15 +16,15 @@ use self::run::Run;
 use super::{BoxSink, Serializer, Sink, SinkContext};
 use crate::config::{self, Build, TextOrList, Validator};
 use crate::event::{Batch, BoxError};
-use crate::lifecycle::{Change, Exit};
+use crate::lifecycle::{Exit, RunEnded};
 use crate::metrics::EXEC_FAILURES;
-use crate::policy::{Restart, RestartDecision, RestartHistory, RestartPolicy, RunEnd};
+use crate::policy::{Restart, RestartPolicy, RunOutcome};
 use crate::process::{Command, CommandSettings, RestartSettings};
 
 /// How often the sink looks whether its command has ended between writes.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// The same while a drain waits for that.
-const DRAIN_LOOK_INTERVAL: Duration = Duration::from_millis(5);
+/// How long one call of `drain` waits for the command.
+const DRAIN_WAIT: Duration = Duration::from_millis(200);
 
 /// Writes events to the standard input of a command. An event is delivered once the command has
 /// read its last byte.
@@ -73,77 +73,54 @@ impl fmt::Debug for Exec {
 
 impl Build<BoxSink> for Exec {
     fn build(self, validator: &mut Validator<'_>) -> BoxSink {
-        BoxSink::new(ExecSink {
+        let restart_policy = Some(self.restart.policy_or(Restart::Always, validator));
+        let sink = ExecSink {
             command: Command { pipe_stdin: true, ..self.command.command(validator) },
-            policy: self.restart.policy_or(Restart::Always, validator),
             settings: self,
-            history: RestartHistory::default(),
             context: None,
             run: None,
+            has_events: false,
             last_look: Instant::now(),
-            barred: None,
             already_read: Batch::default(),
-        })
+        };
+        BoxSink { restart_policy, ..BoxSink::new(sink) }
     }
 }
 
 struct ExecSink {
     settings: Exec,
     command: Command,
-    policy: RestartPolicy,
-    history: RestartHistory,
     context: Option<SinkContext>,
     run: Option<Run>,
+    /// Whether the command has read events, and may still work on them.
+    has_events: bool,
     last_look: Instant,
-    /// Why the last run ended, and when the next may begin, if ever.
-    barred: Option<(String, Option<Instant>)>,
     /// What the last run read of the batch that rolled back when it ended.
     already_read: Batch,
 }
 
 impl ExecSink {
-    /// Asks the policy about a run that has ended, and gives the error for it.
-    fn bar(&mut self, started: Instant, failed: bool, mut why: String) -> BoxError {
-        let ended = Instant::now();
-        let run = RunEnd { started, ended, failed, forced: false };
-        let until = match self.policy.decide(&mut self.history, run) {
-            RestartDecision::RunAfter(pause) => ended.checked_add(pause),
-            RestartDecision::Finish | RestartDecision::GiveUp => {
-                why += ", and `restart` or `restartLimit` allows no further run";
-                self.context.iter().for_each(|context| context.monitor.give_up(&why));
-                None
-            }
-        };
-        self.barred = Some((why.clone(), until));
-        why.into()
-    }
-
-    fn end_run(&mut self, started: Instant, exit: Exit) -> BoxError {
+    /// The error that leaves the next run to the supervisor.
+    fn end_run(&mut self, exit: Exit) -> BoxError {
         self.note_exit(exit);
-        self.bar(started, !exit.success(), format!("the command ended with {exit}"))
+        let outcome = if exit.success() { RunOutcome::Succeeded } else { RunOutcome::Failed };
+        RunEnded { outcome, reason: format!("the command ended with {exit}") }.into()
     }
 
     /// Counts a run that has failed with events in its hands.
     fn note_exit(&mut self, exit: Exit) {
-        let fed = self.context.as_ref().filter(|it| it.completion.is_outstanding());
-        if let Some(context) = fed.filter(|_| !exit.success()) {
+        let has_failed = std::mem::take(&mut self.has_events) && !exit.success();
+        if let Some(context) = self.context.as_ref().filter(|_| has_failed) {
             context.monitor.counter(EXEC_FAILURES).increment();
         }
         self.run = None;
-        self.set_outstanding(false);
     }
 
-    /// Says whether the command has read events, and may still work on them.
-    fn set_outstanding(&self, is_outstanding: bool) {
-        self.context.iter().for_each(|context| context.completion.set_outstanding(is_outstanding));
-    }
-
-    fn is_draining(&self) -> bool {
-        self.context.as_ref().is_some_and(|context| context.completion.is_due())
-    }
-
-    /// Ends the run that a drain has waited for. No other follows, unless more events come.
-    fn complete(&mut self, exit: Exit) {
+    /// Waits for the end of a run whose input a drain has ended. No other follows, unless more
+    /// events come.
+    async fn complete_drained_run(&mut self) {
+        let Some(run) = self.run.as_mut().filter(|run| !run.has_input()) else { return };
+        let exit = run.until_exit().await;
         if let Some(context) = self.context.as_ref().filter(|_| !exit.success()) {
             context.monitor.error(format_args!("the command ended with {exit}"));
         }
@@ -152,14 +129,11 @@ impl ExecSink {
 
     /// The run that takes events. Dead letters may yet come after a drain has ended its input.
     async fn listening_run(&mut self) -> Result<&mut Run, BoxError> {
-        if let Some(run) = self.run.as_mut().filter(|run| !run.has_input()) {
-            let exit = run.until_exit().await;
-            self.complete(exit);
-        }
+        self.complete_drained_run().await;
         if let Some(context) = self.context.clone().filter(|_| self.run.is_none()) {
             self.open(&context).await?;
         }
-        self.set_outstanding(true);
+        self.has_events = true;
         Ok(self.run.as_mut().ok_or("the sink is not open")?)
     }
 
@@ -177,17 +151,10 @@ impl ExecSink {
 impl Sink for ExecSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         self.context = Some(context.clone());
-        // A close that was cut short has left it set.
-        self.set_outstanding(false);
-        if let Some((why, until)) = &self.barred {
-            if until.is_none_or(|until| Instant::now() < until) {
-                return Err(why.as_str().into());
-            }
-            context.monitor.announce(Change::Started);
-        }
-        self.barred = None;
         let run = Run::start(&self.command, &self.settings, context);
-        self.run = Some(run.map_err(|error| self.bar(Instant::now(), true, error.to_string()))?);
+        let failed =
+            |error: io::Error| RunEnded { outcome: RunOutcome::Failed, reason: error.to_string() };
+        self.run = Some(run.map_err(failed)?);
         Ok(())
     }
 
@@ -203,28 +170,28 @@ impl Sink for ExecSink {
             self.already_read = Batch::default();
             return Ok(());
         };
-        let started = run.started;
         self.already_read = batch.clone().split_to(skipped + read);
-        Err(self.end_run(started, exit))
+        Err(self.end_run(exit))
     }
 
     fn roll_due(&self) -> Option<Instant> {
-        Some(self.last_look + if self.is_draining() { DRAIN_LOOK_INTERVAL } else { LOOK_INTERVAL })
+        Some(self.last_look + LOOK_INTERVAL)
     }
 
     async fn roll(&mut self) -> Result<(), BoxError> {
         self.last_look = Instant::now();
-        let is_draining = self.is_draining();
-        let Some(run) = &mut self.run else { return Ok(()) };
-        if is_draining {
-            run.end_input();
+        let Some(run) = self.run.as_mut().filter(|run| run.has_input()) else { return Ok(()) };
+        run.exit().await.map_or(Ok(()), |exit| Err(self.end_run(exit)))
+    }
+
+    async fn drain(&mut self, _: &SinkContext) -> Result<bool, BoxError> {
+        let Some(run) = self.run.as_mut().filter(|_| self.has_events) else { return Ok(true) };
+        run.end_input();
+        let has_ended = run.ends_within(DRAIN_WAIT).await;
+        if has_ended {
+            self.complete_drained_run().await;
         }
-        match (run.started, run.exit().await) {
-            (_, Some(exit)) if is_draining => self.complete(exit),
-            (started, Some(exit)) => return Err(self.end_run(started, exit)),
-            (_, None) => {}
-        }
-        Ok(())
+        Ok(has_ended)
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

@@ -21,7 +21,6 @@ const QUICK_LOOKS: [Duration; 20] = [Duration::from_micros(20); 20];
 const SLOWEST_LOOK: Duration = Duration::from_millis(50);
 
 pub(super) struct Run {
-    pub(super) started: Instant,
     process: Process,
     /// Gone once the input has ended.
     stdin: Option<pipe::Sender>,
@@ -44,7 +43,6 @@ impl Run {
         actix_rt::spawn(read_to_end(stderr, settings.log_std_err.then(|| at.monitor.clone())));
         let (signal, grace) = (settings.command.stop_signal, settings.command.stop_grace.0);
         Ok(Self {
-            started: Instant::now(),
             process: Process { child, monitor: at.monitor.clone(), signal, grace },
             stdin,
             encoder: settings.serializer.encoder(),
@@ -82,6 +80,11 @@ impl Run {
     pub(super) async fn exit(&mut self) -> Option<Exit> {
         self.process.child.wait().now_or_never()?;
         Some(self.process.terminate().await)
+    }
+
+    /// Waits up to `limit` for the command to end, and says whether it has.
+    pub(super) async fn ends_within(&mut self, limit: Duration) -> bool {
+        timeout(limit, self.process.child.wait()).await.is_ok()
     }
 
     pub(super) async fn until_exit(&mut self) -> Exit {

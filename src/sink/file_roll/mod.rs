@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use self::names::{Names, PathManager};
 use self::output::OutputFile;
-use super::{BoxSink, Pacing, Serializer, Sink, SinkContext, Syncing};
+use super::{BoxSink, Serializer, Sink, SinkContext, SinkOptions, Syncing};
 use crate::codec::Encoder;
 use crate::config::{self, Build, Seconds, Validator};
 use crate::event::{Batch, BoxError, Cursor};
@@ -169,7 +169,7 @@ impl Sink for FileRollSink {
         if let Some(last_write) = &last_write {
             OutputFile::truncate_partial_write(last_write)?;
         }
-        self.last_write = last_write.filter(|_| context.channel.ledger().is_none());
+        self.last_write = last_write.filter(|_| context.channel.checkpoints().is_none());
         self.finish_file().await?;
         Ok(storage::create_dir(&self.settings.directory)?)
     }
@@ -188,8 +188,8 @@ impl Sink for FileRollSink {
         Box::pin(async { Ok(futures::future::OptionFuture::from(synced).await.transpose()?) })
     }
 
-    fn pacing(&self) -> Pacing {
-        Pacing::new().sync_delay(SYNC_DELAY).limited_to(self.settings.batch_size)
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().sync_delay(SYNC_DELAY).limited_to(self.settings.batch_size)
     }
 
     fn roll_due(&self) -> Option<Instant> {

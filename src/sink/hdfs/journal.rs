@@ -99,7 +99,7 @@ impl Journal {
             };
         }
         let stored_in_channel =
-            self.context.channel.ledger().and_then(|it| it.cursor(&self.claims_key()));
+            self.context.channel.checkpoints().and_then(|it| it.cursor(&self.claims_key()));
         let committed = self.stored_in_channel()?;
         for mut file in self.in_this_store(decode(stored_in_channel.map(|it| it.target))?) {
             file.kept = file.kept.max(committed.get(&file.number).copied().unwrap_or(0));
@@ -180,7 +180,7 @@ impl Journal {
     }
 
     fn is_durable(&self) -> bool {
-        self.context.channel.ledger().is_some()
+        self.context.channel.checkpoints().is_some()
     }
 
     /// The cursor name under which the channel keeps the claims. It holds a blank, which no sink's

@@ -36,7 +36,7 @@ use tokio::time::Instant;
 use self::location::StoreKind;
 pub use self::settings::Hdfs;
 use self::writer::Writer;
-use super::{Pacing, Sink, SinkContext, Syncing};
+use super::{Sink, SinkContext, SinkOptions, Syncing};
 use crate::event::{Batch, BoxError};
 use crate::pattern::Template;
 
@@ -81,10 +81,6 @@ impl HdfsSink {
 impl Sink for HdfsSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
         if self.writer.is_none() {
-            // Staged files from an earlier run are counted before anything can fail, so that a
-            // drain knows whether to wait for this sink.
-            let left = context.state_dir().filter(|_| self.may_stage()).map_or(0, staged_files);
-            context.completion.set_outstanding(left > 0);
             let settings = self.settings.clone();
             let template = self.template.clone();
             self.writer =
@@ -101,12 +97,12 @@ impl Sink for HdfsSink {
         self.writer().map_or_else(|error| Box::pin(async { Err(error) }) as Syncing, Writer::sync)
     }
 
-    fn pacing(&self) -> Pacing {
-        let pacing = match self.is_acknowledged() {
-            true => Pacing::new().acknowledged(),
-            false => Pacing::new().sync_delay(LOCAL_SYNC_DELAY),
+    fn options(&self) -> SinkOptions {
+        let options = match self.is_acknowledged() {
+            true => SinkOptions::new().acknowledged(),
+            false => SinkOptions::new().sync_delay(LOCAL_SYNC_DELAY),
         };
-        Pacing { stages: self.may_stage(), ..pacing }
+        SinkOptions { stages: self.may_stage(), ..options }
     }
 
     fn roll_due(&self) -> Option<Instant> {
@@ -115,6 +111,17 @@ impl Sink for HdfsSink {
 
     async fn roll(&mut self) -> Result<(), BoxError> {
         self.writer()?.roll().await
+    }
+
+    /// Files of an earlier run may be staged even if this one has not been able to open.
+    async fn drain(&mut self, context: &SinkContext) -> Result<bool, BoxError> {
+        if !self.may_stage() || context.state_dir().map_or(0, staged_files) == 0 {
+            return Ok(true);
+        }
+        if self.writer.is_none() {
+            self.open(context).await?;
+        }
+        self.writer()?.upload_all().await
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

@@ -117,7 +117,19 @@ impl Writer {
     /// Finishes the files that are full or expired. One that cannot be finished is tried again
     /// later and holds up no other; the sink is unhealthy meanwhile.
     pub(super) async fn roll(&mut self) -> Result<(), BoxError> {
-        let all = self.must_upload_all();
+        self.finish_files(self.must_upload_all()).await
+    }
+
+    /// Finishes and uploads every staged file, and says whether none is left.
+    pub(super) async fn upload_all(&mut self) -> Result<bool, BoxError> {
+        if !self.destination.is_staged() {
+            return Ok(true);
+        }
+        self.finish_files(true).await?;
+        Ok(self.undelivered == 0)
+    }
+
+    async fn finish_files(&mut self, all: bool) -> Result<(), BoxError> {
         let expired = if all { self.buckets.clear() } else { self.buckets.expire(Instant::now()) };
         self.files.mark_done(expired);
         let finished = self.files.finish().await?;
@@ -155,10 +167,8 @@ impl Writer {
     }
 
     fn count_staged(&self) {
-        let is_staged = self.destination.is_staged();
-        let files = self.undelivered + self.files.in_use();
-        self.context.completion.set_outstanding(is_staged && files > 0);
-        if is_staged {
+        if self.destination.is_staged() {
+            let files = self.undelivered + self.files.in_use();
             self.context.monitor.counter(STAGED).set(files as u64);
         }
     }
@@ -169,8 +179,7 @@ impl Writer {
     }
 
     fn must_upload_all(&self) -> bool {
-        let is_full = || self.files.bytes() >= self.settings.staging_limit.0.max(1);
-        self.destination.is_staged() && (self.context.completion.is_due() || is_full())
+        self.destination.is_staged() && self.files.bytes() >= self.settings.staging_limit.0.max(1)
     }
 
     fn count_missing_times(&self, batch: &Batch) {

@@ -8,7 +8,7 @@ use super::client::Client;
 use super::{Http, HttpFormat};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::net::BatchSizer;
-use crate::sink::{Pacing, Sink, SinkContext};
+use crate::sink::{Sink, SinkContext, SinkOptions};
 
 /// The pause before a request in the middle of a batch is sent again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -118,8 +118,8 @@ impl Sink for HttpSink {
         Ok(())
     }
 
-    fn pacing(&self) -> Pacing {
-        Pacing::new().remote().batch_size(self.settings.max_events())
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().remote().batch_size(self.settings.max_events())
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

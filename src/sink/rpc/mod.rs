@@ -27,7 +27,7 @@ pub use self::avro::Avro;
 use self::handle::TaskHandle;
 use self::task::{CallLimits, CallTask};
 pub use self::thrift::Thrift;
-use super::{Pacing, Sink, SinkContext, Syncing};
+use super::{Sink, SinkContext, SinkOptions, Syncing};
 use crate::codec::rpc::Requester;
 use crate::config::{ByteSize, Millis, Seconds, Validator};
 use crate::event::{Batch, BoxError};
@@ -130,11 +130,11 @@ impl<R: Requester + Clone + Send + 'static> Sink for RpcSink<R> {
         })
     }
 
-    fn pacing(&self) -> Pacing {
+    fn options(&self) -> SinkOptions {
         // The peer stores one half of the window while the other is written.
         let events =
             self.limits.batch_size.saturating_mul(self.limits.max_calls_ordered.div_ceil(2));
-        Pacing::new().remote().acknowledged().batch_size(events)
+        SinkOptions::new().remote().acknowledged().batch_size(events)
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {

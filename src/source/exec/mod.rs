@@ -1,15 +1,13 @@
 //! The `exec` source: its settings, and the checks on them.
 //!
-//! `supervised` holds the actor that starts the command again and again, `run` follows one run from
-//! the spawn to the last descendant, and `pump` moves one pipe's lines into the channels.
+//! `run` follows one run from the spawn to the last descendant, and `pump` moves one pipe's lines
+//! into the channels. The source's runner starts the command again by its restart policy.
 
 mod pump;
 mod run;
-mod supervised;
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -42,8 +40,9 @@ pub struct Exec {
     decode_error_policy: DecodeErrorPolicy,
     /// Joins lines into records, such as a stack trace.
     multiline: Option<Multiline>,
-    /// The most events in one put. If unset, a put is whatever one read brought.
-    batch_size: Option<NonZeroUsize>,
+    /// No effect: a put is whatever one read brought.
+    #[serde(rename = "batchSize")]
+    _batch_size: Option<NonZeroUsize>,
     /// No effect: a line is sent as soon as it is read, so this deadline is always met.
     #[serde(rename = "batchTimeout")]
     _batch_timeout: Option<Millis>,
@@ -162,6 +161,6 @@ impl Build<Source> for Exec {
         policy.interval = self.interval.filter(positive).map(|interval| interval.0);
         let mut command = self.command.command(validator);
         command.pty = self.pty;
-        Source::event_driven(Arc::new(Job { command, policy, settings: self }))
+        Source::event_driven(Job { command, policy, settings: self })
     }
 }

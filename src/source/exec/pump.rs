@@ -3,8 +3,7 @@
 use std::cell::Cell;
 use std::future::pending;
 use std::mem::take;
-use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -14,7 +13,7 @@ use super::Exec;
 use crate::codec::{Flush, Printable};
 use crate::event::{Batch, BatchBuilder, Token};
 use crate::lifecycle::sleep_until;
-use crate::metrics::{DROPPED, READ_FAILURES};
+use crate::metrics::READ_FAILURES;
 use crate::process::Output;
 use crate::source::SourceContext;
 
@@ -22,8 +21,24 @@ use crate::source::SourceContext;
 const IDLE_TIME: Duration = Duration::from_millis(20);
 const IDLE_BUFFER: usize = 4 << 10;
 
-/// Each pump of the process holds a clone while it waits with lines that it has read.
-static WAITING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+/// The pumps of the process that wait with lines which they have read.
+static WAITING_PUMPS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a pump in [`WAITING_PUMPS`] for as long as it lives.
+struct Waiting;
+
+impl Waiting {
+    fn begin() -> Self {
+        WAITING_PUMPS.fetch_add(1, Ordering::Relaxed);
+        Self
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        WAITING_PUMPS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stream {
@@ -47,7 +62,9 @@ impl Pump<'_> {
         let (mut framer, monitor) = (self.settings.framing().framer(), &self.context.monitor);
         let (mut gone, mut has_rested) = (false, false);
         loop {
-            framer.limit_read(BatchBuilder::read_size_among(Arc::strong_count(&WAITING)));
+            framer.limit_read(BatchBuilder::read_size_among(
+                WAITING_PUMPS.load(Ordering::Relaxed) + 1,
+            ));
             let may_rest = !take(&mut has_rested) && framer.buffer().capacity() > IDLE_BUFFER;
             let record_due = framer.record_timeout().map(|timeout| Instant::now() + timeout);
             let flush = tokio::select! {
@@ -102,14 +119,9 @@ impl Pump<'_> {
         if let Some(name) = &self.settings.run_header {
             lines.set_header(name, &self.run.to_string());
         }
-        let _waiting = WAITING.clone();
+        let _waiting = Waiting::begin();
         self.activity.begin_put();
-        for batch in lines.chunks(self.settings.batch_size.map_or(usize::MAX, NonZeroUsize::get)) {
-            let events = batch.len();
-            if let Err(cause) = sender.admit(batch, self.token.share(), None, pending()).await {
-                monitor.report(DROPPED, events, format_args!("dropped lines: {cause}"));
-            }
-        }
+        sender.feed(lines, self.token.share()).await;
         self.activity.end_put();
     }
 }

@@ -8,11 +8,11 @@ use tokio_util::sync::CancellationToken;
 use super::Exec;
 use super::pump::{Activity, Pump, Stream};
 use crate::event::Token;
-use crate::lifecycle::{Change, Exit};
+use crate::lifecycle::{Change, Exit, RunEnded};
 use crate::metrics::{EXEC_FAILURES, EXEC_LEFTOVERS, EXEC_SILENCES, READ_FAILURES};
-use crate::policy::RestartPolicy;
+use crate::policy::{RestartPolicy, RunOutcome};
 use crate::process::{Child, Command, Spawned};
-use crate::source::SourceContext;
+use crate::source::{Call, EventDrivenSource, SourceContext};
 
 /// A command that has run this long is taken to work, even if the run before it failed.
 const SETTLED: Duration = Duration::from_secs(1);
@@ -24,16 +24,34 @@ pub(super) struct Job {
     pub(super) settings: Exec,
 }
 
-pub(super) struct Outcome {
-    pub(super) exit: Exit,
+struct Outcome {
+    exit: Exit,
     /// The command was stopped because it had been silent for too long.
-    pub(super) silenced: bool,
+    silenced: bool,
+}
+
+impl EventDrivenSource for Job {
+    fn run(&mut self, context: SourceContext) -> Call<'_, ()> {
+        Box::pin(async move {
+            let Outcome { exit, silenced } = self.run_once(&context).await;
+            let outcome = match exit.success() {
+                _ if silenced => RunOutcome::Crashed,
+                true => return Ok(()),
+                false => RunOutcome::Failed,
+            };
+            Err(RunEnded { outcome, reason: format!("the command ended with {exit}") }.into())
+        })
+    }
+
+    fn restart_policy(&self) -> RestartPolicy {
+        self.policy.clone()
+    }
 }
 
 impl Job {
-    pub(super) async fn run_once(&self, context: &SourceContext) -> Outcome {
+    async fn run_once(&self, context: &SourceContext) -> Outcome {
         let monitor = &context.monitor;
-        let run = monitor.announce(Change::Started);
+        let run = monitor.run();
         // All batches of the run share one token, which tells when the run is drained.
         let (token, safety) = Token::new(false);
         let outcome = match self.command.spawn(&context.watcher) {

@@ -33,8 +33,9 @@ pub(crate) struct ReadSettings {
     decode_error_policy: DecodeErrorPolicy,
     /// Joins lines into records, such as a stack trace.
     pub(crate) multiline: Option<Multiline>,
-    /// The most events in one put. If unset, a put is whatever one read brought, which is fastest.
-    pub(crate) batch_size: Option<NonZeroUsize>,
+    /// No effect: a put is whatever one read brought.
+    #[serde(rename = "batchSize")]
+    _batch_size: Option<NonZeroUsize>,
     /// Puts the file's absolute path into a header.
     #[serde(default)]
     file_header: bool,

@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::fs::Metadata;
 use std::io;
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Fingerprint, Identity, decode, encode};
@@ -97,27 +95,17 @@ impl Stream {
     }
 
     /// Advances past `frames`, and splits them into the batches to put, each with its mark.
-    pub(crate) fn mark(
-        &mut self,
-        frames: Frames,
-        size: Option<NonZeroUsize>,
-    ) -> Vec<(Batch, Mark)> {
-        let name: Arc<str> = self.record.id.to_string().into();
-        let mut record = Record { fingerprint: self.fingerprint, offset: 0, ..self.record.clone() };
-        let mut note = Bytes::new();
-        let mut events = 0;
-        let batches = frames.batch.chunks(size.map_or(usize::MAX, NonZeroUsize::get));
-        Vec::from_iter(batches.map(|batch| {
-            events += batch.len();
-            self.pieces = pieces_sent(&batch);
-            if note.is_empty() || record.pieces != self.pieces {
-                record.pieces = self.pieces;
-                note = encode(&record).unwrap_or_default().into_boxed_slice().into();
-            }
-            self.offset = frames.starts.get(events).copied().unwrap_or(frames.end);
-            self.unacked_offset = Some(self.offset);
-            (batch, Mark::new(name.clone(), self.offset).with_note(note.clone()))
-        }))
+    pub(crate) fn mark(&mut self, frames: Frames) -> Option<(Batch, Mark)> {
+        if frames.batch.is_empty() {
+            return None;
+        }
+        self.pieces = pieces_sent(&frames.batch);
+        self.offset = frames.end;
+        self.unacked_offset = Some(self.offset);
+        let (fingerprint, pieces) = (self.fingerprint, self.pieces);
+        let record = Record { fingerprint, pieces, offset: 0, ..self.record.clone() };
+        let note = encode(&record).unwrap_or_default().into_boxed_slice();
+        Some((frames.batch, Mark::new(record.id.to_string(), self.offset).with_note(note)))
     }
 
     pub(crate) fn advance(&mut self, mark: &Mark) {

@@ -11,11 +11,9 @@ mod syslog;
 mod syslog_format;
 mod thrift;
 
-use std::future::pending;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use serde::de::DeserializeOwned;
 
 #[cfg(feature = "avro")]
@@ -28,8 +26,7 @@ pub use self::thrift::Thrift;
 use super::{Call, EventDrivenSource, Source, SourceContext};
 use crate::codec::Charset;
 use crate::config::{self, Validator};
-use crate::event::{Batch, BoxError, DeliveryError, Token};
-use crate::metrics::DROPPED;
+use crate::event::{Batch, BoxError, Token};
 use crate::net::{Connection, Listener};
 
 /// The default settings of a source at `address`.
@@ -65,22 +62,7 @@ impl<P: Protocol> EventDrivenSource for Server<P> {
 
 /// Puts events whose sender gets no answer. It waits for room but not for the commit.
 async fn put_unanswered(batch: Batch, context: &SourceContext) {
-    if batch.is_empty() {
-        return;
-    }
-    let events = batch.len();
-    let admitted = context.sender.admit(batch, Token::default(), None, pending()).await;
-    let monitor = context.monitor.clone();
-    let mut commit = Box::pin(async move {
-        let commit = async { admitted?.await.unwrap_or(Err(DeliveryError::Closed)) };
-        if let Err(cause) = commit.await {
-            monitor.report(DROPPED, events, cause);
-        }
-    });
-    // A memory channel has committed by now.
-    if (&mut commit).now_or_never().is_none() {
-        actix_rt::spawn(commit);
-    }
+    context.sender.feed(batch, Token::default()).await;
 }
 
 /// Lines are found before they are decoded, so an LF must be one byte.

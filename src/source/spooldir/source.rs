@@ -366,7 +366,9 @@ impl PollableSource for SpoolDirSource {
             && let Some(file) = run.files.get_mut(&id)
         {
             self.framer.report(context.monitor());
-            context.put_parts(file.stream.mark(frames, self.settings.read.batch_size)).await?;
+            if let Some((batch, mark)) = file.stream.mark(frames) {
+                context.put_marked(batch, mark).await?;
+            }
         }
         Ok(Status::Ready)
     }

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::time::SystemTime;
 
 use super::tracker::{Tracker, key_of};
-use crate::source::held::{HeldFile, HeldFiles};
+use crate::source::taildir::held::{HeldFile, HeldFiles};
 
 /// A tracker that finds and opens files, but reads none and has no positions.
 ///

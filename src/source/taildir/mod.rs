@@ -6,6 +6,7 @@
 
 mod fs_events;
 mod groups;
+mod held;
 mod holder;
 mod journal;
 mod positions;

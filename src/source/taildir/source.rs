@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::TailDir;
 use super::groups::Groups;
+use super::held::held_files;
 use super::holder::FileHolder;
 use super::journal::Journal;
 use super::positions::Positions;
@@ -83,15 +84,15 @@ impl Run {
         }
     }
 
-    /// Puts `parts`. While a channel is full, it keeps finding and opening new files and saving
+    /// Puts a batch. While a channel is full, it keeps finding and opening new files and saving
     /// their records, since they could be rotated away before the put ends.
     async fn put(
         &mut self,
-        parts: Vec<(Batch, Mark)>,
+        (batch, mark): (Batch, Mark),
         context: &mut PollContext,
     ) -> Result<(), DeliveryError> {
         let wakeup = context.wakeup().clone();
-        let mut put = pin!(context.put_parts(parts));
+        let mut put = pin!(context.put_marked(batch, mark));
         loop {
             tokio::select! {
                 biased;
@@ -116,20 +117,20 @@ impl PollableSource for TailDirSource {
         // An import, a reset or a skip is saved at once, or a start after a crash would repeat it.
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
         let mut tracker = Tracker::new(&self.settings, &self.groups, context);
-        tracker.restore(history, &context.held.lock(), context)?;
+        tracker.restore(history, &held_files(context).lock(), context)?;
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
         let mut run = Run { tracker, saver, journal, must_rewind: false, wake_timer: None };
         if must_save {
             run.save_now()?;
         }
         self.run = Some(run);
-        context.held.lock().clear();
+        held_files(context).lock().clear();
         Ok(())
     }
 
     async fn stand_by(&mut self, context: &PollContext) {
         let tracker = Tracker::new(&self.settings, &self.groups, context);
-        let holder = FileHolder { tracker, held: context.held.clone(), since: SystemTime::now() };
+        let holder = FileHolder { tracker, held: held_files(context), since: SystemTime::now() };
         let tracker = &mut self.holder.insert(holder).tracker;
         loop {
             tracker.refresh();
@@ -146,7 +147,7 @@ impl PollableSource for TailDirSource {
         for _ in 0..READS_PER_POLL {
             run.refresh();
             run.saver.forget_ended(&mut run.tracker.files.streams, context);
-            let Some(parts) = run.tracker.read_next(&mut self.framer) else {
+            let Some(read) = run.tracker.read_next(&mut self.framer) else {
                 if run.tracker.has_background_work() {
                     break;
                 }
@@ -158,7 +159,9 @@ impl PollableSource for TailDirSource {
                 })));
                 return Ok(Status::Backoff);
             };
-            run.put(parts, context).await?;
+            if let Some(marked) = read {
+                run.put(marked, context).await?;
+            }
         }
         Ok(Status::Ready)
     }
@@ -180,9 +183,9 @@ impl PollableSource for TailDirSource {
         // After a failed put, a later mark would pass over the events that are missing.
         while let Some(run) = self.run.as_mut().filter(|run| !run.must_rewind)
             && !context.progress.is_broken()
-            && let Some(parts) = run.tracker.read_deleted(&mut self.framer)
+            && let Some((batch, mark)) = run.tracker.read_deleted(&mut self.framer)
         {
-            context.put_parts(parts).await?;
+            context.put_marked(batch, mark).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::resume_unwind;
 
-use flumix::sink::Pacing;
+use flumix::sink::SinkOptions;
 use flumix::{Batch, BoxError, Event, Interceptor, Sink, Types};
 use serde::Deserialize;
 use tokio::sync::watch;
@@ -147,7 +147,7 @@ impl Sink for RecordingSink {
         }
     }
 
-    fn pacing(&self) -> Pacing {
-        Pacing::new().batch_size(self.size)
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().batch_size(self.size)
     }
 }

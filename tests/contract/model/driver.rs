@@ -203,7 +203,7 @@ impl Running {
         Ok(())
     }
 
-    async fn shut_down(&self) -> Result<flumix::ShutdownReport, Violation> {
+    async fn shut_down(&self) -> Result<flumix::agent::ShutdownReport, Violation> {
         for client in &self.clients {
             client.cancel_unsent();
         }

@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use flumix::{DeliveryError, ShutdownReport};
+use flumix::DeliveryError;
+use flumix::agent::ShutdownReport;
 
 use super::Violation;
 use super::components::Delivery;

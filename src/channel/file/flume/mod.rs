@@ -15,7 +15,7 @@ use self::records::FlumeLog;
 use self::replay::Replay;
 use super::log::Log;
 use super::positions::MarkChange;
-use crate::channel::Ledger;
+use crate::channel::CheckpointStore;
 use crate::event::{Batch, BatchBuilder, BoxError, Mark};
 use crate::storage::{self, Disk, PathContext, RealDisk};
 

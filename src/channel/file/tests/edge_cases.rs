@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::disk::{FakeDisk, Fault};
 use super::{event, open};
-use crate::channel::Ledger;
+use crate::channel::CheckpointStore;
+use crate::channel::Permit;
 use crate::channel::file::SEGMENT_BYTES;
 use crate::channel::file::log::Log;
 use crate::channel::file::positions::MarkChange;
@@ -17,7 +18,7 @@ const EVENTS: u64 = 20_000;
 fn put_events(log: &Log) {
     for first in (0..EVENTS).step_by(100) {
         let batch = (first..first + 100).map(event).collect();
-        drop(log.put(batch, MarkChange::None, Token::default(), 0));
+        drop(log.put(batch, MarkChange::None, Token::default(), Permit::default()));
     }
 }
 
@@ -75,7 +76,7 @@ async fn events_behind_a_lasting_read_error_go_first_and_none_is_given_up() {
         let (status, parked) = (log.context.monitor().status(), EVENTS - delivered.len() as u64);
         assert!((1..EVENTS / 4).contains(&parked) && status.fault.is_some(), "{parked}");
         assert_eq!([status.counter(UNREADABLE), log.backlog()], [parked; 2]);
-        assert_eq!(log.room.used().events, 0);
+        assert_eq!(log.capacity.used().events, 0);
         committer.step().unwrap();
 
         disk.0.lock().bad_bytes = 0..0;
@@ -115,7 +116,7 @@ fn forgotten_marks_leave_nothing_behind() {
     let (log, mut appender, mut committer) = open(&disk, 1 << 20).unwrap();
     for number in 0..LIVE + FORGOTTEN {
         let change = MarkChange::Mark("r".into(), Mark::new(number.to_string(), number));
-        drop(log.put(Batch::default(), change, Token::default(), 0));
+        drop(log.put(Batch::default(), change, Token::default(), Permit::default()));
         if let Some(old) = number.checked_sub(LIVE) {
             log.forget("r", &old.to_string());
         }

@@ -13,9 +13,8 @@ use super::appender::Appender;
 use super::committer::Committer;
 use super::log::{Layout, Log};
 use super::positions::MarkChange;
-use crate::channel::{ChannelContext, Commit, Ledger, Load, Room, TakeId};
+use crate::channel::{Capacity, ChannelContext, CheckpointStore, Commit, Permit, TakeId, Usage};
 use crate::event::{Batch, Cursor, Event, Mark, Token};
-use crate::lifecycle::{ComponentKind, Monitor};
 
 const SINKS: [&str; 2] = ["left", "right"];
 
@@ -48,16 +47,10 @@ fn ensure(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
 }
 
 fn open(disk: &FakeDisk, segment_bytes: u64) -> std::io::Result<(Arc<Log>, Appender, Committer)> {
-    let monitor = Monitor::new(ComponentKind::Channel, "c", "file", Default::default());
-    let context = ChannelContext {
-        draining: Default::default(),
-        monitor,
-        state_dir: None,
-        doorbell: Default::default(),
-    };
+    let context = ChannelContext::new(&crate::env::Env::channel("c"));
     let (folders, max_bytes) = (vec!["/c".into()], 7 * segment_bytes);
     let layout = Layout { folders, segment_bytes, max_bytes, min_free_bytes: 0 };
-    Log::open(Arc::new(disk.clone()), layout, Arc::new(Room::new(Load::default())), context)
+    Log::open(Arc::new(disk.clone()), layout, Capacity::new(Usage::default()), context)
 }
 
 impl Run {
@@ -82,7 +75,8 @@ impl Run {
                 let end = self.sent + rng.u64(1..5);
                 let batch: Batch = (self.sent..end).map(event).collect();
                 let change = MarkChange::Mark("source".into(), Mark::new("stream", end));
-                self.puts.push((end, self.log.put(batch, change, Token::default(), 0)));
+                self.puts
+                    .push((end, self.log.put(batch, change, Token::default(), Permit::default())));
                 self.sent = end;
             }
             4..6 => drop(self.appender.step()),

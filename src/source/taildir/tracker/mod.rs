@@ -33,7 +33,7 @@ pub(super) use self::file::key_of;
 use self::file::{FileKey, TailedFile};
 use self::finder::Finder;
 use self::handles::proc_path;
-use self::reader::{Parts, Reader};
+use self::reader::Reader;
 use self::scanner::Scanner;
 use self::start::StartPolicy;
 use self::table::FileTable;
@@ -41,8 +41,9 @@ use super::TailDir;
 use super::groups::Groups;
 use super::positions::History;
 use crate::codec::Framer;
+use crate::event::{Batch, Mark};
 use crate::source::PollContext;
-use crate::source::held::HeldFile;
+use crate::source::taildir::held::HeldFile;
 
 /// How long one refresh may spend on scans and checks, which take a system call for each file.
 const BACKGROUND_BUDGET: Duration = Duration::from_micros(200);
@@ -171,19 +172,19 @@ impl Tracker {
     }
 
     /// Reads from the next file in the queue. Returns `None` if the queue is empty.
-    pub(super) fn read_next(&mut self, framer: &mut Framer) -> Option<Parts> {
+    pub(super) fn read_next(&mut self, framer: &mut Framer) -> Option<Option<(Batch, Mark)>> {
         let id = self.files.reads.pop()?;
         Some(self.reader.read(id, &mut self.files, framer, false))
     }
 
     /// Reads from a deleted file, which the next run could not open. Returns `None` if no deleted
     /// file has anything left.
-    pub(super) fn read_deleted(&mut self, framer: &mut Framer) -> Option<Parts> {
+    pub(super) fn read_deleted(&mut self, framer: &mut Framer) -> Option<(Batch, Mark)> {
         let deleted = self.checker.find_unread_deleted(&mut self.files);
         for &id in &deleted {
             self.files.admit(id);
         }
         let read = |id| self.reader.read(id, &mut self.files, framer, true);
-        deleted.into_iter().map(read).find(|parts| !parts.is_empty())
+        deleted.into_iter().find_map(read)
     }
 }

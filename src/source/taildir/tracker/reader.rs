@@ -18,9 +18,6 @@ use crate::storage::PathContext;
 /// A file that begins with this many NULs was truncated under a writer that kept its offset.
 const HOLE: [u8; 8] = [0; 8];
 
-/// The batches of one read, each with the mark to put it with.
-pub(super) type Parts = Vec<(Batch, Mark)>;
-
 pub(super) struct Reader {
     settings: TailDir,
     group_headers: Vec<Vec<(String, String)>>,
@@ -40,20 +37,20 @@ impl Reader {
         files: &mut FileTable,
         framer: &mut Framer,
         flush: bool,
-    ) -> Parts {
-        let Some(file) = files.get(id).filter(|file| !file.is_new) else { return Vec::new() };
+    ) -> Option<(Batch, Mark)> {
+        let file = files.get(id).filter(|file| !file.is_new)?;
         let path = file.stream.record.location().clone();
         let frames = self.read_frames(id, files, framer, flush).cannot("read", &path);
-        let Some(Some(mut frames)) = files.errors.check(&path, frames) else { return Vec::new() };
+        let mut frames = files.errors.check(&path, frames)??;
         framer.report(&files.monitor);
-        let Some(file) = files.get_mut(id) else { return Vec::new() };
+        let file = files.get_mut(id)?;
         self.add_headers(&mut frames, file);
-        let parts = file.stream.mark(frames, self.settings.read.batch_size);
+        let marked = file.stream.mark(frames);
         file.drained = file.unread() == 0;
         if !file.drained {
             files.enqueue(id);
         }
-        parts
+        marked
     }
 
     /// Returns `None` if the file has moved, was truncated, or has no complete event.

@@ -1,0 +1,285 @@
+//! Makes the running components those of a plan. A start and a reload are both this.
+//!
+//! New channels are opened first, since only that can fail; if it does, nothing has changed. Then:
+//!
+//! 1. Sources that are to stop flush, and those that stay get their new routing.
+//! 2. Sinks that are to stop close. One whose channel is left with no sink drains it first.
+//! 3. Channels that are removed close. A replaced one stays where it lies, to be drained first.
+//! 4. New sinks start, and then new sources.
+//!
+//! The stopped sources save their positions in the background, once their events are safe.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout};
+
+use super::AgentError;
+use super::components::{OpenChannel, Running, SinkActor, SourceActors};
+use super::orphaned_state::{self, Leftover};
+use super::plan::{Changes, ComponentSpec, ConfigReader, LIMIT_KEYS, Plan, PlanBuilder, PlanDiff};
+use super::shutdown::{Schedule, all_of, close_channel};
+use super::topology::Topology;
+use crate::channel::{Channel, ChannelHandle};
+use crate::config::{Config, Mode};
+use crate::env::Env;
+use crate::lifecycle::{ComponentKind, Control, Failure};
+use crate::processor::Reroute;
+
+/// How long a reload waits for a sink that is known to be failing.
+const FAILING_SINK_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long it waits for one that depends on another machine. A peer that works answers sooner.
+const REMOTE_SINK_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long new sinks wait for the last puts into a replaced store, in order to take those first.
+const LAST_PUTS_TIMEOUT: Duration = Duration::from_secs(2);
+const NO_DEADLINE: Duration = Duration::from_hours(24 * 365);
+
+impl Topology {
+    /// Reading the config and opening its channels may each take as long as a stop.
+    pub(super) async fn reload(
+        &mut self,
+        config: Config,
+        reader: ConfigReader,
+    ) -> Result<Changes, AgentError> {
+        // On another thread, since a config filter may run a command.
+        let read = move || reader.read(&config, Mode::Run, PlanBuilder::default());
+        let mut builder = blocking(self.stop_timeout, "reading the config", read).await?;
+        for (kind, name, _) in self.running().all().filter(|(.., settings)| settings.keys.is_none())
+        {
+            builder.declare_running(kind, name);
+        }
+        builder.require_components();
+        self.tidy().await;
+        self.apply(builder.finish_and_warn()?, self.stop_timeout).await
+    }
+
+    pub(super) async fn start(&mut self, plan: Plan) -> Result<(), AgentError> {
+        self.apply(plan, NO_DEADLINE).await.map(drop)
+    }
+
+    /// Takes one source out. The future ends when it has stopped and saved its positions.
+    pub(super) fn remove_source(&mut self, name: String) -> Result<JoinHandle<()>, AgentError> {
+        let removed = self.shared.components.write().sources.remove(&name);
+        let source =
+            self.retired.sources.push_mut(removed.ok_or(AgentError::UnknownSource(name))?).clone();
+        let schedule = Schedule::from_now(self.stop_timeout);
+        Ok(actix_rt::spawn(async move {
+            source.flush(schedule).await;
+            source.save_positions(schedule.at(Schedule::SINKS_CLOSED), schedule).await;
+        }))
+    }
+
+    async fn apply(
+        &mut self,
+        mut plan: Plan,
+        open_timeout: Duration,
+    ) -> Result<Changes, AgentError> {
+        let mut diff = PlanDiff::between(&self.running(), &mut plan)?;
+        let changes = diff.describe(&plan);
+        let opened = self.open_channels(&mut plan, &diff, open_timeout).await?;
+        let schedule = Schedule::from_now(self.stop_timeout);
+        let (sources, replaced, sinks) = self.retire(&diff, opened);
+
+        let flushed = all_of(sources.iter().map(|source| source.flush(schedule)));
+        tokio::join!(flushed, schedule.step(Schedule::SOURCES_STOPPED, self.reroute(&mut diff)));
+        let _ =
+            timeout(LAST_PUTS_TIMEOUT, all_of(replaced.iter().map(ChannelHandle::puts_committed)))
+                .await;
+        let served: HashSet<_> = plan.sinks.values().map(|sink| &*sink.component.channel).collect();
+        let is_abandoned = |name: &str| diff.closed.contains(name) && !served.contains(name);
+        all_of(sinks.iter().map(|sink| retire_sink(sink, schedule, is_abandoned))).await;
+        self.close_removed_channels(schedule).await;
+
+        for source in sources {
+            let waits = self.can_wait_for(&source, &plan);
+            let schedule = if waits { Schedule::from_now(NO_DEADLINE) } else { schedule };
+            let until = schedule.at(Schedule::SINKS_CLOSED);
+            actix_rt::spawn(async move { source.save_positions(until, schedule).await });
+        }
+        for (name, sink) in plan.sinks {
+            self.start_sink(name, sink)?;
+        }
+        for (name, source) in plan.sources {
+            self.start_source(name, source)?;
+        }
+        self.tidy().await;
+        let leftovers =
+            self.state_dir.iter().flat_map(|it| orphaned_state::find(it, &self.running()));
+        for orphan in leftovers.filter(Leftover::is_orphan) {
+            tracing::warn!("{orphan}");
+        }
+        Ok(changes)
+    }
+
+    /// Opens the channels that are left in `plan`, on another thread.
+    async fn open_channels(
+        &self,
+        plan: &mut Plan,
+        diff: &PlanDiff,
+        timeout: Duration,
+    ) -> Result<BTreeMap<String, OpenChannel>, AgentError> {
+        let running = self.running().channels.clone();
+        let mut claimed = Vec::from_iter(running.values().flat_map(|it| it.handle.folders()));
+        claimed.extend(plan.channels.values().flat_map(|spec| spec.component.folders()));
+        let specs =
+            Vec::from_iter(std::mem::take(&mut plan.channels).into_iter().map(|(name, spec)| {
+                (self.env(ComponentKind::Channel, &name, &spec.settings), name, spec)
+            }));
+        let open = move || {
+            let opened = specs.into_iter().map(|(env, name, spec)| {
+                match open_channel(spec, &env, running.get(&name), &claimed) {
+                    Ok(channel) => Ok((name, channel)),
+                    Err(failure) => Err((name, failure)),
+                }
+            });
+            opened.collect::<Result<_, _>>()
+        };
+        let opened = blocking(timeout, "opening the new channels", open).await?;
+        opened.map_err(|(name, failure)| AgentError::Channel {
+            cause: diff.explain(&name, failure),
+            name,
+        })
+    }
+
+    /// Resizes channels, takes in those that were `opened`, and retires all that is to stop. Gives
+    /// the retired sources, the handles that were replaced, and the retired sinks.
+    fn retire(
+        &mut self,
+        diff: &PlanDiff,
+        opened: BTreeMap<String, OpenChannel>,
+    ) -> (Vec<Running<SourceActors>>, Vec<ChannelHandle>, Vec<Running<SinkActor>>) {
+        let running = &mut *self.shared.components.write();
+        for (name, channel) in &mut running.channels {
+            if let Some((limit, settings)) = diff.resized.get(name) {
+                channel.handle.capacity().set_limit(*limit);
+                channel.settings = settings.clone();
+            }
+        }
+        let removed = diff.closed.iter().filter(|name| !opened.contains_key(*name));
+        self.retired.channels.extend(removed.filter_map(|name| running.channels.remove(name)));
+        let replaced =
+            opened.into_iter().filter_map(|(name, new)| running.channels.insert(name, new));
+        let replaced = replaced.map(|old| old.handle).collect();
+        let sources =
+            Vec::from_iter(diff.stopped_sources.iter().filter_map(|it| running.sources.remove(it)));
+        let sinks =
+            Vec::from_iter(diff.stopped_sinks.iter().filter_map(|it| running.sinks.remove(it)));
+        self.retired.sources.extend_from_slice(&sources);
+        self.retired.sinks.extend_from_slice(&sinks);
+        (sources, replaced, sinks)
+    }
+
+    /// Gives the sources that stay their new routing. The future ends when all use it.
+    fn reroute(&self, diff: &mut PlanDiff) -> impl Future + use<> {
+        let (running, mut replies) = (&mut *self.shared.components.write(), Vec::new());
+        for (name, ComponentSpec { settings, component }) in std::mem::take(&mut diff.rerouted) {
+            let channels = running.channels_called(&component.channels);
+            let Some(source) = running.sources.get_mut(&name) else { continue };
+            replies.push(
+                source.actors.sender.processor().send(Reroute(component.routing, channels.clone())),
+            );
+            source.channels = channels;
+            source.settings = settings;
+        }
+        all_of(replies)
+    }
+
+    /// Closes each channel that is no longer wanted, unless that would lose its events.
+    async fn close_removed_channels(&mut self, schedule: Schedule) {
+        while let Some(channel) = self.retired.channels.last().cloned() {
+            let (monitor, backlog) = (channel.handle.monitor().clone(), channel.handle.backlog());
+            if backlog > 0 && !channel.handle.survives_stop() {
+                monitor.warn(format_args!(
+                    "stays open for its {backlog} events, until a sink takes them"
+                ));
+                self.shared.components.write().channels.insert(monitor.name().to_string(), channel);
+            } else {
+                let closed = close_channel(&channel.handle, schedule).await;
+                self.tally.count_closed(closed);
+                self.tally.count(&channel.status());
+                if let kept @ 1.. = closed.kept {
+                    monitor.warn(format_args!(
+                        "{kept} events stay on disk; to deliver them, bring the channel back as it was"
+                    ));
+                }
+            }
+            self.retired.channels.pop();
+        }
+    }
+
+    /// Whether a polled source's successor loses nothing by waiting until `old`'s events are safe,
+    /// because its own would only queue up behind them.
+    fn can_wait_for(&self, old: &Running<SourceActors>, plan: &Plan) -> bool {
+        plan.sources.get(old.name()).is_some_and(|new| {
+            let is_fed = |channel| new.component.channels.iter().any(|name| name == channel);
+            let is_gone = |channel| !self.running().channels.contains_key(channel);
+            old.actors.is_polled && old.uses().all(|channel| is_fed(channel) || is_gone(channel))
+        })
+    }
+}
+
+/// Opens a channel, in the place of `old` if there is one. This may block.
+fn open_channel(
+    ComponentSpec { settings, component }: ComponentSpec<Box<dyn Channel>>,
+    env: &Env,
+    old: Option<&OpenChannel>,
+    claimed: &[PathBuf],
+) -> Result<OpenChannel, Failure> {
+    let Some(old) = old else {
+        let handle = ChannelHandle::open_beside(component, env, claimed)?;
+        return Ok(OpenChannel { handle, settings, replaced: Vec::new() });
+    };
+    let stores = old.handle.stores();
+    let mut replaced = old.replaced.clone();
+    replaced.retain(|(_, store)| {
+        store.holds_folders() && stores.iter().any(|it| Arc::ptr_eq(it, store))
+    });
+    // A store that is still being drained holds its folders, so it is used again as it is.
+    let store =
+        match replaced.extract_if(.., |(known, _)| known.is_alike(&settings, LIMIT_KEYS)).next() {
+            Some((_, store)) => {
+                store.capacity().set_limit(component.capacity().limit());
+                store
+            }
+            None => old.handle.open_store(component)?,
+        };
+    replaced.push((old.settings.clone(), old.handle.current().clone()));
+    Ok(OpenChannel { handle: old.handle.replace(store)?, settings, replaced })
+}
+
+/// Closes a sink while the agent goes on. It drains its channel only if no other sink will.
+async fn retire_sink(
+    sink: &Running<SinkActor>,
+    schedule: Schedule,
+    is_abandoned: impl Fn(&str) -> bool,
+) {
+    let is_failing = sink.env.monitor.status().fault.is_some();
+    if !is_failing && sink.channels.iter().any(|channel| is_abandoned(channel.monitor().name())) {
+        sink.drain_and_close(schedule).await;
+        return;
+    }
+    let timeout = match sink.actors.options.remote {
+        _ if is_failing => FAILING_SINK_TIMEOUT,
+        true => REMOTE_SINK_TIMEOUT,
+        false => Duration::MAX,
+    };
+    let deadline = schedule.at(Schedule::SINKS_CLOSED);
+    let deadline = Instant::now().checked_add(timeout).map_or(deadline, |cut| cut.min(deadline));
+    sink.actors.runner.do_send(Control::Pause);
+    // On a busy machine a sink needs a moment to roll back, and a successor that started sooner
+    // would deliver later events first.
+    sink.close(deadline, deadline + Duration::from_secs(1)).await;
+}
+
+/// Does `work` on another thread. After the timeout it goes on there, and its result is dropped.
+async fn blocking<T: Send + 'static>(
+    limit: Duration,
+    what: &'static str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, AgentError> {
+    let done = timeout(limit, tokio::task::spawn_blocking(work)).await;
+    Ok(done.map_err(|_| AgentError::TimedOut { what, limit })?.map_err(std::io::Error::from)?)
+}

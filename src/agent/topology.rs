@@ -1,0 +1,178 @@
+//! All that an agent owns, and the starting of single components.
+//!
+//! Every change keeps each component either running or retired at each `await`. So a shutdown can
+//! drop a reload wherever it is, and stop whatever it finds here.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Actor;
+use parking_lot::RwLockReadGuard;
+
+use super::components::{Components, OpenChannel, Running, SinkActor, SourceActors};
+use super::plan::{ComponentSpec, Settings, WiredSink, WiredSource};
+use super::shutdown::all_of;
+use super::status::SharedStatus;
+use super::threads::Threads;
+use super::{AgentError, ShutdownReport};
+use crate::dead_letter::DeadLetters;
+use crate::env::Env;
+use crate::lifecycle::{ComponentKind, Monitor, Subscribers};
+use crate::process::Watcher;
+use crate::processor::ChannelProcessor;
+use crate::runner::{SinkRunner, SourceRunner};
+use crate::sink::SinkContext;
+use crate::source::SourceKind;
+use crate::storage::StateDir;
+
+pub(super) struct Topology {
+    /// Holds the running components. Only the topology changes them.
+    pub(super) shared: Arc<SharedStatus>,
+    pub(super) retired: Retired,
+    /// What the components that are gone have delivered and dropped.
+    pub(super) tally: ShutdownReport,
+    pub(super) stop_timeout: Duration,
+    pub(super) state_dir: Option<StateDir>,
+    pub(super) threads: Threads,
+    pub(super) watcher: Watcher,
+}
+
+/// Components that were taken out, and have yet to end.
+#[derive(Default)]
+pub(super) struct Retired {
+    pub(super) sources: Vec<Running<SourceActors>>,
+    pub(super) channels: Vec<OpenChannel>,
+    pub(super) sinks: Vec<Running<SinkActor>>,
+}
+
+impl Topology {
+    pub(super) fn new(
+        threads: Threads,
+        subscribers: Subscribers,
+        state_dir: Option<StateDir>,
+        stop_timeout: Duration,
+    ) -> Self {
+        let shared = Arc::new(SharedStatus { subscribers, ..SharedStatus::default() });
+        let (retired, tally, watcher) = Default::default();
+        Self { shared, retired, tally, stop_timeout, state_dir, threads, watcher }
+    }
+
+    pub(super) fn running(&self) -> RwLockReadGuard<'_, Components> {
+        self.shared.components.read()
+    }
+
+    pub(super) fn env(&self, kind: ComponentKind, name: &str, settings: &Settings) -> Env {
+        let monitor =
+            Monitor::new(kind, name, &settings.type_name, self.shared.subscribers.clone());
+        let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, name));
+        Env { state_dir, ..Env::new(monitor) }
+    }
+
+    /// Starts a sink whose channels are open. It has a thread of its own, since it may block.
+    pub(super) fn start_sink(
+        &mut self,
+        name: String,
+        spec: ComponentSpec<WiredSink>,
+    ) -> Result<(), AgentError> {
+        let ComponentSpec { settings, component } = spec;
+        let WiredSink { sink, channel, group, dead_letter_channel, dead_letter_capacity } =
+            component;
+        let env = after(&self.retired.sinks, self.env(ComponentKind::Sink, &name, &settings));
+        let thread = self.threads.dedicated("flumix-sink")?;
+        let handle = |name: &String| self.running().channels[name].handle.clone();
+        let channels = vec![handle(&channel)];
+        let mut context = SinkContext::new(env.clone(), handle(&channel), self.watcher.clone());
+        context.dead_letter_channel = dead_letter_channel.as_ref().map(handle);
+        context.dead_letters = context.dead_letters.with_capacity(dead_letter_capacity);
+        let options = sink.options;
+        let runner = SinkRunner::in_context(sink, context, group.map(|group| group.member));
+        let runner = SinkRunner::start_in_arbiter(&thread.arbiter, |_| runner);
+        let shutdown = runner.clone().recipient();
+        let actors = SinkActor { runner, options };
+        let sink =
+            Running { actors, shutdown, settings, env, channels, dead_letter_channel, thread };
+        self.shared.components.write().sinks.insert(name, sink);
+        Ok(())
+    }
+
+    /// Starts a source whose channels are open, with its processor on the same thread.
+    pub(super) fn start_source(
+        &mut self,
+        name: String,
+        spec: ComponentSpec<WiredSource>,
+    ) -> Result<(), AgentError> {
+        let ComponentSpec { settings, component: WiredSource { source, routing, channels } } = spec;
+        let env = after(&self.retired.sources, self.env(ComponentKind::Source, &name, &settings));
+        let is_polled = matches!(source.0, SourceKind::Pollable(..));
+        let thread = if is_polled {
+            self.threads.dedicated("flumix-source")
+        } else {
+            self.threads.shared()
+        }?;
+        let channels = self.running().channels_called(&channels);
+        let processor = ChannelProcessor::with_routing(routing, channels.clone(), env.clone());
+        let sender = processor.start_on(&thread.arbiter);
+        let runner = SourceRunner::for_source(source, sender.processor().clone())?;
+        let runner = runner.with_watcher(self.watcher.clone());
+        let runner = SourceRunner::start_in_arbiter(&thread.arbiter, |_| runner);
+        let letters = DeadLetters::new(env.monitor.clone(), env.state_dir.clone()).resend();
+        let shutdown = runner.clone().recipient();
+        let actors = SourceActors { runner, sender, is_polled, letters: Arc::new(letters.into()) };
+        let source = Running {
+            actors,
+            shutdown,
+            settings,
+            env,
+            channels,
+            dead_letter_channel: None,
+            thread,
+        };
+        self.shared.components.write().sources.insert(name, source);
+        Ok(())
+    }
+
+    /// Forgets the retired components that have ended, and closes the stores that are drained.
+    pub(super) async fn tidy(&mut self) {
+        let sources = self.retired.sources.extract_if(.., |it| it.thread.ended.is_cancelled());
+        let sinks = self.retired.sinks.extract_if(.., |it| it.thread.ended.is_cancelled());
+        for status in sources.map(|it| it.status()).chain(sinks.map(|it| it.status())) {
+            self.tally.count(&status);
+        }
+        let channels = Vec::from_iter(self.running().channels.values().map(|it| it.handle.clone()));
+        let closing = (channels.into_iter().filter(|channel| channel.has_drained_stores()))
+            .map(|channel| tokio::task::spawn_blocking(move || channel.close_drained_stores()));
+        let _ = tokio::time::timeout(self.stop_timeout, all_of(closing)).await;
+    }
+
+    /// Passes sources' dead letters through their processors again, if an operator has asked for
+    /// that. It lists one folder, so a source that has never stored anything costs no call.
+    pub(super) fn resend_dead_letters(&self) {
+        let Some(state_dir) = &self.state_dir else { return };
+        let folders: HashSet<_> = state_dir.components(ComponentKind::Source).collect();
+        for source in self.running().sources.values() {
+            let SourceActors { sender, letters, .. } = &source.actors;
+            if source.env.state_dir.as_ref().is_some_and(|folder| folders.contains(folder))
+                && let Ok(mut letters) = letters.clone().try_lock_owned()
+            {
+                let sender = sender.clone();
+                source.thread.arbiter.spawn(async move {
+                    while let Some(batch) = letters.next(usize::MAX).await
+                        && (batch.is_empty() || sender.send_safe(batch).await.is_ok())
+                    {
+                        letters.confirm().await;
+                    }
+                });
+            }
+        }
+    }
+}
+
+/// Makes a new component the successor of the retired ones of its name.
+fn after<A>(retired: &[Running<A>], mut env: Env) -> Env {
+    for predecessor in retired.iter().filter(|it| it.name() == &**env.monitor.name()) {
+        env.predecessors.push(predecessor.thread.ended.clone());
+        env.handover = predecessor.env.handover.clone();
+    }
+    env
+}

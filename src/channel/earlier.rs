@@ -1,0 +1,227 @@
+//! The stores that a channel used before its current one.
+//!
+//! They are drained first, where they lie: a memory channel's spill from the last run, a state
+//! folder from before `dataDirs` was set, and whatever a reload has replaced. Nothing is copied, so
+//! a durable backlog stays durable. A record in the state folder names those on disk, so that the
+//! next start finds them whatever its config says.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::file::{self, Backlog};
+use super::{ChannelContext, Put, Store, Usage};
+use crate::event::BoxError;
+use crate::lifecycle::Failure;
+use crate::metrics::DROPPED;
+use crate::storage::{self, PathContext};
+
+const RECORD_FILE: &str = "earlier-stores.json";
+const RECORD_VERSION: u32 = 1;
+
+#[derive(Deserialize, Serialize)]
+struct Record {
+    version: u32,
+    /// The folders of each store, oldest store first. Relative ones lie in the state folder.
+    stores: Vec<Vec<PathBuf>>,
+}
+
+/// Oldest first.
+#[derive(Clone, Default)]
+pub(super) struct EarlierStores(Vec<Arc<Store>>);
+
+impl EarlierStores {
+    /// Opens the stores that earlier runs left, but for folders that are `claimed` or `current`'s.
+    pub(super) fn recover(current: &Store, claimed: &[PathBuf]) -> Result<Self, Failure> {
+        let (context, mut stores) = (&current.context, Vec::new());
+        let Some(state_dir) = context.state_dir() else { return Ok(Self(stores)) };
+        let is_taken = |folder: &PathBuf| {
+            current.folders.iter().chain(claimed).any(|taken| is_same_folder(taken, folder))
+        };
+        for folders in stored_in(state_dir).map_err(BoxError::from)? {
+            if !folders.iter().any(is_taken) {
+                let store = reopen(&folders, context, state_dir)?;
+                if let events @ 1.. = store.backlog() {
+                    context
+                        .monitor
+                        .info(format_args!("delivers {events} events from {folders:?} first"));
+                }
+                stores.push(Arc::new(store));
+            }
+        }
+        Ok(Self(stores))
+    }
+
+    /// The earlier stores once `new` has replaced `old`. `new` may be one of them, back in use.
+    pub(super) fn succeeded(mut self, old: &Arc<Store>, new: &Arc<Store>) -> Self {
+        self.0.push(old.clone());
+        self.remove(new);
+        self
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.0.iter()
+    }
+
+    /// Those that have nothing more for this agent. Other agents drain a shared one.
+    pub(super) fn drained(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.0
+            .iter()
+            .filter(|store| !store.is_closing() && (store.is_shared || store.backlog() == 0))
+    }
+
+    pub(super) fn remove(&mut self, store: &Arc<Store>) {
+        self.0.retain(|other| !Arc::ptr_eq(other, store));
+    }
+
+    /// Closes a store that is no longer in use, and clears any fault that it had raised.
+    pub(super) fn retire(store: &Store) {
+        store.close();
+        let monitor = &store.context.monitor;
+        if let lost @ 1.. = store.backlog().saturating_sub(store.kept()) {
+            monitor.report(
+                DROPPED,
+                lost as usize,
+                "the replaced channel could not keep its events",
+            );
+        }
+        monitor.recover();
+    }
+
+    /// Moves the events of each volatile store, `current` included, into a log in its place.
+    pub(super) fn spill(self, current: &Arc<Store>) -> Self {
+        let Some(state_dir) = current.context.state_dir() else { return self };
+        let is_state_log =
+            |store: &Arc<Store>| store.folders.iter().any(|it| is_same_folder(it, state_dir));
+        let mut has_state_log = self.0.iter().chain([current]).any(is_state_log);
+        let mut stores: Vec<Arc<Store>> = Vec::new();
+        for store in self.0.iter().chain([current]) {
+            if store.can_spill && store.backlog() > 0 {
+                // Only a log that is drained just before this store can take its events in order.
+                let last_log = stores.iter().rfind(|it| it.backlog() > 0 || is_state_log(it));
+                let log = match last_log.filter(|log| is_state_log(log)) {
+                    Some(log) => Ok(log.clone()),
+                    None => {
+                        let folder = spill_folder(state_dir, has_state_log);
+                        has_state_log = true;
+                        let log =
+                            Store::open(file::unlimited(vec![folder]), current.context.clone());
+                        log.map(|log| stores.push_mut(Arc::new(log)).clone())
+                    }
+                };
+                match log {
+                    Ok(log) => move_events(store, &log),
+                    Err(failure) => current.context.monitor.fail(&failure),
+                }
+            }
+            stores.push(store.clone());
+        }
+        stores.pop();
+        Self(stores)
+    }
+
+    /// Names the stores that have events on disk in the state folder.
+    pub(super) fn record(&self, context: &ChannelContext) -> io::Result<()> {
+        let Some(state_dir) = context.state_dir() else { return Ok(()) };
+        let relative = |folder: &PathBuf| match folder.strip_prefix(state_dir) {
+            Ok(inside) => Ok(inside.to_owned()),
+            Err(_) => std::path::absolute(folder),
+        };
+        let on_disk = self
+            .0
+            .iter()
+            .filter(|it| !it.folders.is_empty() && (it.backlog() > 0 || !it.is_closed()));
+        let stores = on_disk.map(|store| store.folders.iter().map(relative).collect());
+        let stores: Vec<Vec<_>> = stores.collect::<io::Result<_>>()?;
+        let path = state_dir.join(RECORD_FILE);
+        // A log in the state folder itself is found without a record.
+        if stores.iter().all(|folders| *folders == [Path::new("")]) {
+            return if path.exists() {
+                std::fs::remove_file(&path).cannot("remove", &path)
+            } else {
+                Ok(())
+            };
+        }
+        storage::create_private_dir(state_dir)?;
+        storage::atomic::write(
+            &path,
+            &serde_json::to_vec(&Record { version: RECORD_VERSION, stores })?,
+        )
+    }
+
+    pub(super) fn record_or_warn(&self, context: &ChannelContext) {
+        if let Err(error) = self.record(context) {
+            context.monitor.warn(format_args!("cannot note where its earlier events lie: {error}"));
+        }
+    }
+}
+
+/// The number of events that wait on disk for the stopped channel whose state folder this is.
+pub(crate) fn stored_events(state_dir: &Path) -> u64 {
+    let backlogs = stored_in(state_dir).into_iter().flatten().flat_map(|it| Backlog::open(&it));
+    backlogs.map(|backlog| backlog.events()).sum()
+}
+
+/// The folders of each store that the record names, and then the state folder if it holds a log.
+fn stored_in(state_dir: &Path) -> io::Result<Vec<Vec<PathBuf>>> {
+    let path = state_dir.join(RECORD_FILE);
+    let mut stores = match std::fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.and_then(|text| parse(&text)).cannot("read", &path)?,
+    };
+    let state_log = vec![PathBuf::new()];
+    if !stores.contains(&state_log) && file::has_segments(state_dir)? {
+        stores.push(state_log);
+    }
+    let resolve = |folder: PathBuf| state_dir.join(folder).components().collect();
+    Ok(stores.into_iter().map(|folders| folders.into_iter().map(resolve).collect()).collect())
+}
+
+fn parse(text: &[u8]) -> io::Result<Vec<Vec<PathBuf>>> {
+    match serde_json::from_slice(text)? {
+        Record { version: RECORD_VERSION, stores } => Ok(stores),
+        Record { version, .. } => {
+            Err(io::Error::other(format!("it has version {version}; upgrade flumix")))
+        }
+    }
+}
+
+/// A folder that is missing may be on a disk that is not mounted yet, so it is not passed over.
+fn reopen(
+    folders: &[PathBuf],
+    context: &ChannelContext,
+    state_dir: &Path,
+) -> Result<Store, Failure> {
+    if let Some(missing) = folders.iter().find(|folder| !folder.is_dir()) {
+        let record = state_dir.join(RECORD_FILE);
+        let message = format!(
+            "it left events in {missing:?}, which is missing; to give them up, delete {record:?}"
+        );
+        return Err(Failure::Error(message.into()));
+    }
+    Store::open(file::unlimited(folders.to_vec()), context.clone())
+}
+
+/// The state folder itself, or a folder in it that holds no events if that has a log already.
+fn spill_folder(state_dir: &Path, has_state_log: bool) -> PathBuf {
+    let numbered = (1_u32..).map(|number| state_dir.join(format!("spill-{number}")));
+    let is_free =
+        |it: &PathBuf| !it.exists() || Backlog::open(&[it]).is_ok_and(|it| it.events() == 0);
+    let free = numbered.take_while(|_| has_state_log).find(is_free);
+    free.unwrap_or_else(|| state_dir.to_owned())
+}
+
+/// The log syncs the events, and so releases their tokens, by the time it has closed.
+fn move_events(from: &Store, log: &Store) {
+    for (batch, token) in from.guarded(|channel| channel.spill()) {
+        let permit = log.capacity.overdraw(Usage::events(batch.len() as u64));
+        let source = log.context.monitor.name().clone();
+        drop(log.put(Put { batch, token, permit, source, mark: None }));
+    }
+}
+
+fn is_same_folder(a: &Path, b: &Path) -> bool {
+    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}

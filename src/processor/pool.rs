@@ -1,0 +1,109 @@
+//! Runs a source's interceptors: cheap work inline, and the rest on worker threads.
+//!
+//! The workers are the runtime's blocking pool, which grows as it is needed. So a source whose
+//! interceptor takes long, or hangs, keeps a worker from no other source. A source uses one worker
+//! for each core if its interceptors can be copied, and else one.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+use std::task::{Context, Poll, ready};
+
+use futures::FutureExt;
+use tokio::task::JoinHandle;
+
+use super::chain::{Chain, Intercepted};
+use super::interceptor::Cost;
+use super::pending::PendingBatch;
+
+/// Below this size, a pass over a batch takes less time than the way to a worker and back.
+const INLINE_BYTES: usize = 16 << 10;
+
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
+
+pub(super) struct InterceptorPool {
+    /// The copies of the chain that no worker has.
+    idle: Vec<Chain>,
+    /// Counts the chains, so that copies of a replaced one are not used again.
+    generation: u64,
+    is_forked: bool,
+    /// Whether the last batch went to a worker.
+    is_offloading: bool,
+    /// In the order in which they came.
+    batches: VecDeque<(PendingBatch, Option<Job>)>,
+}
+
+type Job = JoinHandle<(u64, Chain, Intercepted)>;
+
+impl InterceptorPool {
+    pub(super) fn new(chain: Chain) -> Self {
+        let batches = VecDeque::new();
+        Self { idle: vec![chain], generation: 0, is_forked: false, is_offloading: false, batches }
+    }
+
+    pub(super) fn replace_chain(&mut self, chain: Chain) {
+        self.idle = vec![chain];
+        self.generation += 1;
+        self.is_forked = false;
+    }
+
+    /// Whether to push another batch. Workers run ahead of the router, and inline work does not.
+    pub(super) fn has_room(&self, router_is_idle: bool) -> bool {
+        !self.idle.is_empty() && (self.is_offloading || router_is_idle && self.batches.is_empty())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    /// Begins the work on a batch, for which there must be [room](Self::has_room).
+    pub(super) fn push(&mut self, mut batch: PendingBatch) {
+        let Some(mut chain) = self.idle.pop() else { unreachable!("the pool has room") };
+        self.is_offloading = !self.batches.is_empty()
+            || match chain.cost() {
+                Cost::Constant => false,
+                Cost::Linear => batch.events().size() >= INLINE_BYTES,
+                Cost::Unbounded => true,
+            };
+        if !self.is_offloading {
+            chain.run(&mut batch.work);
+            self.idle.push(chain);
+            return self.batches.push_back((batch, None));
+        }
+        if !std::mem::replace(&mut self.is_forked, true) {
+            self.idle.extend((1..*CORES).map_while(|_| chain.fork()));
+        }
+        if !batch.ticket.has_timeout {
+            // The sender reads its next batch meanwhile. The number of copies bounds its lead.
+            let _ = batch.admit();
+        }
+        let (generation, mut work) = (self.generation, std::mem::take(&mut batch.work));
+        let job = tokio::task::spawn_blocking(move || {
+            chain.run(&mut work);
+            (generation, chain, work)
+        });
+        self.batches.push_back((batch, Some(job)));
+    }
+
+    /// The oldest batch, once its interceptors are done. Without a batch it wakes nobody.
+    pub(super) fn poll_next(&mut self, task: &mut Context<'_>) -> Poll<PendingBatch> {
+        if let Some((batch, Some(job))) = self.batches.front_mut() {
+            // A chain catches its interceptors' panics, so a job fails only as the runtime ends.
+            let Ok((generation, chain, work)) = ready!(job.poll_unpin(task)) else {
+                self.batches.pop_front();
+                return Poll::Pending;
+            };
+            batch.work = work;
+            if generation == self.generation {
+                self.idle.push(chain);
+            }
+        }
+        self.batches.pop_front().map_or(Poll::Pending, |(batch, _)| Poll::Ready(batch))
+    }
+
+    /// Gives up the batches that the workers still have, for a processor that is closed.
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = PendingBatch> {
+        self.batches.drain(..).map(|(batch, _)| batch)
+    }
+}

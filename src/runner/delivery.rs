@@ -1,0 +1,381 @@
+//! Moves events from one channel through one sink, with a sync in flight beside the writes.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::poison::{Finding, PoisonSearch};
+use super::poll_loop::Maintenance;
+use crate::channel::Transaction;
+use crate::dead_letter::Resend;
+use crate::event::{Batch, BoxError};
+use crate::lifecycle::{
+    Change, DeadlineExceeded, Failure, Phase, ShutdownSignal, Waiting, Wakeup, catch_panic, guard,
+    sleep_until,
+};
+use crate::metrics::{
+    Counter, DELIVERED, DELIVERY_ATTEMPTS, EMPTY_BATCHES, FULL_BATCHES, SHORT_BATCHES,
+    WRITE_FAILURES,
+};
+use crate::sink::{BoxSink, DynSink, SinkContext, SinkOptions};
+
+/// Small writes follow one another within one poll, up to this many and for this long, since a poll
+/// costs as much as such a write.
+const WRITES_IN_A_POLL: usize = 64;
+const POLL_TIME: Duration = Duration::from_micros(500);
+
+/// What a poll came to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Delivered,
+    Idle,
+    /// The sink panicked on an event that the next run, with smaller batches, is to find or get past.
+    Narrowed,
+}
+
+pub(super) struct Delivery {
+    sink: Box<dyn DynSink>,
+    options: SinkOptions,
+    context: SinkContext,
+    /// How long a call into the sink may take.
+    timeout: Option<Duration>,
+    writes_in_a_poll: usize,
+    is_open: bool,
+    /// The takes written since the last sync began.
+    transaction: Transaction,
+    sync_due: Option<Instant>,
+    /// Syncs and then commits the transaction before that one.
+    syncing: Option<JoinHandle<Result<(), Failure>>>,
+    synced: Wakeup,
+    resend: Resend,
+    /// The dead letters written since the last sync began.
+    resent: usize,
+    poison: PoisonSearch,
+    counters: Counters,
+}
+
+struct Counters {
+    attempted: Counter,
+    delivered: Counter,
+    empty_batches: Counter,
+    short_batches: Counter,
+    full_batches: Counter,
+    failures: Counter,
+}
+
+impl Delivery {
+    pub(super) fn new(
+        BoxSink { sink, options, .. }: BoxSink,
+        context: SinkContext,
+        timeout: Option<Duration>,
+        is_grouped: bool,
+    ) -> Self {
+        let counters = Counters {
+            attempted: context.monitor.counter(DELIVERY_ATTEMPTS),
+            delivered: context.monitor.counter(DELIVERED),
+            empty_batches: context.monitor.counter(EMPTY_BATCHES),
+            short_batches: context.monitor.counter(SHORT_BATCHES),
+            full_batches: context.monitor.counter(FULL_BATCHES),
+            failures: context.monitor.counter(WRITE_FAILURES),
+        };
+        Self {
+            sink,
+            options,
+            transaction: context.begin(),
+            resend: context.dead_letters.resend(),
+            resent: 0,
+            poison: PoisonSearch::default(),
+            context,
+            timeout,
+            // A member of a group passes its turn on after each write.
+            writes_in_a_poll: if is_grouped { 1 } else { WRITES_IN_A_POLL },
+            is_open: false,
+            sync_due: None,
+            syncing: None,
+            synced: Wakeup::default(),
+            counters,
+        }
+    }
+
+    /// Sends dead letters again and, if it `takes`, delivers from the channel. During a drain the
+    /// channel comes first, since dead letters outlast a stop.
+    pub(super) async fn poll(
+        &mut self,
+        takes: bool,
+        is_draining: bool,
+    ) -> Result<Progress, Failure> {
+        let outcome = async {
+            let began = Instant::now();
+            let mut progress = self.step(takes, is_draining).await?;
+            let mut writes = 1..self.writes_in_a_poll;
+            while progress == Progress::Delivered
+                && writes.next().is_some()
+                && began.elapsed() < POLL_TIME
+            {
+                match self.step(takes, is_draining).await? {
+                    Progress::Idle => break,
+                    next => progress = next,
+                }
+            }
+            if progress == Progress::Idle && is_draining {
+                self.settle().await?;
+            }
+            Ok(progress)
+        };
+        let outcome = outcome.await;
+        self.close_on_failure(outcome).await
+    }
+
+    /// Commits what has been written, and asks the sink to hand on what it still holds.
+    pub(super) async fn drain_sink(&mut self) -> Result<bool, Failure> {
+        let outcome = match self.settle().await {
+            Ok(()) => guard(self.sink.drain(&self.context)).await,
+            Err(failure) => Err(failure),
+        };
+        self.close_on_failure(outcome).await
+    }
+
+    pub(super) async fn close_or_report(&mut self) {
+        if let Err(failure) = self.close().await {
+            self.context.monitor.fail(&failure);
+        }
+    }
+
+    /// Closes the sink for good. What is not committed by the deadline rolls back.
+    pub(super) async fn finish(
+        &mut self,
+        shutdown: &ShutdownSignal,
+    ) -> Result<(), DeadlineExceeded> {
+        let outcome = shutdown.until(Phase::Close, self.close_or_report()).await;
+        if outcome.is_err() {
+            self.context.monitor.fault("did not finish syncing before the stop's deadline");
+            // The sync's takes are the oldest, and must be back before a successor takes the others.
+            if let Some(syncing) = self.syncing.take() {
+                syncing.abort();
+                let _ = syncing.await;
+            }
+            drop(self.transaction.split_off());
+        }
+        self.context.monitor.announce(Change::Stopped);
+        outcome
+    }
+
+    async fn open(&mut self) -> Result<(), Failure> {
+        // A remote sink keeps nothing under its name, and a lookup that hangs must not delay it.
+        if !self.options.remote && !self.context.env.wait_for_predecessors().await {
+            let fault = "waits for the sink that it replaces, which is stuck; \
+                         under another name it would start now";
+            return Err(Failure::Error(fault.into()));
+        }
+        within(self.begin_call(), self.sink.open(&self.context)).await?;
+        self.is_open = true;
+        Ok(())
+    }
+
+    async fn step(&mut self, takes: bool, is_draining: bool) -> Result<Progress, Failure> {
+        if !self.is_open {
+            self.open().await?;
+        }
+        self.maintain().await?;
+        if !is_draining && let Some(letters) = self.resend.next(self.limit()).await {
+            return self.resend_letters(&letters).await;
+        }
+        if !takes {
+            return Ok(Progress::Idle);
+        }
+        let Some(batch) = self.transaction.take(self.limit())? else {
+            self.counters.empty_batches.increment();
+            if self.syncing.is_none() && self.sync_due.is_none() {
+                self.context.monitor.recover();
+            }
+            return Ok(Progress::Idle);
+        };
+        let full = batch.len() == self.options.batch_size;
+        if full { &self.counters.full_batches } else { &self.counters.short_batches }.increment();
+        let visible = !self.options.acknowledged;
+        let progress =
+            self.write(&batch, |this| this.transaction.accept(batch.len(), visible)).await?;
+        self.maintain().await?;
+        Ok(progress)
+    }
+
+    async fn resend_letters(&mut self, letters: &Batch) -> Result<Progress, Failure> {
+        let (mut progress, mut is_accepted) = (Progress::Delivered, letters.is_empty());
+        if !is_accepted {
+            let accept = |this: &mut Self| {
+                this.resent += letters.len();
+                is_accepted = true;
+            };
+            progress = self.write(letters, accept).await?;
+        }
+        if is_accepted {
+            self.settle().await?;
+            self.resend.confirm().await;
+        }
+        Ok(progress)
+    }
+
+    /// The time limit of a call into the sink, and what shows it as stalled if it takes long.
+    fn begin_call(&self) -> (Option<Duration>, Waiting) {
+        (self.timeout, self.context.monitor.waiting())
+    }
+
+    fn limit(&self) -> usize {
+        self.options.batch_size.min(self.poison.limit())
+    }
+
+    /// Calls `accept` if the batch is written or set aside.
+    async fn write(
+        &mut self,
+        batch: &Batch,
+        accept: impl FnOnce(&mut Self),
+    ) -> Result<Progress, Failure> {
+        self.counters.attempted.add(batch.len());
+        let undeducted = self.context.undeducted.load(Relaxed);
+        let Err(failure) = within(self.begin_call(), self.sink.write(batch)).await else {
+            self.poison.written(batch.len());
+            self.context.monitor.passed(batch);
+            accept(self);
+            self.schedule_sync();
+            return Ok(Progress::Delivered);
+        };
+        // What the failed write set aside comes again.
+        self.context.undeducted.fetch_min(undeducted, Relaxed);
+        if !matches!(failure, Failure::Panic(_)) {
+            return Err(failure);
+        }
+        match self.poison.panicked(batch.len()) {
+            Finding::Crash => return Err(failure),
+            Finding::Closer => {}
+            Finding::Poison => {
+                self.context.set_aside(batch.clone(), &format!("the sink {failure}")).await?;
+                self.poison.set_aside();
+                accept(self);
+                self.schedule_sync();
+            }
+        }
+        self.context.monitor.fail(&failure);
+        self.close().await.map(|()| Progress::Narrowed)
+    }
+
+    fn schedule_sync(&mut self) {
+        let delay =
+            if self.transaction.is_urgent() { Duration::ZERO } else { self.options.sync_delay };
+        let due = Instant::now() + delay;
+        self.sync_due = Some(self.sync_due.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    async fn maintain(&mut self) -> Result<(), Failure> {
+        if self.syncing.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.end_sync().await?;
+        }
+        let now = Instant::now();
+        if self.roll_due().is_some_and(|due| due <= now) {
+            self.settle().await?;
+            within(self.begin_call(), self.sink.roll()).await
+        } else if self.syncing.is_none() && self.sync_due.is_some_and(|due| due <= now) {
+            self.begin_sync()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn roll_due(&self) -> Option<Instant> {
+        catch_panic(|| self.sink.roll_due().filter(|_| self.is_open)).ok()?
+    }
+
+    fn begin_sync(&mut self) -> Result<(), Failure> {
+        self.sync_due = None;
+        let transaction = self.transaction.split_off();
+        let events = transaction.events() + std::mem::take(&mut self.resent);
+        let sync = within(self.begin_call(), catch_panic(|| self.sink.sync())?);
+        let undeducted = self.context.undeducted.clone();
+        let (monitor, delivered) = (self.context.monitor.clone(), self.counters.delivered.clone());
+        let mut commit = Box::pin(async move {
+            transaction.commit(sync.await?).await?;
+            let set_aside = undeducted.load(Relaxed).min(events);
+            undeducted.fetch_sub(set_aside, Relaxed);
+            delivered.add(events - set_aside);
+            monitor.recover();
+            Ok(())
+        });
+        if let Some(outcome) = (&mut commit).now_or_never() {
+            return outcome;
+        }
+        let synced = self.synced.clone();
+        self.syncing = Some(actix_rt::spawn(commit.inspect(move |_| synced.wake())));
+        Ok(())
+    }
+
+    async fn end_sync(&mut self) -> Result<(), Failure> {
+        let Some(syncing) = &mut self.syncing else { return Ok(()) };
+        let outcome = syncing.await.unwrap_or_else(|error| Err(Failure::Error(error.into())));
+        self.syncing = None;
+        if outcome.is_err() {
+            // A later sync that works would prove nothing about what was written after this one.
+            self.sync_due = None;
+            self.resent = 0;
+            drop(self.transaction.split_off());
+        }
+        outcome
+    }
+
+    /// Syncs and commits all that has been written.
+    async fn settle(&mut self) -> Result<(), Failure> {
+        self.end_sync().await?;
+        if self.sync_due.is_some() {
+            self.begin_sync()?;
+        }
+        self.end_sync().await
+    }
+
+    /// Rolls back a write that did not finish, commits those before it, and closes the sink.
+    async fn close(&mut self) -> Result<(), Failure> {
+        self.transaction.put_back();
+        let settled = self.settle().await;
+        // What is left belongs to takes that rolled back.
+        self.context.undeducted.store(0, Relaxed);
+        if std::mem::take(&mut self.is_open) {
+            return settled.and(within(self.begin_call(), self.sink.close()).await);
+        }
+        settled
+    }
+
+    async fn close_on_failure<T>(&mut self, outcome: Result<T, Failure>) -> Result<T, Failure> {
+        if outcome.is_err() {
+            self.counters.failures.increment();
+            // The first failure is the one to report.
+            let _ = self.close().await;
+        }
+        outcome.map_err(Failure::into_delivery)
+    }
+}
+
+/// Like [`guard`], and a call that takes too long has failed.
+async fn within<T>(
+    (timeout, _waiting): (Option<Duration>, Waiting),
+    call: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, Failure> {
+    let Some(timeout) = timeout else { return guard(call).await };
+    let late =
+        |_| Failure::Error(format!("no answer in {timeout:?}, the group's `timeout`").into());
+    tokio::time::timeout(timeout, guard(call)).await.map_err(late)?
+}
+
+impl Maintenance for Delivery {
+    async fn maintenance_due(&mut self) {
+        let sync_due = self.sync_due.filter(|_| self.syncing.is_none());
+        tokio::select! {
+            () = self.synced.woken() => {}
+            () = sleep_until(sync_due.into_iter().chain(self.roll_due()).min()) => {}
+        }
+    }
+
+    async fn run_maintenance(&mut self) -> Result<(), Failure> {
+        let outcome = self.maintain().await;
+        self.close_on_failure(outcome).await
+    }
+}
