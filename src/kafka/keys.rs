@@ -7,16 +7,14 @@ use std::fmt;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::client;
 use super::security::Security;
 use crate::config::Validator;
-use crate::event::BoxError;
 
 /// librdkafka's own limits would let its queues grow to a gigabyte. A small queue must not stand
 /// full while a batch lingers, so batches are smaller than it and linger briefly.
@@ -149,7 +147,7 @@ pub(super) fn refuse<T>(message: impl Into<String>) -> Result<T, KeyProblem> {
     Err(KeyProblem::Error(message.into()))
 }
 
-fn ignore<T>(reason: &str) -> Result<T, KeyProblem> {
+pub(super) fn ignore<T>(reason: &str) -> Result<T, KeyProblem> {
     Err(KeyProblem::Warning(format!("ignored: {reason}")))
 }
 
@@ -157,7 +155,7 @@ fn ignore<T>(reason: &str) -> Result<T, KeyProblem> {
 #[derive(Clone)]
 pub(crate) struct ClientSettings {
     pub(super) native: BTreeMap<String, String>,
-    security: Security,
+    pub(super) security: Security,
 }
 
 impl ClientSettings {
@@ -172,7 +170,7 @@ impl ClientSettings {
             Role::Producer => ("kafka.producer", PRODUCER_DEFAULTS),
             Role::Consumer => ("kafka.consumer", CONSUMER_DEFAULTS),
         };
-        let mut report = |key: &str, problem| match problem {
+        let report = |validator: &mut Validator<'_>, key: &str, problem| match problem {
             KeyProblem::Error(message) => _ = validator.error(&format!("{prefix}.{key}"), message),
             KeyProblem::Warning(message) => {
                 _ = validator.warning(&format!("{prefix}.{key}"), message)
@@ -184,41 +182,26 @@ impl ClientSettings {
         this.set_all(defaults);
         for (key, value) in &keys.0 {
             if let Err(problem) = this.translate(key, value.trim()) {
-                report(key, problem);
+                report(validator, key, problem);
             }
         }
-        let mut conflicts = this.security.conflicts(&this.native);
+        let mut conflicts = this.security.complete(&mut this.native, validator);
+        this.finalize_backoff();
         match role {
             Role::Producer => conflicts.extend(this.finalize_producer()),
             Role::Consumer => conflicts.extend(this.finalize_consumer()),
         }
         for (key, problem) in conflicts {
-            report(key, problem);
+            report(validator, key, problem);
         }
         let tried = this.clone();
-        validator.probe(prefix, move || tried.probe());
+        validator.probe(prefix, move || client::probe(tried));
         this
     }
 
-    /// Logs in and asks for the list of brokers. It joins no group, and names no topic.
-    fn probe(&self) -> Result<String, BoxError> {
-        let mut config = self.config()?;
-        let client: BaseConsumer = config.remove("group.id").create()?;
-        let brokers = client.fetch_metadata(None, Duration::from_secs(5))?.brokers().len();
-        Ok(format!("the cluster answers, and has {brokers} brokers"))
-    }
-
-    /// The settings for a new client. Stores are read now, so that it gets renewed certificates.
-    pub(super) fn config(&self) -> Result<ClientConfig, BoxError> {
-        let mut config: ClientConfig =
-            self.native.clone().into_iter().chain(self.security.read_stores()?).collect();
-        let verbose = self.native.contains_key("debug");
-        config.set_log_level(if verbose {
-            RDKafkaLogLevel::Debug
-        } else {
-            RDKafkaLogLevel::Warning
-        });
-        Ok(config)
+    /// How long a consumer may go without a poll before it is put out of its group.
+    pub(super) fn max_poll_interval(&self) -> Duration {
+        Duration::from_millis(self.number("max.poll.interval.ms").unwrap_or(300_000).unsigned_abs())
     }
 
     /// The texts that no log line may hold.
@@ -262,11 +245,24 @@ impl ClientSettings {
                 return Ok(());
             }
             ("partitioner.class", _) if class == Some("DefaultPartitioner") => return Ok(()),
-            ("max.poll.records", _) => return ignore("`batchSize` limits a batch"),
+            ("interceptor.classes" | "partitioner.class", "")
+            | ("partitioner.ignore.keys", "false") => return Ok(()),
+            ("partitioner.ignore.keys", "true") => vec![("partitioner", "random".into())],
+            (
+                "partitioner.adaptive.partitioning.enable" | "partitioner.availability.timeout.ms",
+                _,
+            ) => {
+                return ignore("records without a key go to a random partition that has a leader");
+            }
+            ("max.poll.records", _) => return ignore("a put is what has arrived, up to 256 KiB"),
             ("socket.send.buffer.bytes" | "socket.receive.buffer.bytes", "-1") => return Ok(()),
             // To Java, 0 turns batching off.
             ("batch.size", "0") => vec![("batch.num.messages", "1".into())],
-            ("auto.offset.reset", "none") => vec![(key, "error".into())],
+            ("fetch.min.bytes", "0") => vec![(key, "1".into())],
+            ("connections.max.idle.ms", "-1") => vec![(key, "0".into())],
+            ("auto.offset.reset", _) if value.eq_ignore_ascii_case("none") => {
+                vec![(key, "error".into())]
+            }
             ("buffer.memory", _) => {
                 let bytes: u64 = value.parse().or_else(|_| refuse("this is a number of bytes"))?;
                 vec![("queue.buffering.max.kbytes", bytes.div_ceil(1024).to_string())]
@@ -275,10 +271,33 @@ impl ClientSettings {
             _ => self.security.translate(key, value)?,
         };
         for (key, value) in pairs {
+            if let Some(nearest) = nearest_allowed(key, &value) {
+                self.native.insert(key.into(), nearest.to_string());
+                let message =
+                    format!("flumix's Kafka client uses its limit for `{key}`, {nearest}");
+                return Err(KeyProblem::Warning(message));
+            }
             check(key, &value)?;
             self.native.insert(key.into(), value);
         }
         Ok(())
+    }
+
+    /// Java takes a first pause that is above the longest, and librdkafka does not.
+    fn finalize_backoff(&mut self) {
+        for (first, longest) in [
+            (("reconnect.backoff.ms", 100), ("reconnect.backoff.max.ms", 10_000)),
+            (("retry.backoff.ms", 100), ("retry.backoff.max.ms", 1000)),
+        ] {
+            let value = |(key, default)| self.number(key).unwrap_or(default);
+            if value(first) > value(longest) {
+                let (key, limit) = match self.number(longest.0) {
+                    Some(limit) => (first.0, limit),
+                    None => (longest.0, value(first)),
+                };
+                self.native.insert(key.into(), limit.to_string());
+            }
+        }
     }
 
     /// As in Java, idempotence is on unless another setting rules it out.
@@ -301,10 +320,12 @@ impl ClientSettings {
         self.set_all(CONSUMER_FIXED);
         // librdkafka refuses to fetch less than this, though a larger record gets through anyway.
         let fetch = self.number("fetch.max.bytes")?.clamp(1000, 1_000_000_000);
-        self.native.insert("message.max.bytes".into(), fetch.to_string());
+        for key in ["fetch.max.bytes", "message.max.bytes"] {
+            self.native.insert(key.into(), fetch.to_string());
+        }
         let session = self.number("session.timeout.ms").unwrap_or(45_000);
         let message = format!("this cannot be below `session.timeout.ms`, which is {session}");
-        (self.number("max.poll.interval.ms").unwrap_or(300_000) < session)
+        (self.max_poll_interval() < Duration::from_millis(session.unsigned_abs()))
             .then_some(("max.poll.interval.ms", KeyProblem::Error(message)))
     }
 }
@@ -326,6 +347,23 @@ fn assignors(classes: &str) -> Result<String, KeyProblem> {
         names.retain(|name| *name != "cooperative-sticky");
     }
     Ok(names.join(","))
+}
+
+/// The limit to use for a time or a size that Java takes, but that lies outside librdkafka's range.
+fn nearest_allowed(key: &str, value: &str) -> Option<u64> {
+    let is_amount = [".ms", "bytes", ".size"].iter().any(|unit| key.ends_with(unit));
+    let wanted: u64 = value.parse().ok().filter(|_| is_amount)?;
+    // librdkafka would take the low 32 bits of a larger number.
+    let tried = wanted.min(i32::MAX as u64);
+    let nearest = match check(key, &tried.to_string()) {
+        Ok(()) => tried,
+        Err(KeyProblem::Error(reason)) => {
+            let (low, high) = reason.split_once("allowed range ")?.1.split_once("..")?;
+            tried.min(high.parse().ok()?).max(low.parse().unwrap_or(0))
+        }
+        Err(KeyProblem::Warning(_)) => return None,
+    };
+    (nearest != wanted).then_some(nearest)
 }
 
 /// Asks librdkafka whether it takes a setting.

@@ -2,16 +2,22 @@
 
 mod binary;
 mod bulk;
+mod client;
 mod consumer;
+mod jaas;
+mod kerberos;
 mod keys;
 mod log;
 mod producer;
 mod record;
 mod reports;
+mod sasl;
 mod security;
+mod session;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod trust;
 
 pub(crate) use self::consumer::{Consumer, PartitionBatch, Subscription};
 pub(crate) use self::keys::{ClientKeys, ClientSettings, Role, brokers};

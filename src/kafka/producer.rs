@@ -1,7 +1,8 @@
 //! Sends batches to Kafka, and collects the outcome of each event.
 //!
-//! A broker refuses a whole request if one of its records is invalid. So the events of a refused
-//! request are sent again in halves, until the invalid one is alone and becomes a dead letter.
+//! A broker refuses a whole request if one of its records is invalid. If it names the invalid ones,
+//! they become dead letters and the others are sent again. If not, the events are sent again in halves,
+//! until the culprit is refused alone.
 
 use std::collections::BTreeMap;
 use std::sync::Once;
@@ -16,8 +17,8 @@ use tokio::time::timeout;
 use super::bulk::{self, PlainRecord};
 use super::log::ClientLog;
 use super::record::Envelope;
-use super::reports::{BatchReport, DeliveryFailure, DeliveryReports, code_of};
-use super::{ClientSettings, Encoding};
+use super::reports::{BatchReport, DeliveryFailure, DeliveryReports, Outcome, code_of};
+use super::{ClientSettings, Encoding, client};
 use crate::event::{Batch, BoxError, EventRef};
 use crate::lifecycle::Monitor;
 use crate::metrics::{Counter, KAFKA_SEND_TIME};
@@ -37,6 +38,8 @@ pub(crate) struct Producer {
     /// The sequence number of the next event. A delivery report finds its batch by that number.
     next_number: AtomicUsize,
     metadata_fetched: Once,
+    /// Held while refused events are sent again, so that two culprits do not keep sharing a request.
+    retrying: tokio::sync::Mutex<()>,
     send_timer: Counter,
 }
 
@@ -62,13 +65,14 @@ impl Producer {
         monitor: &Monitor,
     ) -> Result<Self, BoxError> {
         let reports = DeliveryReports::new(ClientLog::new(settings, monitor.clone()));
-        let client = settings.config()?.create_with_context(reports)?;
+        let client = client::create(settings, reports, ThreadedProducer::client)?;
         let send_timer = monitor.counter(KAFKA_SEND_TIME);
         Ok(Self {
             client,
             encoding,
             next_number: AtomicUsize::new(0),
             metadata_fetched: Once::new(),
+            retrying: Default::default(),
             send_timer,
         })
     }
@@ -79,7 +83,7 @@ impl Producer {
         let first = self.next_number.fetch_add(batch.len(), Ordering::Relaxed);
         let report = reports.expect(first, batch.len());
         let begun = Instant::now();
-        let now_ms = Timestamp::now().to_millis().unwrap_or(0);
+        let now_ms = now_ms();
         let mut encoding = self.encoding.clone();
         let mut group = RecordGroup::default();
         let values = encoding.values(&batch);
@@ -123,7 +127,7 @@ impl Producer {
                 }
                 self.client
                     .context()
-                    .record_report(records[index].number, Some(DeliveryFailure::Failed(code)));
+                    .record_report(records[index].number, Some(DeliveryFailure::at_queueing(code)));
             }
             records.drain(..handled);
         }
@@ -150,7 +154,7 @@ impl Producer {
                     return self
                         .client
                         .context()
-                        .record_report(number, Some(DeliveryFailure::Failed(code)));
+                        .record_report(number, Some(DeliveryFailure::at_queueing(code)));
                 }
             }
             record = refused;
@@ -180,8 +184,11 @@ impl Producer {
     ) -> Result<(), BoxError> {
         let begun = in_flight.begun;
         let mut to_retry = self.await_reports(in_flight, &set_aside).await?;
-        while let Some(batch) = to_retry.pop() {
-            to_retry.extend(self.await_reports(self.send(batch).await, &set_aside).await?);
+        if !to_retry.is_empty() {
+            let _turn = self.retrying.lock().await;
+            while let Some(batch) = to_retry.pop() {
+                to_retry.extend(self.await_reports(self.send(batch).await, &set_aside).await?);
+            }
         }
         self.send_timer.add(begun.elapsed().as_millis() as usize);
         Ok(())
@@ -194,32 +201,35 @@ impl Producer {
         InFlightBatch { batch, mut report, .. }: InFlightBatch,
         set_aside: &impl AsyncFn(Batch, &str) -> Result<(), BoxError>,
     ) -> Result<Vec<Batch>, BoxError> {
-        let mut failures = match timeout(SLOW_ACK_THRESHOLD, &mut report).await {
-            Ok(failures) => failures?,
-            Err(_) => {
-                self.client.context().log.fault("Kafka does not acknowledge events");
-                report.await?
-            }
-        };
+        let Outcome { mut failures, was_alone } =
+            match timeout(SLOW_ACK_THRESHOLD, &mut report).await {
+                Ok(outcome) => outcome?,
+                Err(_) => {
+                    self.client.context().log.fault("Kafka does not acknowledge events");
+                    report.await?
+                }
+            };
         failures.sort_unstable_by_key(|(index, _)| *index);
-        let (mut to_retry, mut undeliverable) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut to_retry = Vec::new();
+        let mut has_culprit = false;
+        let mut undeliverable = BTreeMap::<_, Vec<_>>::new();
         for (index, failure) in failures {
             let reason = match failure {
                 DeliveryFailure::Unencodable(reason) => reason.to_owned(),
-                DeliveryFailure::Failed(code) if is_about_content(code) && batch.len() > 1 => {
+                DeliveryFailure::Refused(code) => refusal(code),
+                DeliveryFailure::RequestRefused(code) if was_alone && batch.len() == 1 => {
+                    refusal(code)
+                }
+                DeliveryFailure::RequestRefused(_) | DeliveryFailure::BesideInvalid => {
+                    has_culprit |= matches!(failure, DeliveryFailure::RequestRefused(_));
                     to_retry.push(index);
                     continue;
                 }
-                DeliveryFailure::Failed(code)
-                    if is_about_content(code)
-                        || batch
-                            .get(index)
-                            .is_some_and(|it| self.has_bad_destination(it, code)) =>
-                {
-                    format!("Kafka refuses it: {code}")
-                }
                 DeliveryFailure::Failed(code) => {
-                    return Err(format!("cannot send to Kafka: {code}").into());
+                    if !batch.get(index).is_some_and(|it| self.has_bad_destination(it, code)) {
+                        return Err(format!("cannot send to Kafka: {code}").into());
+                    }
+                    refusal(code)
                 }
             };
             undeliverable.entry(reason).or_default().push(index);
@@ -227,8 +237,9 @@ impl Producer {
         for (reason, indexes) in undeliverable {
             set_aside(batch.select(&indexes), &reason).await?;
         }
-        let halves = to_retry.chunks(to_retry.len().div_ceil(2).max(1));
-        Ok(halves.rev().map(|half| batch.select(half)).collect())
+        let parts = if has_culprit { 2 } else { 1 };
+        let parts = to_retry.chunks(to_retry.len().div_ceil(parts).max(1));
+        Ok(parts.rev().map(|part| batch.select(part)).collect())
     }
 
     /// Whether the error is about a topic or partition that the event's own headers chose. One that
@@ -239,18 +250,22 @@ impl Producer {
             Code::UnknownTopic
             | Code::UnknownTopicOrPartition
             | Code::InvalidTopic
-            | Code::TopicAuthorizationFailed => self.encoding.topic.is_chosen_by(event),
+            | Code::TopicAuthorizationFailed => self.encoding.topic.is_chosen_by(event, now_ms()),
             _ => false,
         }
     }
 }
 
-fn is_about_content(code: Code) -> bool {
-    matches!(
-        code,
-        Code::MessageSizeTooLarge
-            | Code::MessageBatchTooLarge
-            | Code::InvalidRecord
-            | Code::InvalidTimestamp
-    )
+fn now_ms() -> i64 {
+    Timestamp::now().to_millis().unwrap_or(0)
+}
+
+fn refusal(code: Code) -> String {
+    match code {
+        // librdkafka reports several invalid records of a request with this code, whatever the cause.
+        Code::InvalidRecord => format!(
+            "Kafka refuses it: {code}, such as for no key on a compacted topic, or a time out of range"
+        ),
+        _ => format!("Kafka refuses it: {code}"),
+    }
 }

@@ -44,9 +44,19 @@ impl Topic {
         event.header(self.header.as_deref()?).filter(|_| self.may_loop || !is_from_kafka())
     }
 
-    /// Whether the event's headers, and not the config alone, choose its topic.
-    pub(super) fn is_chosen_by(&self, event: EventRef<'_>) -> bool {
-        self.template.is_some() || self.header_of(event).is_some_and(|topic| topic != self.name)
+    /// Whether the event's headers, and not the config and the date alone, choose its topic.
+    pub(super) fn is_chosen_by(&self, event: EventRef<'_>, now_ms: i64) -> bool {
+        let mut template = self.template.clone();
+        match (self.header_of(event), &mut template) {
+            (_, Some(template)) if template.has_header() => true,
+            (None, _) => false,
+            (Some(named), None) => named != self.name,
+            (Some(named), Some(template)) => {
+                let mut configured = String::new();
+                template.expand(event, now_ms, &mut configured);
+                named != configured
+            }
+        }
     }
 
     fn of<'a>(&'a mut self, event: EventRef<'a>, now_ms: i64) -> Result<&'a str, &'static str> {

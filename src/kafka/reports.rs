@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
+use rdkafka::bindings::rd_kafka_message_produce_errstr;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use tokio::sync::{Notify, oneshot};
 
 use super::log::ClientLog;
+use super::session::Session;
 
 /// A sender that waits for room in the client's queue is woken after this many reports.
 const WAKE_INTERVAL: usize = 1024;
@@ -20,11 +23,47 @@ const WAKE_INTERVAL: usize = 1024;
 pub(super) enum DeliveryFailure {
     /// The event cannot be encoded as a record, for this reason.
     Unencodable(&'static str),
+    /// This very record is too large or invalid.
+    Refused(Code),
+    /// The request was too large or invalid, and the broker did not say which record made it so.
+    RequestRefused(Code),
+    /// The broker named other records of the request as invalid.
+    BesideInvalid,
     Failed(Code),
 }
 
-/// Resolves once every event of a batch has a report, with the index of each that failed.
-pub(super) type BatchReport = oneshot::Receiver<Vec<(usize, DeliveryFailure)>>;
+impl DeliveryFailure {
+    /// For a record that the client would not queue.
+    pub(super) fn at_queueing(code: Code) -> Self {
+        if code == Code::MessageSizeTooLarge { Self::Refused(code) } else { Self::Failed(code) }
+    }
+
+    fn at_delivery(code: Code, record: &BorrowedMessage<'_>) -> Self {
+        // SAFETY: the record is a producer's. Only the pointer is looked at, since librdkafka has
+        // already freed the broker's words.
+        let is_named = || unsafe { !rd_kafka_message_produce_errstr(record.ptr()).is_null() };
+        match code {
+            Code::InvalidDifferentRecord => Self::BesideInvalid,
+            Code::InvalidRecord | Code::InvalidTimestamp if is_named() => Self::Refused(code),
+            Code::InvalidRecord
+            | Code::InvalidTimestamp
+            | Code::MessageSizeTooLarge
+            | Code::MessageBatchTooLarge => Self::RequestRefused(code),
+            _ => Self::Failed(code),
+        }
+    }
+}
+
+/// What became of a batch.
+pub(super) struct Outcome {
+    /// The index of each event that was not delivered, and why.
+    pub(super) failures: Vec<(usize, DeliveryFailure)>,
+    /// Whether no other batch was in flight meanwhile, so that its requests held only its records.
+    pub(super) was_alone: bool,
+}
+
+/// Resolves once every event of a batch has a report.
+pub(super) type BatchReport = oneshot::Receiver<Outcome>;
 
 pub(super) fn code_of(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Fail)
@@ -40,8 +79,8 @@ pub(super) struct DeliveryReports {
 
 struct OpenBatch {
     left: usize,
-    failures: Vec<(usize, DeliveryFailure)>,
-    done: oneshot::Sender<Vec<(usize, DeliveryFailure)>>,
+    outcome: Outcome,
+    done: oneshot::Sender<Outcome>,
 }
 
 impl DeliveryReports {
@@ -52,7 +91,13 @@ impl DeliveryReports {
     /// Registers a batch of `count` events, whose sequence numbers start at `first`.
     pub(super) fn expect(&self, first: usize, count: usize) -> BatchReport {
         let (done, report) = oneshot::channel();
-        self.open.lock().insert(first, OpenBatch { left: count, failures: Vec::new(), done });
+        let mut open = self.open.lock();
+        // Only the oldest can still have been alone.
+        if let Some(mut oldest) = open.first_entry() {
+            oldest.get_mut().outcome.was_alone = false;
+        }
+        let outcome = Outcome { failures: Vec::new(), was_alone: open.is_empty() };
+        open.insert(first, OpenBatch { left: count, outcome, done });
         report
     }
 
@@ -60,17 +105,23 @@ impl DeliveryReports {
         let mut open = self.open.lock();
         let Some((&first, batch)) = open.range_mut(..=number).next_back() else { return };
         if let Some(failure) = failure {
-            batch.failures.push((number - first, failure));
+            batch.outcome.failures.push((number - first, failure));
         }
         batch.left -= 1;
         if batch.left.is_multiple_of(WAKE_INTERVAL) {
             self.progress.notify_one();
         }
         if batch.left == 0
-            && let Some(OpenBatch { failures, done, .. }) = open.remove(&first)
+            && let Some(OpenBatch { outcome, done, .. }) = open.remove(&first)
         {
-            let _ = done.send(failures);
+            let _ = done.send(outcome);
         }
+    }
+}
+
+impl AsRef<Session> for DeliveryReports {
+    fn as_ref(&self) -> &Session {
+        &self.log.session
     }
 }
 
@@ -92,9 +143,8 @@ impl ProducerContext for DeliveryReports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        self.record_report(
-            number,
-            result.as_ref().err().map(|(error, _)| DeliveryFailure::Failed(code_of(error))),
-        );
+        let failure = result.as_ref().err();
+        let failure = failure.map(|(error, it)| DeliveryFailure::at_delivery(code_of(error), it));
+        self.record_report(number, failure);
     }
 }

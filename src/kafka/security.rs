@@ -6,11 +6,11 @@ use std::path::Path;
 use pem::Pem;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::kerberos::Kerberos;
 use super::keys::{KeyProblem, refuse};
-use crate::net::Store;
-
-const NO_KERBEROS: &str = "Kerberos is not supported; the SASL mechanisms are PLAIN, \
-    SCRAM-SHA-256 and SCRAM-SHA-512";
+use super::sasl::Sasl;
+use crate::config::Validator;
+use crate::net::{Store, global_tls_setting};
 
 /// The TLS and SASL settings that need translating, among them Java's stores, which librdkafka
 /// cannot read.
@@ -18,6 +18,8 @@ const NO_KERBEROS: &str = "Kerberos is not supported; the SASL mechanisms are PL
 pub(super) struct Security {
     truststore: StoreFile,
     keystore: StoreFile,
+    sasl: Sasl,
+    skips_name_check: bool,
     /// Whether a key asks for TLS, or for SASL.
     wants_tls: bool,
     wants_sasl: bool,
@@ -30,6 +32,18 @@ struct StoreFile {
 }
 
 impl StoreFile {
+    /// Takes what is unset from Flume's global settings for the store `name`.
+    fn fall_back(&mut self, name: &str, validator: &Validator<'_>) {
+        let global = |property: &str, variable: &str| {
+            let variable = format!("{}_{variable}", name.to_ascii_uppercase());
+            global_tls_setting(validator, &format!("javax.net.ssl.{name}{property}"), &variable)
+        };
+        self.location = self.location.take().or_else(|| global("", "PATH"));
+        if self.password.is_empty() {
+            self.password = global("Password", "PASSWORD").unwrap_or_default();
+        }
+    }
+
     fn read(&self) -> Result<Option<Store>, String> {
         self.location.as_ref().map(|path| Store::read(Path::new(path), &self.password)).transpose()
     }
@@ -46,15 +60,12 @@ impl Security {
         self.wants_sasl |= key.starts_with("sasl.");
         let upper = value.to_ascii_uppercase();
         match key {
-            _ if key.starts_with("sasl.kerberos.") => return refuse(NO_KERBEROS),
-            "sasl.mechanism" => {
-                return match upper.as_str() {
-                    "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => Ok(vec![(key, upper)]),
-                    "GSSAPI" => refuse(NO_KERBEROS),
-                    _ => refuse("the mechanisms are PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512"),
-                };
+            _ if key.starts_with("sasl.") => {
+                return Ok(Vec::from_iter(self.sasl.translate(key, value)?.map(|it| (key, it))));
             }
-            "sasl.jaas.config" => return login(value),
+            "ssl.disableTLSHostnameVerification" => self.skips_name_check = upper == "TRUE",
+            "ssl.keymanager.algorithm" | "ssl.trustmanager.algorithm"
+                if matches!(upper.as_str(), "PKIX" | "SUNX509") => {}
             "ssl.truststore.location" => self.truststore.location = Some(value.into()),
             "ssl.truststore.password" => self.truststore.password = value.into(),
             "ssl.keystore.location" => self.keystore.location = Some(value.into()),
@@ -81,20 +92,37 @@ impl Security {
         Ok(Vec::new())
     }
 
-    /// Finds the settings that cannot work, or that leave a connection less safe than it looks.
-    pub(super) fn conflicts(
-        &self,
-        native: &BTreeMap<String, String>,
+    pub(super) fn kerberos(&self) -> Option<&Kerberos> {
+        self.sasl.kerberos()
+    }
+
+    /// Adds what comes from outside the component's keys. Gives the settings that cannot work, or
+    /// that leave a connection less safe than it looks.
+    pub(super) fn complete(
+        &mut self,
+        native: &mut BTreeMap<String, String>,
+        validator: &Validator<'_>,
     ) -> Vec<(&'static str, KeyProblem)> {
         const PROTOCOL: &str = "security.protocol";
         let protocol = native.get(PROTOCOL).map(|it| it.to_ascii_uppercase()).unwrap_or_default();
         let has_sasl = protocol.starts_with("SASL");
-        let has = |key| native.contains_key(key);
+        let has_tls = protocol.ends_with("SSL");
+        let has_any = |prefix| native.keys().any(|key| key.starts_with(prefix));
+        if has_tls && !has_any("ssl.ca.") {
+            self.truststore.fall_back("trustStore", validator);
+        }
+        if has_tls && !has_any("ssl.certificate.") {
+            self.keystore.fall_back("keyStore", validator);
+        }
+        if self.skips_name_check {
+            native.insert("ssl.endpoint.identification.algorithm".into(), "none".into());
+        }
+        let login = if has_sasl { self.sasl.complete(native, validator) } else { Ok(()) };
         let other_password = (native.get("ssl.key.password"))
             .is_some_and(|key| self.keystore.location.is_some() && *key != self.keystore.password);
         let checks = [
             (
-                self.wants_tls && !protocol.ends_with("SSL"),
+                self.wants_tls && !has_tls,
                 PROTOCOL,
                 "`ssl.*` keys are set, so this must be `SSL` or `SASL_SSL`",
             ),
@@ -103,18 +131,11 @@ impl Security {
                 PROTOCOL,
                 "`sasl.*` keys are set, so this must be `SASL_SSL` or `SASL_PLAINTEXT`",
             ),
-            (has_sasl && !has("sasl.mechanism"), "sasl.mechanism", NO_KERBEROS),
-            (
-                has_sasl
-                    && has("sasl.mechanism")
-                    && !(has("sasl.username") && has("sasl.password")),
-                "sasl.jaas.config",
-                "SASL needs a user name and a password here; a JAAS file is not read",
-            ),
             (other_password, "ssl.key.password", "the key must have its keystore's password"),
         ];
         let failed = checks.into_iter().filter(|(failed, ..)| *failed);
         let unread = [
+            ("sasl.jaas.config", login.err()),
             ("ssl.truststore.location", self.trust().err()),
             ("ssl.keystore.location", self.identity().err()),
         ];
@@ -163,42 +184,4 @@ fn unfold(text: &str) -> String {
         // librdkafka says what is wrong with it.
         _ => text.into(),
     }
-}
-
-/// Reads a JAAS entry: `MODULE required username="name" password="secret";`.
-fn login(entry: &str) -> Result<Vec<(&'static str, String)>, KeyProblem> {
-    let words = jaas_words(entry);
-    let module = words.first().map_or("", String::as_str);
-    let options = words.get(2..);
-    if module.ends_with("Krb5LoginModule") {
-        return refuse(NO_KERBEROS);
-    }
-    if !module.ends_with("PlainLoginModule") && !module.ends_with("ScramLoginModule") {
-        return refuse("the login modules are `PlainLoginModule` and `ScramLoginModule`");
-    }
-    let option = |pair: &[String]| match pair {
-        [name, value] if name == "username" => Ok(("sasl.username", value.clone())),
-        [name, value] if name == "password" => Ok(("sasl.password", value.clone())),
-        _ => refuse("the module takes `required`, a user name and a password, and nothing else"),
-    };
-    options.unwrap_or_default().chunks(2).map(option).collect()
-}
-
-fn jaas_words(entry: &str) -> Vec<String> {
-    let is_separator = |c: &char| c.is_whitespace() || matches!(c, '=' | ';');
-    let mut words = Vec::new();
-    let mut chars = entry.chars();
-    while let Some(first) = chars.find(|c| !is_separator(c)) {
-        let mut word = String::new();
-        if matches!(first, '"' | '\'') {
-            while let Some(next) = chars.next().filter(|&next| next != first) {
-                word.extend(if next == '\\' { chars.next() } else { Some(next) });
-            }
-        } else {
-            word.push(first);
-            word.extend(chars.by_ref().take_while(|c| !is_separator(c)));
-        }
-        words.push(word);
-    }
-    words
 }

@@ -46,7 +46,7 @@ pub use self::listen::Bound;
 pub(crate) use self::listen::{Address, Connection, Listen, Listener};
 pub use self::tls::Tls;
 #[cfg(feature = "kafka")]
-pub(crate) use self::tls::stores::Store;
+pub(crate) use self::tls::{global as global_tls_setting, stores::Store};
 pub(crate) use self::udp::Datagrams;
 pub use crate::codec::thrift::ThriftProtocol;
 use crate::event::BoxError;

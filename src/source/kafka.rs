@@ -106,7 +106,6 @@ impl Build<Source> for Kafka {
                 topic_header: self.set_topic_header.then_some(self.topic_header),
                 header_mapping: HeaderMapping::new(self.header),
             },
-            batch_size: usize::MAX,
         });
         Source::pollable(KafkaSource { subscription, consumer: None, streams: HashSet::new() })
     }

@@ -1,4 +1,4 @@
-//! A mock cluster on loopback, and clients that look into it.
+//! A cluster on loopback, and clients that look into it.
 
 use std::any::Any;
 use std::ops::Deref;
@@ -17,19 +17,28 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// another test has the old socket between its fork and its exec. So tests with outages run alone.
 pub static SPAWNING: RwLock<()> = RwLock::new(());
 
-/// One broker with the topic `logs`. It keeps about 5 MiB of each partition.
-pub struct Cluster {
-    mock: MockCluster<'static, DefaultProducerContext>,
-    pub servers: String,
-    partitions: i32,
+type Mock = MockCluster<'static, DefaultProducerContext>;
+
+pub struct MockBroker {
+    mock: Mock,
     _turn: Box<dyn Any>,
 }
 
-impl Deref for Cluster {
-    type Target = MockCluster<'static, DefaultProducerContext>;
+/// One broker, and the test's topic on it. The mock's topic is `logs`, and it keeps about 5 MiB of
+/// each partition.
+pub struct Cluster<Broker = MockBroker> {
+    pub broker: Broker,
+    pub servers: String,
+    pub topic: String,
+    pub group: String,
+    pub partitions: i32,
+}
 
-    fn deref(&self) -> &Self::Target {
-        &self.mock
+impl Deref for Cluster {
+    type Target = Mock;
+
+    fn deref(&self) -> &Mock {
+        &self.broker.mock
     }
 }
 
@@ -45,10 +54,14 @@ impl Cluster {
     fn start(partitions: i32, _turn: Box<dyn Any>) -> Self {
         let mock = MockCluster::new(1).unwrap();
         mock.create_topic("logs", partitions, 1).unwrap();
-        Self { servers: mock.bootstrap_servers(), mock, partitions, _turn }
+        let servers = mock.bootstrap_servers();
+        let broker = MockBroker { mock, _turn };
+        Self { broker, servers, topic: "logs".into(), group: "flume".into(), partitions }
     }
+}
 
-    fn client<T: rdkafka::config::FromClientConfig>(&self, key: &str, value: &str) -> T {
+impl<Broker> Cluster<Broker> {
+    pub fn client<T: rdkafka::config::FromClientConfig>(&self, key: &str, value: &str) -> T {
         ClientConfig::new()
             .set("bootstrap.servers", &self.servers)
             .set(key, value)
@@ -62,11 +75,13 @@ impl Cluster {
         producer.flush(TIMEOUT).unwrap();
     }
 
-    /// Deals the lines out over the partitions of `logs`.
+    /// Deals the lines out over the partitions of the topic.
     pub fn send_lines(&self, lines: &[String]) {
         let lines = lines.iter().zip((0..self.partitions).cycle());
         self.send(
-            lines.map(|(line, to)| BaseRecord::to("logs").payload(line.as_bytes()).partition(to)),
+            lines.map(|(line, to)| {
+                BaseRecord::to(&self.topic).payload(line.as_bytes()).partition(to)
+            }),
         );
     }
 
@@ -94,10 +109,11 @@ impl Cluster {
         self.records(topic).iter().map(value).collect()
     }
 
-    /// How many records of `logs` the group `flume` has committed.
+    /// How many records of the topic the group has committed.
     pub fn committed(&self) -> i64 {
-        let consumer: BaseConsumer = self.client("group.id", "flume");
-        let offsets = consumer.committed_offsets(self.all_partitions("logs"), TIMEOUT).unwrap();
+        let consumer: BaseConsumer = self.client("group.id", &self.group);
+        let offsets =
+            consumer.committed_offsets(self.all_partitions(&self.topic), TIMEOUT).unwrap();
         offsets.elements().iter().map(|it| it.offset().to_raw().unwrap().max(0)).sum()
     }
 }

@@ -1,8 +1,9 @@
-//! The Kafka source, channel and sink, on librdkafka's mock cluster.
+//! The Kafka source, channel and sink, on librdkafka's mock cluster and on Apache Kafka.
 
 #![cfg(all(feature = "kafka", feature = "cli"))]
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
+mod apache;
 mod channel;
 mod cluster;
 mod settings;

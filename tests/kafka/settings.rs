@@ -53,8 +53,12 @@ fn zookeeper_alone_is_told_what_to_write() {
 #[test]
 fn what_bears_on_security_or_delivery_is_refused() {
     let refusals = [
-        ("sasl.kerberos.service.name = kafka", "Kerberos is not supported"),
-        ("security.protocol = SASL_SSL", "Kerberos is not supported"),
+        ("sasl.kerberos.service.name = kafka", "must be `SASL_SSL` or `SASL_PLAINTEXT`"),
+        ("security.protocol = SASL_SSL", "needs a `Krb5LoginModule`"),
+        ("sasl.mechanism = OAUTHBEARER", "the mechanisms are"),
+        ("sasl.jaas.config = a.Krb5LoginModule required useKeyTab=true;", "Kerberos needs"),
+        ("sasl.jaas.config = a.PlainLoginModule required; a.B required;", "exactly one module"),
+        ("retry.backoff.ms = -1", "outside allowed range"),
         ("security.protocol = SASL_SSL\nsasl.mechanism = PLAIN", "needs a user name"),
         ("ssl.truststore.location = ca.jks", "must be `SSL` or `SASL_SSL`"),
         ("security.protocol = SSL\nssl.enabled.protocols = TLSv1.3", "cannot honour"),
@@ -65,6 +69,29 @@ fn what_bears_on_security_or_delivery_is_refused() {
     ];
     for (keys, message) in refusals {
         assert!(!check_producer(keys).logged(message).status.success(), "{keys}");
+    }
+}
+
+#[test]
+fn a_kerberos_login_that_cannot_work_is_refused() {
+    let _turn = SPAWNING.read();
+    let keys = "security.protocol = SASL_PLAINTEXT\nsasl.kerberos.service.name = kafka";
+    let site = sink_site("127.0.0.1:1", CAT, &prefixed("kafka.producer.", keys));
+    site.write("keytab", "");
+    let check = |section: &str, options: &str, flag: &str| {
+        let module = "a.Krb5LoginModule required useKeyTab=true principal=p";
+        site.write("jaas", format!("{section} {{ {module} {options}; }};"));
+        site.run(&format!("check -f agent.conf -Djava.security.auth.login.config=jaas {flag}"))
+    };
+    check("KafkaClient", "keyTab=keytab", "").succeeded();
+    for (section, options, flag, message) in [
+        ("Client", "keyTab=keytab", "", "no section `KafkaClient`"),
+        ("KafkaClient", "keyTab=gone", "", "cannot read gone"),
+        ("KafkaClient", "keyTab=\"${user.home}/keytab\"", "", "is not expanded"),
+        ("KafkaClient", "keyTab=keytab serviceName=other", "", "`serviceName` differs"),
+        ("KafkaClient", "keyTab=keytab", "-Djava.security.krb5.conf=mine", "KRB5_CONFIG=mine"),
+    ] {
+        assert!(!check(section, options, flag).logged(message).status.success(), "{message}");
     }
 }
 

@@ -110,7 +110,6 @@ impl Build<Box<dyn Channel>> for Kafka {
                 settings: ClientSettings::new(Role::Consumer, &brokers, self.consumer, validator),
                 topics: vec![topic],
                 decoding: Decoding { flume_format, ..Decoding::default() },
-                batch_size: usize::MAX,
             }),
             capacity: Capacity::new(Usage { events: 1_000_000, bytes: BUFFER_BYTES }),
             puts,

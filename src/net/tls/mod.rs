@@ -214,7 +214,7 @@ impl Tls {
 }
 
 /// A `-D` property, or else the variable `FLUME_SSL_{variable}`. An empty one is not set.
-fn global(validator: &Validator<'_>, property: &str, variable: &str) -> Option<String> {
+pub(crate) fn global(validator: &Validator<'_>, property: &str, variable: &str) -> Option<String> {
     let given = validator.property(property).map(str::to_owned);
     let inherited = std::env::var(format!("FLUME_SSL_{variable}")).ok();
     given.into_iter().chain(inherited).find(|value| !value.is_empty())

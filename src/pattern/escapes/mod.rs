@@ -80,6 +80,12 @@ impl Template {
         self.parts.iter().all(|part| matches!(part, Part::Text(_)))
     }
 
+    /// Whether a header's text, and not only a time, goes into the expansion.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn has_header(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Header(_)))
+    }
+
     /// What every expansion starts with.
     pub(crate) fn fixed_start(&self) -> &str {
         match self.parts.first() {
