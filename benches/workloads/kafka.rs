@@ -1,9 +1,16 @@
-//! A file's lines into Kafka, beside `kcat -P`. The broker is the mock cluster, in this process.
+//! A file's lines into Kafka, beside `kcat -P`.
+//!
+//! The broker is Apache Kafka under `.ci/servers --only kafka`, and otherwise the mock cluster, in this
+//! process.
 
 use std::time::{Duration, Instant};
 
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::harness::input::{self, log_lines};
@@ -16,12 +23,57 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// The mock keeps only the end of a topic, so this many records are compared with the input.
 const CHECKED_RECORDS: usize = 500;
 
-const SINK: &str = "type = kafka\nkafka.bootstrap.servers = $BROKER\nkafka.topic = logs";
-const KCAT: &str = "exec kcat -P -b $BROKER -t logs -l ../in";
+const SINK: &str = "type = kafka\nkafka.bootstrap.servers = $BROKER\nkafka.topic = $TOPIC";
+const KCAT: &str = "exec kcat -P -b $BROKER -t $TOPIC -l ../in";
+
+/// A new topic with one partition, which lasts for one lap.
+struct Topic {
+    name: String,
+    address: String,
+    broker: Broker,
+}
+
+enum Broker {
+    Apache(AdminClient<DefaultClientContext>),
+    Mock { _cluster: MockCluster<'static, DefaultProducerContext> },
+}
+
+fn apache_address() -> Option<String> {
+    std::env::var("KAFKA_PLAIN").ok()
+}
+
+impl Topic {
+    fn create() -> Self {
+        let name = format!("bench-{:08x}", fastrand::u32(..));
+        let Some(address) = apache_address() else {
+            let cluster = MockCluster::new(1).unwrap();
+            cluster.create_topic(&name, 1, 1).unwrap();
+            let address = cluster.bootstrap_servers();
+            return Self { name, address, broker: Broker::Mock { _cluster: cluster } };
+        };
+        let admin: AdminClient<_> =
+            ClientConfig::new().set("bootstrap.servers", &address).create().unwrap();
+        let topic = NewTopic::new(&name, 1, TopicReplication::Fixed(1));
+        block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        Self { name, address, broker: Broker::Apache(admin) }
+    }
+
+    fn fill_in(&self, text: &str) -> String {
+        text.replace("$BROKER", &self.address).replace("$TOPIC", &self.name)
+    }
+
+    fn delete(self) {
+        if let Broker::Apache(admin) = &self.broker {
+            let deleted = block_on(admin.delete_topics(&[&self.name], &AdminOptions::new()));
+            deleted.unwrap().remove(0).unwrap();
+        }
+    }
+}
 
 pub fn run(bench: &Bench) {
     for shape in [input::USUAL, input::SHORT, input::LONG] {
-        let title = format!("kafka, {} lines", shape.name);
+        let broker = if apache_address().is_some() { "Apache" } else { "mock" };
+        let title = format!("kafka ({broker}), {} lines", shape.name);
         if bench.wants(&title) {
             race(bench, &title, &log_lines(shape, SIZE));
         }
@@ -39,6 +91,8 @@ fn race(bench: &Bench, title: &str, input: &[u8]) {
     ];
     entrants.retain(|(name, ..)| !name.starts_with("kcat") || is_installed("kcat"));
     let mut laps = vec![Vec::new(); entrants.len()];
+    // A lap that is not counted lets the broker's JVM compile its code.
+    lap(bench, entrants[0].1, &entrants[0].2, &lines);
     for _ in 0..bench.runs {
         for ((_, command, config), laps) in entrants.iter().zip(&mut laps) {
             laps.push(lap(bench, command, config, &lines));
@@ -55,20 +109,19 @@ fn race(bench: &Bench, title: &str, input: &[u8]) {
 
 /// Gives the seconds until the broker has every line, and the peak memory in MiB.
 fn lap(bench: &Bench, command: &str, config: &str, lines: &[&[u8]]) -> (f64, f64) {
-    let cluster = MockCluster::new(1).unwrap();
-    cluster.create_topic("logs", 1, 1).unwrap();
-    let broker = cluster.bootstrap_servers();
+    let topic = Topic::create();
     let observer: BaseConsumer = ClientConfig::new()
-        .set("bootstrap.servers", &broker)
+        .set("bootstrap.servers", &topic.address)
         .set("group.id", "g")
         .create()
         .unwrap();
-    let stored = || observer.fetch_watermarks("logs", 0, TIME_LIMIT).unwrap().1 as usize;
-    assert_eq!(stored(), 0);
+    let watermarks = || observer.fetch_watermarks(&topic.name, 0, TIME_LIMIT);
+    let stored = || watermarks().unwrap().1 as usize;
+    assert!(wait_until(TIME_LIMIT, || watermarks() == Ok((0, 0))));
 
-    let folder = bench.folder(&config.replace("$BROKER", &broker));
+    let folder = bench.folder(&topic.fill_in(config));
     let (begun, mut peak) = (Instant::now(), 0.0);
-    let process = Process::start(&command.replace("$BROKER", &broker), folder.path());
+    let process = Process::start(&topic.fill_in(command), folder.path());
     wait_until(TIME_LIMIT, || {
         std::thread::sleep(Duration::from_millis(4));
         peak = process.peak_mib().unwrap_or(peak);
@@ -79,11 +132,17 @@ fn lap(bench: &Bench, command: &str, config: &str, lines: &[&[u8]]) -> (f64, f64
 
     assert_eq!(stored(), lines.len(), "{command}");
     let mut end = TopicPartitionList::new();
-    end.add_partition_offset("logs", 0, Offset::Offset((lines.len() - CHECKED_RECORDS) as i64))
-        .unwrap();
+    end.add_partition_offset(
+        &topic.name,
+        0,
+        Offset::Offset((lines.len() - CHECKED_RECORDS) as i64),
+    )
+    .unwrap();
     observer.assign(&end).unwrap();
     for line in &lines[lines.len() - CHECKED_RECORDS..] {
         assert_eq!(observer.poll(TIME_LIMIT).unwrap().unwrap().payload(), Some(*line));
     }
+    drop(observer);
+    topic.delete();
     (seconds, peak)
 }
