@@ -1,15 +1,14 @@
 //! Hands many records to librdkafka in one call, which the `rdkafka` crate does not offer.
 //!
 //! The crate's `send` copies the topic's name, looks the topic up under a lock and reads the clock
-//! for each record.
+//! for each record. It also copies each value into an allocation of its own.
 
 use std::borrow::Cow;
 use std::ffi::{CString, c_void};
 use std::ptr;
 
 use rdkafka::bindings::{
-    RD_KAFKA_MSG_F_COPY, rd_kafka_message_t, rd_kafka_produce_batch, rd_kafka_topic_destroy,
-    rd_kafka_topic_new,
+    rd_kafka_message_t, rd_kafka_produce_batch, rd_kafka_topic_destroy, rd_kafka_topic_new,
 };
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -29,7 +28,12 @@ pub(super) struct PlainRecord<'a> {
 
 /// Queues `records` in order, and gives the index of each that was refused, with the reason. Once
 /// the queue is full, all the rest are refused.
-pub(super) fn queue<C: ProducerContext<DeliveryOpaque = usize>>(
+///
+/// # Safety
+///
+/// The values are not copied. Each must stay where it is until its delivery report has come, or the
+/// client has been dropped.
+pub(super) unsafe fn queue<C: ProducerContext<DeliveryOpaque = usize>>(
     client: &Client<C>,
     topic: &str,
     partition: Option<i32>,
@@ -51,13 +55,14 @@ pub(super) fn queue<C: ProducerContext<DeliveryOpaque = usize>>(
     if let (Ok(name), Ok(count)) = (CString::new(topic), messages.len().try_into()) {
         let partition = partition.unwrap_or(ANY_PARTITION);
         // SAFETY: the client outlives the topic's handle, which is given back once. The messages
-        // point into `records`, which librdkafka only reads, and has copied when the call returns.
+        // point into `records`, which librdkafka only reads. It copies the keys, and the caller keeps the
+        // values.
         // The context takes `_private` for a number, and never follows it.
         unsafe {
             let topic = rd_kafka_topic_new(client.native_ptr(), name.as_ptr(), ptr::null_mut());
             if !topic.is_null() {
                 let messages = messages.as_mut_ptr();
-                rd_kafka_produce_batch(topic, partition, RD_KAFKA_MSG_F_COPY, messages, count);
+                rd_kafka_produce_batch(topic, partition, 0, messages, count);
                 rd_kafka_topic_destroy(topic);
             }
         }

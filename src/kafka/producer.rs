@@ -5,8 +5,8 @@
 //! until the culprit is refused alone.
 
 use std::collections::BTreeMap;
-use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use rdkafka::Timestamp;
@@ -81,12 +81,12 @@ impl Producer {
     pub(crate) async fn send(&self, batch: Batch) -> InFlightBatch {
         let reports = self.client.context();
         let first = self.next_number.fetch_add(batch.len(), Ordering::Relaxed);
-        let report = reports.expect(first, batch.len());
         let begun = Instant::now();
         let now_ms = now_ms();
         let mut encoding = self.encoding.clone();
         let mut group = RecordGroup::default();
-        let values = encoding.values(&batch);
+        let values = Arc::new(encoding.values(&batch));
+        let report = reports.expect(first, values.clone());
         for ((number, event), value) in (first..).zip(batch.iter()).zip(values.iter()) {
             match encoding.envelope(event, now_ms) {
                 Ok(Envelope { topic, partition, key, timestamp: None, headers: None }) => {
@@ -119,7 +119,10 @@ impl Producer {
         while !records.is_empty() {
             self.prefetch_metadata(topic);
             let mut handled = records.len();
-            for (index, code) in bulk::queue(self.client.client(), topic, *partition, records) {
+            // SAFETY: `send` has given the values to the client's context, which keeps them until
+            // each has a report.
+            let refused = unsafe { bulk::queue(self.client.client(), topic, *partition, records) };
+            for (index, code) in refused {
                 if code == Code::QueueFull {
                     handled = index;
                     self.wait_for_room().await;

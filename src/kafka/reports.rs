@@ -2,6 +2,7 @@
 //! batch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -14,6 +15,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::log::ClientLog;
 use super::session::Session;
+use crate::event::Batch;
 
 /// A sender that waits for room in the client's queue is woken after this many reports.
 const WAKE_INTERVAL: usize = 1024;
@@ -79,6 +81,8 @@ pub(super) struct DeliveryReports {
 
 struct OpenBatch {
     left: usize,
+    /// The records' values, which the client reads in place until it has reported on them.
+    _values: Arc<Batch>,
     outcome: Outcome,
     done: oneshot::Sender<Outcome>,
 }
@@ -88,8 +92,8 @@ impl DeliveryReports {
         Self { log, open: Mutex::default(), progress: Notify::new() }
     }
 
-    /// Registers a batch of `count` events, whose sequence numbers start at `first`.
-    pub(super) fn expect(&self, first: usize, count: usize) -> BatchReport {
+    /// Registers the values of a batch, whose sequence numbers start at `first`.
+    pub(super) fn expect(&self, first: usize, values: Arc<Batch>) -> BatchReport {
         let (done, report) = oneshot::channel();
         let mut open = self.open.lock();
         // Only the oldest can still have been alone.
@@ -97,7 +101,7 @@ impl DeliveryReports {
             oldest.get_mut().outcome.was_alone = false;
         }
         let outcome = Outcome { failures: Vec::new(), was_alone: open.is_empty() };
-        open.insert(first, OpenBatch { left: count, outcome, done });
+        open.insert(first, OpenBatch { left: values.len(), _values: values, outcome, done });
         report
     }
 
