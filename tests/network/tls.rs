@@ -1,7 +1,8 @@
 //! TLS between agents.
 //!
 //! The stores hold a test authority and its certificate for `localhost`. `openssl` made the PEM
-//! files and `keytool` the others, whose password is `changeit`.
+//! files and `keytool` the others, whose password is `changeit`. `stranger.pem` is an unrelated
+//! authority.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -103,8 +104,7 @@ fn a_source_reads_a_changed_store_for_its_next_client() {
         file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
     };
     let stored = |name| std::fs::read(format!("{STORES}/{name}")).unwrap();
-    // A certificate that is no authority vouches for nobody.
-    install(&stored("localhost.pem"), 1);
+    install(&stored("stranger.pem"), 1);
     let trust = format!("client-auth = true\ntruststore = {}", stores.path("trusted").display());
     let (collector, sender) = tiers(&(own.clone() + &trust), &(own + &truststore("pem")));
     let check = || sender.run("check -f agent.conf --live");

@@ -1,21 +1,17 @@
 //! Builds rustls's client and server configs from the TLS settings.
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
-    SignatureScheme, SupportedProtocolVersion,
-};
+use rustls::crypto::{self, CryptoProvider};
+use rustls::pki_types::CertificateDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, Error, ServerConfig, SupportedProtocolVersion};
 
 use super::Tls;
+use super::certificate::Certificate;
 use super::stores::Store;
+use super::verifier::{ClientVerifier, ServerVerifier, Trust};
 use crate::config::Validator;
 use crate::net::Secret;
 
@@ -54,15 +50,13 @@ pub(super) fn server(tls: &Tls) -> Result<ServerConfig, SettingError> {
     let builder = if tls.client_auth {
         let trusted =
             trusted(tls)?.ok_or("this needs a `truststore`").map_err(error_at("client-auth"))?;
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(roots(&trusted).into(), provider);
-        builder.with_client_cert_verifier(verifier.build().map_err(error_at("truststore"))?)
+        let verifier = ClientVerifier::new(Trust::new(trusted, &provider), provider.clone());
+        builder.with_client_cert_verifier(Arc::new(verifier.map_err(error_at("truststore"))?))
     } else {
         builder.with_no_client_auth()
     };
     let path = tls.keystore.as_ref().ok_or("TLS needs a `keystore`").map_err(error_at("ssl"))?;
-    let (chain, key) = identity(tls, path)?;
-    builder.with_single_cert(chain, key).map_err(error_at("keystore"))
+    Ok(builder.with_cert_resolver(identity(tls, path, &provider)?))
 }
 
 pub(super) fn client(tls: &Tls) -> Result<ClientConfig, SettingError> {
@@ -71,34 +65,18 @@ pub(super) fn client(tls: &Tls) -> Result<ClientConfig, SettingError> {
         Some(trusted) => trusted,
         None => rustls_native_certs::load_native_certs().certs,
     };
-    let verifier = Verifier {
-        roots: roots(&trusted),
-        trusted,
+    let verifier = ServerVerifier {
+        trust: Trust::new(trusted, &provider),
         trusts_all: tls.trust_all_certs,
         checks_name: tls.verify_hostname,
-        algorithms: provider.signature_verification_algorithms,
     };
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions(tls))
         .map_err(no_cipher_suite)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(path) = &tls.keystore else { return Ok(builder.with_no_client_auth()) };
-    let (chain, key) = identity(tls, path)?;
-    builder.with_client_auth_cert(chain, key).map_err(error_at("keystore"))
-}
-
-/// Adds to a handshake error the setting that would fix it.
-pub(super) fn with_remedy(error: io::Error) -> io::Error {
-    use CertificateError::{NotValidForName, NotValidForNameContext, UnknownIssuer};
-    let remedy = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
-            "`verify-hostname = false` skips this check alone, as Flume 1 does"
-        }
-        Some(Error::InvalidCertificate(UnknownIssuer)) => "add its issuer to the `truststore`",
-        _ => return error,
-    };
-    io::Error::other(format!("{error}; {remedy}"))
+    Ok(builder.with_client_cert_resolver(identity(tls, path, &provider)?))
 }
 
 fn no_cipher_suite(_: Error) -> SettingError {
@@ -113,16 +91,29 @@ fn password(given: Option<&Secret>) -> &str {
 fn identity(
     tls: &Tls,
     path: &Path,
-) -> Result<(Certificates, PrivateKeyDer<'static>), SettingError> {
+    provider: &CryptoProvider,
+) -> Result<Arc<SingleCertAndKey>, SettingError> {
     let password = password(tls.keystore_password.as_ref());
     let store = Store::read(path, password).map_err(error_at("keystore"))?;
     let key = match &tls.keystore_key {
         Some(path) => Store::read(path, password).map_err(error_at("keystore-key"))?.key,
         None => store.key,
     };
-    let missing = "found no private key; one in PEM must not be encrypted, and may be in a file \
-                   of its own that `keystore-key` names";
-    Ok((store.chain, key.ok_or(missing).map_err(error_at("keystore"))?))
+    let missing = "found no private key; one in JKS must have the store's password, and one in \
+                   PEM must not be encrypted, and may be in a file that `keystore-key` names";
+    let key = key.ok_or(missing).map_err(error_at("keystore"))?;
+    let unusable = |error| match error {
+        Error::General(message) => SettingError("keystore", message),
+        other => SettingError("keystore", other.to_string()),
+    };
+    let leaf = store.chain.first().ok_or("found no certificate").map_err(error_at("keystore"))?;
+    let public_key = Certificate::parse(leaf).and_then(|leaf| leaf.key()).map_err(unusable)?;
+    let key = provider.key_provider.load_private_key(key).map_err(unusable)?;
+    // rustls makes this check too, but cannot read a certificate of version 1 for it.
+    if key.public_key().is_some_and(|own| own != public_key) {
+        return Err(SettingError("keystore", "the key is not that of the certificate".to_owned()));
+    }
+    Ok(Arc::new(CertifiedKey::new(store.chain, key).into()))
 }
 
 fn trusted(tls: &Tls) -> Result<Option<Certificates>, SettingError> {
@@ -133,12 +124,6 @@ fn trusted(tls: &Tls) -> Result<Option<Certificates>, SettingError> {
         return Err(SettingError("truststore", format!("{} has no certificate", path.display())));
     }
     Ok(Some(trusted))
-}
-
-fn roots(trusted: &Certificates) -> RootCertStore {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    roots
 }
 
 fn allows(name: &str, include: &[String], exclude: &[String]) -> bool {
@@ -156,68 +141,10 @@ fn versions(tls: &Tls) -> Vec<&'static SupportedProtocolVersion> {
 }
 
 fn provider(tls: &Tls) -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
-    let mut provider = crypto::ring::default_provider();
+    let mut provider = crypto::aws_lc_rs::default_provider();
     provider.cipher_suites.retain(|suite| {
         let name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
         allows(&name, &tls.include_cipher_suites, &tls.exclude_cipher_suites)
     });
     Arc::new(provider)
-}
-
-/// Checks a server as rustls does, except that the name can be left out and that, as in Java, a
-/// certificate that is itself in the truststore needs no issuer.
-#[derive(Debug)]
-struct Verifier {
-    trusted: Certificates,
-    roots: RootCertStore,
-    trusts_all: bool,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        if !self.trusts_all {
-            let parsed = ParsedCertificate::try_from(own)?;
-            if !self.trusted.iter().any(|trusted| trusted == own) {
-                let roots = &self.roots;
-                let algorithms = self.algorithms.all;
-                verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms)?;
-            }
-            if self.checks_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

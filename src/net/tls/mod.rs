@@ -3,9 +3,15 @@
 #![cfg_attr(not(feature = "tls"), allow(dead_code, reason = "the settings are still read"))]
 
 #[cfg(feature = "tls")]
+mod certificate;
+#[cfg(feature = "tls")]
 mod config;
 #[cfg(feature = "tls")]
+mod remedy;
+#[cfg(feature = "tls")]
 pub(super) mod stores;
+#[cfg(feature = "tls")]
+mod verifier;
 
 use std::io;
 use std::path::PathBuf;
@@ -233,7 +239,8 @@ impl Acceptor {
     pub(super) async fn accept(&self, stream: Stream) -> io::Result<Stream> {
         #[cfg(feature = "tls")]
         if let Some(config) = self.config.clone() {
-            return Ok(Box::new(tokio_rustls::TlsAcceptor::from(config).accept(stream).await?));
+            let secured = tokio_rustls::TlsAcceptor::from(config).accept(stream).await;
+            return Ok(Box::new(secured.map_err(remedy::with_remedy)?));
         }
         Ok(stream)
     }
@@ -253,7 +260,7 @@ impl Connector {
         if let Some(config) = self.config.clone() {
             let name = host.to_owned().try_into().map_err(io::Error::other)?;
             let secured = tokio_rustls::TlsConnector::from(config).connect(name, stream).await;
-            return Ok(Box::new(secured.map_err(config::with_remedy)?));
+            return Ok(Box::new(secured.map_err(remedy::with_remedy)?));
         }
         Ok(stream)
     }

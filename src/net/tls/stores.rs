@@ -1,5 +1,6 @@
 //! Reads keys and certificates from PEM, PKCS#12 and JKS files.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
@@ -10,7 +11,7 @@ use crate::event::BoxError;
 
 #[derive(Default)]
 pub(crate) struct Store {
-    /// The first private key.
+    /// The first private key that the password opens.
     pub(crate) key: Option<PrivateKeyDer<'static>>,
     /// The certificate chain of `key`, leaf first.
     pub(crate) chain: Vec<CertificateDer<'static>>,
@@ -45,7 +46,7 @@ impl Store {
             match entry {
                 KeyStoreEntry::PrivateKeyChain(entry) => {
                     let chain = entry.certs().iter().map(|link| link.as_der().to_vec());
-                    store.add_key(entry.key().as_der().to_vec(), chain);
+                    store.add_key(Some(entry.key().as_der().to_vec()), chain);
                 }
                 KeyStoreEntry::Certificate(entry) => {
                     store.trusted.push(entry.as_der().to_vec().into());
@@ -56,35 +57,44 @@ impl Store {
         Ok(store)
     }
 
-    fn jks(bytes: &[u8], password: &str) -> Result<Self, BoxError> {
-        let mut file = jks::KeyStore::new();
-        let mut store = Self::default();
-        match file.load(bytes, password.as_bytes()) {
-            // As in Java, certificates can be read without the password, which only protects their
-            // integrity.
-            Err(jks::KeyStoreError::InvalidDigest) if password.is_empty() => {}
-            loaded => loaded?,
+    /// `jks::KeyStore` takes only ASCII passwords, so this uses the parts that it is made of.
+    fn jks(mut bytes: &[u8], password: &str) -> Result<Self, BoxError> {
+        let password = Vec::from_iter(password.encode_utf16().flat_map(u16::to_be_bytes));
+        let mut decoder = jks::decoder::Decoder::new(&mut bytes);
+        decoder.update_digest(&password);
+        decoder.update_digest(jks::common::WHITENER_MESSAGE);
+        let _magic = decoder.read_u32()?;
+        let version = decoder.read_u32()?;
+        let entries = (0..decoder.read_u32()?).map(|_| decoder.read_entry(version));
+        let by_alias: BTreeMap<_, _> = entries.collect::<Result<_, _>>()?;
+        // As in Java, certificates can be read without the password, which only protects their
+        // integrity.
+        if !password.is_empty() {
+            decoder.verify_digest()?;
         }
-        let mut aliases = file.aliases();
-        aliases.sort();
-        for alias in aliases {
-            if file.is_private_key_entry(&alias) {
-                let entry = file.get_private_key_entry(&alias, password.as_bytes())?;
-                let chain = entry.certificate_chain.into_iter().map(|link| link.content);
-                store.add_key(entry.private_key, chain);
-            } else {
-                let entry = file.get_trusted_certificate_entry(&alias)?;
-                store.trusted.push(entry.certificate.content.into());
+        let mut store = Self::default();
+        for entry in by_alias.into_values() {
+            match entry {
+                jks::Entry::PrivateKey(entry) => {
+                    // A key may have a password of its own, which a truststore does not need.
+                    let key =
+                        jks::keyprotector::decrypt(&entry.private_key, &password, <[u8]>::to_vec);
+                    let chain = entry.certificate_chain.into_iter().map(|link| link.content);
+                    store.add_key(key.ok(), chain);
+                }
+                jks::Entry::TrustedCertificate(entry) => {
+                    store.trusted.push(entry.certificate.content.into());
+                }
             }
         }
         Ok(store)
     }
 
-    fn add_key(&mut self, pkcs8: Vec<u8>, chain: impl Iterator<Item = Vec<u8>>) {
+    fn add_key(&mut self, pkcs8: Option<Vec<u8>>, chain: impl Iterator<Item = Vec<u8>>) {
         let chain: Vec<_> = chain.map(CertificateDer::from).collect();
         // Java trusts the certificate of a key in a truststore, and configs rely on that.
         self.trusted.extend(chain.first().cloned());
-        if self.key.is_none() {
+        if let Some(pkcs8) = pkcs8.filter(|_| self.key.is_none()) {
             self.key = Some(PrivatePkcs8KeyDer::from(pkcs8).into());
             self.chain = chain;
         }

@@ -67,8 +67,7 @@ impl Staging {
         settings: &Hdfs,
     ) -> Result<Self, BoxError> {
         // Installing fails only if the program has chosen a crypto provider already, which is fine.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let config = hadoop::load(settings)?;
         let bucket = location.authority.clone();
         let hadoop = |name: &str| {
