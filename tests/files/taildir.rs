@@ -199,6 +199,28 @@ fn flume_can_take_turns_with_the_position_file() {
 }
 
 #[test]
+fn a_flume_that_runs_beside_a_source_keeps_its_own_default_positions() {
+    let site = Site::with_source("type = TAILDIR\nfilegroups = g\nfilegroups.g = logs/app");
+    site.write("logs/app", "1\n2\n");
+    let inode = std::os::unix::fs::MetadataExt::ino(&fs::metadata(site.path("logs/app")).unwrap());
+    let flume_at = |pos: u64| {
+        serde_json::json!([{"inode": inode, "pos": pos, "file": site.path("logs/app")}]).to_string()
+    };
+    let shared = "home/.flume/taildir_position.json";
+    site.write(shared, flume_at(2));
+    let agent = site.start();
+    site.wait_for_lines(1);
+    site.write(shared, flume_at(0));
+    agent.stop().succeeded();
+    assert_eq!(site.read(shared), flume_at(0));
+
+    append(&site, "logs/app", "3\n4\n");
+    site.write(shared, flume_at(6));
+    run_until(&site, 2);
+    assert_eq!(site.lines(), ["2", "3", "4"]);
+}
+
+#[test]
 fn a_link_is_followed_through_its_targets_rotation() {
     let site = tailing("logs/.*", "");
     site.write("real/0.log", "1\n");

@@ -140,7 +140,7 @@ impl Site {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env("XDG_STATE_HOME", self.path("state"));
-        command.stdin(Stdio::null());
+        command.env("HOME", self.path("home")).stdin(Stdio::null());
         command
     }
 

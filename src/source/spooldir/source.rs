@@ -24,6 +24,8 @@ use crate::source::files::{
 use crate::source::{PollContext, PollableSource, Status};
 use crate::storage::{PathContext, has_writer, if_exists};
 
+/// The file in `trackerDir` where Flume notes how far it has read.
+const FLUME_TRACKER: &str = ".flumespool-main.meta";
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// After a listing that finds nothing to read, the pause is this many times the listing's duration.
 const PAUSE_FACTOR: u32 = 100;
@@ -290,9 +292,8 @@ impl Run {
 
     /// Resumes inside the file that Flume was reading.
     #[cfg(feature = "avro")]
-    fn import_flume_position(&mut self, settings: &SpoolDir) -> Option<()> {
-        let tracker = settings.tracker_dir.join(".flumespool-main.meta");
-        let (path, metadata, offset) = super::avro::flume_progress(&tracker)?;
+    fn import_flume_position(&mut self, tracker: &Path, settings: &SpoolDir) -> Option<()> {
+        let (path, metadata, offset) = super::avro::flume_progress(tracker)?;
         let path = Path::new(&path);
         let counts_bytes = !matches!(settings.deserializer, Deserializer::Avro { .. });
         let is_new = !self.by_path.contains_key(path)
@@ -300,7 +301,6 @@ impl Run {
         if counts_bytes && is_new && !is_compressed(path) {
             let mut record = self.streams.begin(path, &metadata, Fingerprint::default());
             record.offset = offset;
-            self.must_save = true;
             self.add(record.into());
         }
         Some(())
@@ -338,8 +338,16 @@ impl PollableSource for SpoolDirSource {
             }
             run.add(stream);
         }
-        #[cfg(feature = "avro")]
-        run.import_flume_position(&self.settings);
+        let flume_tracker = self.settings.tracker_dir.join(FLUME_TRACKER);
+        if flume_tracker.exists() {
+            #[cfg(feature = "avro")]
+            run.import_flume_position(&flume_tracker, &self.settings);
+            // Were Flume to come back, it would apply its offset to any later file of that name.
+            let removed = run.save_now().and_then(|()| {
+                if_exists(fs::remove_file(&flume_tracker)).cannot("delete", &flume_tracker)
+            });
+            run.must_save = run.errors.check(&flume_tracker, removed).is_none();
+        }
         Ok(())
     }
 

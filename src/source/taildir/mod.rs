@@ -2,8 +2,10 @@
 //!
 //! `groups` says which paths are wanted and `fs_events` which have changed. `tracker` follows and
 //! reads the files, `positions` and `journal` save their records, and `source` drives them all.
-//! `holder` keeps files open while a reload delays the start.
+//! `holder` keeps files open while a reload delays the start, and `flume_default` takes turns with
+//! Flume at its default position file.
 
+mod flume_default;
 mod fs_events;
 mod groups;
 mod held;

@@ -11,19 +11,30 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::flume_default::{self, FlumeDefault};
 use super::journal::{Generation, Journal};
 use crate::event::BoxError;
 use crate::source::PollContext;
 use crate::source::files::{Loaded, Record, Store, set_aside};
 use crate::storage::{PathContext, atomic, if_exists, probe_folder};
 
-const DEFAULT_NAME: &str = "taildir_position.json";
+pub(super) const DEFAULT_NAME: &str = "taildir_position.json";
 
 #[derive(Deserialize, Serialize)]
-pub(super) struct FlumeEntry<F = String> {
+pub(super) struct FlumeEntry {
     pub(super) inode: u64,
     pub(super) pos: u64,
-    pub(super) file: F,
+    pub(super) file: String,
+}
+
+impl FlumeEntry {
+    pub(super) fn of(record: &Record) -> Self {
+        Self {
+            inode: record.identity.inode,
+            pos: record.offset.min(record.fingerprint.length),
+            file: record.path.to_string_lossy().into_owned(),
+        }
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -47,6 +58,8 @@ pub(super) struct History {
     pub(super) saved: Option<SystemTime>,
     /// Whether an operator has asked to start over.
     pub(super) is_reset: bool,
+    /// Flume's own position file, if the source names none.
+    pub(super) flume_default: Option<FlumeDefault>,
 }
 
 pub(super) struct Positions {
@@ -73,6 +86,8 @@ impl Positions {
         let own = store.load::<State<Vec<Record>>>(monitor)?;
         let mut flume = read(&path)?;
         let checksum = flume.as_ref().map(|(bytes, _)| crc32fast::hash(bytes));
+        let shared = FlumeDefault::find(store.path()).filter(|_| configured.is_none());
+        let read_shared = |saved| shared.as_ref()?.read_if_ahead(saved);
         let mut is_ours = false;
         let mut generation = 0;
         match own {
@@ -86,17 +101,20 @@ impl Positions {
                 history.records = state.streams;
                 generation = state.generation;
                 history.saved = fs::metadata(store.path())?.modified().ok();
+                if is_ours && let Some(ahead) = read_shared(history.saved) {
+                    flume = Some(ahead);
+                    is_ours = false;
+                }
             }
             Loaded::Damaged => history.saved = Some(SystemTime::UNIX_EPOCH),
-            Loaded::Missing if configured.is_none() && flume.is_none() => {
-                flume = flume_default().and_then(|shared| read(&shared).ok()?);
-            }
+            Loaded::Missing if flume.is_none() => flume = read_shared(None),
             Loaded::Missing => {}
         }
         let journal = Journal::replay(store.path(), generation, &mut history.records)?;
         if history.is_reset {
             history.records.clear();
         }
+        history.flume_default = shared;
         let mut positions = Self { path, store, checksum };
         match flume.filter(|_| !is_ours).map(|(bytes, at)| (serde_json::from_slice(&bytes), at)) {
             Some((Ok(entries), written)) => {
@@ -139,11 +157,7 @@ pub(super) fn is_own(path: &Path, position_file: &Path) -> bool {
 /// Flume's file in pieces, escaped as Flume does it.
 fn flume_text(records: &[Record]) -> impl Iterator<Item = io::Result<String>> {
     let entries = records.iter().enumerate().map(|(index, record)| {
-        let mut text = serde_json::to_string(&FlumeEntry {
-            inode: record.identity.inode,
-            pos: record.offset.min(record.fingerprint.length),
-            file: record.path.to_string_lossy(),
-        })?;
+        let mut text = serde_json::to_string(&FlumeEntry::of(record))?;
         for character in ['<', '>', '&', '=', '\''] {
             if text.contains(character) {
                 text = text.replace(character, &format!("\\u{:04x}", u32::from(character)));
@@ -154,7 +168,7 @@ fn flume_text(records: &[Record]) -> impl Iterator<Item = io::Result<String>> {
     [Ok("[".to_owned())].into_iter().chain(entries).chain([Ok("]".to_owned())])
 }
 
-fn read(path: &Path) -> io::Result<Option<(Vec<u8>, SystemTime)>> {
+pub(super) fn read(path: &Path) -> io::Result<Option<(Vec<u8>, SystemTime)>> {
     let read = fs::read(path).and_then(|bytes| Ok((bytes, fs::metadata(path)?.modified()?)));
     if_exists(read).cannot("read", path)
 }
@@ -166,7 +180,7 @@ pub(super) fn probe(configured: Option<&Path>) -> Result<String, BoxError> {
     }
     let Some((bytes, _)) = configured
         .map(Path::to_owned)
-        .or_else(flume_default)
+        .or_else(flume_default::path)
         .map_or(Ok(None), |path| read(&path))?
     else {
         return Ok("there are no positions of Flume's to take over".to_owned());
@@ -175,9 +189,4 @@ pub(super) fn probe(configured: Option<&Path>) -> Result<String, BoxError> {
         Ok(entries) => format!("the positions of {} files would be taken over", entries.len()),
         Err(_) => "the position file is damaged, and would be set aside".to_owned(),
     })
-}
-
-/// Where Flume keeps the positions of a source that names no file.
-fn flume_default() -> Option<PathBuf> {
-    Some(std::env::home_dir()?.join(".flume").join(DEFAULT_NAME))
 }

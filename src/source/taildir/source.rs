@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::TailDir;
+use super::flume_default::FlumeDefault;
 use super::groups::Groups;
 use super::held::held_files;
 use super::holder::FileHolder;
@@ -36,6 +37,7 @@ struct Run {
     tracker: Tracker,
     saver: Saver<Positions>,
     journal: Journal,
+    flume_default: Option<FlumeDefault>,
     must_rewind: bool,
     /// Wakes the source from its backoff when the tracker's next refresh is due.
     wake_timer: Option<AbortOnDropHandle<()>>,
@@ -112,14 +114,16 @@ impl PollableSource for TailDirSource {
     async fn start(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         self.run = None;
         self.holder = None;
-        let (positions, journal, history) =
+        let (positions, journal, mut history) =
             Positions::open(self.settings.position_file.as_deref(), context)?;
         // An import, a reset or a skip is saved at once, or a start after a crash would repeat it.
         let must_save = history.foreign.is_some() || history.is_reset || self.settings.skip_to_end;
+        let flume_default = history.flume_default.take();
         let mut tracker = Tracker::new(&self.settings, &self.groups, context);
         tracker.restore(history, &held_files(context).lock(), context)?;
         let saver = Saver::new(positions, self.settings.write_pos_interval.0);
-        let mut run = Run { tracker, saver, journal, must_rewind: false, wake_timer: None };
+        let mut run =
+            Run { tracker, saver, journal, flume_default, must_rewind: false, wake_timer: None };
         if must_save {
             run.save_now()?;
         }
@@ -195,6 +199,14 @@ impl PollableSource for TailDirSource {
             run.save_now()?;
             run.saver.forget_ended(&mut run.tracker.files.streams, context);
             run.journal.delete();
+            if let Some(shared) = run.flume_default
+                && let Err(error) = shared.hand_back(&run.tracker.files.records(), &mut self.groups)
+            {
+                tracing::warn!(
+                    "{}: cannot leave its positions for Flume: {error}",
+                    context.monitor()
+                );
+            }
         }
         Ok(())
     }

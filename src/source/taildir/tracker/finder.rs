@@ -1,16 +1,20 @@
 //! Works out which stream the file at a path holds: a followed one, a saved one or a new one.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::{FileTable, Groups, StartPolicy, TailedFile, key_of};
 use crate::metrics::WATCH_FAILURES;
 use crate::source::PollContext;
-use crate::source::files::{Fingerprint, Stream, StreamId, open};
+use crate::source::files::{Fingerprint, Stream, StreamId, is_archive, open};
 use crate::source::taildir::fs_events::FsEvents;
+use crate::source::taildir::positions::FlumeEntry;
 use crate::storage::{PathContext, if_exists};
 
 pub(super) struct Finder {
@@ -75,6 +79,35 @@ impl Finder {
             && self.identify(path, name, &metadata, files).is_some()
         {
             self.examine(path, files);
+        }
+    }
+
+    /// Follows the files that were renamed out of their groups, within their folders, after Flume
+    /// had `written` their positions.
+    pub(super) fn find_renamed(
+        &mut self,
+        entries: &[FlumeEntry],
+        written: SystemTime,
+        files: &mut FileTable,
+    ) {
+        let found: HashSet<_> = files.iter().filter_map(|(_, file)| Some(file.key?.1)).collect();
+        let missing: HashMap<_, _> = (entries.iter())
+            .map(|entry| (entry.inode, Path::new(&entry.file)))
+            .filter(|(inode, name)| !found.contains(inode) && self.groups.find(name).is_some())
+            .collect();
+        let folders: HashSet<_> = missing.values().filter_map(|name| name.parent()).collect();
+        for entry in folders.into_iter().flat_map(fs::read_dir).flatten().flatten() {
+            let path = entry.path();
+            let Ok(metadata) = entry.metadata() else { continue };
+            let Some(name) = missing.get(&metadata.ino()) else { continue };
+            // The inode number of a deleted log may have passed to any other file.
+            let is_same_file = match metadata.created() {
+                Ok(created) => created <= written,
+                Err(_) => path.as_os_str().as_bytes().starts_with(name.as_os_str().as_bytes()),
+            };
+            if is_same_file && !is_archive(&path) {
+                self.examine_renamed(&path, name, files);
+            }
         }
     }
 

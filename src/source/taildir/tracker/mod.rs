@@ -107,6 +107,7 @@ impl Tracker {
             for id in std::mem::take(&mut files.truncated) {
                 files.remove(id);
             }
+            finder.find_renamed(&entries, written, files);
             imported = finder.start.import(entries, written, files, context);
         }
         copies.follow_truncations(files, finder);
