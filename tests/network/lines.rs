@@ -73,6 +73,11 @@ fn expected(type_name: &str, row: &Value) -> Option<Vec<Event>> {
         "3164-no-host" | "priority-then-text" => {
             recorded("syslogtcp").into_iter().map(marked).collect()
         }
+        // Flume drops the time that it cannot read, and leaves no mark.
+        "3164-bad-month" => {
+            let whole = Event::new(row["input"].as_str().unwrap().trim_end().to_owned());
+            vec![marked(whole.with_header("Severity", "5").with_header("Facility", "1"))]
+        }
         "no-final-newline" => recorded("syslogudp"),
         "crlf" | "good-then-bad" | "octet-counted" | "invalid-utf8" | "over-event-size"
         | "keep-nil-fields" => return None,
@@ -103,6 +108,17 @@ fn syslog_is_parsed_as_flume_does() {
             assert_eq!(events, expected, "{type_name} {}", row["name"]);
         }
     }
+}
+
+#[test]
+fn a_syslog_time_that_does_not_exist_is_marked_and_kept() {
+    let messages = ["<13>1 2023-13-14T22:13:20Z web01 m", "<13>Feb 30 22:13:20 web01 m"];
+    let collector = Collector::new("type = syslogtcp");
+    exchange(collector.port, (messages.join("\n") + "\n").as_bytes());
+    let events = collector.stop();
+    let found =
+        Vec::from_iter(events.iter().map(|it| (it.body(), it.header("flume.syslog.status"))));
+    assert_eq!(found, messages.map(|message| (message.as_bytes(), Some("Invalid"))));
 }
 
 #[test]

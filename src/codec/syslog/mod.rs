@@ -194,13 +194,8 @@ impl<'a> Message<'a> {
         // A word that ends in a colon is the tag of a message that names no host.
         let is_host = host.last().is_some_and(|last| *last != b':');
         let body = text.strip_prefix(b" ").filter(|_| is_host)?;
-        Some(Self {
-            version,
-            stamp,
-            millis: timestamps.millis(stamp),
-            host: str::from_utf8(host).ok()?,
-            body,
-        })
+        let millis = if stamp == b"-" { None } else { Some(timestamps.millis(stamp)?) };
+        Some(Self { version, stamp, millis, host: str::from_utf8(host).ok()?, body })
     }
 
     #[inline]
