@@ -73,6 +73,7 @@ impl Delivery {
         timeout: Option<Duration>,
         is_grouped: bool,
     ) -> Self {
+        let context = SinkContext { is_grouped, ..context };
         let counters = Counters {
             attempted: context.monitor.counter(DELIVERY_ATTEMPTS),
             delivered: context.monitor.counter(DELIVERED),

@@ -24,6 +24,8 @@ pub struct SinkContext {
     pub(crate) dead_letter_channel: Option<ChannelHandle>,
     /// Events that were set aside, and are yet to be left out of the count of delivered ones.
     pub(crate) undeducted: Arc<AtomicUsize>,
+    /// Whether other sinks of a group wait to take over if this one fails.
+    pub(crate) is_grouped: bool,
 }
 
 impl SinkContext {
@@ -36,6 +38,7 @@ impl SinkContext {
             watcher,
             dead_letter_channel: None,
             undeducted: Arc::default(),
+            is_grouped: false,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flumix::{Agent, Batch, Event, channel::Memory, sink, source::Input};
 use futures::executor::block_on;
@@ -132,15 +132,48 @@ fn relay_frame(mut from: &TcpStream, mut to: &TcpStream) {
     to.write_all(&[head, counted(&[&read_counted(&mut from).unwrap()])].concat()).unwrap();
 }
 
-#[test]
-fn a_flumix_peer_gets_several_avro_calls_at_once() {
-    let collector = Collector::new("type = avro");
-    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+/// Starts an agent that sends 500 events in one write, through `proxy`.
+fn send_through(proxy: &TcpListener) -> Agent {
     let sink = sink::Avro::new("127.0.0.1", proxy.local_addr().unwrap().port());
     let builder = Agent::builder().source("r", Input::new(), "c").channel("c", Memory::new());
     let agent = block_on(builder.sink("k", sink, "c").start()).unwrap();
     let events = Batch::from_iter(numbers(500).into_iter().map(Event::new));
     block_on(agent.sender("r").unwrap().send_batch(events)).unwrap();
+    agent
+}
+
+#[test]
+fn a_peer_that_restarts_slowly_in_the_middle_of_a_write_gets_no_event_twice() {
+    let collector = Collector::new("type = avro");
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let agent = send_through(&proxy);
+    let (client, _) = proxy.accept().unwrap();
+    let server = connect(collector.port);
+    relay_frame(&client, &server);
+    relay_frame(&server, &client);
+    // The second call shows that the answer to the first has been read.
+    take(&mut &client, 1).unwrap();
+    drop(client);
+
+    // This is longer than a sink in a group waits for its peer.
+    let back = Instant::now() + Duration::from_secs(6);
+    let client = proxy.incoming().flatten().find(|_| Instant::now() > back).unwrap();
+    let server = connect(collector.port);
+    for (from, to) in [(&client, &server), (&server, &client)] {
+        let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+        std::thread::spawn(move || io::copy(&mut from, &mut to));
+    }
+    wait_until("the last has come", || collector.sink.bodies().contains(&"500".to_owned()));
+    block_on(agent.shutdown());
+    let bodies = collector.stop_for_bodies();
+    assert!(bodies == numbers(500), "{} events came", bodies.len());
+}
+
+#[test]
+fn a_flumix_peer_gets_several_avro_calls_at_once() {
+    let collector = Collector::new("type = avro");
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let agent = send_through(&proxy);
 
     let (client, _) = proxy.accept().unwrap();
     client.set_read_timeout(Some(Duration::from_secs(60))).unwrap();

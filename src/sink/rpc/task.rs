@@ -2,7 +2,7 @@
 //!
 //! When the sink fails, its channel rolls back whole writes, of which the peer may have stored some
 //! calls. To avoid those duplicates, this task itself sends again what the peer refuses, fails on a
-//! full peer only if that repeats nothing, and gives a peer that has disconnected a moment to
+//! full peer only if that repeats nothing, and gives a peer that has disconnected time to
 //! restart.
 
 use std::convert::Infallible;
@@ -27,8 +27,10 @@ const WRITE_BYTES: usize = 256 << 10;
 const MAX_CALLS: u32 = 1 << 30;
 /// The pause before a peer that is full or has gone is tried again.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How long to wait for a peer to restart. In a failover group, this delays the standby as well.
-const RESTART_WAIT: Duration = Duration::from_secs(5);
+/// How long to wait for a peer to restart. Meanwhile no other sink can take the waiting events.
+const RESTART_WAIT: Duration = Duration::from_secs(300);
+/// The same for a sink in a group, whose standby waits with it.
+const RESTART_WAIT_IN_GROUP: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub(super) struct CallLimits {
@@ -139,13 +141,15 @@ impl<R: Requester + Clone> CallTask<R> {
     }
 
     /// Pauses before another attempt to connect. Fails with `error` instead if that repeats no
-    /// events, or if [`RESTART_WAIT`] is over.
+    /// events, or if the peer has been away for too long.
     async fn await_restart(&mut self, error: BoxError) -> Result<(), BoxError> {
         self.outage.take_if(|(done, _)| *done != self.window.done());
         let (_, since) = *self.outage.get_or_insert((self.window.done(), Instant::now()));
-        if !self.would_repeat() || since.elapsed() >= RESTART_WAIT {
+        let limit = if self.context.is_grouped { RESTART_WAIT_IN_GROUP } else { RESTART_WAIT };
+        if !self.would_repeat() || since.elapsed() >= limit {
             return Err(error);
         }
+        self.context.monitor.fault(error);
         sleep(RETRY_PAUSE).await;
         Ok(())
     }
