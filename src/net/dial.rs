@@ -5,12 +5,13 @@ use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::lookup_host;
 use tokio::time::timeout;
 
 use super::layers::{self, Deflate};
+use super::proxy::{self, Proxy};
 use super::tls::Connector;
-use super::{Stream, Tls, run_probe, socket};
+use super::{Stream, Tls, connect, run_probe, socket};
 use crate::config::Validator;
 use crate::event::BoxError;
 use crate::lifecycle::Monitor;
@@ -32,6 +33,8 @@ pub(crate) struct Dialer {
     connector: Option<Connector>,
     pub(crate) deflate: Option<Deflate>,
     pub(crate) deflate_next_to_socket: bool,
+    /// The proxy to connect to. With TLS it is asked for a tunnel; without, it gets the requests.
+    pub(crate) proxy: Option<Proxy>,
     has_opened: bool,
 }
 
@@ -50,6 +53,7 @@ impl Dialer {
             connector: None,
             deflate: None,
             deflate_next_to_socket: true,
+            proxy: None,
             has_opened: false,
         }
     }
@@ -89,8 +93,15 @@ impl Dialer {
     async fn dial(&mut self) -> Result<Stream, BoxError> {
         let connector = self.connector.take().map_or_else(|| self.tls.connector(), Ok)?;
         let connect = async {
-            let tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
+            let next_hop = match &self.proxy {
+                Some(proxy) => (proxy.host.as_str(), proxy.port),
+                None => (self.host.as_str(), self.port),
+            };
+            let mut tcp = connect::to_any(lookup_host(next_hop).await?).await?;
             socket::configure(&tcp)?;
+            if self.proxy.is_some() && self.tls.ssl {
+                proxy::tunnel(&mut tcp, &self.host, self.port).await?;
+            }
             let secure = async |stream| connector.connect(&self.host, stream).await;
             layers::stack(Box::new(tcp), self.deflate, self.deflate_next_to_socket, secure).await
         };
@@ -103,6 +114,10 @@ impl Dialer {
 
 impl fmt::Display for Dialer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
+        write!(f, "{}:{}", self.host, self.port)?;
+        match &self.proxy {
+            Some(Proxy { host, port }) => write!(f, " through the proxy {host}:{port}"),
+            None => Ok(()),
+        }
     }
 }

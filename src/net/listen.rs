@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::select_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use socket2::Type;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -58,9 +59,12 @@ impl Bound {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub(crate) struct Address {
     /// The address or host name to listen on; `host` is another name for this key. `netcat`,
-    /// `syslogtcp`, `avro` and `thrift` need it, and for the others it is `0.0.0.0` if unset.
+    /// `syslogtcp`, `avro` and `thrift` need it, and for the others it is `0.0.0.0` if unset. That
+    /// takes IPv6 clients too, unless `-Djava.net.preferIPv4Stack=true` is given.
     #[serde(alias = "host")]
     bind: Option<String>,
+    #[serde(skip)]
+    ipv4_only: bool,
     #[serde(skip)]
     pub(crate) bound: Bound,
 }
@@ -73,15 +77,19 @@ impl Address {
         }
     }
 
-    /// Has `check --live` bind a socket to each port with `open`, and close it again.
-    pub(crate) fn probe<T: 'static>(
+    /// Completes the address with the `-D` properties. Has `check --live` bind a socket to each
+    /// port with `open`, and close it again.
+    pub(crate) fn prepare<T: 'static>(
         &self,
         ports: &[u16],
         open: fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
         validator: &mut Validator<'_>,
-    ) {
+    ) -> Self {
+        let property = validator.property("java.net.preferIPv4Stack");
+        let ipv4_only = property.is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let prepared = Self { ipv4_only, ..self.clone() };
         for &port in ports {
-            let address = self.clone();
+            let address = prepared.clone();
             let probe = async move || match address.open(port, open).await {
                 Ok((bound, _)) => {
                     Ok(format!("can listen on {}", SocketAddr::new(bound.ip(), port)))
@@ -94,13 +102,24 @@ impl Address {
             };
             validator.probe("", move || run_probe(probe));
         }
+        prepared
     }
 
     async fn open<T>(
         &self,
         port: u16,
-        open: impl Fn(SocketAddr) -> io::Result<T>,
-    ) -> io::Result<T> {
+        open: impl Fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
+    ) -> io::Result<(SocketAddr, T)> {
+        let open = |address: SocketAddr| {
+            // As in a JVM, 0.0.0.0 stands for IPv6 too, on a machine that has it.
+            if address.ip() == Ipv4Addr::UNSPECIFIED
+                && !self.ipv4_only
+                && let Ok((bound, socket)) = open((Ipv6Addr::UNSPECIFIED, port).into())
+            {
+                return Ok((SocketAddr::new(address.ip(), bound.port()), socket));
+            }
+            open(address)
+        };
         let name = self.bind.as_deref().unwrap_or("0.0.0.0").trim().trim_matches(['[', ']']);
         let found = tokio::net::lookup_host((name, port)).await;
         found
@@ -148,8 +167,8 @@ pub(crate) struct Listen {
 impl Listen {
     pub(crate) fn listener(&self, ports: &[u16], validator: &mut Validator<'_>) -> Listener {
         // The probe binds without listening, so that no client hands events to `check --live`.
-        self.address.probe(ports, reserve, validator);
-        let settings = Self { tls: self.tls.for_server(validator), ..self.clone() };
+        let address = self.address.prepare(ports, reserve, validator);
+        let settings = Self { address, tls: self.tls.for_server(validator), ..self.clone() };
         Listener { settings, ports: ports.to_vec(), deflate: None, filter: None }
     }
 }
@@ -290,7 +309,7 @@ impl Listener {
 }
 
 fn reserve(address: SocketAddr) -> io::Result<(SocketAddr, TcpSocket)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = TcpSocket::from_std_stream(socket::unbound(address, Type::STREAM)?.into());
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok((socket.local_addr()?, socket))

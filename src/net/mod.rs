@@ -18,11 +18,13 @@
 
 mod batch_sizer;
 mod budget;
+mod connect;
 mod dial;
 mod filter;
 mod inbox;
 mod layers;
 mod listen;
+mod proxy;
 mod read_limiter;
 mod socket;
 mod tls;
@@ -44,6 +46,8 @@ pub(crate) use self::inbox::Inbox;
 pub(crate) use self::layers::Compression;
 pub use self::listen::Bound;
 pub(crate) use self::listen::{Address, Connection, Listen, Listener};
+#[cfg(feature = "http")]
+pub(crate) use self::proxy::Proxy;
 pub use self::tls::Tls;
 #[cfg(feature = "kafka")]
 pub(crate) use self::tls::{global as global_tls_setting, stores::Store};

@@ -1,6 +1,7 @@
 //! An accepted socket, which ends when it is idle for too long or when its source stops.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -128,4 +129,15 @@ pub(super) fn configure(tcp: &TcpStream) -> io::Result<()> {
     let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(120));
     socket2::SockRef::from(tcp).set_tcp_keepalive(&probes)?;
     tcp.set_nodelay(true)
+}
+
+/// A non-blocking socket to bind to `address`. On `::` it takes IPv4 too, whatever the system's
+/// default is.
+pub(super) fn unbound(address: SocketAddr, kind: socket2::Type) -> io::Result<socket2::Socket> {
+    let socket = socket2::Socket::new(socket2::Domain::for_address(address), kind, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }

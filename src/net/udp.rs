@@ -24,11 +24,11 @@ impl Datagrams {
     pub(crate) const KERNEL_BYTES: usize = 8 << 20;
 
     pub(crate) fn open(address: SocketAddr) -> io::Result<(SocketAddr, Self)> {
-        let socket = std::net::UdpSocket::bind(address)?;
-        socket.set_nonblocking(true)?;
-        let _ = socket2::SockRef::from(&socket).set_recv_buffer_size(Self::KERNEL_BYTES);
+        let socket = super::socket::unbound(address, socket2::Type::DGRAM)?;
+        socket.bind(&address.into())?;
+        let _ = socket.set_recv_buffer_size(Self::KERNEL_BYTES);
+        let socket = UdpSocket::from_std(socket.into())?;
         let address = socket.local_addr()?;
-        let socket = UdpSocket::from_std(socket)?;
         Ok((address, Self { socket, slots: vec![0; SLOTS * SLOT_BYTES], received: Vec::new() }))
     }
 

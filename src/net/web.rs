@@ -6,11 +6,12 @@
 use std::time::Duration;
 
 use actix_http::error::DispatchError;
-use actix_http::{HttpService, KeepAlive};
+use actix_http::{ConnectionType, HttpService, KeepAlive};
 use actix_service::{IntoServiceFactory, Service, ServiceFactory, map_config};
-use actix_web::App;
 use actix_web::dev::AppConfig;
 use actix_web::web::ServiceConfig;
+use actix_web::{App, HttpResponse};
+use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{Connection, Listener};
@@ -29,13 +30,21 @@ pub(crate) async fn serve(
     stopping: &CancellationToken,
     configure: impl FnOnce(&mut ServiceConfig),
 ) -> Result<(), BoxError> {
-    let app = App::new().configure(configure).into_factory();
+    let app = App::new().configure(configure).wrap_fn(|request, service| {
+        let offers_upgrade = request.head().upgrade();
+        service.call(request).map_ok(move |mut response| {
+            if offers_upgrade {
+                decline_upgrade(response.response_mut());
+            }
+            response
+        })
+    });
     let service = HttpService::build()
         // The listener's `idleTimeout` closes connections.
         .keep_alive(KeepAlive::Os)
         .client_request_timeout(HEAD_TIMEOUT)
         .client_disconnect_timeout(LINGER)
-        .h1(map_config(app, |()| AppConfig::default()))
+        .h1(map_config(app.into_factory(), |()| AppConfig::default()))
         .new_service(())
         .await
         .map_err(|()| "cannot start the HTTP service")?;
@@ -48,4 +57,10 @@ pub(crate) async fn serve(
         Err(error) => Err(error.to_string().into()),
     };
     listener.serve(monitor, stopping, handle).await
+}
+
+/// Announces the close of a connection whose request offered an upgrade, as Java's `HttpClient` does
+/// by default. actix-web closes it in any case, and the client's next request would fail.
+pub(crate) fn decline_upgrade(response: &mut HttpResponse) {
+    response.head_mut().set_connection_type(ConnectionType::Close);
 }

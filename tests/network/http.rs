@@ -189,3 +189,63 @@ fn the_sink_tries_again_until_a_2xx() {
     }
     agent.stop().succeeded().logged("answered 404");
 }
+
+#[test]
+fn the_sink_sends_a_length_and_takes_a_2xx_with_any_headers() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("type = http\nendpoint = http://{}/", server.local_addr().unwrap());
+    let site = forwarder("cat in", &endpoint);
+    site.write("in", "\n1\n22\n333\n");
+    let agent = site.start();
+    let odd_headers =
+        ["A: folded\r\n value\r\n", "A : b\r\n", "no colon\r\n", &"A: b\r\n".repeat(200)];
+    for (length, headers) in odd_headers.into_iter().enumerate() {
+        let mut stream = BufReader::new(server.accept().unwrap().0);
+        let head = read_head(&mut stream);
+        assert!(head.contains(&format!("content-length: {length}\r\n")), "{head}");
+        stream.read_exact(&mut vec![0; length]).unwrap();
+        let response = format!("HTTP/1.1 200 OK\r\n{headers}Connection: close\r\n\r\n");
+        stream.get_mut().write_all(response.as_bytes()).unwrap();
+    }
+    agent.stop().succeeded().logged("4 events delivered");
+}
+
+#[test]
+fn a_peer_that_hangs_up_in_the_middle_of_a_batch_gets_only_the_rest_again() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let sink =
+        format!("type = http\nendpoint = http://{}/\nbatchSize = 2", server.local_addr().unwrap());
+    let site = forwarder("cat in", &sink);
+    site.write("in", "1\n2\n");
+    let _agent = site.start();
+    for (expected, status) in
+        [("1\n2\n", Some(503)), ("1\n", Some(200)), ("2\n", None), ("2\n", Some(200))]
+    {
+        let mut stream = BufReader::new(server.accept().unwrap().0);
+        let head = read_head(&mut stream);
+        let mut body = vec![0; expected.len()];
+        stream.read_exact(&mut body).unwrap();
+        assert_eq!(body, expected.as_bytes(), "{head}");
+        if let Some(status) = status {
+            write!(stream.get_mut(), "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n").unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_close_after_an_offer_to_upgrade_is_announced() {
+    let collector = Collector::new("type = http");
+    let offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n";
+    let response = exchange_text(collector.port, http_request("POST /", offer, b"[{body: 1}]"));
+    assert!(
+        response.starts_with("HTTP/1.1 200") && response.contains("connection: close"),
+        "{response}"
+    );
+    assert_eq!(collector.stop_for_bodies(), numbers(1));
+}
+
+pub(crate) fn read_head(stream: &mut impl BufRead) -> String {
+    let mut head = String::new();
+    while stream.read_line(&mut head).unwrap() > 2 {}
+    head
+}

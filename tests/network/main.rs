@@ -3,6 +3,7 @@
 #![cfg(all(feature = "avro", feature = "cli", feature = "http", feature = "tls"))]
 #![allow(clippy::unwrap_used)]
 
+mod addresses;
 mod clients;
 mod http;
 mod limits;
@@ -10,6 +11,7 @@ mod lines;
 mod live;
 mod outages;
 mod pipelining;
+mod proxy;
 mod refusals;
 mod rpc;
 #[path = "../support/mod.rs"]

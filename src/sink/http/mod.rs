@@ -22,7 +22,7 @@ use crate::codec::http::write_events;
 use crate::codec::rpc::MAX_EVENTS;
 use crate::config::{self, Build, Millis, Validator};
 use crate::event::{Batch, BoxError};
-use crate::net::{Dialer, Secret, Tls};
+use crate::net::{Dialer, Proxy, Secret, Tls};
 
 /// What the body of a request holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -214,7 +214,8 @@ impl Build<BoxSink> for Http {
         self.tls.ssl = is_secure;
         let port = url.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
         let peer = (url.host().unwrap_or_default(), port);
-        let dialer = Dialer::new(peer, self.connect_timeout.0, &self.tls, validator);
+        let mut dialer = Dialer::new(peer, self.connect_timeout.0, &self.tls, validator);
+        dialer.proxy = Proxy::for_url(peer.0, is_secure, validator);
         dialer.probe(validator);
         let headers = self.request_headers(&url, validator);
         let client = Client::new(dialer, &url, headers, self.request_timeout.0);

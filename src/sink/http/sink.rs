@@ -51,7 +51,10 @@ impl HttpSink {
                 "the body is not UTF-8, so JSON cannot hold it".to_owned(),
             ));
         }
-        let status = self.client.post(self.settings.body(events)?, &context.monitor).await?;
+        let status = match self.client.post(self.settings.body(events)?, &context.monitor).await {
+            Ok(status) => status,
+            Err(error) => return Ok(Outcome::Retry(error.to_string())),
+        };
         let answer = || format!("{} answered {status}", self.client.dialer);
         Ok(match self.settings.is_retried(status) {
             false if status.is_success() => {

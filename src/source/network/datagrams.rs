@@ -64,7 +64,7 @@ pub(super) fn receive(
     format: impl DatagramFormat,
     validator: &mut Validator<'_>,
 ) -> Source {
-    address.probe(&[port], Datagrams::open, validator);
+    let address = address.prepare(&[port], Datagrams::open, validator);
     Source::event_driven(Receiver { address, port, format })
 }
 

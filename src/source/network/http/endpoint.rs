@@ -130,14 +130,20 @@ impl HttpEndpoint {
             let shared = shared.clone();
             async move {
                 let (endpoint, sender, monitor) = &*shared;
-                let Err(refusal) = endpoint.accept(&request, body, sender).await else {
-                    return HttpResponse::Ok().finish();
+                let outcome = endpoint.accept(&request, body, sender).await;
+                let mut response = match &outcome {
+                    Ok(()) => HttpResponse::Ok().finish(),
+                    Err(refusal) => refusal.response(),
                 };
-                let response = refusal.response();
-                if let (Some(monitor), Some(peer)) = (monitor, request.peer_addr()) {
+                if let (Err(_), Some(monitor), Some(peer)) = (outcome, monitor, request.peer_addr())
+                {
                     // The reason may quote the body, so it goes to the client and not into the log.
                     let message = format_args!("answered {peer} with {}", response.status());
                     monitor.report(REQUESTS_REFUSED, 1, message);
+                }
+                // The endpoint may be mounted in an application that does not see to this.
+                if request.head().upgrade() {
+                    crate::net::web::decline_upgrade(&mut response);
                 }
                 response
             }
