@@ -24,7 +24,7 @@
 //! | To | See |
 //! |---|---|
 //! | send events | [`EventSender`], [`ChannelProcessor`], [`Source::stream`] |
-//! | receive events | [`sink`], [`sink::stream`] |
+//! | receive events | [`sink`], [`sink::actor`], [`sink::typed`], [`sink::stream`] |
 //! | run a command | [`source::Exec`] |
 //! | write a component | [`PollableSource`], [`Source::actor`], [`Interceptor`], [`Sink`], [`channel::Channel`] |
 //! | wire actors by hand | [`runner`] |
@@ -67,7 +67,7 @@ pub use self::agent::{
     RemoveSource, Subscribe, Types,
 };
 pub use self::config::Config;
-pub use self::event::{Batch, BoxError, DeliveryError, Event, Receipt};
+pub use self::event::{Batch, BoxError, DeliveryError, Event, EventId, Receipt};
 pub use self::lifecycle::{Change, Control, LifecycleEvent, Monitor};
 #[cfg(feature = "tracing-layer")]
 pub use self::log_pipe::LogPipe;

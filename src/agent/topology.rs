@@ -69,7 +69,7 @@ impl Topology {
         Env { state_dir, ..Env::new(monitor) }
     }
 
-    /// Starts a sink whose channels are open. It has a thread of its own, since it may block.
+    /// Starts a sink whose channels are open. If it may block, it has a thread of its own.
     pub(super) fn start_sink(
         &mut self,
         name: String,
@@ -79,7 +79,11 @@ impl Topology {
         let WiredSink { sink, channel, group, dead_letter_channel, dead_letter_capacity } =
             component;
         let env = after(&self.retired.sinks, self.env(ComponentKind::Sink, &name, &settings));
-        let thread = self.threads.dedicated("flumix-sink")?;
+        let thread = if sink.options.never_blocks {
+            self.threads.shared()
+        } else {
+            self.threads.dedicated("flumix-sink")
+        }?;
         let handle = |name: &String| self.running().channels[name].handle.clone();
         let channels = vec![handle(&channel)];
         let mut context = SinkContext::new(env.clone(), handle(&channel), self.watcher.clone());

@@ -200,6 +200,10 @@ impl ChannelHandle {
         self.context().wakers.subscribe(wakeup)
     }
 
+    pub(crate) fn wake_sinks(&self) {
+        self.context().wake_sinks();
+    }
+
     /// Resolves when `condition` holds. It is checked whenever the backlog may have shrunk.
     pub(crate) async fn wait_until(&self, condition: impl Fn() -> bool) {
         loop {
@@ -211,7 +215,9 @@ impl ChannelHandle {
         }
     }
 
-    pub(crate) fn put(&self, put: Put) -> PutCommit {
+    pub(crate) fn put(&self, mut put: Put) -> PutCommit {
+        // An event that comes from another channel may have been changed or copied on its way.
+        put.batch.clear_ids();
         let events = put.batch.len();
         self.0.put_attempts.add(events);
         self.monitor().arrived(&put.source, &put.batch);

@@ -47,13 +47,15 @@ impl Folder {
         self.0.join("outbox")
     }
 
-    /// Appends all of `batch` durably, or none of it.
-    pub(super) fn append(&self, batch: &Batch, reason: &str, capacity: u64) -> io::Result<()> {
+    /// Appends all of the batches durably, each with its reason, or none of them.
+    pub(super) fn append(&self, letters: &[(Batch, String)], capacity: u64) -> io::Result<()> {
         storage::create_dir(&self.0)?;
         let _lock = self.lock()?;
         let path = self.letters();
-        append_lines(&path, capacity, |out| record::write(out, batch, reason))
-            .cannot("write to", &path)?;
+        append_lines(&path, capacity, |out| {
+            letters.iter().try_for_each(|(batch, reason)| record::write(out, batch, reason))
+        })
+        .cannot("write to", &path)?;
         storage::sync_dir(&self.0)
     }
 

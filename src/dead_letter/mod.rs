@@ -25,6 +25,12 @@ pub(crate) fn is_resending(state_dir: &Path) -> bool {
     Folder::of_component(state_dir.to_owned()).is_resending()
 }
 
+/// The number of events in `letters` and the first reason, unless there are no events.
+pub(crate) fn summarize(letters: &[(Batch, String)]) -> Option<(usize, String)> {
+    let (_, reason) = letters.iter().find(|(batch, _)| !batch.is_empty())?;
+    Some((letters.iter().map(|(batch, _)| batch.len()).sum(), reason.clone()))
+}
+
 /// Stores one component's dead letters.
 #[derive(Clone)]
 pub(crate) struct DeadLetters {
@@ -54,10 +60,15 @@ impl DeadLetters {
     /// Stores events as dead letters, and resolves when they are durable. After an error the caller
     /// still has to keep them.
     pub(crate) async fn set_aside(&self, batch: Batch, reason: &str) -> Result<(), BoxError> {
-        let events = batch.len();
-        if events == 0 {
-            return Ok(());
-        }
+        self.set_all_aside(vec![(batch, reason.to_owned())]).await
+    }
+
+    /// Like [`set_aside`](Self::set_aside), for batches with different reasons and in one sync.
+    pub(crate) async fn set_all_aside(
+        &self,
+        letters: Vec<(Batch, String)>,
+    ) -> Result<(), BoxError> {
+        let Some((events, reason)) = summarize(&letters) else { return Ok(()) };
         let refused = |cause: &dyn std::fmt::Display| {
             format!("cannot set {events} event(s) aside ({reason}): {cause}")
         };
@@ -65,8 +76,7 @@ impl DeadLetters {
             .ok_or_else(|| refused(&"the agent has no state folder; give it one"))?;
         let path = folder.letters();
         let capacity = self.capacity;
-        let why = reason.to_owned();
-        tokio::task::spawn_blocking(move || folder.append(&batch, &why, capacity))
+        tokio::task::spawn_blocking(move || folder.append(&letters, capacity))
             .await?
             .map_err(|error| refused(&error))?;
         let message = format_args!("set {events} event(s) aside in {path:?}: {reason:?}");

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
 use crate::codec::write_json_fields;
-use crate::event::{Batch, BatchBuilder};
+use crate::event::{Batch, BatchBuilder, EventId};
 
 const VERSION: u64 = 1;
 /// Every line repeats the reason, so it is cut to this many characters.
@@ -16,6 +16,7 @@ const MAX_REASON: usize = 1000;
 
 #[derive(Deserialize)]
 struct Record {
+    id: Option<EventId>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
     body: Option<String>,
@@ -29,6 +30,9 @@ pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Re
     let mut line = start.clone().into_bytes();
     batch.iter().try_for_each(|event| {
         line.truncate(start.len());
+        if let Some(id) = event.id() {
+            write!(line, r#""id":"{id}","#)?;
+        }
         write_json_fields(&mut line, event)?;
         line.extend_from_slice(b"}\n");
         out.write_all(&line)
@@ -38,9 +42,10 @@ pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Re
 /// Adds the line's event to `batch`. Gives `None` if the line is not a valid dead letter.
 pub(super) fn read(line: &[u8], batch: &mut BatchBuilder) -> Option<()> {
     let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
-    let Record { headers, body, body_base64 } = serde_json::from_slice(line).ok()?;
+    let Record { id, headers, body, body_base64 } = serde_json::from_slice(line).ok()?;
     let body =
         body.map(String::into_bytes).or_else(|| BASE64_STANDARD.decode(body_base64?).ok())?;
+    batch.set_next_id(id);
     let mut event = batch.push(&body);
     for (name, value) in &headers {
         event.set(name, value);

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::{
-    BatchBuilder, DeliveryError, Event, HeaderRows, HeaderWriter, Headers, MAX_EVENT_BYTES,
-    TicketSlot,
+    BatchBuilder, DeliveryError, Event, EventId, HeaderRows, HeaderWriter, Headers, IdRuns,
+    MAX_EVENT_BYTES, TicketSlot,
 };
 
 /// The bytes that a batch's weight counts beside its buffers, so that a byte limit also bounds the
@@ -69,6 +69,8 @@ pub struct Batch {
     pub(super) common: Arc<Headers>,
     /// Each event's own headers, by the index of its span. They override common ones of the same name.
     pub(super) own: Option<Arc<HeaderRows>>,
+    /// The events' ids, by the index of their spans.
+    pub(super) ids: Option<Arc<IdRuns>>,
     pub(crate) ticket: TicketSlot,
 }
 
@@ -85,6 +87,7 @@ impl Batch {
             lines,
             common: Arc::default(),
             own: (!own.is_empty()).then(|| Arc::new(own)),
+            ids: None,
             ticket: TicketSlot::default(),
         }
     }
@@ -191,6 +194,7 @@ impl Batch {
             events.clone().fold((0, 0), |(count, bytes), it| (count + 1, bytes + it.body().len()));
         let mut builder = BatchBuilder::with_capacity(count, bytes);
         for event in events {
+            builder.set_next_id(event.id());
             builder.push(event.body()).append_all(event.own_headers());
         }
         Self { common: self.common.clone(), ..builder.finish() }
@@ -209,7 +213,34 @@ impl Batch {
             }
         }
         let common = if alike { first.common.clone() } else { Arc::default() };
-        Self { common, ..builder.finish() }
+        Self { common, ids: Self::joined_ids(batches), ..builder.finish() }
+    }
+
+    /// The ids of `batches`, indexed from the first event of the first.
+    fn joined_ids(batches: &[Self]) -> Option<Arc<IdRuns>> {
+        let (mut joined, mut start) = (IdRuns::default(), 0);
+        for batch in batches {
+            if let Some(ids) = &batch.ids {
+                joined.append(start, ids, &batch.window);
+            }
+            start += batch.len();
+        }
+        joined.shared()
+    }
+
+    /// Gives the events the ids from `first` on, as a durable channel does when they are taken.
+    pub fn set_ids(&mut self, first: EventId) {
+        let mut ids = IdRuns::default();
+        ids.push(self.window.clone(), first);
+        self.ids = ids.shared();
+    }
+
+    pub(crate) fn has_ids(&self) -> bool {
+        self.ids.is_some()
+    }
+
+    pub(crate) fn clear_ids(&mut self) {
+        self.ids = None;
     }
 
     /// Sets a header on every event.
@@ -282,6 +313,7 @@ impl Batch {
         }
         // The new rows are indexed from this slice's first event, so the spans are cut to match.
         if self.len() < self.spans.len() {
+            self.ids = Self::joined_ids(std::slice::from_ref(self));
             self.spans = Arc::new(self.spans[self.window.clone()].to_vec());
             self.window = 0..self.spans.len();
         }
@@ -292,6 +324,7 @@ impl Batch {
 impl From<Event> for Batch {
     fn from(event: Event) -> Self {
         let mut builder = BatchBuilder::with_capacity(1, event.body.len());
+        builder.set_next_id(event.id);
         builder.push(&event.body);
         Self { common: Arc::new(event.headers), ..builder.finish() }
     }
@@ -331,6 +364,12 @@ impl<'a> EventRef<'a> {
         &self.batch.buffer[self.batch.spans[self.index].range()]
     }
 
+    /// Its id, if a sink got it from a file channel.
+    #[inline]
+    pub fn id(self) -> Option<EventId> {
+        self.batch.ids.as_ref()?.get(self.index)
+    }
+
     /// The value of one header.
     pub fn header(self, name: &str) -> Option<&'a str> {
         (self.own_headers().find_map(|(key, value)| (key == name).then_some(value)))
@@ -351,7 +390,7 @@ impl<'a> EventRef<'a> {
     /// Copies the event out, so that it does not keep the batch's buffer alive.
     pub fn to_event(self) -> Event {
         let headers = Headers::from_distinct(self.headers());
-        Event { headers, body: Bytes::copy_from_slice(self.body()) }
+        Event { headers, body: Bytes::copy_from_slice(self.body()), id: self.id() }
     }
 
     pub(super) fn own_headers(self) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {

@@ -1,6 +1,6 @@
 //! Builds a batch from events that arrive one at a time.
 
-use super::{Batch, Event, HeaderRows, HeaderWriter, Span};
+use super::{Batch, Event, EventId, HeaderRows, HeaderWriter, IdRuns, Span};
 
 /// Copies events into a [`Batch`], with no allocation for each.
 ///
@@ -15,6 +15,7 @@ pub struct BatchBuilder {
     buffer: Vec<u8>,
     spans: Vec<Span>,
     own: HeaderRows,
+    ids: IdRuns,
 }
 
 impl BatchBuilder {
@@ -32,7 +33,7 @@ impl BatchBuilder {
     pub fn with_capacity(events: usize, bytes: usize) -> Self {
         let buffer = Vec::with_capacity(bytes + events);
         let spans = Vec::with_capacity(events);
-        Self { buffer, spans, own: HeaderRows::default() }
+        Self { buffer, spans, ..Self::default() }
     }
 
     /// Reserves, in an empty builder, `headers` headers and `bytes` of header text for each event.
@@ -58,9 +59,18 @@ impl BatchBuilder {
         self.own.writer(self.spans.len() - 1)
     }
 
-    /// Adds an event with its headers.
+    /// Adds an event with its headers and its id.
     pub fn push_event(&mut self, event: &Event) {
+        self.set_next_id(event.id);
         self.push(event.body()).append_all(event.headers().iter());
+    }
+
+    /// Gives an id to the event that is pushed next.
+    #[inline]
+    pub(crate) fn set_next_id(&mut self, id: Option<EventId>) {
+        if let Some(id) = id {
+            self.ids.push(self.len()..self.len() + 1, id);
+        }
     }
 
     /// The number of events so far.
@@ -80,7 +90,9 @@ impl BatchBuilder {
 
     /// Hands over the events so far, and leaves the builder empty.
     pub fn finish(&mut self) -> Batch {
-        let Self { buffer, spans, own } = std::mem::take(self);
-        Batch::from_spans(buffer, spans, own)
+        let Self { buffer, spans, own, ids } = std::mem::take(self);
+        let mut batch = Batch::from_spans(buffer, spans, own);
+        batch.ids = ids.shared();
+        batch
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Batch, EventRef, HeaderRows, Span};
+use super::{Batch, EventId, EventRef, HeaderRows, Span};
 
 /// Appends the fields of a stored record.
 pub(crate) trait Encode {
@@ -58,6 +58,10 @@ impl<'a> Decoder<'a> {
         str::from_utf8(self.field()?).ok()
     }
 
+    pub(crate) fn id(&mut self) -> Option<EventId> {
+        EventId::from_bytes(self.bytes(16)?.try_into().ok()?)
+    }
+
     /// Reads a count, and then that many items.
     pub(crate) fn list<T, C: FromIterator<T>>(
         &mut self,
@@ -83,8 +87,9 @@ impl Batch {
         self.split_to(count)
     }
 
-    /// Appends the batch's stored form. The caller stores the number of events.
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    /// Appends the batch's stored form, with the ids from `first_id` on. The caller stores the
+    /// number of events.
+    pub(crate) fn encode(&self, first_id: EventId, out: &mut Vec<u8>) {
         encode_headers(self.common.iter(), out);
         out.number(self.own.is_some().into());
         if self.own.is_some() {
@@ -103,6 +108,9 @@ impl Batch {
                     out.push(b'\n');
                 }
             }
+        }
+        if !self.is_empty() {
+            out.extend_from_slice(&first_id.to_bytes());
         }
     }
 
@@ -132,7 +140,12 @@ impl Batch {
             spans.push(Span::new(start..end));
             start = end + 1;
         }
+        // Release 0.1.0 stored no id.
+        let first_id = Decoder(buffer.get(start..)?).id();
         let mut batch = Self::from_spans(buffer, spans, own);
+        if let Some(first) = first_id {
+            batch.set_ids(first);
+        }
         batch.common = Arc::new(common);
         Some(batch)
     }

@@ -4,6 +4,7 @@ mod batch;
 mod builder;
 pub(crate) mod encoding;
 mod headers;
+mod id;
 mod position;
 mod receipt;
 mod rows;
@@ -16,6 +17,8 @@ pub(crate) use self::batch::Span;
 pub use self::batch::{Batch, EventRef};
 pub use self::builder::BatchBuilder;
 pub use self::headers::Headers;
+use self::id::IdRuns;
+pub use self::id::{EventId, InvalidEventId};
 pub use self::position::{Cursor, Mark};
 pub(crate) use self::receipt::Safety;
 pub use self::receipt::{DeliveryError, Receipt, Token};
@@ -41,17 +44,25 @@ pub const MAX_EVENT_BYTES: usize = 256 << 20;
 /// assert_eq!(event.header("host"), Some("web01"));
 /// assert_eq!(event.body(), b"disk full");
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq, actix::Message)]
+#[derive(Clone, Debug, Default, Eq, actix::Message)]
 #[rtype(result = "Result<(), DeliveryError>")]
 pub struct Event {
     headers: Headers,
     body: Bytes,
+    id: Option<EventId>,
+}
+
+/// Events are equal if their headers and bodies are. Their ids do not count.
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        self.headers == other.headers && self.body == other.body
+    }
 }
 
 impl Event {
     /// An event with no headers.
     pub fn new(body: impl Into<Bytes>) -> Self {
-        Self { headers: Headers::default(), body: body.into() }
+        Self { headers: Headers::default(), body: body.into(), id: None }
     }
 
     /// An event whose body is `value` as one line of JSON.
@@ -96,6 +107,12 @@ impl Event {
     /// The body.
     pub fn body(&self) -> &[u8] {
         &self.body
+    }
+
+    /// Its id, if a sink got it from a file channel. An event that is sent into a channel again
+    /// is a new event there.
+    pub fn id(&self) -> Option<EventId> {
+        self.id
     }
 
     /// Splits the event into its headers and its body.

@@ -29,12 +29,31 @@ pub enum DeliveryError {
     /// An interceptor, a channel or a receiving actor failed.
     #[error("{0}")]
     Failed(Arc<str>),
+    /// A sink has delivered nothing of a write, because it can never deliver one of the events. It
+    /// is given smaller batches until that event is alone, and the event becomes a dead letter.
+    #[error("{0}")]
+    Rejected(Arc<str>),
+    /// A sink has delivered a write, but for the events at these indexes, which it never can. They
+    /// become dead letters, each with its reason.
+    #[error("{} event(s) were rejected", .0.len())]
+    RejectedEvents(Vec<(usize, String)>),
 }
 
 impl DeliveryError {
     /// The error with which an actor refuses events, so that they roll back.
     pub fn failed(reason: impl Display) -> Self {
         Self::Failed(reason.to_string().into())
+    }
+
+    /// The error with which a sink [rejects](Self::Rejected) an event for good.
+    pub fn rejected(reason: impl Display) -> Self {
+        Self::Rejected(reason.to_string().into())
+    }
+
+    /// The result of a write that has delivered all but [these events](Self::RejectedEvents), each
+    /// given by its index and a reason. It is `Ok` if there are none.
+    pub fn reject_events(events: Vec<(usize, String)>) -> Result<(), Self> {
+        if events.is_empty() { Ok(()) } else { Err(Self::RejectedEvents(events)) }
     }
 }
 

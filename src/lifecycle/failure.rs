@@ -44,6 +44,14 @@ impl Failure {
         }
     }
 
+    /// The [`DeliveryError`] that the component returned, if it did.
+    pub(crate) fn delivery_error(&self) -> Option<&DeliveryError> {
+        match self {
+            Self::Delivery(error) | Self::Error(error) => error.downcast_ref(),
+            Self::Panic(_) => None,
+        }
+    }
+
     /// Whether the component has reported it already.
     pub(crate) fn is_reported(&self) -> bool {
         matches!(self, Self::Error(error) if error.is::<RunEnded>())

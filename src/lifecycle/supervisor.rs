@@ -92,6 +92,13 @@ pub(crate) trait Restartable: Actor<Context = Context<Self>> {
         }
     }
 
+    /// Begins another run at once, which the policy neither delays nor counts.
+    fn restart_uncounted(&mut self, ctx: &mut Context<Self>) {
+        if self.may_run() {
+            next_life(self, None, ctx);
+        }
+    }
+
     /// Cuts the pause before a run short.
     fn skip_pause(&mut self, ctx: &mut Context<Self>) {
         if let State::Pausing(timer) = self.supervision().state {

@@ -1,5 +1,6 @@
 //! Moves events from one channel through one sink, with a sync in flight beside the writes.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use tokio::time::Instant;
 
 use super::poison::{Finding, PoisonSearch};
 use super::poll_loop::Maintenance;
+use super::rejection::RejectionSearch;
 use crate::channel::Transaction;
 use crate::dead_letter::Resend;
-use crate::event::{Batch, BoxError};
+use crate::event::{Batch, BoxError, DeliveryError};
 use crate::lifecycle::{
     Change, DeadlineExceeded, Failure, Phase, ShutdownSignal, Waiting, Wakeup, catch_panic, guard,
     sleep_until,
@@ -54,6 +56,7 @@ pub(super) struct Delivery {
     /// The dead letters written since the last sync began.
     resent: usize,
     poison: PoisonSearch,
+    rejection: RejectionSearch,
     counters: Counters,
 }
 
@@ -89,6 +92,7 @@ impl Delivery {
             resend: context.dead_letters.resend(),
             resent: 0,
             poison: PoisonSearch::default(),
+            rejection: RejectionSearch::default(),
             context,
             timeout,
             // A member of a group passes its turn on after each write.
@@ -225,7 +229,7 @@ impl Delivery {
     }
 
     fn limit(&self) -> usize {
-        self.options.batch_size.min(self.poison.limit())
+        self.options.batch_size.min(self.poison.limit()).min(self.rejection.limit())
     }
 
     /// Calls `accept` if the batch is written or set aside.
@@ -236,15 +240,30 @@ impl Delivery {
     ) -> Result<Progress, Failure> {
         self.counters.attempted.add(batch.len());
         let undeducted = self.context.undeducted.load(Relaxed);
-        let Err(failure) = within(self.begin_call(), self.sink.write(batch)).await else {
+        let outcome = match within(self.begin_call(), self.sink.write(batch)).await {
+            Ok(()) => {
+                self.rejection.written(batch.len());
+                self.context.monitor.passed(batch);
+                Ok(())
+            }
+            Err(failure) => self.set_rejected_aside(batch, failure).await,
+        };
+        let Err(failure) = outcome else {
             self.poison.written(batch.len());
-            self.context.monitor.passed(batch);
             accept(self);
             self.schedule_sync();
             return Ok(Progress::Delivered);
         };
         // What the failed write set aside comes again.
         self.context.undeducted.fetch_min(undeducted, Relaxed);
+        // Smaller batches are of no use with a channel that does not keep to the limit.
+        if let Some(DeliveryError::Rejected(_)) = failure.delivery_error()
+            && batch.len() <= self.limit()
+        {
+            self.rejection.rejected(batch.len());
+            self.transaction.put_back();
+            return Ok(Progress::Delivered);
+        }
         if !matches!(failure, Failure::Panic(_)) {
             return Err(failure);
         }
@@ -260,6 +279,37 @@ impl Delivery {
         }
         self.context.monitor.fail(&failure);
         self.close().await.map(|()| Progress::Narrowed)
+    }
+
+    /// Makes dead letters of the events that `failure` rejects, if it says which they are, and so
+    /// completes the write. Otherwise it gives `failure` back.
+    async fn set_rejected_aside(&mut self, batch: &Batch, failure: Failure) -> Result<(), Failure> {
+        match failure.delivery_error() {
+            Some(DeliveryError::Rejected(reason)) if batch.len() == 1 => {
+                self.rejection.found();
+                Ok(self.context.set_aside(batch.clone(), reason).await?)
+            }
+            Some(DeliveryError::RejectedEvents(events)) => {
+                let reasons = BTreeMap::from_iter(events.iter().cloned());
+                if reasons.keys().any(|&index| index >= batch.len()) {
+                    let mistake = "the sink rejected an index that is not in its batch";
+                    return Err(Failure::Error(mistake.into()));
+                }
+                let delivered = (0..batch.len()).filter(|index| !reasons.contains_key(index));
+                let delivered = batch.select(&Vec::from_iter(delivered));
+                let letters = reasons.into_iter().map(|(index, why)| (batch.select(&[index]), why));
+                if let Err(error) = self.context.set_all_aside(letters.collect()).await {
+                    // The batch comes again. Smaller ones keep the delivered events from being
+                    // repeated for as long as no dead letter can be stored.
+                    self.rejection.rejected(batch.len());
+                    return Err(Failure::Error(error));
+                }
+                self.rejection.written(batch.len());
+                self.context.monitor.passed(&delivered);
+                Ok(())
+            }
+            _ => Err(failure),
+        }
     }
 
     fn schedule_sync(&mut self) {
@@ -333,12 +383,17 @@ impl Delivery {
         self.end_sync().await
     }
 
-    /// Rolls back a write that did not finish, commits those before it, and closes the sink.
-    async fn close(&mut self) -> Result<(), Failure> {
+    /// Rolls back a write that did not finish, and commits those before it.
+    async fn abandon_write(&mut self) -> Result<(), Failure> {
         self.transaction.put_back();
         let settled = self.settle().await;
         // What is left belongs to takes that rolled back.
         self.context.undeducted.store(0, Relaxed);
+        settled
+    }
+
+    async fn close(&mut self) -> Result<(), Failure> {
+        let settled = self.abandon_write().await;
         if std::mem::take(&mut self.is_open) {
             return settled.and(within(self.begin_call(), self.sink.close()).await);
         }
@@ -346,10 +401,11 @@ impl Delivery {
     }
 
     async fn close_on_failure<T>(&mut self, outcome: Result<T, Failure>) -> Result<T, Failure> {
-        if outcome.is_err() {
+        if let Err(failure) = &outcome {
             self.counters.failures.increment();
+            let stays_open = self.options.is_actor && failure.run_outcome().is_none();
             // The first failure is the one to report.
-            let _ = self.close().await;
+            let _ = if stays_open { self.abandon_write().await } else { self.close().await };
         }
         outcome.map_err(Failure::into_delivery)
     }

@@ -36,6 +36,7 @@ mod poison;
 mod poll_loop;
 mod pollable;
 mod polled_source;
+mod rejection;
 mod sink;
 mod source;
 

@@ -15,7 +15,7 @@ use crate::lifecycle::{
     Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision, Wakeup,
     supervised,
 };
-use crate::policy::{Backoff, RestartDecision};
+use crate::policy::{Backoff, RestartDecision, RestartPolicy};
 use crate::process::Watcher;
 use crate::sink::{BoxSink, SinkContext};
 
@@ -67,7 +67,7 @@ impl Handler<Poll> for SinkRunner {
                     this.polls.after_work()
                 }
                 Some(Ok(Progress::Idle)) => this.polls.after_idle(),
-                Some(Ok(Progress::Narrowed)) => return this.restart_now(ctx),
+                Some(Ok(Progress::Narrowed)) => return this.restart_uncounted(ctx),
                 Some(Err(failure)) => return this.after_failure(&failure, ctx),
                 None => return,
             };
@@ -100,13 +100,14 @@ impl SinkRunner {
     ) -> Self {
         let (monitor, channel, wakeup) =
             (context.monitor.clone(), context.channel.clone(), Wakeup::default());
-        let policy = sink.restart_policy.clone();
+        let (policy, is_actor) = (sink.restart_policy.clone(), sink.options.is_actor);
         let timeout = member.as_ref().and_then(|member| member.join(&monitor, &wakeup));
         let delivery = Delivery::new(sink, context, timeout, member.is_some());
         let polls = PollLoop::new(delivery, monitor.clone(), Backoff::default(), wakeup.clone());
+        let default = if is_actor { RestartPolicy::after_crash() } else { polls.default_policy() };
         Self {
             has_own_policy: policy.is_some(),
-            supervision: Supervision::new(policy.unwrap_or(polls.default_policy()), Some(monitor)),
+            supervision: Supervision::new(policy.unwrap_or(default), Some(monitor)),
             _subscription: channel.subscribe(wakeup),
             polls,
             channel,

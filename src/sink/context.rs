@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::channel::{ChannelHandle, Put, Transaction, Usage};
-use crate::dead_letter::DeadLetters;
+use crate::dead_letter::{self, DeadLetters};
 use crate::env::Env;
 use crate::event::{Batch, BoxError, Cursor, Token};
 use crate::lifecycle::Monitor;
@@ -71,10 +71,18 @@ impl SinkContext {
     /// durable. The write or sync can then succeed without them. Pass an error on, so that the
     /// channel keeps the events.
     pub async fn set_aside(&self, batch: Batch, reason: &str) -> Result<(), BoxError> {
-        let events = batch.len();
+        self.set_all_aside(vec![(batch, reason.to_owned())]).await
+    }
+
+    /// Like [`set_aside`](Self::set_aside), for batches with different reasons.
+    pub(crate) async fn set_all_aside(
+        &self,
+        letters: Vec<(Batch, String)>,
+    ) -> Result<(), BoxError> {
+        let Some((events, reason)) = dead_letter::summarize(&letters) else { return Ok(()) };
         match &self.dead_letter_channel {
-            Some(channel) if events > 0 => self.divert(channel, batch, reason).await?,
-            _ => self.dead_letters.set_aside(batch, reason).await?,
+            Some(channel) => self.divert(channel, letters, &reason).await?,
+            None => self.dead_letters.set_all_aside(letters).await?,
         }
         self.undeducted.fetch_add(events, Ordering::Relaxed);
         Ok(())
@@ -83,12 +91,21 @@ impl SinkContext {
     async fn divert(
         &self,
         to: &ChannelHandle,
-        mut batch: Batch,
+        letters: Vec<(Batch, String)>,
         reason: &str,
     ) -> Result<(), BoxError> {
+        let with_reason = |(mut batch, reason): (Batch, String)| {
+            batch.set_header("flumix.deadLetter.reason", &reason);
+            batch
+        };
+        let mut batch = Batch::concat(&Vec::from_iter(letters.into_iter().map(with_reason)));
         let (source, events) = (self.monitor.name().clone(), batch.len());
-        batch.set_header("flumix.deadLetter.reason", reason);
         batch.set_header("flumix.deadLetter.sink", &source);
+        batch.annotate(|event, headers| {
+            if let Some(id) = event.id() {
+                headers.set("flumix.deadLetter.id", &id.to_string());
+            }
+        });
         let (token, safe) = Token::new(true);
         let permit = to.capacity().reserve(Usage::of(&batch)).await;
         to.put(Put { batch, token, source, mark: None, permit }).await?;

@@ -5,9 +5,11 @@
 //! while one sync is under way, and commits the takes when it ends. A sink that is done when its
 //! write returns implements `write` alone.
 //!
-//! An actor's `Recipient<Batch>` or `Recipient<Event>` is a sink, and [`stream()`] gives one whose
-//! batches your code receives as a stream.
+//! [`actor()`] makes a sink of an actor that is built by a factory and restarted, and the
+//! `Recipient` of one that runs already is a sink too. [`typed()`] gives your code parsed values, and
+//! [`stream()`] gives it the batches as a stream.
 
+mod actor;
 mod context;
 mod exec;
 mod file_roll;
@@ -23,6 +25,7 @@ mod recipient;
 mod rpc;
 mod stdout;
 mod stream;
+mod typed;
 
 use std::fmt;
 use std::time::Duration;
@@ -30,6 +33,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
+pub use self::actor::{ActorSink, actor, event_actor, typed_actor};
 pub use self::context::SinkContext;
 pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
@@ -48,6 +52,7 @@ pub use self::rpc::Avro;
 pub use self::rpc::Thrift;
 pub use self::stdout::Stdout;
 pub use self::stream::{Deliveries, Delivery, StreamSink, stream};
+pub use self::typed::{Record, Records, TypedSink, typed};
 #[cfg(feature = "avro")]
 pub use crate::codec::avro::container::AvroCodec;
 pub use crate::codec::{Codec, Serializer};
@@ -61,8 +66,9 @@ pub type Syncing = LocalBoxFuture<'static, Result<Option<Cursor>, BoxError>>;
 
 /// Where events go. Only [`write`](Self::write) is required.
 ///
-/// In an agent each sink has a thread of its own, so it may block. After an error or a panic, what was not
-/// delivered rolls back, the sink is closed, and after a pause the same value is opened again.
+/// In an agent a sink has a thread of its own, so it may block, unless it says that it
+/// [never does](SinkOptions::never_blocks). After an error or a panic, what was not delivered rolls
+/// back, the sink is closed, and after a pause the same value is opened again.
 ///
 /// ```
 /// use flumix::{Batch, BoxError, Sink};
@@ -78,6 +84,10 @@ pub type Syncing = LocalBoxFuture<'static, Result<Option<Cursor>, BoxError>>;
 /// ```
 pub trait Sink: Send + 'static {
     /// Writes a batch. If that fails, it first removes what it wrote of the batch, where it can.
+    ///
+    /// The errors [`Rejected`](crate::DeliveryError::Rejected) and
+    /// [`RejectedEvents`](crate::DeliveryError::RejectedEvents) are no failures: they make dead
+    /// letters, and the sink stays open.
     fn write(&mut self, batch: &Batch) -> impl Future<Output = Result<(), BoxError>>;
 
     /// Prepares for writing. A sink that delivers exactly once cuts its output back to
@@ -130,6 +140,10 @@ pub struct SinkOptions {
     pub(crate) remote: bool,
     /// Whether it may stage files, of which an earlier run can have left some.
     pub(crate) stages: bool,
+    pub(crate) never_blocks: bool,
+    /// Whether opening it builds an actor. Such a sink stays open after an error that ends no run,
+    /// so that the actor keeps its state.
+    pub(crate) is_actor: bool,
 }
 
 impl SinkOptions {
@@ -141,6 +155,8 @@ impl SinkOptions {
             acknowledged: false,
             remote: false,
             stages: false,
+            never_blocks: false,
+            is_actor: false,
         }
     }
 
@@ -168,6 +184,13 @@ impl SinkOptions {
     #[must_use]
     pub const fn remote(self) -> Self {
         Self { remote: true, ..self }
+    }
+
+    /// Says that no call into the sink blocks its thread. In an agent it then shares a thread with
+    /// other components, and needs none of its own.
+    #[must_use]
+    pub const fn never_blocks(self) -> Self {
+        Self { never_blocks: true, ..self }
     }
 
     /// Applies a `batchSize` setting.

@@ -1,15 +1,21 @@
-//! Any actor as a sink.
+//! An actor that is running already, as a sink.
 
 use actix::{MailboxError, Recipient};
+use serde::de::DeserializeOwned;
 
-use super::{Sink, SinkOptions};
+use super::typed::write_records;
+use super::{Records, Sink, SinkOptions};
 use crate::event::{Batch, BoxError, DeliveryError, Event};
 
-/// The actor's reply commits the batch or rolls it back. If the actor has stopped, events stay in
-/// the channel.
+/// The actor's reply commits the batch, rolls it back or rejects events. If the actor has stopped,
+/// events stay in the channel; [`actor`](super::actor()) makes a sink whose actor is restarted.
 impl Sink for Recipient<Batch> {
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
         verdict(self.send(batch.clone()).await)
+    }
+
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().never_blocks()
     }
 }
 
@@ -24,10 +30,26 @@ impl Sink for Recipient<Event> {
 
     fn options(&self) -> SinkOptions {
         // So that a refusal repeats no event that the actor has accepted.
-        SinkOptions::new().batch_size(1)
+        SinkOptions::new().never_blocks().batch_size(1)
     }
 }
 
+/// Like a `Recipient<Batch>`, for the events that parse as `T`. The others become dead letters.
+impl<T: DeserializeOwned + Send + 'static> Sink for Recipient<Records<T>> {
+    async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        write_records(batch, async |records| verdict(self.send(records).await)).await
+    }
+
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().never_blocks()
+    }
+}
+
+/// The error of a write that its actor did not answer.
+#[derive(Debug, thiserror::Error)]
+#[error("the receiving actor has stopped")]
+pub(super) struct NoReply;
+
 fn verdict(reply: Result<Result<(), DeliveryError>, MailboxError>) -> Result<(), BoxError> {
-    Ok(reply.map_err(|_| "the receiving actor has stopped")??)
+    Ok(reply.map_err(|_| NoReply)??)
 }

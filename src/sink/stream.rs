@@ -1,5 +1,6 @@
 //! A channel as a stream of batches to acknowledge.
 
+use std::fmt::Display;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -8,7 +9,7 @@ use futures::Stream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Sink, SinkOptions};
-use crate::event::{Batch, BoxError};
+use crate::event::{Batch, BoxError, DeliveryError};
 
 /// A sink, and the stream on which its batches arrive.
 ///
@@ -36,7 +37,8 @@ use crate::event::{Batch, BoxError};
 /// ```
 pub fn stream() -> (StreamSink, Deliveries) {
     let (sender, receiver) = mpsc::channel(1);
-    (StreamSink { deliveries: sender, options: SinkOptions::new() }, Deliveries(receiver))
+    let options = SinkOptions::new().never_blocks();
+    (StreamSink { deliveries: sender, options }, Deliveries(receiver))
 }
 
 /// The half of [`stream`] that goes into an agent.
@@ -57,9 +59,10 @@ impl StreamSink {
 impl Sink for StreamSink {
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
         let (ack, acknowledged) = oneshot::channel();
-        let delivery = Delivery { batch: batch.clone(), ack };
+        let delivery = Delivery { batch: batch.clone(), rejected: Vec::new(), ack };
         self.deliveries.send(delivery).await.map_err(|_| "the stream of deliveries was dropped")?;
-        acknowledged.await.map_err(|_| "a delivery was dropped without `ack`".into())
+        let rejected = acknowledged.await.map_err(|_| "a delivery was dropped without `ack`")?;
+        Ok(DeliveryError::reject_events(rejected)?)
     }
 
     fn options(&self) -> SinkOptions {
@@ -84,13 +87,19 @@ impl Stream for Deliveries {
 #[must_use = "a delivery that is not acknowledged comes again"]
 pub struct Delivery {
     batch: Batch,
-    ack: oneshot::Sender<()>,
+    rejected: Vec<(usize, String)>,
+    ack: oneshot::Sender<Vec<(usize, String)>>,
 }
 
 impl Delivery {
+    /// Rejects the event at `index` for good. At the [`ack`](Self::ack) it becomes a dead letter.
+    pub fn reject(&mut self, index: usize, reason: impl Display) {
+        self.rejected.push((index, reason.to_string()));
+    }
+
     /// Commits the batch.
     pub fn ack(self) {
-        let _ = self.ack.send(());
+        let _ = self.ack.send(self.rejected);
     }
 }
 

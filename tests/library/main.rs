@@ -3,10 +3,12 @@
 #![cfg(feature = "cli")]
 #![allow(clippy::unwrap_used)]
 
+mod actor_sinks;
 mod batches;
 mod building;
 mod channels;
 mod control;
+mod ids;
 mod receipts;
 mod reloading;
 mod runners;

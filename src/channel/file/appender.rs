@@ -10,6 +10,7 @@ use super::log::{Log, PendingPut};
 use super::positions::{Boundary, MarkChange};
 use super::queue::RETRY_INTERVAL;
 use super::segment::Segment;
+use crate::event::EventId;
 use crate::metrics::{BYTES_STORED, Counter, SYNCS};
 use crate::storage::DiskFile;
 
@@ -25,6 +26,8 @@ pub(super) struct Appender {
     checkpoint: CheckpointFile,
     /// The serial of the next segment, and the number of the next event.
     tail: Boundary,
+    /// An event that this appender stores has this id plus its number.
+    id_base: EventId,
     active: Option<ActiveSegment>,
     /// Puts stay here until a sync has covered them.
     pending: VecDeque<PendingPut>,
@@ -51,6 +54,7 @@ impl Appender {
             log,
             checkpoint,
             tail,
+            id_base: EventId::random(),
             active: None,
             pending: VecDeque::new(),
             buffer: Vec::new(),
@@ -177,7 +181,7 @@ impl Appender {
                     FrameHeader { kind, number: segment.events.end, events: part.len() as u32 };
                 header.write_frame((segment.serial, segment.length), buffer, |out| {
                     change.encode(out);
-                    part.encode(out);
+                    part.encode(self.id_base.plus(header.number), out);
                 });
                 segment.events.end = header.end();
                 if buffer.len() >= WRITE_BYTES {

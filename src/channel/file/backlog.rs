@@ -100,7 +100,8 @@ impl Backlog {
                 let start = position;
                 let batch = file.read(segment, &mut position)?;
                 let events = takes.done.missing(start.event..position.event);
-                if let Some(batch) = batch {
+                if let Some(mut batch) = batch {
+                    takes.add_missing_ids(&mut batch, start.event);
                     for gap in takes.done.gaps(start.event..position.event) {
                         visit(Finding::Events(start.slice(&batch, gap)))?;
                     }

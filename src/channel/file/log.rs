@@ -21,7 +21,7 @@ use super::segment::{Position, Segment};
 use crate::channel::{
     Capacity, ChannelContext, CheckpointStore, Commit, Permit, Take, TakeId, Usage,
 };
-use crate::event::{Batch, BoxError, Cursor, Mark, Token};
+use crate::event::{Batch, BoxError, Cursor, EventId, Mark, Token};
 use crate::lifecycle::Monitor;
 use crate::metrics::{BYTES_TORN, DAMAGED, DROPPED, KEPT};
 use crate::storage::Disk;
@@ -108,12 +108,19 @@ impl Log {
     ) -> io::Result<(Arc<Self>, Appender, Committer)> {
         let recovery = Recovery::scan(&*disk, &layout.folders)?;
         repair_tail(&*disk, &recovery, context.monitor())?;
-        let Recovery { segments, sealed, tail, marks, takes, .. } = recovery;
+        let Recovery { segments, sealed, tail, marks, mut takes, .. } = recovery;
         let marks_file = recovery.saved_marks.open_writable(&*disk)?;
-        let takes_file = recovery.saved_takes.open_writable(&*disk)?;
+        let mut takes_file = recovery.saved_takes.open_writable(&*disk)?;
         recovery.dir_markers.update(&*disk, &layout.folders)?;
         for folder in &layout.folders {
             disk.sync_folder(folder)?;
+        }
+        if takes.id_base.is_none() {
+            takes.id_base = Some(EventId::random());
+            // An id must be durable before a sink sees it.
+            if !segments.is_empty() {
+                takes_file.save(|out| takes.encode(out))?;
+            }
         }
 
         let queued = capacity.overdraw(Usage::events(takes.done.missing(0..tail.end)));

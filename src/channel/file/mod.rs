@@ -11,6 +11,8 @@
 //! - A segment is sealed before the next is created, so a start replays at most one.
 //! - A segment is deleted only when it is sealed and `takes` has been saved with all its events.
 //! - What a failed sync covered is written anew, never synced again.
+//! - Each frame holds its events' ids. Each start draws a new series of them, because a restored
+//!   backup, a torn tail or a deleted channel can bring an event number back.
 
 mod appender;
 mod backlog;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ranges::Ranges;
 use crate::event::encoding::{Decoder, Encode};
-use crate::event::{Cursor, Mark};
+use crate::event::{Batch, Cursor, EventId, Mark};
 
 /// What a put does to the marks of a source.
 #[derive(Clone, Debug)]
@@ -118,6 +118,8 @@ impl Boundary {
 pub(super) struct Takes {
     pub(super) done: Ranges,
     pub(super) cursors: BTreeMap<String, Cursor>,
+    /// An event whose frame holds no id, as release 0.1.0 wrote them, has this id plus its number.
+    pub(super) id_base: Option<EventId>,
 }
 
 impl Takes {
@@ -135,6 +137,16 @@ impl Takes {
             out.field(&cursor.target);
             out.number(cursor.offset);
         }
+        if let Some(id) = self.id_base {
+            out.extend_from_slice(&id.to_bytes());
+        }
+    }
+
+    /// Gives ids to a frame that has none. `first` is the number of its first event.
+    pub(super) fn add_missing_ids(&self, frame: &mut Batch, first: u64) {
+        if let Some(base) = self.id_base.filter(|_| !frame.has_ids()) {
+            frame.set_ids(base.plus(first));
+        }
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -143,6 +155,6 @@ impl Takes {
         let cursors = input.list(|input| {
             Some((input.text()?.to_owned(), Cursor::new(input.field()?.to_vec(), input.number()?)))
         })?;
-        Some(Self { done, cursors })
+        Some(Self { done, cursors, id_base: input.id() })
     }
 }

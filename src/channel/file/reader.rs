@@ -77,7 +77,10 @@ impl Reader {
             };
             let start = self.position;
             match self.read(log, &segment) {
-                Ok(Some(batch)) => self.frame = Some((start, batch)),
+                Ok(Some(mut batch)) => {
+                    log.state.lock().takes.add_missing_ids(&mut batch, start.event);
+                    self.frame = Some((start, batch));
+                }
                 Ok(None) => skip_damaged(log, &segment, start..self.position),
                 Err(error) => self.park(log, &segment, error)?,
             }
