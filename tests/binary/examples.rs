@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use crate::support::{Running, Site, wait_until};
+use crate::support::{Running, Site, files_in, wait_until};
 
 fn start(site: &Site, example: &str, arguments: &[&str]) -> Running {
     let program = Path::new(env!("CARGO_BIN_EXE_flumix")).with_file_name("examples").join(example);
@@ -52,6 +53,11 @@ fn custom_binary() {
     );
 }
 
+fn address_of(service: &Running) -> String {
+    wait_until("it listens", || service.printed().ends_with("/events\n"));
+    service.printed().split('/').nth(2).unwrap().to_owned()
+}
+
 fn is_accepted(address: &str, body: &str) -> std::io::Result<bool> {
     let mut stream = TcpStream::connect(address)?;
     let head = format!("POST /events HTTP/1.1\r\nHost: {address}\r\nConnection: close");
@@ -65,8 +71,7 @@ fn is_accepted(address: &str, body: &str) -> std::io::Result<bool> {
 fn actix_web_ingest_loses_nothing_that_it_answered() {
     let site = Site::new("");
     let service = start(&site, "actix_web_ingest", &["0", "out"]);
-    wait_until("it listens", || service.printed().ends_with("/events\n"));
-    let address = service.printed().split('/').nth(2).unwrap().to_owned();
+    let address = address_of(&service);
     let answered: Vec<String> = std::thread::scope(|scope| {
         let client = |client: usize| {
             let bodies = (0..100_000).map(|number| format!("{client}\n{number}"));
@@ -82,4 +87,55 @@ fn actix_web_ingest_loses_nothing_that_it_answered() {
         answered.len() > 400
             && answered.iter().all(|body| written.contains(&body.replace('\n', " ")))
     );
+}
+
+#[test]
+fn audit_to_sqlite_stores_what_it_answered_once_across_kills() {
+    let (site, next) = (Site::new(""), AtomicI64::new(0));
+    let mut answered = Vec::new();
+    for round in 0..8 {
+        let service = start(&site, "audit_to_sqlite", &["0", "audit"]);
+        let address = address_of(&service);
+        assert!(is_accepted(&address, &format!("malformed {round}")).unwrap());
+        let client = || {
+            let is_answered = |n: &i64| is_accepted(&address, &format!(r#"{{"n": {n}}}"#));
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            Vec::from_iter(numbers.take_while(|n| is_answered(n).unwrap_or(false)))
+        };
+        let enough = next.load(Relaxed) + 300;
+        std::thread::scope(|scope| {
+            let clients: Vec<_> = (0..8).map(|_| scope.spawn(client)).collect();
+            wait_until("it is under load", || next.load(Relaxed) > enough);
+            service.kill();
+            answered.extend(clients.into_iter().flat_map(|client| client.join().unwrap()));
+        });
+    }
+    // A kill between SQLite's commit and the channel's is a matter of chance. Restoring the channel
+    // from before a run makes sure that events come again.
+    let queue = files_in(&site.path("audit/queue")).into_iter();
+    let backup = Vec::from_iter(queue.map(|file| (std::fs::read(&file).unwrap(), file)));
+    for last in [-1, -2] {
+        std::fs::remove_dir_all(site.path("audit/queue")).unwrap();
+        std::fs::create_dir(site.path("audit/queue")).unwrap();
+        for (bytes, file) in &backup {
+            std::fs::write(file, bytes).unwrap();
+        }
+        let service = start(&site, "audit_to_sqlite", &["0", "audit"]);
+        assert!(is_accepted(&address_of(&service), &format!(r#"{{"n": {last}}}"#)).unwrap());
+        answered.push(last);
+        wait_until("the last event is stored", || audited(&site).contains(&last));
+        service.stop().succeeded();
+    }
+    let rows = audited(&site);
+    let distinct = BTreeSet::from_iter(&rows);
+    assert_eq!(rows.len(), distinct.len());
+    assert!(answered.len() > 2000 && answered.iter().all(|n| distinct.contains(n)));
+    let letters = site.read("audit/state/sinks/sqlite/dead-letters/letters.jsonl");
+    assert!((0..8).all(|round| letters.contains(&format!("malformed {round}"))), "{letters}");
+}
+
+fn audited(site: &Site) -> Vec<i64> {
+    let db = rusqlite::Connection::open(site.path("audit/audit.db")).unwrap();
+    let Ok(mut select) = db.prepare("SELECT n FROM events") else { return Vec::new() };
+    select.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }
