@@ -7,9 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::capacity::{DEFAULT_EVENTS, explicit_capacity};
-use super::{
-    Capacity, Channel, ChannelHandle, Commit, Permit, Put, Take, TakeId, Usage, committed,
-};
+use super::{Capacity, Channel, ChannelHandle, Commit, Put, Take, TakeId, Usage, committed};
 use crate::config::{Build, ByteSize, Seconds, Validator};
 use crate::env::Env;
 use crate::event::{Batch, BoxError, Cursor, Token};
@@ -100,26 +98,17 @@ struct Queue {
 struct Entry {
     /// The number of the first event, which gives a rollback its place.
     id: TakeId,
-    batch: Batch,
-    permit: Permit,
-    token: Token,
+    put: Put,
 }
 
 impl Entry {
     fn events(&self) -> u64 {
-        self.batch.len() as u64
+        self.put.batch.len() as u64
     }
 
     fn split_to(&mut self, count: usize) -> Self {
-        let events = count as u64;
-        let bytes = self.permit.usage().bytes * events / self.events();
-        let head = Self {
-            id: self.id,
-            batch: self.batch.split_to(count),
-            permit: self.permit.split(Usage { events, bytes }),
-            token: self.token.share(),
-        };
-        self.id.0 += events;
+        let head = Self { id: self.id, put: self.put.split_to(count) };
+        self.id.0 += head.events();
         head
     }
 }
@@ -129,7 +118,7 @@ impl Queue {
     fn free(&mut self, take: TakeId) -> Option<Token> {
         let entry = self.taken.remove(&take)?;
         self.backlog -= entry.events();
-        Some(entry.token)
+        Some(entry.put.token)
     }
 }
 
@@ -138,9 +127,9 @@ impl Channel for MemoryChannel {
         &self.capacity
     }
 
-    fn put(&self, Put { batch, token, permit, .. }: Put) -> Commit {
+    fn put(&self, put: Put) -> Commit {
         let mut queue = self.queue.lock();
-        let entry = Entry { id: TakeId(queue.next_event), batch, permit, token };
+        let entry = Entry { id: TakeId(queue.next_event), put };
         queue.next_event += entry.events();
         queue.backlog += entry.events();
         queue.waiting.push_back(entry);
@@ -150,12 +139,13 @@ impl Channel for MemoryChannel {
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
         let mut queue = self.queue.lock();
         let entry = match queue.waiting.front_mut() {
-            Some(oldest) if oldest.batch.len() > limit => Some(oldest.split_to(limit)),
+            Some(oldest) if oldest.put.batch.len() > limit => Some(oldest.split_to(limit)),
             _ => queue.waiting.pop_front(),
         };
         Ok(entry.map(|mut entry| {
-            entry.permit.release(Usage::events(entry.events()));
-            let take = Take::new(entry.id, entry.batch.clone()).urgent(entry.token.is_urgent());
+            entry.put.permit.release(Usage::events(entry.events()));
+            let take =
+                Take::new(entry.id, entry.put.batch.clone()).urgent(entry.put.token.is_urgent());
             queue.taken.insert(entry.id, entry);
             take
         }))
@@ -181,7 +171,7 @@ impl Channel for MemoryChannel {
         for take in takes.into_iter().rev() {
             queue.written.remove(&take);
             if let Some(mut entry) = queue.taken.remove(&take) {
-                entry.permit.merge(self.capacity.overdraw(Usage::events(entry.events())));
+                entry.put.permit.merge(self.capacity.overdraw(Usage::events(entry.events())));
                 let place = queue.waiting.partition_point(|other| other.id < take);
                 queue.waiting.insert(place, entry);
             }
@@ -200,7 +190,7 @@ impl Channel for MemoryChannel {
         let queue = std::mem::take(&mut *self.queue.lock());
         let mut entries = Vec::from_iter(queue.taken.into_values().chain(queue.waiting));
         entries.sort_by_key(|entry| entry.id);
-        entries.into_iter().map(|entry| (entry.batch, entry.token)).collect()
+        entries.into_iter().map(|entry| (entry.put.batch, entry.put.token)).collect()
     }
 
     /// Drops the tokens, which tells those who wait that their events did not become safe.

@@ -13,6 +13,7 @@ mod handle;
 mod kafka;
 mod memory;
 mod store;
+mod take_tracker;
 mod transaction;
 mod wakers;
 
@@ -33,6 +34,7 @@ pub use self::handle::{ChannelHandle, Closed};
 pub use self::kafka::Kafka;
 pub use self::memory::Memory;
 pub(crate) use self::store::Store;
+pub use self::take_tracker::TakeTracker;
 pub(crate) use self::transaction::Transaction;
 pub(crate) use self::wakers::SinkSubscription;
 use self::wakers::Wakers;
@@ -51,6 +53,9 @@ pub fn committed() -> Commit {
 }
 
 /// A queue of events with transactions. It is called from the threads of its sources and sinks.
+///
+/// A [`TakeTracker`] does the takes of a volatile channel, and
+/// [`check_channel`](crate::testkit::check_channel) tests any channel against the rules here.
 pub trait Channel: Send + Sync + 'static {
     /// Prepares the channel before anything else is called. An error stops the agent's start.
     fn open(&mut self, context: ChannelContext) -> Result<(), BoxError> {
@@ -83,8 +88,10 @@ pub trait Channel: Send + Sync + 'static {
     fn roll_back(&self, takes: Vec<TakeId>);
 
     /// The number of events that the channel holds. Open takes count, at least until they are
-    /// written.
-    fn backlog(&self) -> u64;
+    /// written. The default counts the events whose permits it holds.
+    fn backlog(&self) -> u64 {
+        self.capacity().used().events
+    }
 
     /// The positions stored with the events. Having them is what makes a channel durable.
     fn checkpoints(&self) -> Option<&dyn CheckpointStore> {
@@ -162,6 +169,20 @@ pub struct Put {
     pub permit: Permit,
 }
 
+impl Put {
+    /// Removes the first `count` events, or all if there are fewer, and returns them with their
+    /// share of the permit and of the token. The mark stays with the rest.
+    #[must_use]
+    pub fn split_to(&mut self, count: usize) -> Self {
+        let total = self.batch.len().max(1) as u64;
+        let batch = self.batch.split_to(count);
+        let events = batch.len() as u64;
+        let bytes = self.permit.usage().bytes * events / total;
+        let permit = self.permit.split(Usage { events, bytes });
+        Self { batch, token: self.token.share(), source: self.source.clone(), mark: None, permit }
+    }
+}
+
 /// Names an open take. The channel picks the number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TakeId(pub u64);
@@ -184,6 +205,21 @@ impl Take {
     #[must_use]
     pub fn urgent(self, urgent: bool) -> Self {
         Self { urgent, ..self }
+    }
+
+    /// The number by which it is committed or rolled back.
+    pub fn id(&self) -> TakeId {
+        self.id
+    }
+
+    /// The events.
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    /// Whether a sender is held up until the commit.
+    pub fn is_urgent(&self) -> bool {
+        self.urgent
     }
 }
 

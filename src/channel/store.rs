@@ -98,6 +98,10 @@ impl Store {
         });
     }
 
+    pub(crate) fn channel(&self) -> &dyn Channel {
+        &*self.channel
+    }
+
     pub(crate) fn capacity(&self) -> &Capacity {
         &self.capacity
     }

@@ -20,6 +20,8 @@
 //! With [`AgentBuilder::start_here`](crate::AgentBuilder::start_here) and `tokio::time::pause`,
 //! backoffs take no real time.
 
+mod channel_check;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub use self::channel_check::{BrokenRule, check_channel};
 use crate::event::{Batch, BoxError, Event};
 use crate::sink::Sink;
 use crate::source::{PollContext, PollableSource, Status};

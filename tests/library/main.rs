@@ -6,6 +6,7 @@
 mod actor_sinks;
 mod batches;
 mod building;
+mod channel_check;
 mod channels;
 mod control;
 mod ids;

@@ -1,0 +1,121 @@
+//! The conformance test for channels passes sound ones, and names what is wrong with others.
+
+use std::collections::VecDeque;
+
+use flumix::channel::{
+    Capacity, Channel, Commit, File, Memory, Put, Take, TakeId, TakeTracker, Usage, committed,
+};
+use flumix::event::Cursor;
+use flumix::source::Sequence;
+use flumix::testkit::{CollectingSink, check_channel};
+use flumix::{Agent, BoxError};
+use parking_lot::Mutex;
+
+use crate::{numbers, start_paused};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Bug {
+    None,
+    NewestFirst,
+    IgnoresLimit,
+    IgnoresRollback,
+    NeverCommits,
+    DropsPermit,
+    CountsWrongly,
+    ReleasesEarly,
+    ClaimsToSpill,
+    ClaimsDurability,
+}
+
+struct Queue {
+    bug: Bug,
+    capacity: Capacity,
+    puts: Mutex<VecDeque<Put>>,
+    takes: TakeTracker,
+}
+
+fn queue(bug: Bug) -> Queue {
+    let capacity = Capacity::new(Usage { events: 1000, bytes: 1 << 20 });
+    Queue { bug, capacity, puts: Mutex::default(), takes: TakeTracker::default() }
+}
+
+impl Channel for Queue {
+    fn capacity(&self) -> &Capacity {
+        &self.capacity
+    }
+
+    fn put(&self, mut put: Put) -> Commit {
+        match self.bug {
+            Bug::DropsPermit => put.permit = Default::default(),
+            Bug::CountsWrongly => put.permit.release(Usage::events(1)),
+            Bug::ReleasesEarly => std::mem::take(&mut put.token).release(),
+            _ => {}
+        }
+        self.puts.lock().push_back(put);
+        committed()
+    }
+
+    fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {
+        let limit = if self.bug == Bug::IgnoresLimit { usize::MAX } else { limit };
+        Ok(self.takes.take(limit, || match self.bug {
+            Bug::NewestFirst => self.puts.lock().pop_back(),
+            _ => self.puts.lock().pop_front(),
+        }))
+    }
+
+    fn commit(&self, _: &str, takes: Vec<TakeId>, _: Option<Cursor>) -> Commit {
+        if self.bug == Bug::NeverCommits { committed() } else { self.takes.commit(takes) }
+    }
+
+    fn roll_back(&self, takes: Vec<TakeId>) {
+        if self.bug != Bug::IgnoresRollback {
+            self.takes.roll_back(takes);
+        }
+    }
+
+    fn can_spill(&self) -> bool {
+        self.bug == Bug::ClaimsToSpill
+    }
+
+    fn survives_stop(&self) -> bool {
+        self.bug == Bug::ClaimsDurability
+    }
+}
+
+#[actix::test]
+async fn the_built_in_channels_conform() {
+    check_channel(|_| Memory::new()).await.unwrap();
+    check_channel(|folder| File::new(folder).minimum_required_space(1 << 20)).await.unwrap();
+}
+
+#[actix::test]
+async fn a_channel_that_counts_nothing_conforms_and_delivers() {
+    check_channel(|_| queue(Bug::None)).await.unwrap();
+    let sink = CollectingSink::new();
+    sink.fail_next(2);
+    let builder = Agent::builder().source("r", Sequence::up_to(10_000), "c");
+    let builder = builder.channel("c", queue(Bug::None)).sink("k", sink.clone(), "c");
+    let agent = start_paused(builder).await;
+    agent.until_done().await;
+    assert!(agent.shutdown().await.is_lossless());
+    assert_eq!(sink.bodies(), numbers(0..10_000));
+}
+
+#[actix::test]
+async fn each_bug_breaks_its_rule() {
+    tokio::time::pause();
+    for (bug, rule) in [
+        (Bug::NewestFirst, "in order"),
+        (Bug::IgnoresLimit, "its limit"),
+        (Bug::IgnoresRollback, "a rollback returns"),
+        (Bug::NeverCommits, "hold their space"),
+        (Bug::CountsWrongly, "the backlog"),
+        (Bug::DropsPermit, "hold their space"),
+        (Bug::ReleasesEarly, "a token is released"),
+        (Bug::ClaimsToSpill, "a spill"),
+        (Bug::ClaimsDurability, "survives a stop"),
+    ] {
+        let broken = check_channel(|_| queue(bug)).await.unwrap_err();
+        assert!(broken.rule.contains(rule), "{rule}: {broken}");
+    }
+}
