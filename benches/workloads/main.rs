@@ -12,6 +12,7 @@ mod baselines;
 mod batch_size;
 mod chart;
 mod durable;
+mod flume;
 mod grid;
 mod harness;
 mod host;
@@ -47,6 +48,7 @@ fn main() {
     multiline::run(&bench);
     durable::run(&bench);
     network::run(&bench);
+    flume::run(&bench);
     stores::run(&bench);
     #[cfg(feature = "kafka")]
     kafka::run(&bench);

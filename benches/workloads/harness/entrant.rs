@@ -49,8 +49,16 @@ pub struct Entrant<'a> {
     pub(super) config: String,
     /// The program of another collector, which may not be installed.
     pub(super) peer: Option<&'static str>,
-    pub(super) upstream: Option<(SocketAddr, String)>,
+    pub(super) upstream: Option<Upstream>,
     pub(super) feed: Option<Box<Feed<'a>>>,
+}
+
+/// A second agent, which sends to the entrant at `address`.
+pub(super) struct Upstream {
+    pub(super) address: SocketAddr,
+    /// If unset, the entrant's own.
+    pub(super) command: Option<String>,
+    pub(super) config: String,
 }
 
 type Feed<'a> = dyn Fn(&Path) -> Instant + 'a;
@@ -90,7 +98,13 @@ impl<'a> Entrant<'a> {
 
     /// Starts a second agent with `config`, and the clock, once something listens at `address`.
     pub fn behind(self, address: SocketAddr, config: String) -> Self {
-        Self { upstream: Some((address, config)), ..self }
+        Self { upstream: Some(Upstream { address, command: None, config }), ..self }
+    }
+
+    /// Like [`behind`](Self::behind), for a second agent that another `command` runs.
+    pub fn behind_command(self, address: SocketAddr, command: &str, config: String) -> Self {
+        let command = Some(command.to_owned());
+        Self { upstream: Some(Upstream { address, command, config }), ..self }
     }
 
     /// Has `feed` send the input once the entrant is started. It returns when it began to.

@@ -120,14 +120,15 @@ impl Bench {
     /// Times an entrant until all of its output is there.
     pub fn lap(&self, entrant: &Entrant<'_>, course: &Course<'_>) -> Lap {
         let folder = self.folder(&entrant.config);
-        let upstream = entrant.upstream.as_ref().map(|(to, config)| (*to, self.folder(config)));
+        let upstream = entrant.upstream.as_ref().map(|it| (it, self.folder(&it.config)));
         warm_up(folder.path(), course.input_bytes);
         let mut begun = Instant::now();
         let mut processes = vec![Process::start(&entrant.command, folder.path())];
-        if let Some((address, folder)) = &upstream {
-            drop(connect(*address));
+        if let Some((upstream, folder)) = &upstream {
+            drop(connect(upstream.address));
             begun = Instant::now();
-            processes.push(Process::start(&entrant.command, folder.path()));
+            let command = upstream.command.as_ref().unwrap_or(&entrant.command);
+            processes.push(Process::start(command, folder.path()));
         }
         let begun = entrant.feed.as_ref().map_or(begun, |feed| feed(folder.path()));
         let mut progress = 0.0;
