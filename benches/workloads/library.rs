@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use actix::prelude::*;
 use flumix::channel::Memory;
+use flumix::interceptor::{Intercept, StepError};
 use flumix::sink::Null;
 use flumix::source::Input;
-use flumix::{Agent, Batch, DeliveryError, Event};
+use flumix::{Agent, Batch, DeliveryError, Event, Route};
 use futures::future::join_all;
 
 use crate::harness::{Bench, median};
@@ -43,6 +44,9 @@ const ROWS: [(&str, Style, Placement, usize); 5] = [
 
 /// A row's full name is like `library, messages, send, 64 tasks`.
 pub fn run(bench: &Bench) {
+    if bench.wants("library, actor step") {
+        actor_step(bench);
+    }
     let mut rows = ROWS.to_vec();
     rows.retain(|(name, ..)| bench.wants(&format!("library, messages, {name}")));
     if rows.is_empty() {
@@ -160,4 +164,44 @@ async fn agent(style: Style, placement: Placement, events: usize) -> Duration {
     send(agent.sender("r").unwrap().processor(), style, events).await;
     assert_eq!(agent.shutdown().await.delivered, events as u64);
     begun.elapsed()
+}
+
+/// Sets a header on each batch.
+struct Stamper;
+
+impl Actor for Stamper {
+    type Context = Context<Self>;
+}
+
+impl Handler<Intercept> for Stamper {
+    type Result = Result<Batch, StepError>;
+
+    fn handle(&mut self, Intercept(mut batch): Intercept, _: &mut Context<Self>) -> Self::Result {
+        batch.set_header("stamped", "yes");
+        Ok(batch)
+    }
+}
+
+/// Batches pass an actor step and end in an actor sink. Both actors share the sender's arbiter.
+fn actor_step(bench: &Bench) {
+    const EVENTS: usize = 20_000_000;
+    let lap = async |in_flight: usize| {
+        let (route, tally) =
+            (Route::to(["c"]).intercept(Stamper.start().recipient()), Tally(0).start());
+        let builder = Agent::builder().source("r", Input::new(), route).channel("c", Memory::new());
+        let agent =
+            builder.sink("k", tally.clone().recipient::<Batch>(), "c").start().await.unwrap();
+        let (sender, begun) = (agent.sender("r").unwrap(), Instant::now());
+        let task = |_| send(sender.processor(), Style::Batches, EVENTS / in_flight);
+        join_all((0..in_flight).map(task)).await;
+        agent.shutdown().await;
+        assert_eq!(tally.send(Total).await.unwrap(), EVENTS);
+        begun.elapsed()
+    };
+    println!("\n| actor step into actor sink, batches of 1,000 | million events/s |\n|---|--:|");
+    for in_flight in [1, 4] {
+        let laps = (0..bench.runs).map(|_| System::new().block_on(lap(in_flight))).collect();
+        let rate = EVENTS as f64 / 1e6 / median(laps, Duration::as_secs_f64).as_secs_f64();
+        println!("| {in_flight} in flight | {rate:.2} |");
+    }
 }

@@ -15,7 +15,6 @@
 
 mod flume;
 mod history;
-mod prometheus;
 mod routes;
 
 use std::io;

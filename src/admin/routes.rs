@@ -9,7 +9,7 @@ use actix_web::http::uri::Authority;
 use actix_web::web::{self, Data};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, Resource, Scope};
 
-use super::{Admin, prometheus};
+use super::Admin;
 
 /// How long the agent's thread has to answer a liveness check.
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ fn dashboard(_: &Admin) -> HttpResponse {
 }
 
 async fn metrics(admin: Data<Admin>) -> HttpResponse {
-    let text = prometheus::render(&admin.agent().status());
+    let text = admin.agent().status().to_prometheus();
     ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }
 

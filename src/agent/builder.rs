@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use actix::{Actor, Arbiter, Recipient, System};
+use actix::{Actor, Arbiter, ArbiterHandle, Recipient, System};
 use tokio::sync::oneshot;
+use tracing::Span;
 
 use super::actor::{Director, order};
 use super::plan::{ConfigReader, Plan, PlanBuilder};
@@ -32,6 +33,7 @@ pub struct AgentBuilder {
     state_dir: Option<PathBuf>,
     stop_timeout: Duration,
     subscribers: Subscribers,
+    span: Span,
 }
 
 impl AgentBuilder {
@@ -43,6 +45,7 @@ impl AgentBuilder {
             state_dir: None,
             stop_timeout: Duration::from_secs(10),
             subscribers: Subscribers::default(),
+            span: Span::none(),
         }
     }
 
@@ -122,6 +125,14 @@ impl AgentBuilder {
         self
     }
 
+    /// Runs the agent inside a `tracing` span of yours, which stays open until the agent has stopped.
+    ///
+    /// Whatever is logged on the agent's threads and workers is then in that span, also by your own
+    /// components, and so are flumix's lines about a component from any other thread.
+    pub fn span(self, span: Span) -> Self {
+        Self { span, ..self }
+    }
+
     /// Validates the agent. It runs nothing, opens nothing, and needs no path to exist.
     pub fn check(mut self) -> Result<CheckReport, ConfigError> {
         let (plan, warnings) = self.take_plan_builder(Mode::Check).finish()?;
@@ -154,7 +165,8 @@ impl AgentBuilder {
     ) -> Result<Agent, AgentError> {
         let (created, launch) = oneshot::channel();
         std::thread::Builder::new().name("flumix".to_owned()).spawn(|| {
-            match threads::runtime() {
+            let _entered = self.span.clone().entered();
+            match threads::runtime(self.span.clone()) {
                 Ok(runtime) => System::with_tokio_rt(|| runtime).block_on(self.host(created)),
                 Err(error) => drop(created.send(Err(error.into()))),
             }
@@ -174,19 +186,21 @@ impl AgentBuilder {
     ///
     /// Outside an actix system.
     pub async fn start_here(self) -> Result<Agent, AgentError> {
-        self.create(Threads::borrowing(Arbiter::current()))?.start(std::future::pending()).await
+        self.create(Some(Arbiter::current()))?.start(std::future::pending()).await
     }
 
     /// The life of the agent's first thread.
     async fn host(self, created: oneshot::Sender<Result<Launch, AgentError>>) {
-        let launch = self.create(Threads::default());
+        let launch = self.create(None);
         let stopped = launch.as_ref().ok().map(|launch| launch.agent.stopped());
         // If the caller has gone, this drops the only handle, and so stops the agent.
         drop(created.send(launch));
         futures::future::OptionFuture::from(stopped).await;
     }
 
-    fn create(mut self, threads: Threads) -> Result<Launch, AgentError> {
+    fn create(mut self, borrowed: Option<ArbiterHandle>) -> Result<Launch, AgentError> {
+        let _entered = self.span.clone().entered();
+        let threads = Threads::new(borrowed, self.span.clone());
         let plan = self.take_plan_builder(Mode::Run).finish_and_warn()?;
         let state_dir = self.state_dir.as_deref().map(StateDir::open).transpose()?;
         let topology = Topology::new(threads, self.subscribers, state_dir, self.stop_timeout);

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::AgentBuilder;
 use crate::config::{ConfigError, Diagnostic, Mode};
 use crate::event::Event;
-use crate::processor::{Intercepted, Routing};
+use crate::processor::selector::BatchSelector;
+use crate::processor::{Intercepted, SerialChain};
 
 /// Shows what would become of a source's events. From [`AgentBuilder::dry_run`].
 ///
@@ -16,16 +17,18 @@ use crate::processor::{Intercepted, Routing};
 /// use flumix::agent::DryRunOutcome;
 /// use flumix::{Agent, Event, Route, channel::Memory, source::Input};
 ///
+/// # #[actix::main] async fn main() -> Result<(), flumix::BoxError> {
 /// let mut sources = Agent::builder()
 ///     .source("app", Input::new(), Route::to(["queue"]).intercept(JsonFilter::valid()))
 ///     .channel("queue", Memory::new())
 ///     .dry_run()?;
 /// let app = sources.get_mut("app").unwrap();
-/// assert_eq!(app.send(Event::new("not JSON")), [DryRunOutcome::Filtered]);
-/// # Ok::<(), flumix::config::ConfigError>(())
+/// assert_eq!(app.send(Event::new("not JSON")).await, [DryRunOutcome::Filtered]);
+/// # Ok(()) }
 /// ```
 pub struct DryRun {
-    routing: Routing,
+    chain: SerialChain,
+    selector: Box<dyn BatchSelector>,
     channels: Vec<String>,
     warnings: Arc<[Diagnostic]>,
 }
@@ -64,7 +67,8 @@ impl AgentBuilder {
         let warnings = Arc::<[_]>::from(warnings);
         let sources = plan.sources.into_iter().map(|(name, spec)| {
             let (routing, channels) = (spec.component.routing, spec.component.channels);
-            (name, DryRun { routing, channels, warnings: warnings.clone() })
+            let (chain, selector) = (SerialChain::new(routing.chain), routing.selector);
+            (name, DryRun { chain, selector, channels, warnings: warnings.clone() })
         });
         Ok(sources.collect())
     }
@@ -72,9 +76,12 @@ impl AgentBuilder {
 
 impl DryRun {
     /// The outcome for an event, or of each that the interceptors make of it.
-    pub fn send(&mut self, event: Event) -> Vec<DryRunOutcome> {
+    ///
+    /// [Steps](crate::interceptor::Step) are really called, and need a tokio or actix runtime. An
+    /// outage is not waited for: the event is shown as set aside, with a reason that says so.
+    pub async fn send(&mut self, event: Event) -> Vec<DryRunOutcome> {
         let mut work = Intercepted::new(event.into(), false);
-        self.routing.chain.run(&mut work);
+        self.chain.run(&mut work).await;
         let mut outcomes = Vec::from_iter(set_aside(&work));
         outcomes.extend(work.batch.to_events().into_iter().map(|event| self.select(event)));
         if outcomes.is_empty() { vec![DryRunOutcome::Filtered] } else { outcomes }
@@ -87,7 +94,7 @@ impl DryRun {
 
     fn select(&mut self, event: Event) -> DryRunOutcome {
         let mut work = Intercepted::new(event.clone().into(), false);
-        let (mut shares, _) = work.select(&mut *self.routing.selector, false);
+        let (mut shares, _) = work.select(&mut *self.selector, false);
         shares.retain(|share| !share.batch.is_empty());
         shares.sort_by_key(|share| share.channel);
         if shares.is_empty() {

@@ -13,6 +13,7 @@ mod error;
 mod handle;
 mod orphaned_state;
 mod plan;
+mod prometheus;
 mod registry;
 mod reload;
 mod shutdown;

@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use actix::{Arbiter, ArbiterHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Span;
+use tracing::span::EnteredSpan;
 
 const MAX_SHARED: usize = 8;
 
@@ -18,6 +20,8 @@ thread_local! {
     static OF_AN_AGENT: Cell<bool> = const { Cell::new(false) };
     /// Dropped after the thread's runtime, which waits for its blocking calls.
     static ALIVE: Cell<Option<DropGuard>> = const { Cell::new(None) };
+    /// Keeps a worker inside the host's span.
+    static ENTERED: Cell<Option<EnteredSpan>> = const { Cell::new(None) };
 }
 
 /// Whether an agent started the current thread.
@@ -26,13 +30,18 @@ pub(crate) fn is_agent_thread() -> bool {
     OF_AN_AGENT.get()
 }
 
-/// The runtime for the current thread, which it marks as an agent's.
-pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
+/// The runtime for the current thread, which it marks as an agent's. Its workers run in `span`.
+pub(super) fn runtime(span: Span) -> io::Result<tokio::runtime::Runtime> {
     OF_AN_AGENT.set(true);
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_name("flumix-worker")
-        .on_thread_start(|| OF_AN_AGENT.set(true))
+        .on_thread_start(move || {
+            OF_AN_AGENT.set(true);
+            ENTERED.set(Some(span.clone().entered()));
+        })
+        // A subscriber may need its own thread-locals to leave a span, so this cannot wait for their end.
+        .on_thread_stop(|| ENTERED.set(None))
         .build()
 }
 
@@ -52,12 +61,22 @@ impl ThreadHandle {
         Self { arbiter, ended: CancellationToken::new(), is_dedicated, is_stopped: Arc::default() }
     }
 
-    fn spawn(name: &'static str) -> io::Result<Self> {
+    fn spawn(name: &'static str, span: &Span) -> io::Result<Self> {
+        let (span, for_workers) = (span.clone(), span.clone());
+        let runtime = move || runtime(for_workers.clone());
         let arbiter =
             Arbiter::builder().name(move |_, _| name.to_owned()).runtime(runtime).try_build()?;
         let thread = Self::on(arbiter.handle(), true);
         let alive = thread.ended.clone().drop_guard();
-        arbiter.spawn_fn(|| ALIVE.set(Some(alive)));
+        arbiter.spawn_fn(|| {
+            ALIVE.set(Some(alive));
+            // This task keeps the whole thread inside the span, until the runtime drops it.
+            let entered = span.entered();
+            actix_rt::spawn(async move {
+                let _entered = entered;
+                std::future::pending::<()>().await;
+            });
+        });
         Ok(thread)
     }
 
@@ -76,8 +95,9 @@ impl ThreadHandle {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Threads {
+    /// The host's span, inside which every thread runs.
+    pub(super) span: Span,
     /// The caller's arbiter, if everything is to run there.
     borrowed: Option<ArbiterHandle>,
     shared: Vec<ThreadHandle>,
@@ -85,12 +105,12 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub(super) fn borrowing(arbiter: ArbiterHandle) -> Self {
-        Self { borrowed: Some(arbiter), ..Self::default() }
+    pub(super) fn new(borrowed: Option<ArbiterHandle>, span: Span) -> Self {
+        Self { span, borrowed, shared: Vec::new(), turn: 0 }
     }
 
     pub(super) fn dedicated(&mut self, name: &'static str) -> io::Result<ThreadHandle> {
-        if self.borrowed.is_some() { self.shared() } else { ThreadHandle::spawn(name) }
+        if self.borrowed.is_some() { self.shared() } else { ThreadHandle::spawn(name, &self.span) }
     }
 
     pub(super) fn shared(&mut self) -> io::Result<ThreadHandle> {
@@ -99,7 +119,7 @@ impl Threads {
         }
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         if self.turn == self.shared.len() && self.turn < cores().min(MAX_SHARED) {
-            self.shared.push(ThreadHandle::spawn("flumix-sources")?);
+            self.shared.push(ThreadHandle::spawn("flumix-sources", &self.span)?);
         }
         let arbiter = self.shared[self.turn % self.shared.len()].arbiter.clone();
         self.turn += 1;

@@ -64,7 +64,8 @@ impl Topology {
 
     pub(super) fn env(&self, kind: ComponentKind, name: &str, settings: &Settings) -> Env {
         let monitor =
-            Monitor::new(kind, name, &settings.type_name, self.shared.subscribers.clone());
+            Monitor::new(kind, name, &settings.type_name, self.shared.subscribers.clone())
+                .within(&self.threads.span);
         let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, name));
         Env { state_dir, ..Env::new(monitor) }
     }

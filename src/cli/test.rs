@@ -46,11 +46,12 @@ impl Args {
         }
         let mut sample = self.open_sample()?;
         let mut out = io::stdout().lock();
+        let system = actix::System::new();
         for number in 1.. {
             let Some(body) = read_line(&mut sample)? else { break };
             let mut event = Event::new(body);
             *event.headers_mut() = self.headers.iter().cloned().collect();
-            for fate in source.send(event) {
+            for fate in system.block_on(source.send(event)) {
                 let text = if self.json { as_json(number, &fate) } else { as_text(number, &fate) };
                 match writeln!(out, "{text}") {
                     Err(error) if error.kind() == ErrorKind::BrokenPipe => {

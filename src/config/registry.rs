@@ -1,5 +1,7 @@
 //! Types by name: from a `type` key to a built component.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
@@ -73,7 +75,7 @@ impl<'a> Validator<'a> {
     }
 }
 
-type Builder<C> = fn(&Section, &mut Report) -> Option<C>;
+type Builder<C> = Arc<dyn Fn(&Section, &mut Report) -> Option<C> + Send + Sync>;
 
 /// One type of a [`Registry`].
 pub(crate) struct Entry<C> {
@@ -145,13 +147,18 @@ impl<C> Registry<C> {
     where
         S: DeserializeOwned + Build<C> + 'static,
     {
-        let builder: Builder<C> = |section, report| {
+        let builder: Builder<C> = Arc::new(|section, report| {
             let errors = report.error_count();
             let component =
                 section.settings::<S>(report)?.build(&mut Validator::new(section, report));
             (report.error_count() == errors).then_some(component)
-        };
+        });
         self.insert(name, Ok(builder))
+    }
+
+    /// Adds a type that has no settings.
+    pub(crate) fn add_plain(&mut self, name: &str, create: impl Fn() -> C + Send + Sync + 'static) {
+        self.insert(name, Ok(Arc::new(move |_, _| Some(create()))));
     }
 
     /// Adds a type that also appears in the [`reference`](Self::reference).
@@ -209,7 +216,7 @@ impl<C> Registry<C> {
             return None;
         };
         match self.entries.iter().rfind(|entry| entry.has_name(written)) {
-            Some(Entry { name, builder: Ok(builder), .. }) => return Some((name, *builder)),
+            Some(Entry { name, builder: Ok(builder), .. }) => return Some((name, builder.clone())),
             Some(Entry { name, builder: Err(reason), .. }) => {
                 report.error(at, format!("the `{name}` {kind} is not available: {reason}"));
             }

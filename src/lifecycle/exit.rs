@@ -18,8 +18,14 @@ pub struct Exit {
 impl Exit {
     pub(crate) const UNKNOWN: Self = Self { code: None, signal: None };
 
-    pub(crate) fn from_code(code: i32) -> Self {
+    /// The exit of a command that ended with this code.
+    pub fn from_code(code: i32) -> Self {
         Self { code: Some(code), signal: None }
+    }
+
+    /// The exit of a command that was ended by the signal of this number.
+    pub fn from_signal(signal: i32) -> Self {
+        Self { code: None, signal: Some(signal) }
     }
 
     pub(crate) fn from_wait(status: WaitIdStatus) -> Self {

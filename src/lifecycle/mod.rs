@@ -25,7 +25,7 @@ pub use self::exit::Exit;
 pub(crate) use self::failure::{Call, Failure, RunEnded, call, catch_panic, guard};
 pub(crate) use self::flow::Waiting;
 pub use self::monitor::Monitor;
-pub(crate) use self::monitor::{Subscribers, now};
+pub(crate) use self::monitor::{Outage, Subscribers, now};
 pub(crate) use self::shutdown::ShutdownSignal;
 pub use self::shutdown::{DeadlineExceeded, Phase, Shutdown};
 pub use self::status::{ComponentStatus, Health, LastError};

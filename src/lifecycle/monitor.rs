@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use actix::Recipient;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tracing::Span;
 
 use super::flow::{Flow, LONG_WAIT};
 use super::{
@@ -26,7 +27,8 @@ const LOG_WINDOW: Duration = Duration::from_secs(60);
 /// The message also begins with the kind and the name, so that it is complete under a subscriber
 /// that shows no fields. This is a macro because `tracing` needs a constant level at each call site.
 macro_rules! log {
-    ($level:ident, $monitor:expr, $message:expr) => {
+    ($level:ident, $monitor:expr, $message:expr) => {{
+        let _entered = $monitor.0.span.get().map(Span::enter);
         tracing::$level!(
             kind = %$monitor.0.kind,
             name = &*$monitor.0.name,
@@ -34,8 +36,8 @@ macro_rules! log {
             "{}: {}",
             $monitor,
             $message
-        )
-    };
+        );
+    }};
 }
 
 /// Those who follow the lifecycle events of one agent.
@@ -78,6 +80,8 @@ struct Shared {
     subscribers: Subscribers,
     health: Mutex<Condition>,
     flow: Flow,
+    /// The span that its log lines are in, whichever thread logs them.
+    span: OnceLock<Span>,
 }
 
 #[derive(Debug, Default)]
@@ -87,6 +91,10 @@ struct Condition {
     fault: Option<String>,
     /// A fault of one part, which lasts while the rest works.
     standing_fault: Option<String>,
+    /// The fault of each [`Outage`] that is under way.
+    outages: Vec<Arc<str>>,
+    /// Whether the log has told of those, and so should tell of their end.
+    outage_logged: bool,
     /// Whether the log has told of the present fault, and so should tell of its end.
     fault_logged: bool,
     run: u64,
@@ -106,8 +114,14 @@ impl Monitor {
         subscribers: Subscribers,
     ) -> Self {
         let (name, type_name) = (name.into(), type_name.to_owned());
-        let (counters, health, flow) = Default::default();
-        Self(Arc::new(Shared { kind, name, type_name, counters, subscribers, health, flow }))
+        let (counters, health, flow, span) = Default::default();
+        Self(Arc::new(Shared { kind, name, type_name, counters, subscribers, health, flow, span }))
+    }
+
+    /// Puts the component's log lines inside `span`.
+    pub(crate) fn within(self, span: &Span) -> Self {
+        self.0.span.get_or_init(|| span.clone());
+        self
     }
 
     /// The component's name.
@@ -153,6 +167,22 @@ impl Monitor {
     /// Marks the component unhealthy until this is called with `None`, even if it goes on working.
     pub fn set_standing_fault(&self, fault: Option<String>) {
         self.0.health.lock().standing_fault = fault;
+    }
+
+    /// Marks the component unhealthy for as long as the result is kept. Outages that overlap are
+    /// logged as one, and [`recover`](Self::recover) ends none of them.
+    pub(crate) fn outage(&self, fault: String) -> Outage {
+        let fault = Arc::<str>::from(fault);
+        self.remember(&fault);
+        let mut health = self.0.health.lock();
+        let is_first = health.outages.is_empty();
+        health.outages.push(fault.clone());
+        drop(health);
+        if is_first && self.may_log("outage") {
+            self.0.health.lock().outage_logged = true;
+            self.error(&fault);
+        }
+        Outage { monitor: self.clone(), fault }
     }
 
     /// Adds `amount` to a counter and logs a warning, at most a few times a minute for each counter.
@@ -261,6 +291,7 @@ impl Monitor {
         let inflow = self.0.flow.arrivals.lock().by_source();
         let health = self.0.health.lock();
         let fault = health.fault.clone().or_else(|| health.standing_fault.clone());
+        let fault = fault.or_else(|| health.outages.last().map(|fault| fault.to_string()));
         let mut status = ComponentStatus {
             kind: self.0.kind,
             name: self.0.name.to_string(),
@@ -316,6 +347,30 @@ impl Monitor {
         }
         *count = count.saturating_add(1);
         *count <= LOG_BURST
+    }
+}
+
+/// A fault that lasts until this is dropped. From [`Monitor::outage`].
+#[must_use]
+pub(crate) struct Outage {
+    monitor: Monitor,
+    fault: Arc<str>,
+}
+
+impl Outage {
+    /// Says that what had failed works again, which is logged if no other outage is left.
+    pub(crate) fn end(self) {
+        let mut health = self.monitor.0.health.lock();
+        if health.outages.len() == 1 && std::mem::take(&mut health.outage_logged) {
+            drop(health);
+            self.monitor.info("works again");
+        }
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        self.monitor.0.health.lock().outages.retain(|fault| !Arc::ptr_eq(fault, &self.fault));
     }
 }
 

@@ -136,7 +136,6 @@ pub enum Health {
 
 impl Health {
     /// Whether events are held up by something that nobody asked for.
-    #[cfg(feature = "http")]
     pub(crate) fn is_trouble(self) -> bool {
         !matches!(self, Self::Ok | Self::Starting | Self::Paused | Self::Ended)
     }

@@ -26,6 +26,8 @@ metrics! {
         "Events that are lost, and whose sender could not be told.");
     OPTIONAL_DROPPED = counter("events.optionalDropped",
         "Events that a full optional channel missed.");
+    STEP_RETRIES = counter("steps.retries",
+        "Calls of asynchronous steps that failed or timed out, and are made again.");
     BATCHES_RECEIVED = counter("AppendBatchReceivedCount",
         "Batches that reached the source's channel processor.");
     BATCHES_ACCEPTED = counter("AppendBatchAcceptedCount",

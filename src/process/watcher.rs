@@ -83,7 +83,8 @@ impl Running {
         }
         let (dropped, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("flumix-watcher".into());
-        let thread = thread.spawn(move || run_thread(shell, &inbox))?;
+        let span = tracing::Span::current();
+        let thread = thread.spawn(move || span.in_scope(|| run_thread(shell, &inbox)))?;
         Ok(Self { table, dropped, _thread: JoinOnDrop(Some(thread)) })
     }
 }

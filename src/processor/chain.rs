@@ -6,18 +6,23 @@
 use std::time::Duration;
 
 use super::interceptor::{Cost, Interceptor, without};
-use super::selector::{Selection, Selector, Share};
+use super::selector::{BatchSelector, Selection, Share};
+use super::step::{Step, StepCalls};
 use crate::event::{Batch, EventRef};
-use crate::lifecycle::{Failure, call, catch_panic};
+use crate::lifecycle::{Failure, Monitor, call, catch_panic};
 
 /// Into how many parts a batch that failed is cut. A bad event is tried about four times.
-const PARTS: usize = 16;
+pub(super) const PARTS: usize = 16;
 /// The most reasons for one interceptor and batch, since each costs a sync.
 const MAX_REASONS: usize = 8;
 
 /// The interceptors of one source, in order.
 #[derive(Default)]
-pub(crate) struct Chain(pub(crate) Vec<Box<dyn Interceptor>>);
+pub(crate) struct Chain {
+    interceptors: Vec<Box<dyn Interceptor>>,
+    /// For a part of a chain, how many interceptors come before it.
+    skipped: usize,
+}
 
 /// A batch, and what a [`Chain`] and a selector have found in it.
 #[derive(Default)]
@@ -50,18 +55,43 @@ impl Intercepted {
     /// number comes second.
     pub(crate) fn select(
         &mut self,
-        selector: &mut dyn Selector,
+        selector: &mut dyn BatchSelector,
         replayable: bool,
     ) -> (Vec<Share>, usize) {
-        let Selection { shares, unmapped } = selector.select(&self.batch, replayable);
+        let Selection { shares, unmapped, faults } = selector.select(&self.batch, replayable);
         if !unmapped.is_empty() {
-            match selector.unmapped_reason() {
-                Some(reason) => self.reject(&unmapped, reason),
-                None => self.filtered += unmapped.len(),
+            self.filtered += unmapped.len();
+            for (reason, indexes) in faults.0 {
+                self.filtered -= indexes.len();
+                self.reject(&indexes, reason);
             }
             self.remove(&unmapped);
         }
         (shares, unmapped.len())
+    }
+
+    /// Rejects the events at fault in a step, and goes on with what it made of the rest.
+    pub(super) fn conclude(&mut self, search: Search, number: usize) {
+        let pace = self.total_pace();
+        let output = search.conclude(number, self);
+        self.advance(output.batch);
+        self.spread_pace(pace);
+    }
+
+    pub(super) fn reject_all(&mut self, reason: &str) {
+        self.reject(&Vec::from_iter(0..self.batch.len()), reason.to_owned());
+        self.batch = Batch::default();
+    }
+
+    /// The time that a rate limit asks for the whole batch.
+    fn total_pace(&self) -> Duration {
+        self.pace.saturating_mul(u32::try_from(self.batch.len()).unwrap_or(u32::MAX))
+    }
+
+    fn spread_pace(&mut self, total: Duration) {
+        if !total.is_zero() {
+            self.pace = total.div_f64(self.batch.len().max(1) as f64).max(Duration::from_nanos(1));
+        }
     }
 
     fn reject(&mut self, indexes: &[usize], reason: String) {
@@ -102,9 +132,36 @@ fn are_alike(a: EventRef<'_>, b: EventRef<'_>) -> bool {
 }
 
 impl Chain {
-    pub(crate) fn run(&mut self, work: &mut Intercepted) {
-        let mut pace = Duration::ZERO;
-        for (number, interceptor) in (1..).zip(&mut self.0) {
+    pub(crate) fn new(interceptors: Vec<Box<dyn Interceptor>>) -> Self {
+        Self { interceptors, skipped: 0 }
+    }
+
+    pub(super) fn has_steps(&self) -> bool {
+        self.interceptors.iter().any(|interceptor| Step::within(&**interceptor).is_some())
+    }
+
+    /// Each asynchronous step with the interceptors before it, and then those after the last step.
+    pub(super) fn split_at_steps(
+        self,
+        monitor: Option<&Monitor>,
+    ) -> (Vec<(Self, StepCalls)>, Self) {
+        let (mut steps, mut part) = (Vec::new(), Self::default());
+        for (number, interceptor) in (1..).zip(self.interceptors) {
+            match Step::within(&*interceptor) {
+                Some(step) => {
+                    steps.push((part, StepCalls::new(step.clone(), number, monitor.cloned())));
+                    part = Self { interceptors: Vec::new(), skipped: number };
+                }
+                None => part.interceptors.push(interceptor),
+            }
+        }
+        (steps, part)
+    }
+
+    /// Runs a chain that has no steps.
+    pub(super) fn run(&mut self, work: &mut Intercepted) {
+        let mut pace = work.total_pace();
+        for (number, interceptor) in (self.skipped + 1..).zip(&mut self.interceptors) {
             if work.batch.is_empty() {
                 return;
             }
@@ -116,23 +173,40 @@ impl Chain {
             work.advance(output.batch);
             pace = pace.max(output.pace);
         }
-        if !pace.is_zero() {
-            work.pace = pace.div_f64(work.batch.len().max(1) as f64).max(Duration::from_nanos(1));
-        }
+        work.spread_pace(pace);
     }
 
     /// That of the costliest interceptor.
     pub(super) fn cost(&self) -> Cost {
-        let costs = catch_panic(|| self.0.iter().map(|interceptor| interceptor.cost()).max());
+        let costs =
+            catch_panic(|| self.interceptors.iter().map(|interceptor| interceptor.cost()).max());
         costs.map_or(Cost::Unbounded, |cost| cost.unwrap_or(Cost::Constant))
     }
 
     /// A copy for another worker, if every interceptor has one.
     pub(super) fn fork(&self) -> Option<Self> {
         let copies = catch_panic(|| {
-            self.0.iter().map(|interceptor| interceptor.fork()).collect::<Option<_>>()
+            self.interceptors.iter().map(|interceptor| interceptor.fork()).collect::<Option<_>>()
         });
-        copies.ok()?.map(Self)
+        copies.ok()?.map(|interceptors| Self { interceptors, skipped: self.skipped })
+    }
+}
+
+/// A whole chain for a dry run, which has one batch in it at a time.
+pub(crate) struct SerialChain(Vec<(Chain, StepCalls)>, Chain);
+
+impl SerialChain {
+    pub(crate) fn new(chain: Chain) -> Self {
+        let (steps, last) = chain.split_at_steps(None);
+        Self(steps, last)
+    }
+
+    pub(crate) async fn run(&mut self, work: &mut Intercepted) {
+        for (before, step) in &mut self.0 {
+            before.run(work);
+            step.run(work).await;
+        }
+        self.1.run(work);
     }
 }
 
@@ -150,14 +224,32 @@ fn attempt(interceptor: &mut dyn Interceptor, batch: &Batch) -> Result<Output, F
     })
 }
 
+/// The reasons to set events aside, each with the indexes of its events.
+#[derive(Default)]
+pub(crate) struct Faults(pub(super) Vec<(String, Vec<usize>)>);
+
+impl Faults {
+    pub(super) fn blame(&mut self, index: usize, failure: String) {
+        match self.0.iter_mut().find(|(known, _)| *known == failure) {
+            Some((_, indexes)) => indexes.push(index),
+            None => match self.0.get_mut(MAX_REASONS - 1) {
+                Some((last, indexes)) => {
+                    *last = "various errors, too many to list".to_owned();
+                    indexes.push(index);
+                }
+                None => self.0.push((failure, vec![index])),
+            },
+        }
+    }
+}
+
 /// The search for the events on which an interceptor fails.
 #[derive(Default)]
-struct Search {
+pub(super) struct Search {
     /// What it made of the others, in order.
     passed: Vec<Batch>,
     pace: Duration,
-    /// Each failure, with the indexes of its events.
-    faults: Vec<(String, Vec<usize>)>,
+    faults: Faults,
 }
 
 impl Search {
@@ -184,28 +276,29 @@ impl Search {
         }
     }
 
-    fn blame(&mut self, index: usize, failure: String) {
-        match self.faults.iter_mut().find(|(known, _)| *known == failure) {
-            Some((_, indexes)) => indexes.push(index),
-            None => match self.faults.get_mut(MAX_REASONS - 1) {
-                Some((last, indexes)) => {
-                    *last = "various errors, too many to list".to_owned();
-                    indexes.push(index);
-                }
-                None => self.faults.push((failure, vec![index])),
-            },
-        }
+    pub(super) fn pass(&mut self, output: Batch) {
+        self.passed.push(output);
+    }
+
+    pub(super) fn blame(&mut self, index: usize, failure: String) {
+        self.faults.blame(index, failure);
     }
 
     /// Rejects the events at fault, and gives what the interceptor made of the rest.
     fn conclude(self, number: usize, work: &mut Intercepted) -> Output {
         let mut all = Vec::new();
-        for (failure, indexes) in self.faults {
+        for (failure, indexes) in self.faults.0 {
             work.reject(&indexes, format!("interceptor {number} failed: {failure}"));
             all.extend(indexes);
         }
-        all.sort_unstable();
-        work.remove(&all);
-        Output { batch: Batch::concat(&self.passed), pace: self.pace }
+        if !all.is_empty() {
+            all.sort_unstable();
+            work.remove(&all);
+        }
+        let batch = match &self.passed[..] {
+            [only] => only.clone(),
+            parts => Batch::concat(parts),
+        };
+        Output { batch, pace: self.pace }
     }
 }

@@ -1,7 +1,7 @@
 //! The actor between a source and its channels.
 //!
 //! Each [`Event`] or [`Batch`] message joins the `inbox`, which keeps each sender's order and
-//! gathers single events into a `pending` batch. The `pool` takes that through the interceptors.
+//! gathers single events into a `pending` batch. The `pipeline` takes that through the interceptors.
 //! The `router` then selects channels, gets a permit from each, and puts. None of this blocks the
 //! mailbox, so a processor that waits for a channel can still be paused, rerouted or shut down.
 
@@ -9,11 +9,13 @@ mod chain;
 mod inbox;
 pub mod interceptor;
 mod pending;
+mod pipeline;
 mod pool;
 mod route;
 mod router;
 pub(crate) mod selector;
 mod sender;
+mod step;
 mod throttle;
 
 use std::pin::Pin;
@@ -25,15 +27,15 @@ use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::Sleep;
 
-pub(crate) use self::chain::{Chain, Intercepted};
+pub(crate) use self::chain::{Chain, Intercepted, SerialChain};
 use self::inbox::{Deferred, Inbox, Payload, Shared};
 pub use self::interceptor::Interceptor;
 use self::pending::PendingBatch;
-use self::pool::InterceptorPool;
+use self::pipeline::Pipeline;
 pub use self::route::Route;
 pub(crate) use self::route::{Routing, Targets};
 use self::router::{Mode, Router};
-pub use self::selector::Multiplexing;
+pub use self::selector::{Choice, Multiplexing, Selector};
 pub use self::sender::{EventSender, EventSink, TrySendError};
 use crate::channel::{ChannelHandle, Permit};
 use crate::config::{self, ConfigError};
@@ -57,7 +59,7 @@ type Outcome = Result<(), DeliveryError>;
 /// [`runner`](crate::runner) module shows, or get an agent's from [`EventSender::processor`].
 pub struct ChannelProcessor {
     inbox: Inbox,
-    pool: InterceptorPool,
+    pipeline: Pipeline,
     /// The batch that the router is working on.
     current: Option<PendingBatch>,
     router: Router,
@@ -97,7 +99,7 @@ impl ChannelProcessor {
         let shared = Arc::new(Shared::new(env, routing.targets(channels)));
         Self {
             inbox: Inbox::new(shared.clone()),
-            pool: InterceptorPool::new(routing.chain),
+            pipeline: Pipeline::new(routing.chain, shared.env.monitor.clone()),
             current: None,
             router: Router::new(routing.selector, shared),
             is_paused: false,
@@ -129,14 +131,14 @@ impl ChannelProcessor {
 
     /// Takes one batch from the inbox into its channels, or to its refusal.
     fn poll_next_batch(&mut self, task: &mut task::Context<'_>) -> Poll<()> {
-        while self.pool.has_room(self.current.is_none())
+        while self.pipeline.make_room(self.current.is_none(), task)
             && let Some(batch) = self.inbox.pop()
         {
-            self.pool.push(batch);
+            self.pipeline.push(batch);
         }
         let batch = match &mut self.current {
             Some(batch) => batch,
-            none => none.insert(ready!(self.pool.poll_next(task))),
+            none => none.insert(ready!(self.pipeline.poll_next(task))),
         };
         let outcome = ready!(self.router.poll_route(batch, task));
         if let Some(batch) = self.current.take() {
@@ -148,13 +150,13 @@ impl ChannelProcessor {
     fn is_idle(&self) -> bool {
         self.current.is_none()
             && self.router.is_idle()
-            && self.pool.is_empty()
+            && self.pipeline.is_empty()
             && self.inbox.is_empty()
     }
 
     fn refuse_all(&mut self) {
         let queued = std::iter::from_fn(|| self.inbox.pop());
-        for batch in self.current.take().into_iter().chain(self.pool.abandon()).chain(queued) {
+        for batch in self.current.take().into_iter().chain(self.pipeline.abandon()).chain(queued) {
             self.router.refuse(batch, DeliveryError::Closed);
         }
     }
@@ -273,7 +275,7 @@ impl Handler<Reroute> for ChannelProcessor {
 
     fn handle(&mut self, Reroute(routing, channels): Reroute, _: &mut Context<Self>) {
         let targets = routing.targets(channels);
-        self.pool.replace_chain(routing.chain);
+        self.pipeline.replace_chain(routing.chain);
         self.router.reroute(routing.selector, targets);
     }
 }
@@ -288,6 +290,7 @@ impl Handler<Shutdown> for ChannelProcessor {
         if is_earliest && self.router.mode() != Mode::Expired {
             self.deadline = Some(Box::pin(tokio::time::sleep_until(shutdown.deadline)));
             self.router.set_mode(Mode::Draining);
+            self.pipeline.finish_by(shutdown.deadline);
         }
         self.skip_pause(ctx);
         if shutdown.phase == Phase::Drain {

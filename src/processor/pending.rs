@@ -64,6 +64,8 @@ pub(super) struct PendingBatch {
     permit: Permit,
     pub(super) commits: Vec<PutCommit>,
     failure: Option<DeliveryError>,
+    /// Whether the steps never finished it, so that the router is to refuse it in its turn.
+    pub(super) is_given_up: bool,
 }
 
 impl PendingBatch {
@@ -85,11 +87,27 @@ impl PendingBatch {
             permit,
             commits: Vec::new(),
             failure: None,
+            is_given_up: false,
         }
     }
 
     pub(super) fn events(&self) -> &Batch {
         &self.work.batch
+    }
+
+    /// Forgets what the interceptors did, and begins again with the events as they came.
+    pub(super) fn start_over(&mut self, original: Batch) {
+        self.work = Intercepted::new(original, self.replies.len() > 1);
+    }
+
+    /// Has the batch refused if all its senders can be told, and otherwise set aside.
+    pub(super) fn give_up(&mut self, reason: &str) {
+        let waits = |reply: &Option<Reply>| reply.as_ref().is_some_and(|it| !it.is_closed());
+        let Ticket { admitted, committed, replay, is_atomic, .. } = &self.ticket;
+        self.is_given_up = replay.is_some()
+            || *is_atomic && (admitted.is_some() || waits(committed))
+            || !self.replies.is_empty() && self.replies.iter().all(waits);
+        self.work.reject_all(reason);
     }
 
     /// Whether a failure reaches someone who can send the events again.

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::selector::{LoadBalancing, Multiplexing, Policy, Replicating, Selector};
+use super::selector::{
+    BatchSelector, LoadBalancing, Multiplexing, Partitioning, PerEvent, Policy, Replicating,
+    Selector,
+};
 use super::{Chain, Interceptor};
 use crate::channel::{ChannelHandle, CheckpointStore};
 use crate::config::{Build, Validator};
@@ -17,7 +20,7 @@ pub struct Route {
     optional: Vec<String>,
     interceptors: Vec<BuildInterceptor>,
     /// Without one, events are replicated.
-    selector: Option<Box<dyn Selector>>,
+    selector: Option<Box<dyn BatchSelector>>,
 }
 
 impl Route {
@@ -43,6 +46,25 @@ impl Route {
         }
     }
 
+    /// A [`Selector`] of your own, or a closure, chooses among these channels for each event.
+    ///
+    /// ```
+    /// use flumix::{Route, event::EventRef, processor::Choice};
+    ///
+    /// let route = Route::select(["alerts", "all"], |event: EventRef, to: &mut Choice| {
+    ///     to.add("all");
+    ///     if event.body().starts_with(b"ERROR") {
+    ///         to.add("alerts");
+    ///     }
+    /// });
+    /// ```
+    pub fn select(
+        channels: impl IntoIterator<Item = impl Into<String>>,
+        selector: impl Selector,
+    ) -> Self {
+        Self { selector: Some(PerEvent::boxed(Box::new(selector))), ..Self::to(channels) }
+    }
+
     /// Each event goes to one of these channels, in turn.
     pub fn round_robin(channels: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
@@ -64,7 +86,7 @@ impl Route {
         self
     }
 
-    /// Adds an [`Interceptor`], after those added before.
+    /// Adds an [`Interceptor`] or a [`Step`](super::interceptor::Step), after those added before.
     #[must_use]
     pub fn intercept(
         mut self,
@@ -85,7 +107,8 @@ impl Route {
             validator.error("selector", "`Route::optional` goes only with `Route::to`");
         }
         let channels = self.channels();
-        let chain = Chain(self.interceptors.into_iter().map(|build| build(validator)).collect());
+        let chain =
+            Chain::new(self.interceptors.into_iter().map(|build| build(validator)).collect());
         let mut selector =
             self.selector.unwrap_or_else(|| Box::new(Replicating::new(self.optional)));
         selector.bind(&channels, validator);
@@ -115,7 +138,7 @@ impl Route {
 /// What is done to one source's events.
 pub(crate) struct Routing {
     pub(crate) chain: Chain,
-    pub(crate) selector: Box<dyn Selector>,
+    pub(crate) selector: Box<dyn BatchSelector>,
     /// The interceptors' settings, if they come from a config. They decide what the selector sees.
     pub(crate) chain_settings: String,
 }
@@ -129,10 +152,16 @@ impl Routing {
 
     pub(super) fn targets(&self, channels: Vec<ChannelHandle>) -> Targets {
         let names = Vec::from_iter(channels.iter().map(|channel| channel.monitor().name()));
-        let rule = self.selector.partitioning();
+        let (rule, is_repeatable) = match self.selector.partitioning() {
+            Partitioning::Replicated => (None, true),
+            // What a step adds to an event, and so where that goes, depends on the world outside.
+            Partitioning::By(rule) if !self.chain.has_steps() => (Some(rule), true),
+            Partitioning::By(_) | Partitioning::Unknown => (Some("unknown".to_owned()), false),
+        };
         let text = rule.map(|rule| format!("{rule} {names:?} {}", self.chain_settings));
         let required = (0..).map(|index| !self.selector.is_optional(index));
         Targets {
+            stores_marks: is_repeatable,
             partitioning: text.map(|text| crc32fast::hash(text.as_bytes()).into()),
             channels: channels.into_iter().zip(required).collect(),
         }
@@ -145,6 +174,9 @@ pub(crate) struct Targets {
     pub(crate) channels: Vec<(ChannelHandle, bool)>,
     /// Stands for the way in which the events are divided among them, unless each gets them all.
     pub(crate) partitioning: Option<u64>,
+    /// Whether an event that is read again goes where it went before. If not, a channel's mark would
+    /// skip events that are its share only now.
+    pub(super) stores_marks: bool,
 }
 
 impl Targets {

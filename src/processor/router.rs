@@ -14,7 +14,7 @@ use tokio::time::{sleep, sleep_until};
 
 use super::inbox::{BUDGET_BYTES, Shared};
 use super::pending::PendingBatch;
-use super::selector::{Selector, Share};
+use super::selector::{BatchSelector, Share};
 use super::throttle::Throttle;
 use super::{Outcome, Targets};
 use crate::channel::{Permit, Put, Usage, reserve_all};
@@ -38,7 +38,7 @@ pub(super) enum Mode {
 
 pub(super) struct Router {
     shared: Arc<Shared>,
-    selector: Box<dyn Selector>,
+    selector: Box<dyn BatchSelector>,
     targets: Arc<Targets>,
     throttle: Throttle,
     mode: Mode,
@@ -58,7 +58,7 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub(super) fn new(selector: Box<dyn Selector>, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(selector: Box<dyn BatchSelector>, shared: Arc<Shared>) -> Self {
         let targets = shared.targets.read().clone();
         Self {
             shared,
@@ -85,7 +85,7 @@ impl Router {
         self.interrupt();
     }
 
-    pub(super) fn reroute(&mut self, selector: Box<dyn Selector>, targets: Targets) {
+    pub(super) fn reroute(&mut self, selector: Box<dyn BatchSelector>, targets: Targets) {
         self.selector = selector;
         self.targets = Arc::new(targets);
         *self.shared.targets.write() = self.targets.clone();
@@ -186,6 +186,9 @@ impl Router {
         if batch.ticket.replay.as_ref().is_some_and(|it| Some(it.epoch) <= self.failed_epoch) {
             return Err(DeliveryError::failed("an earlier batch was not stored"));
         }
+        if batch.is_given_up {
+            return Err(DeliveryError::Closed);
+        }
         if self.shares.is_none() {
             self.shares = Some(self.select(batch));
         }
@@ -234,6 +237,9 @@ impl Router {
             batch.later = Some(std::mem::replace(&mut batch.work.batch, next));
         }
         batch.work.batch.compact();
+        if let Some(replay) = batch.ticket.replay.as_mut().filter(|_| !self.targets.stores_marks) {
+            replay.mark = None;
+        }
         let mark = batch.ticket.replay.as_ref().and_then(|replay| replay.mark.as_ref());
         let is_replayable = mark.is_some() && self.targets.checkpoints().next().is_some();
         let (mut shares, unmapped) = batch.work.select(&mut *self.selector, is_replayable);

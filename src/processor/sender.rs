@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use actix::Addr;
 use actix::dev::Request;
-use actix::{Addr, Recipient};
 use tokio::sync::oneshot;
 
 use super::inbox::{Shared, weight_of};
@@ -108,14 +108,9 @@ impl EventSender {
         self.shared.count_dropped(events, &DeliveryError::Full);
     }
 
-    /// The actor behind this sender.
+    /// The actor behind this sender, which also gives a `Recipient<Event>` or `Recipient<Batch>`.
     pub fn processor(&self) -> &Addr<ChannelProcessor> {
         &self.processor
-    }
-
-    /// The processor as a recipient of events, for actors that need not know of flumix.
-    pub fn recipient(&self) -> Recipient<Event> {
-        self.processor.clone().recipient()
     }
 
     /// This sender as a [`futures::Sink`], whose flush resolves at the commit.

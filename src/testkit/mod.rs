@@ -1,4 +1,7 @@
-//! A scripted source and a collecting sink, for tests of pipelines and components.
+//! For tests of pipelines and components.
+//!
+//! [`SourceRig`], [`SinkRig`] and [`lifecycle_event`] make what an agent would give to a component, so
+//! that it can be tested alone. A scripted source and a collecting sink are the ends of a pipeline:
 //!
 //! ```
 //! use flumix::testkit::{CollectingSink, ScriptedSource};
@@ -21,6 +24,7 @@
 //! backoffs take no real time.
 
 mod channel_check;
+mod rigs;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,9 +35,29 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use self::channel_check::{BrokenRule, check_channel};
+pub use self::rigs::{SinkRig, SourceRig};
 use crate::event::{Batch, BoxError, Event};
+use crate::lifecycle::{Change, ComponentKind, LifecycleEvent};
 use crate::sink::Sink;
 use crate::source::{PollContext, PollableSource, Status};
+
+/// The message that an agent sends to its subscribers about a run of a component.
+///
+/// ```
+/// use flumix::lifecycle::{Change, ComponentKind, Exit};
+/// use flumix::testkit::lifecycle_event;
+///
+/// let crash = lifecycle_event(ComponentKind::Source, "job", 1, Change::Exited(Exit::from_code(2)));
+/// assert_eq!(&*crash.name, "job");
+/// ```
+pub fn lifecycle_event(
+    kind: ComponentKind,
+    name: &str,
+    run: u64,
+    change: Change,
+) -> LifecycleEvent {
+    LifecycleEvent { kind, name: name.into(), run, change }
+}
 
 /// A pollable source that takes one step of its script at each poll, and ends after the last.
 ///

@@ -45,6 +45,14 @@ fn actor_source() {
 }
 
 #[test]
+fn enrichment() {
+    let printed = printed_by("enrichment", &[]);
+    let lines = Vec::from_iter(printed.lines());
+    assert!(lines[0].contains(r#""country":"GB""#) && lines[1].contains(r#""country":"US""#));
+    assert_eq!(lines[2..], ["2 events delivered, 1 set aside"]);
+}
+
+#[test]
 fn custom_binary() {
     let config = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/custom_binary.conf");
     assert_eq!(

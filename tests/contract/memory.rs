@@ -95,7 +95,8 @@ fn small_batches_in_a_slow_optional_channel_do_not_keep_large_buffers_alive() {
 type DoSend = fn(&EventSender, Event);
 
 const BY_SENDER: DoSend = |sender, event| sender.do_send(event);
-const BY_RECIPIENT: DoSend = |sender, event| sender.recipient().do_send(event);
+const BY_RECIPIENT: DoSend =
+    |sender, event| sender.processor().clone().recipient::<Event>().do_send(event);
 
 async fn start(route: Route, channel: Memory) -> (Agent, CollectingSink) {
     let sink = CollectingSink::new();

@@ -18,6 +18,7 @@ mod sinks;
 mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
+mod testkit;
 mod wiring;
 
 use std::sync::Arc;

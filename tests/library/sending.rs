@@ -46,7 +46,9 @@ impl Handler<Report> for Reporter {
 #[actix::test]
 async fn an_actors_event_is_answered_after_the_commit() {
     let (agent, sender, sink) = congested().await;
-    let mut reply = Box::pin(Reporter(sender.recipient()).start().send(Report("2")));
+    let mut reply = Box::pin(
+        Reporter(sender.processor().clone().recipient::<Event>()).start().send(Report("2")),
+    );
     assert!(timeout(60 * SECOND, &mut reply).await.is_err());
     sink.hold(false);
     assert_eq!(reply.await.unwrap(), Ok(()));
@@ -89,7 +91,7 @@ async fn cancelled_sends_do_not_pile_up() {
 #[actix::test]
 async fn do_send_drops_and_counts_only_past_the_budget() {
     let (agent, sender, sink) = congested().await;
-    let recipient = sender.recipient();
+    let recipient = sender.processor().clone().recipient::<Event>();
     for number in 2..2002 {
         recipient.do_send(Event::new(format!("{number:10000}")));
         tokio::task::yield_now().await;
@@ -148,7 +150,7 @@ fn plain_threads_each_keep_their_order() {
                 0 => sender.do_send(event),
                 1 => block_on(sender.send(event)).unwrap(),
                 2 => block_on(sender.send_batch(vec![event])).unwrap(),
-                _ => sender.recipient().do_send(event),
+                _ => sender.processor().clone().recipient::<Event>().do_send(event),
             }
         }
     };

@@ -9,7 +9,7 @@ use flumix::{Agent, AgentBuilder, Batch, Event, Route, channel::Memory, source::
 
 use crate::support::{Site, read_all, until};
 
-fn agent(route: Route, sink: &CollectingSink) -> AgentBuilder {
+pub(crate) fn agent(route: Route, sink: &CollectingSink) -> AgentBuilder {
     Agent::builder().source("r", Input::new(), route).channel("c", Memory::new()).sink(
         "k",
         sink.clone(),
@@ -17,7 +17,7 @@ fn agent(route: Route, sink: &CollectingSink) -> AgentBuilder {
     )
 }
 
-fn numbers(count: usize) -> Batch {
+pub(crate) fn numbers(count: usize) -> Batch {
     (0..count).map(|number| Event::new(number.to_string())).collect()
 }
 

@@ -6,5 +6,7 @@
 mod faults;
 mod recipes;
 mod recorded;
+mod selectors;
+mod steps;
 #[path = "../support/mod.rs"]
 mod support;

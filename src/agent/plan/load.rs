@@ -130,7 +130,7 @@ impl PlanBuilder {
             backoff.max = settings.max_backoff_sleep.map_or(backoff.max, |set| set.0);
         }
         let routing = Routing {
-            chain: Chain(interceptors.into_iter().collect::<Option<_>>()?),
+            chain: Chain::new(interceptors.into_iter().collect::<Option<_>>()?),
             selector: selector?.1,
             chain_settings: format!("{:?}", at.child("interceptors").fingerprint()),
         };

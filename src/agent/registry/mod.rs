@@ -17,15 +17,15 @@ use serde::de::DeserializeOwned;
 use crate::channel::Channel;
 use crate::config::{Build, Registry};
 use crate::processor::Interceptor;
-use crate::processor::selector::Selector;
+use crate::processor::selector::{BatchSelector, Configured, PerEvent, Selector};
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
 
 /// The types that a config can name: the built-in ones, and those that you add.
 ///
 /// A type is a serde struct of [settings](crate::config) that implements [`Build`]. A
-/// [`PollableSource`](crate::PollableSource), [`Sink`](crate::Sink) or [`Interceptor`] that derives
-/// `Deserialize` is one already. Its keys get the same diagnostics as ours.
+/// [`PollableSource`](crate::PollableSource), [`Sink`](crate::Sink), [`Interceptor`] or [`Selector`]
+/// that derives `Deserialize` is one already. Its keys get the same diagnostics as ours.
 ///
 /// ```
 /// use flumix::{Batch, BoxError, Sink, Types};
@@ -48,7 +48,7 @@ use crate::source::Source;
 pub struct Types {
     pub(in crate::agent) sources: Registry<Source>,
     pub(in crate::agent) interceptors: Registry<Box<dyn Interceptor>>,
-    pub(in crate::agent) selectors: Registry<Box<dyn Selector>>,
+    pub(in crate::agent) selectors: Registry<Box<dyn BatchSelector>>,
     pub(in crate::agent) channels: Registry<Box<dyn Channel>>,
     pub(in crate::agent) sinks: Registry<BoxSink>,
     pub(in crate::agent) sink_processors: Registry<SinkProcessor>,
@@ -69,6 +69,23 @@ impl Types {
         S: DeserializeOwned + Build<Box<dyn Interceptor>> + 'static,
     {
         self.interceptors.add::<S>(name);
+        self
+    }
+
+    /// Adds a selector type.
+    #[must_use]
+    pub fn selector<S>(mut self, name: &str) -> Self
+    where
+        S: DeserializeOwned + Build<Box<dyn Selector>> + 'static,
+    {
+        self.selectors.add::<Configured<S>>(name);
+        self
+    }
+
+    /// Adds a selector type that has no settings, such as a closure. Each source gets a clone.
+    #[must_use]
+    pub fn selector_fn(mut self, name: &str, selector: impl Selector + Clone + Sync) -> Self {
+        self.selectors.add_plain(name, move || PerEvent::boxed(Box::new(selector.clone())));
         self
     }
 

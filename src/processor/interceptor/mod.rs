@@ -33,6 +33,7 @@ mod search_replace;
 mod tag;
 mod uuid;
 
+use std::any::Any;
 use std::time::Duration;
 
 pub use self::constant::{Host, Static, Timestamp};
@@ -50,6 +51,7 @@ pub use self::sample::Sample;
 pub use self::search_replace::SearchReplace;
 pub use self::tag::Tag;
 pub use self::uuid::Uuid;
+pub use super::step::{Intercept, Step, StepError};
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
 
@@ -58,7 +60,7 @@ use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
 /// It runs on a worker thread, where it may block, unless its [`cost`](Self::cost) says that it is
 /// cheap. It gets one batch at a time, in order, unless it can [`fork`](Self::fork).
 ///
-/// A closure over `&mut Batch` is an interceptor.
+/// A closure over `&mut Batch` is an interceptor. For one that awaits something, see [`Step`].
 ///
 /// ```
 /// use flumix::{Batch, Route};
@@ -68,7 +70,7 @@ use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
 ///     batch.set_header("service", "billing");
 /// });
 /// ```
-pub trait Interceptor: Send + 'static {
+pub trait Interceptor: Any + Send {
     /// Changes the batch. Events that it removes count as filtered.
     ///
     /// After an error or a panic its changes are undone, and it is given the same events again in

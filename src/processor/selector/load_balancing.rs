@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Selection, Selector, Share};
+use super::{BatchSelector, Partitioning, Selection, Share};
 use crate::config::{Build, Validator};
 use crate::event::Batch;
 use crate::processor::scatter;
@@ -37,13 +37,13 @@ impl LoadBalancing {
     }
 }
 
-impl Build<Box<dyn Selector>> for LoadBalancing {
-    fn build(self, _: &mut Validator<'_>) -> Box<dyn Selector> {
+impl Build<Box<dyn BatchSelector>> for LoadBalancing {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn BatchSelector> {
         Box::new(self)
     }
 }
 
-impl Selector for LoadBalancing {
+impl BatchSelector for LoadBalancing {
     fn bind(&mut self, channels: &[String], _: &mut Validator<'_>) {
         self.channels = channels.len();
     }
@@ -68,12 +68,12 @@ impl Selector for LoadBalancing {
         };
         Selection {
             shares: chosen.into_iter().enumerate().map(share).collect(),
-            unmapped: Vec::new(),
+            ..Selection::default()
         }
     }
 
-    fn partitioning(&self) -> Option<String> {
-        Some("load_balancing".to_owned())
+    fn partitioning(&self) -> Partitioning {
+        Partitioning::By("load_balancing".to_owned())
     }
 
     fn is_optional(&self, _: usize) -> bool {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::{Selection, Selector, Share, check_names};
+use super::{BatchSelector, Partitioning, Selection, check_names, share_out};
 use crate::config::{Build, Validator};
 use crate::event::Batch;
 
@@ -95,7 +95,7 @@ impl Multiplexing {
         names(self.mapping.values().chain(self.optional.values()).flatten().chain(&self.default))
     }
 
-    pub(crate) fn into_selector(self) -> Box<dyn Selector> {
+    pub(crate) fn into_selector(self) -> Box<dyn BatchSelector> {
         Box::new(Multiplexer {
             settings: self,
             outputs: Vec::new(),
@@ -105,8 +105,8 @@ impl Multiplexing {
     }
 }
 
-impl Build<Box<dyn Selector>> for Multiplexing {
-    fn build(self, _: &mut Validator<'_>) -> Box<dyn Selector> {
+impl Build<Box<dyn BatchSelector>> for Multiplexing {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn BatchSelector> {
         self.into_selector()
     }
 }
@@ -120,7 +120,7 @@ struct Multiplexer {
     otherwise: Vec<usize>,
 }
 
-impl Selector for Multiplexer {
+impl BatchSelector for Multiplexer {
     fn bind(&mut self, channels: &[String], validator: &mut Validator<'_>) {
         let Multiplexing { mapping, default, optional, .. } = &self.settings;
         check_names(default, channels, "default", validator);
@@ -170,31 +170,20 @@ impl Selector for Multiplexer {
                 }
             }
         }
-        for (output, &(channel, required)) in self.outputs.iter().enumerate() {
-            // Channels that get the same events share one copy of them.
-            let batch = match chosen[..output].iter().position(|earlier| *earlier == chosen[output])
-            {
-                Some(earlier) => selection.shares[earlier].batch.clone(),
-                None => batch.select(&chosen[output]),
-            };
-            selection.shares.push(Share { channel, batch, required });
+        if self.settings.unmapped == Unmapped::SetAside && !selection.unmapped.is_empty() {
+            let reason = format!(
+                "no channel is mapped to the event's header `{}`; \
+                 set `selector.default`, or `selector.unmapped = drop`",
+                self.settings.header
+            );
+            selection.faults.0.push((reason, selection.unmapped.clone()));
         }
-        selection
+        Selection { shares: share_out(batch, &self.outputs, &chosen), ..selection }
     }
 
-    fn unmapped_reason(&self) -> Option<String> {
-        let Multiplexing { header, unmapped, .. } = &self.settings;
-        (*unmapped == Unmapped::SetAside).then(|| {
-            format!(
-                "no channel is mapped to the event's header `{header}`; \
-                 set `selector.default`, or `selector.unmapped = drop`"
-            )
-        })
-    }
-
-    fn partitioning(&self) -> Option<String> {
+    fn partitioning(&self) -> Partitioning {
         let Multiplexing { header, mapping, default, .. } = &self.settings;
-        Some(format!("{header:?} {mapping:?} {default:?}"))
+        Partitioning::By(format!("{header:?} {mapping:?} {default:?}"))
     }
 
     fn is_optional(&self, channel: usize) -> bool {

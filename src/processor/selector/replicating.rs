@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Selection, Selector, Share, check_names};
+use super::{BatchSelector, Partitioning, Selection, Share, check_names};
 use crate::config::{Build, Validator};
 use crate::event::Batch;
 
@@ -29,13 +29,13 @@ impl Replicating {
     }
 }
 
-impl Build<Box<dyn Selector>> for Replicating {
-    fn build(self, _: &mut Validator<'_>) -> Box<dyn Selector> {
+impl Build<Box<dyn BatchSelector>> for Replicating {
+    fn build(self, _: &mut Validator<'_>) -> Box<dyn BatchSelector> {
         Box::new(self)
     }
 }
 
-impl Selector for Replicating {
+impl BatchSelector for Replicating {
     fn bind(&mut self, channels: &[String], validator: &mut Validator<'_>) {
         check_names(&self.optional, channels, "optional", validator);
         self.required = channels.iter().map(|name| !self.optional.contains(name)).collect();
@@ -44,11 +44,11 @@ impl Selector for Replicating {
     fn select(&mut self, batch: &Batch, _: bool) -> Selection {
         let share = |(channel, &required)| Share { channel, batch: batch.clone(), required };
         let shares = self.required.iter().enumerate().map(share).collect();
-        Selection { shares, unmapped: Vec::new() }
+        Selection { shares, ..Selection::default() }
     }
 
-    fn partitioning(&self) -> Option<String> {
-        None
+    fn partitioning(&self) -> Partitioning {
+        Partitioning::Replicated
     }
 
     fn is_optional(&self, channel: usize) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use crate::agent::AgentStatus;
+use super::AgentStatus;
 use crate::lifecycle::{ComponentKind, ComponentStatus};
 use crate::metrics::{
     BYTES_LOST, DROPPED, LINES_SPLIT, Metric, MetricKind, OPTIONAL_DROPPED, SET_ASIDE,
@@ -40,25 +40,28 @@ struct Family {
     samples: BTreeMap<String, f64>,
 }
 
-pub(super) fn render(status: &AgentStatus) -> String {
-    let mut families = Families::default();
-    families.set("", BUILD_INFO, concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1.0);
-    families.set("", READY, "", status.unready().next().is_none().into());
-    for component in &status.components {
-        families.add(component);
-    }
+impl AgentStatus {
+    /// The metrics in Prometheus's text format, to serve as `text/plain; version=0.0.4`.
+    pub fn to_prometheus(&self) -> String {
+        let mut families = Families::default();
+        families.set("", BUILD_INFO, concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1.0);
+        families.set("", READY, "", self.unready().next().is_none().into());
+        for component in &self.components {
+            families.add(component);
+        }
 
-    let mut text = String::new();
-    for (name, Family { metric, samples }) in families.0 {
-        if !metric.help().is_empty() {
-            let _ = writeln!(text, "# HELP {name} {}", escape_help(metric.help()));
+        let mut text = String::new();
+        for (name, Family { metric, samples }) in families.0 {
+            if !metric.help().is_empty() {
+                let _ = writeln!(text, "# HELP {name} {}", escape_help(metric.help()));
+            }
+            let _ = writeln!(text, "# TYPE {name} {}", metric.kind());
+            for (labels, value) in samples {
+                let _ = writeln!(text, "{name}{labels} {value}");
+            }
         }
-        let _ = writeln!(text, "# TYPE {name} {}", metric.kind());
-        for (labels, value) in samples {
-            let _ = writeln!(text, "{name}{labels} {value}");
-        }
+        text
     }
-    text
 }
 
 impl Families {

@@ -1,0 +1,167 @@
+//! A source's interceptors as a row of stages, through which batches move in order.
+//!
+//! Each asynchronous step is a stage, and so are the ordinary interceptors between two steps. A step
+//! can be out of order for long, so a batch keeps its events as they came until it is past the last
+//! one. After a reload it then starts over, and at a stop it can be set aside.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::chain::Chain;
+use super::pending::PendingBatch;
+use super::pool::InterceptorPool;
+use super::step::StepQueue;
+use crate::event::Batch;
+use crate::lifecycle::Monitor;
+
+/// The most time that a stop keeps for setting aside what the steps have not done.
+const SET_ASIDE_TIME: Duration = Duration::from_secs(1);
+
+pub(super) struct Pipeline {
+    /// Each step, with the interceptors before it.
+    steps: Vec<(InterceptorPool, StepQueue)>,
+    /// The interceptors after the last step, which in most routes are all of them.
+    last: InterceptorPool,
+    /// The events of each batch in `steps` as they came, oldest first.
+    originals: VecDeque<Batch>,
+    /// Batches that were taken back out of the steps, and go in before any new one.
+    recalled: VecDeque<PendingBatch>,
+    /// During a stop: when to give up on the steps, and the stop's deadline.
+    cutoff: Option<(Pin<Box<Sleep>>, Instant)>,
+    has_given_up: bool,
+    monitor: Monitor,
+}
+
+impl Pipeline {
+    pub(super) fn new(chain: Chain, monitor: Monitor) -> Self {
+        let mut pipeline = Self {
+            steps: Vec::new(),
+            last: InterceptorPool::new(Chain::default()),
+            originals: VecDeque::new(),
+            recalled: VecDeque::new(),
+            cutoff: None,
+            has_given_up: false,
+            monitor,
+        };
+        pipeline.replace_chain(chain);
+        pipeline
+    }
+
+    /// Batches that are not yet past the last step start over with the new chain.
+    pub(super) fn replace_chain(&mut self, chain: Chain) {
+        self.recall();
+        let (steps, last) = chain.split_at_steps(Some(&self.monitor));
+        let stage = |(before, step)| (InterceptorPool::new(before), StepQueue::new(step));
+        self.steps = steps.into_iter().map(stage).collect();
+        self.last.replace_chain(last);
+    }
+
+    /// Has the steps end shortly before the stop's `deadline`.
+    pub(super) fn finish_by(&mut self, deadline: Instant) {
+        let margin = (deadline.saturating_duration_since(Instant::now()) / 4).min(SET_ASIDE_TIME);
+        self.cutoff = (!self.steps.is_empty() && !margin.is_zero())
+            .then(|| (Box::pin(sleep_until(deadline - margin)), deadline));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.last.is_empty() && self.originals.is_empty() && self.recalled.is_empty()
+    }
+
+    /// Moves batches from stage to stage, and says whether to [push](Self::push) another.
+    pub(super) fn make_room(&mut self, router_is_idle: bool, task: &mut Context<'_>) -> bool {
+        while let Some((timer, deadline)) = &mut self.cutoff
+            && timer.poll_unpin(task).is_ready()
+        {
+            if self.originals.is_empty() {
+                // Nothing is stuck, so a source's last events get the time that is left.
+                let deadline = *deadline;
+                self.finish_by(deadline);
+                if deadline <= Instant::now() + Duration::from_millis(10) {
+                    self.cutoff = None;
+                }
+            } else {
+                self.recall();
+                self.steps.clear();
+                self.has_given_up = true;
+                self.cutoff = None;
+            }
+        }
+        loop {
+            while self.shift(router_is_idle, task) {}
+            let has_room = match self.steps.first() {
+                Some((first, _)) => first.has_room(true),
+                None => self.last.has_room(router_is_idle),
+            };
+            match self.recalled.pop_front_if(|_| has_room) {
+                Some(batch) => self.push(batch),
+                None => return has_room,
+            }
+        }
+    }
+
+    pub(super) fn push(&mut self, mut batch: PendingBatch) {
+        if self.has_given_up {
+            batch.give_up("the source stopped before its steps were done with the event");
+            return self.last.push(batch);
+        }
+        match self.steps.first_mut() {
+            Some((first, _)) => {
+                self.originals.push_back(batch.events().clone());
+                first.push(batch);
+            }
+            None => self.last.push(batch),
+        }
+    }
+
+    /// The oldest batch, once it is through every stage.
+    pub(super) fn poll_next(&mut self, task: &mut Context<'_>) -> Poll<PendingBatch> {
+        self.last.poll_next(task)
+    }
+
+    /// Gives up all batches, for a processor that is closed.
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = PendingBatch> {
+        self.recall();
+        self.last.abandon().chain(self.recalled.drain(..))
+    }
+
+    /// Moves a batch out of each stage that has one ready, if the next has room. Says whether any moved.
+    fn shift(&mut self, router_is_idle: bool, task: &mut Context<'_>) -> bool {
+        let (mut next, mut is_last, mut has_moved) = (&mut self.last, true, false);
+        for (before, step) in self.steps.iter_mut().rev() {
+            if next.has_room(router_is_idle || !is_last)
+                && let Poll::Ready(batch) = step.poll_next(task)
+            {
+                if is_last {
+                    self.originals.pop_front();
+                }
+                next.push(batch);
+                has_moved = true;
+            }
+            if step.has_room()
+                && let Poll::Ready(batch) = before.poll_next(task)
+            {
+                step.push(batch);
+                has_moved = true;
+            }
+            next = before;
+            is_last = false;
+        }
+        has_moved
+    }
+
+    /// Takes every batch back out of the steps, with its events as they came.
+    fn recall(&mut self) {
+        let stages = self.steps.iter_mut().rev();
+        let batches = stages.flat_map(|(before, step)| step.abandon().chain(before.abandon()));
+        let batches = Vec::from_iter(batches.zip(self.originals.drain(..)));
+        for (mut batch, original) in batches.into_iter().rev() {
+            batch.start_over(original);
+            self.recalled.push_front(batch);
+        }
+    }
+}
