@@ -76,6 +76,10 @@ impl Topology {
         {
             return Some(source.thread.ended.clone().cancelled_owned().boxed());
         }
+        if let Some(work) = running.sources.values().find_map(|it| it.actors.sender.work_in_steps())
+        {
+            return Some(work.boxed());
+        }
         let mut served = running.sinks.values().flat_map(|sink| &sink.channels);
         let channel = served.find(|channel| channel.backlog() > 0)?.clone();
         Some(async move { channel.emptied().await }.boxed())

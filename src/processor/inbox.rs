@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use actix::dev::{MessageResponse, OneshotSender};
 use actix::{Context, Message};
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 
 use super::pending::{Counters, PendingBatch};
 use super::{ChannelProcessor, Outcome, Targets};
@@ -26,6 +27,8 @@ pub(super) struct Shared {
     pub(super) env: Env,
     pub(super) counters: Counters,
     pub(super) targets: RwLock<Arc<Targets>>,
+    /// Whether a route with asynchronous steps has events that are not yet in the channels.
+    pub(super) has_work_in_steps: watch::Sender<bool>,
     budget: Capacity,
     is_blocked: AtomicBool,
     is_closed: AtomicBool,
@@ -37,6 +40,7 @@ impl Shared {
             counters: Counters::new(&env.monitor),
             env,
             targets: RwLock::new(Arc::new(targets)),
+            has_work_in_steps: watch::Sender::default(),
             budget: Capacity::new(Usage::bytes(BUDGET_BYTES as u64)),
             is_blocked: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),

@@ -64,6 +64,8 @@ pub struct ChannelProcessor {
     current: Option<PendingBatch>,
     router: Router,
     is_paused: bool,
+    /// What the senders were last told, so that a route without steps takes no lock for it.
+    has_work_in_steps: bool,
     supervision: Supervision,
     /// Set by a shutdown, and taken when its deadline has passed.
     deadline: Option<Pin<Box<Sleep>>>,
@@ -103,6 +105,7 @@ impl ChannelProcessor {
             current: None,
             router: Router::new(routing.selector, shared),
             is_paused: false,
+            has_work_in_steps: false,
             supervision: Supervision::new(RestartPolicy::after_crash(), None),
             deadline: None,
             closed: watch::Sender::default(),
@@ -126,6 +129,12 @@ impl ChannelProcessor {
                 self.refuse_all();
                 self.closed.send_replace(Some(Err(DeadlineExceeded)));
             }
+        }
+        let has_work = (self.has_work_in_steps || self.pipeline.has_steps())
+            && self.closed.borrow().is_none()
+            && !self.is_idle();
+        if std::mem::replace(&mut self.has_work_in_steps, has_work) != has_work {
+            self.inbox.shared().has_work_in_steps.send_replace(has_work);
         }
     }
 

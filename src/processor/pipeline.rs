@@ -64,8 +64,12 @@ impl Pipeline {
     /// Has the steps end shortly before the stop's `deadline`.
     pub(super) fn finish_by(&mut self, deadline: Instant) {
         let margin = (deadline.saturating_duration_since(Instant::now()) / 4).min(SET_ASIDE_TIME);
-        self.cutoff = (!self.steps.is_empty() && !margin.is_zero())
+        self.cutoff = (self.has_steps() && !margin.is_zero())
             .then(|| (Box::pin(sleep_until(deadline - margin)), deadline));
+    }
+
+    pub(super) fn has_steps(&self) -> bool {
+        !self.steps.is_empty()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -126,6 +126,13 @@ impl EventSender {
         !self.shared.is_closed()
     }
 
+    /// If events are in asynchronous steps, a future that resolves when they are in the channels.
+    pub(crate) fn work_in_steps(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let mut has_work = self.shared.has_work_in_steps.subscribe();
+        let is_busy = *has_work.borrow();
+        is_busy.then_some(async move { drop(has_work.wait_for(|has_work| !has_work).await) })
+    }
+
     pub(crate) fn targets(&self) -> Arc<Targets> {
         self.shared.targets.read().clone()
     }

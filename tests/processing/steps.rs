@@ -244,6 +244,20 @@ async fn a_pause_holds_events_back_and_a_stop_waits_for_a_slow_step() {
 }
 
 #[actix::test]
+async fn a_job_is_not_done_while_its_last_events_are_in_a_step() {
+    let sink = CollectingSink::new();
+    let step = Step::batch(async |batch| {
+        sleep(20 * SECOND).await;
+        Ok(batch)
+    });
+    let source = flumix::Source::stream(futures::stream::iter(numbers(5).to_events()));
+    let builder = Agent::builder().source("r", source, through(step)).channel("c", Memory::new());
+    let agent = start_paused(builder.sink("k", sink.clone(), "c")).await;
+    agent.until_done().await;
+    assert_eq!(sink.bodies(), texts(0..5));
+}
+
+#[actix::test]
 async fn a_rate_limit_before_a_step_holds() {
     let sink = CollectingSink::new();
     let route =
