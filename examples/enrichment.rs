@@ -33,8 +33,8 @@ async fn main() -> Result<(), BoxError> {
 
     let add_country = Step::each(async move |event: Event| {
         // A rejected event becomes a dead letter, and the rest go on.
-        let mut order: Value = event.parse_json().map_err(StepError::reject)?;
-        let customer = event.header("customer").ok_or(StepError::reject("no customer"))?;
+        let mut order: Value = event.parse_json().map_err(StepError::rejected)?;
+        let customer = event.header("customer").ok_or(StepError::rejected("no customer"))?;
         // Any other error is an outage: the source waits, and the event is tried again.
         order["country"] = customers.send(CountryOf(customer.to_owned())).await?.into();
         Ok(Event::json(&order)?)

@@ -91,7 +91,7 @@ impl Handler<Intercept> for Checker {
 
     fn handle(&mut self, Intercept(mut batch): Intercept, ctx: &mut Context<Self>) -> Self::Result {
         if batch.iter().any(|event| event.body() == b"777") {
-            return Err(StepError::reject("unlucky"));
+            return Err(StepError::rejected("unlucky"));
         }
         if batch.iter().any(|event| event.body() == b"stop") {
             ctx.stop();
@@ -125,6 +125,12 @@ async fn without_a_state_folder_a_rejection_reaches_its_own_sender() {
     let sender = agent.sender("r").unwrap();
     let outcomes = join_all(["1", "777", "2"].map(|body| sender.send(Event::new(body)))).await;
     assert_eq!(Vec::from_iter(outcomes.iter().map(Result::is_ok)), [true, false, true]);
+}
+
+#[test]
+fn the_rejection_of_a_sink_is_one_in_a_step_too() {
+    assert!(StepError::from(DeliveryError::rejected("bad")).is_rejection());
+    assert!(!StepError::from(DeliveryError::failed("down")).is_rejection());
 }
 
 #[actix::test]

@@ -15,7 +15,7 @@ pub(super) use self::calls::StepCalls;
 pub(super) use self::queue::StepQueue;
 use super::Interceptor;
 use crate::config::{Build, Validator};
-use crate::event::{Batch, BatchBuilder, BoxError, Event};
+use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError, Event};
 
 type Call = dyn Fn(Batch) -> LocalBoxFuture<'static, Result<Batch, StepError>> + Send + Sync;
 
@@ -28,7 +28,7 @@ type Call = dyn Fn(Batch) -> LocalBoxFuture<'static, Result<Batch, StepError>> +
 /// | A call ends with | What follows |
 /// |---|---|
 /// | `Ok` | Its events go on. Those that it left out count as filtered |
-/// | [`StepError::reject`] | The event becomes a dead letter, and the rest go on |
+/// | [`StepError::rejected`] | The event becomes a dead letter, and the rest go on |
 /// | Another error, the timeout, or a stopped actor | An outage. The source waits and has a fault, and the call is made again until it works |
 /// | A panic | As a rejection. After eight events in a row it is an outage |
 ///
@@ -41,7 +41,7 @@ type Call = dyn Fn(Batch) -> LocalBoxFuture<'static, Result<Batch, StepError>> +
 ///
 /// # async fn country_of(_: &str) -> std::io::Result<String> { Ok(String::new()) }
 /// let locate = Step::each(async |event: Event| {
-///     let address = event.header("ip").ok_or(StepError::reject("it has no address"))?;
+///     let address = event.header("ip").ok_or(StepError::rejected("it has no address"))?;
 ///     let country = country_of(address).await?;
 ///     Ok(event.with_header("country", country))
 /// });
@@ -155,8 +155,8 @@ impl Interceptor for BuiltStep {
 #[rtype(result = "Result<Batch, StepError>")]
 pub struct Intercept(pub Batch);
 
-/// Why a call of a [`Step`] failed. `?` turns any error into an outage, after which the call is
-/// made again.
+/// Why a call of a [`Step`] failed. `?` turns any error but [`DeliveryError::Rejected`] into an
+/// outage, after which the call is made again.
 #[derive(Debug)]
 pub struct StepError {
     cause: BoxError,
@@ -165,11 +165,11 @@ pub struct StepError {
 
 impl StepError {
     /// Says that the event itself is at fault, so that another attempt would fail too.
-    pub fn reject(reason: impl fmt::Display) -> Self {
+    pub fn rejected(reason: impl fmt::Display) -> Self {
         Self { cause: reason.to_string().into(), is_rejection: true }
     }
 
-    /// Whether it was made by [`reject`](Self::reject).
+    /// Whether the event is at fault, rather than the step.
     pub fn is_rejection(&self) -> bool {
         self.is_rejection
     }
@@ -177,7 +177,9 @@ impl StepError {
 
 impl<E: Into<BoxError>> From<E> for StepError {
     fn from(error: E) -> Self {
-        Self { cause: error.into(), is_rejection: false }
+        let cause: BoxError = error.into();
+        let is_rejection = matches!(cause.downcast_ref(), Some(DeliveryError::Rejected(_)));
+        Self { cause, is_rejection }
     }
 }
 
