@@ -17,8 +17,7 @@ const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tls");
 /// Whether a sink with these keys and a server that demands a certificate accept each other.
 fn shakes_hands(keys: &str) -> bool {
     let _turn = SPAWNING.read();
-    #[allow(deprecated, reason = "ring is the provider that the crate is built with")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let certificate = |name| CertificateDer::from_pem_file(format!("{STORES}/{name}")).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(certificate("ca.pem")).unwrap();
