@@ -16,18 +16,23 @@ use super::client;
 use super::security::Security;
 use crate::config::Validator;
 
-/// librdkafka's own limits would let its queues grow to a gigabyte. A small queue must not stand
-/// full while a batch lingers, so batches are smaller than it and linger briefly.
+/// librdkafka's own limits would let its queues grow to a gigabyte, so the queue holds only two
+/// batches: one in flight, and the next.
+///
+/// Batches are as large as a broker takes by default, because librdkafka's idempotent producer has just
+/// one request in flight for each partition. While it waits for the answer, its thread spins as soon as
+/// a queued record's linger is over, so the linger outlasts the answer of a nearby broker.
 const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("acks", "all"),
-    ("batch.num.messages", "2000"),
-    ("batch.size", "262144"),
+    ("batch.num.messages", "10000"),
+    ("batch.size", "1000000"),
     ("delivery.timeout.ms", "120000"),
-    ("linger.ms", "1"),
+    ("linger.ms", "5"),
+    ("message.copy.max.bytes", "1024"),
     ("message.max.bytes", "1048576"),
     ("partitioner", "murmur2_random"),
     ("queue.buffering.max.kbytes", "2048"),
-    ("queue.buffering.max.messages", "10000"),
+    ("queue.buffering.max.messages", "20000"),
 ];
 
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
