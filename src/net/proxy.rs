@@ -11,6 +11,7 @@ const LOCAL_HOSTS: &str = "localhost|127.*|[::1]|0.0.0.0|[::0]";
 const MAX_RESPONSE_HEAD: usize = 64 << 10;
 
 #[derive(Clone)]
+#[cfg_attr(not(feature = "http"), allow(dead_code, reason = "only the `http` sink has a proxy"))]
 pub(crate) struct Proxy {
     pub(super) host: String,
     pub(super) port: u16,

@@ -68,7 +68,9 @@ fn header_and_text_orders_headers_as_flume_does() {
         let (site, _agent, port) =
             collector(program, "avro", "a.sinks.k.sink.serializer = header_and_text");
         site.write("in", "body\n");
-        let header_sets = ["z b q a", "host file", "timestamp host Severity Facility priority"];
+        // `j` and `r` share a slot in a small `HashMap`, and not in one of the default size.
+        let header_sets =
+            ["z b q a", "a c j r", "host file", "timestamp host Severity Facility priority"];
         for names in header_sets {
             site.write(
                 "headers",

@@ -19,6 +19,8 @@ fn make_stores() -> Site {
         }
         generate ec.p12 -keyalg EC
         generate p521.jks -storetype JKS -keyalg EC -groupname secp521r1
+        generate ed25519.p12 -keyalg Ed25519
+        generate dsa.p12 -keyalg DSA
         generate weak.jks -storetype JKS -keyalg RSA -keysize 1024
         keytool -genkeypair -dname CN=localhost -keystore unicode.jks -storetype JKS -keyalg RSA \
             -storepass päss-日本 -keypass päss-日本
@@ -38,7 +40,8 @@ fn make_stores() -> Site {
         issue expired ca -days -1
         echo basicConstraints=CA:TRUE > extensions
         issue marked ca -extfile extensions
-        for name in v1 forged expired marked; do
+        issue sha1 ca -sha1
+        for name in v1 forged expired marked sha1; do
             cat $name.key $name.crt > $name.pem
             openssl pkcs12 -export -in $name.pem -out $name.p12 -passout pass:changeit
         done
@@ -64,6 +67,7 @@ fn stores_serve(sender: Program) {
     let tls_1_2 = "exclude-protocols = TLSv1.3";
     let links = vec![
         link("ec", "ec.p12", "ec.p12", ""),
+        link("ed25519", "ed25519.p12", "ed25519.p12", ""),
         link("p521", "p521.jks", "p521.jks", ""),
         link("unicode", "unicode.jks", "unicode.jks", tls_1_2),
         link("v1", "v1.p12", "ca.jks", ""),
@@ -127,6 +131,8 @@ fn a_certificate_is_taken_or_refused_with_its_cause() {
         (Flumix, "v1.pem", trust("ca.crt") + "verify-hostname = true", Some("`verify-hostname")),
         (Flumix, "v1.pem", trust("p521.jks"), Some("add its issuer")),
         (Flumix, "forged.pem", trust("ca.crt"), Some("BadSignature")),
+        (Flumix, "sha1.pem", trust("ca.crt"), Some("SHA-1")),
+        (Flumix, "sha1.pem", trust("sha1.crt"), None),
         (Flumix, "expired.pem", trust("ca.crt"), Some("Expired")),
         (Flumix, "marked.pem", trust("ca.crt"), Some("add the certificate itself")),
     ] {
@@ -151,6 +157,7 @@ fn a_certificate_is_taken_or_refused_with_its_cause() {
     }
 
     assert_outcome(probe(port, &key("weak.jks")), Some(weak));
+    assert_outcome(probe(port, &key("dsa.p12")), Some("a DSA key, which is too weak"));
     let other_key = format!("keystore-key = {}", stores.path("ca.key").display());
     assert_outcome(probe(port, &(key("v1.crt") + &other_key)), Some("not that of the certificate"));
 }
