@@ -126,6 +126,8 @@ metrics! {
         "Files that are synced on this machine and wait for their upload.");
     FILES_ABANDONED = counter("FileAbandonedCount",
         "In-use files that were left as they are when `hdfs.path` moved.");
+    FILES_SHORT = counter("files.short",
+        "Files that were found shorter than what had been committed to them.");
     FILE_CLOSE_FAILURES = counter("FileCloseFailCount",
         "Failures to close a file, which is tried again.");
     MISSING_TIMESTAMPS = counter("EventMissingTimestampCount",

@@ -1,34 +1,14 @@
-//! A real NameNode and DataNode, read back with Hadoop's own shell.
-
-use std::process::Command;
+//! A real cluster, read back with Hadoop's own shell.
 
 use flumix::Event;
-use parking_lot::Mutex;
 
-use crate::servers::{output_of, unique_folder, variable, with_hadoop};
+use crate::hadoop::{SIMPLE, restart_datanode, servers};
+use crate::servers::{unique_folder, variable, with_hadoop};
 use crate::support::{Site, files_in, wait_until};
-use crate::{FILE_CHANNEL, deliver, lines, run_again, send, site, sorted_lines, start_piped};
-
-/// Some tests stop the servers, so they take turns.
-static TURN: Mutex<()> = Mutex::new(());
-
-fn servers(arguments: &str) -> Vec<u8> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/servers");
-    output_of(Command::new(script).args(arguments.split(' ')))
-}
-
-/// The paths and the lengths of the files below `folder`, as far as they are synced.
-fn listing(folder: &str) -> Vec<(String, usize)> {
-    actix::System::new().block_on(async {
-        let client =
-            hdfs_native::ClientBuilder::new().with_url(variable("HDFS_URL")).build().unwrap();
-        let files = client.list_status(folder, true).await.unwrap_or_default().into_iter();
-        files.filter(|file| !file.isdir).map(|file| (file.path, file.length)).collect()
-    })
-}
+use crate::{FILE_CHANNEL, deliver, lines, run_again, send, site, start_piped};
 
 fn wait_for_bytes(folder: &str, bytes: usize) {
-    let synced = || listing(folder).iter().map(|file| file.1).sum::<usize>();
+    let synced = || SIMPLE.listing(folder).iter().map(|file| file.1).sum::<usize>();
     wait_until("the events are in HDFS", || synced() >= bytes);
 }
 
@@ -37,21 +17,10 @@ fn cluster_site(settings: &str) -> (Site, String) {
     (site(&format!("hdfs.path = {}{folder}\n{settings}", variable("HDFS_URL"))), folder)
 }
 
-#[track_caller]
-fn assert_finished_with(folder: &str, expected: &str) {
-    let files = listing(folder);
-    assert!(
-        files.iter().all(|(path, _)| path.ends_with(|c: char| c.is_ascii_digit())),
-        "{files:?}"
-    );
-    let text = sorted_lines(&servers(&format!("--call hadoop_fs -text {folder}/*")));
-    assert!(text == expected, "{} bytes, not {}", text.len(), expected.len());
-}
-
 #[test]
 #[ignore = "needs HDFS"]
 fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
-    let _turn = TURN.lock();
+    let _turn = SIMPLE.take_turn();
     let bodies = ["first", "", &"long".repeat(100), "last"].map(String::from);
     let batches = bodies.chunks(2).map(|bodies| {
         bodies.iter().map(|body| Event::new(body.clone()).with_header("timestamp", "7")).collect()
@@ -70,6 +39,8 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
         (stream("gzip"), plain),
         (stream("deflate"), plain),
         (stream("bzip2"), plain),
+        (stream("snappy"), plain),
+        (stream("lz4"), plain),
         (sequence(""), hex),
         (sequence("hdfs.writeFormat = Text"), text),
         (sequence("hdfs.codeC = deflate"), hex),
@@ -99,7 +70,7 @@ fn hadoop_reads_each_kind_of_file_that_it_can_without_native_code() {
 #[test]
 #[ignore = "needs HDFS"]
 fn a_path_with_no_scheme_is_in_a_name_service_whose_first_name_node_is_down() {
-    let _turn = TURN.lock();
+    let _turn = SIMPLE.take_turn();
     let (folder, url) = (format!("/{}", unique_folder()), variable("HDFS_URL"));
     let down =
         std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
@@ -114,8 +85,8 @@ fn a_path_with_no_scheme_is_in_a_name_service_whose_first_name_node_is_down() {
     );
     site.write("in", lines(0..500));
     site.run_to_end().succeeded().logged(&format!("hdfs://service{folder}/"));
-    assert_finished_with(&folder, &lines(0..500));
-    assert_eq!(listing(&folder).len(), 50);
+    SIMPLE.assert_finished_with(&folder, &lines(0..500));
+    assert_eq!(SIMPLE.listing(&folder).len(), 50);
 }
 
 #[test]
@@ -128,7 +99,7 @@ fn a_path_with_no_scheme_never_means_the_local_disk_by_default() {
 #[test]
 #[ignore = "needs HDFS"]
 fn the_schema_of_avro_bodies_can_be_in_the_cluster() {
-    let _turn = TURN.lock();
+    let _turn = SIMPLE.take_turn();
     let schema = format!("{}/{}.avsc", variable("HDFS_URL"), unique_folder());
     let (site, folder) =
         cluster_site(&format!("serializer = avro_body\nserializer.schemaURL = {schema}"));
@@ -141,17 +112,17 @@ fn the_schema_of_avro_bodies_can_be_in_the_cluster() {
 #[test]
 #[ignore = "needs HDFS"]
 fn odd_headers_are_written_below_the_root() {
-    let _turn = TURN.lock();
+    let _turn = SIMPLE.take_turn();
     let (site, folder) = cluster_site("hdfs.filePrefix = %{app}/log");
     let apps = ["..", "a:b", ".snapshot", "", &"long".repeat(200)];
     deliver(&site, &[apps.map(|app| Event::new("x").with_header("app", app)).into()]);
-    assert_eq!(listing(&folder).len(), apps.len());
+    assert_eq!(SIMPLE.listing(&folder).len(), apps.len());
 }
 
 #[test]
 #[ignore = "needs HDFS"]
 fn after_a_kill_its_own_files_are_finished_and_no_others() {
-    let _turn = TURN.lock();
+    let _turn = SIMPLE.take_turn();
     for channel in ["", FILE_CHANNEL] {
         let (site, folder) = cluster_site("");
         let site = site.and(channel);
@@ -179,15 +150,35 @@ fn after_a_kill_its_own_files_are_finished_and_no_others() {
         servers(&format!("--call hadoop_fs -touchz {theirs}"));
         run_again(&site).logged("finishing 1 in-use file(s)");
         servers(&format!("--call hadoop_fs -rm {theirs}"));
-        assert_finished_with(&folder, &lines(0..if channel.is_empty() { 1000 } else { 1001 }));
+        SIMPLE
+            .assert_finished_with(&folder, &lines(0..if channel.is_empty() { 1000 } else { 1001 }));
     }
 }
 
 #[test]
 #[ignore = "needs HDFS"]
+fn a_file_that_lacks_committed_bytes_is_reported() {
+    let _turn = SIMPLE.take_turn();
+    let (site, folder) = cluster_site("");
+    let (agent, mut pipe) = start_piped(&site);
+    send(&mut pipe, 0..10);
+    let record = || files_in(&site.path("state")).into_iter().find(|it| it.ends_with("lengths"));
+    let length = lines(0..10).len();
+    let is_committed =
+        |path| std::fs::read_to_string(path).unwrap().contains(&format!(":{length}"));
+    wait_until("the events are committed", || record().is_some_and(is_committed));
+    agent.kill();
+    site.write("short", lines(0..4));
+    let (short, file) = (site.path("short"), SIMPLE.listing(&folder).remove(0).0);
+    servers(&format!("--call hadoop_fs -put -f {} {file}", short.display()));
+    run_again(&site).logged(&format!("lacks {} bytes", lines(4..10).len()));
+}
+
+#[test]
+#[ignore = "needs HDFS"]
 fn restarts_of_the_servers_in_mid_flow_lose_and_repeat_nothing() {
-    let _turn = TURN.lock();
-    for server in ["datanode", "namenode"] {
+    let _turn = SIMPLE.take_turn();
+    for server in ["datanode1", "namenode1"] {
         let (site, folder) = cluster_site("hdfs.callTimeout = 10s\nhdfs.retryInterval = 1");
         let (agent, mut pipe) = start_piped(&site);
         send(&mut pipe, 0..1000);
@@ -196,13 +187,21 @@ fn restarts_of_the_servers_in_mid_flow_lose_and_repeat_nothing() {
         servers(&format!("--kill {server}"));
         send(&mut pipe, 30_000..40_000);
         agent.wait_for_log("cannot ");
-        servers(&format!("--start {server}"));
+        if server == "datanode1" {
+            restart_datanode(server);
+        } else {
+            servers("--start namenode1");
+            servers("--call wait_until hdfs_ready");
+        }
         send(&mut pipe, 40_000..50_000);
         let expected = lines(0..50_000);
         wait_for_bytes(&folder, expected.len());
-        wait_until("the first file is finished", || !listing(&folder)[0].0.ends_with(".tmp"));
+        wait_until("the first file is finished", || {
+            !SIMPLE.listing(&folder)[0].0.ends_with(".tmp")
+        });
         wait_for_bytes(&folder, expected.len());
-        agent.stop().succeeded();
-        assert_finished_with(&folder, &expected);
+        // This is hdfs-native's warning.
+        agent.stop().succeeded().logged("FileWriter dropped");
+        SIMPLE.assert_finished_with(&folder, &expected);
     }
 }

@@ -5,12 +5,22 @@
 
 #[cfg(feature = "hdfs")]
 mod cluster;
+#[cfg(feature = "hdfs")]
+mod failures;
 mod formats;
+#[cfg(feature = "hdfs")]
+mod hadoop;
+#[cfg(feature = "hdfs")]
+mod hadoop_config;
+#[cfg(feature = "hdfs")]
+mod kerberos;
 mod paths;
 mod recovery;
 mod rolling;
 #[cfg(feature = "s3")]
 mod s3;
+#[cfg(feature = "s3")]
+mod s3_requests;
 #[cfg(any(feature = "hdfs", feature = "s3"))]
 mod servers;
 mod settings;

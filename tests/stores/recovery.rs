@@ -97,6 +97,7 @@ fn with_a_file_channel_kills_lose_and_repeat_nothing() {
         let whole = lines(0..EVENTS).len() as u64;
         for eighth in 1..8 {
             let agent = site.start();
+            wait_until("the agent has started", || site.path("state").exists());
             wait_until("more is written", || size() > whole * eighth / 8);
             agent.kill();
             // The channel alone is enough.

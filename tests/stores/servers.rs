@@ -21,13 +21,16 @@ pub(crate) fn unique_folder() -> String {
     format!("test-{:x}", fastrand::u64(..))
 }
 
-/// Gives the site's sink a Hadoop configuration.
-pub(crate) fn with_hadoop(site: Site, properties: &[(&str, &str)]) -> Site {
+pub(crate) fn xml(properties: &[(&str, &str)]) -> String {
     let property = |(name, value): &(&str, &str)| {
         format!("<property><name>{name}</name><value>{value}</value></property>")
     };
-    let properties: String = properties.iter().map(property).collect();
-    site.write("conf/core-site.xml", format!("<configuration>{properties}</configuration>"));
+    properties.iter().map(property).collect()
+}
+
+/// Gives the site's sink a Hadoop configuration.
+pub(crate) fn with_hadoop(site: Site, properties: &[(&str, &str)]) -> Site {
+    site.write("conf/core-site.xml", format!("<configuration>{}</configuration>", xml(properties)));
     let folder = site.path("conf");
     site.and(&format!("a.sinks.k.hdfs.confDir = {}", folder.display()))
 }

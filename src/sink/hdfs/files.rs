@@ -14,7 +14,7 @@ use super::journal::{Claim, Journal, Lengths};
 use super::store::{MAX_CONCURRENT_FILES, Store};
 use crate::event::{Batch, BoxError};
 use crate::lifecycle::Monitor;
-use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED};
+use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED, FILES_SHORT};
 use crate::sink::Syncing;
 
 /// The most files whose bzip2 streams are joined at once. Each takes up to 4 MiB.
@@ -230,7 +230,16 @@ impl Files {
                 .buffer_unordered(concurrency);
             while let Some((claim, attempt)) = attempts.next().await {
                 match attempt {
-                    Ok(()) => finished.push(claim.clone()),
+                    Ok(missing) => {
+                        if missing > 0 {
+                            let message = format_args!(
+                                "{:?} lacks {missing} bytes that were committed to it; their events are lost",
+                                claim.target
+                            );
+                            self.monitor.report(FILES_SHORT, 1, message);
+                        }
+                        finished.push(claim.clone());
+                    }
                     // The remaining files would each time out too.
                     Err(error) if error.kind() == ErrorKind::TimedOut => {
                         outcome = Err(error);

@@ -1,5 +1,6 @@
 //! The `hdfs` sink's settings, and their validation.
 
+use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::codec::{Codec, Serializer, ValueClass};
 use crate::config::{self, Build, ByteSize, Millis, Seconds, Validator};
 use crate::pattern::{Calendar, RoundUnit, Template, Zone};
 use crate::sink::BoxSink;
-use crate::storage;
+use crate::storage::{self, PathContext};
 
 /// Writes events to files whose paths follow from their time and headers: on the local disk, in
 /// HDFS or in S3.
@@ -93,7 +94,7 @@ pub struct Hdfs {
     /// Whether paths take the time of writing, even from an event with a `timestamp` header.
     #[serde(rename = "hdfs.useLocalTimeStamp", default)]
     use_local_time: bool,
-    /// How long one call to HDFS or S3 may take. If 0, no limit.
+    /// How long one call to HDFS or S3 may take, and once more for each 512 KiB sent to S3. If 0, no limit.
     #[serde(rename = "hdfs.callTimeout")]
     #[serde_inline_default(Millis::new(30_000))]
     call_timeout: Millis,
@@ -110,14 +111,14 @@ pub struct Hdfs {
     #[serde(rename = "hdfs.stagingLimit")]
     #[serde_inline_default(ByteSize::new(1 << 30))]
     pub(super) staging_limit: ByteSize,
+    /// For HDFS: the Kerberos principal to log in as. `_HOST` in it stands for this host's full name.
     #[serde(rename = "hdfs.kerberosPrincipal")]
-    #[schemars(skip)]
     kerberos_principal: Option<String>,
+    /// The file with the keys of `hdfs.kerberosPrincipal`.
     #[serde(rename = "hdfs.kerberosKeytab")]
-    #[schemars(skip)]
-    kerberos_keytab: Option<String>,
+    kerberos_keytab: Option<PathBuf>,
+    /// For HDFS: the user to act as, who then owns the files.
     #[serde(rename = "hdfs.proxyUser")]
-    #[schemars(skip)]
     proxy_user: Option<String>,
 }
 
@@ -180,6 +181,19 @@ impl Hdfs {
         &self.path
     }
 
+    pub(super) fn kerberos_principal(&self) -> Option<&str> {
+        self.kerberos_principal.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub(super) fn keytab(&self) -> Option<&Path> {
+        self.kerberos_keytab.as_deref().filter(|path| !path.as_os_str().is_empty())
+    }
+
+    #[cfg_attr(not(feature = "hdfs"), expect(dead_code))]
+    pub(super) fn proxy_user(&self) -> Option<&str> {
+        self.proxy_user.as_deref().filter(|name| !name.is_empty())
+    }
+
     pub(super) fn suffix(&self) -> &str {
         self.file_suffix.as_deref().or(self.codec.map(Codec::extension)).unwrap_or_default()
     }
@@ -220,6 +234,27 @@ impl Hdfs {
         Some(Template::new(&format!("{folder}{separator}{prefix}")).ok()?.with_calendar(calendar))
     }
 
+    fn validate_login(&self, validator: &mut Validator<'_>) {
+        match (self.kerberos_principal(), self.keytab()) {
+            (Some(_), None) => {
+                validator
+                    .error("hdfs.kerberosPrincipal", "Kerberos also needs `hdfs.kerberosKeytab`");
+            }
+            (None, Some(_)) => {
+                validator
+                    .error("hdfs.kerberosKeytab", "Kerberos also needs `hdfs.kerberosPrincipal`");
+            }
+            (Some(_), Some(keytab)) => {
+                let keytab = keytab.to_owned();
+                validator.probe("hdfs.kerberosKeytab", move || {
+                    File::open(&keytab).cannot("read", &keytab)?;
+                    Ok(format!("{keytab:?} can be read"))
+                });
+            }
+            (None, None) => {}
+        }
+    }
+
     fn validate_format(&self, validator: &mut Validator<'_>) {
         match (self.file_type, self.codec) {
             (FileType::DataStream, Some(_)) => {
@@ -250,16 +285,7 @@ impl Hdfs {
 
 impl Build<BoxSink> for Hdfs {
     fn build(self, validator: &mut Validator<'_>) -> BoxSink {
-        for (key, value) in [
-            ("hdfs.kerberosPrincipal", &self.kerberos_principal),
-            ("hdfs.kerberosKeytab", &self.kerberos_keytab),
-            ("hdfs.proxyUser", &self.proxy_user),
-        ] {
-            if value.as_ref().is_some_and(|value| !value.is_empty()) {
-                (validator.error(key, "flumix does not support Kerberos or proxy users"))
-                    .help("on a cluster with simple authentication, set `HADOOP_USER_NAME`");
-            }
-        }
+        self.validate_login(validator);
         if let Err(problem) = self.path.store() {
             validator.error("hdfs.path", problem);
         }

@@ -33,7 +33,7 @@ impl Destination {
             #[cfg(feature = "hdfs")]
             StoreKind::Hdfs => {
                 let cluster = super::cluster::Cluster::connect(location, settings)?;
-                let root = super::cluster::absolute(root)?;
+                let root = cluster.absolute(root)?;
                 announce(&format!("{}{root}", cluster.url()));
                 Ok((Self::Folder(root), Store::Cluster(cluster.into())))
             }

@@ -60,7 +60,9 @@ pub(super) async fn sync_folders(files: impl Iterator<Item = &str>) -> io::Resul
 }
 
 /// Truncates the file to `length` if that is given, and joins its bzip2 streams if `join` is set.
-pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Result<()> {
+/// Gives the length that the file had.
+pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Result<u64> {
+    let found = fs::metadata(path).cannot("inspect", path.as_ref())?.len();
     if let Some(length) = length {
         run_blocking(path, move |path| storage::cut_back(path, length)).await?;
     }
@@ -75,7 +77,7 @@ pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Re
         })
         .await?;
     }
-    Ok(())
+    Ok(found)
 }
 
 fn join_streams(path: &Path, temp_path: &Path) -> io::Result<()> {

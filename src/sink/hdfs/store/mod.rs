@@ -96,28 +96,32 @@ impl Store {
     }
 
     /// Truncates a file to `length` and gives it a final name that no other file has, or removes it
-    /// if `length` is 0. A missing file counts as finished already.
-    pub(super) async fn finish(&self, claim: &Claim, length: u64) -> io::Result<()> {
+    /// if `length` is 0. A missing file counts as finished already. Gives how many bytes the file
+    /// was shorter than `length`.
+    pub(super) async fn finish(&self, claim: &Claim, length: u64) -> io::Result<u64> {
         match self.truncate_and_rename(claim, length).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
             outcome => outcome,
         }
     }
 
-    async fn truncate_and_rename(&self, claim: &Claim, length: u64) -> io::Result<()> {
+    async fn truncate_and_rename(&self, claim: &Claim, length: u64) -> io::Result<u64> {
         let Claim { path, target, number, kept, join } = claim;
         if length == 0 {
-            return dispatch!(self, local::remove(path), cluster => cluster.remove(path).await);
+            dispatch!(self, local::remove(path), cluster => cluster.remove(path).await)?;
+            return Ok(0);
         }
         // Only a failure or a crash sets `kept`. Any other file is synced and needs no truncating.
         let truncate_to = (*kept > 0).then_some(length);
-        dispatch!(
+        let found = dispatch!(
             self,
             local::close(path, truncate_to, *join).await?,
             cluster => cluster.close(path, length, *join).await?
         );
+        // An earlier attempt may have joined the streams, which shortens the file.
+        let missing = if *join { 0 } else { length.saturating_sub(found) };
         if claim.has_final_name() {
-            return Ok(());
+            return Ok(missing);
         }
         let mut outcome = Ok(());
         for name in names::alternatives(target, *number) {
@@ -127,8 +131,14 @@ impl Store {
                 break;
             }
         }
-        outcome
+        outcome.map(|()| missing)
     }
+}
+
+/// Gives the HTTP clients their cryptography, unless the program has chosen some already.
+#[cfg(any(feature = "hdfs", feature = "s3"))]
+fn install_crypto_provider() {
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
 
 /// Where a copy of the file at `path` is written before it takes that file's place.
@@ -151,7 +161,7 @@ pub(super) async fn read_url(
     match location.scheme.as_str() {
         "" | "file" => Ok(std::fs::read_to_string(path).cannot("read", path.as_ref())?),
         #[cfg(feature = "hdfs")]
-        "hdfs" => {
+        "hdfs" | "viewfs" => {
             let location = hadoop::resolve(&location, settings)?;
             Ok(cluster::Cluster::connect(&location, settings)?.read_text(path).await?)
         }
