@@ -1,7 +1,7 @@
 //! The agent's arbiters.
 //!
-//! Whatever may block, which is every sink and every pollable source, has a thread of its own.
-//! Event-driven sources share a few, so a thousand commands need no thousand threads.
+//! Whatever may block, which is most sinks and every pollable source, has a thread of its own.
+//! The rest share a few, so a thousand commands need no thousand threads.
 
 use std::cell::Cell;
 use std::io;

@@ -3,6 +3,7 @@
 mod disk;
 mod edge_cases;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -14,7 +15,7 @@ use super::committer::Committer;
 use super::log::{Layout, Log};
 use super::positions::MarkChange;
 use crate::channel::{Capacity, ChannelContext, CheckpointStore, Commit, Permit, TakeId, Usage};
-use crate::event::{Batch, Cursor, Event, Mark, Token};
+use crate::event::{Batch, Cursor, Event, EventId, Mark, Token};
 
 const SINKS: [&str; 2] = ["left", "right"];
 
@@ -29,6 +30,8 @@ struct World {
     acknowledged: u64,
     outputs: [Vec<Event>; 2],
     committed: [usize; 2],
+    /// The ids under which each body has been taken.
+    ids: BTreeMap<Vec<u8>, BTreeSet<Option<EventId>>>,
 }
 
 /// One run of an agent.
@@ -108,6 +111,9 @@ impl Run {
     fn take(&mut self, sink: usize, limit: usize, world: &mut World) -> Option<()> {
         let take = self.log.take(limit).expect("reads do not fail")?;
         world.outputs[sink].extend(take.batch.to_events());
+        for event in take.batch.iter() {
+            world.ids.entry(event.body().to_vec()).or_default().insert(event.id());
+        }
         self.takes[sink].push(take.id);
         Some(())
     }
@@ -157,7 +163,10 @@ fn simulate(
     for events in [&mut delivered, &mut sent] {
         events.sort_by(|a, b| a.body().cmp(b.body()));
     }
-    ensure(delivered == sent, "events are lost, repeated or invented").map(|()| steps)
+    ensure(delivered == sent, "events are lost, repeated or invented")?;
+    ensure(world.ids.values().all(|ids| ids.len() == 1), "an event has had two ids")?;
+    let ids = BTreeSet::from_iter(world.ids.values().flatten().flatten());
+    ensure(ids.len() == sent.len(), "an event has no id of its own").map(|()| steps)
 }
 
 fn at_every_step(fault: Fault, skip_syncs_of: Option<&'static str>) -> Result<(), String> {
