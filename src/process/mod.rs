@@ -17,6 +17,7 @@ mod platform;
 mod reap;
 mod settings;
 mod signal;
+mod stderr_tail;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -29,4 +30,5 @@ pub(crate) use output::Output;
 pub use reap::reap_orphans;
 pub(crate) use settings::{CommandSettings, RestartSettings};
 pub use signal::Signal;
+pub(crate) use stderr_tail::StderrTail;
 pub(crate) use watcher::Watcher;

@@ -63,6 +63,15 @@ fn e3_noisy_stderr_blocks_nothing() {
 }
 
 #[test]
+fn a_fault_has_the_last_lines_of_stderr() {
+    let failing = r"seq 100 >&2; printf '\n%0400d\r\n\033[31m\377' 0 >&2; exit 1";
+    let tail = format!("98 | 99 | 100 | {}… | \\u{{1b}}[31m\\xff\n", "0".repeat(300));
+    let ended = script(failing, "").run_to_end().with_status(1);
+    ended.logged(&format!("ended with status 1; its stderr ended with: {tail}"));
+    script("echo chatter >&2", "").run_to_end().succeeded().never_logged("chatter");
+}
+
+#[test]
 fn e4_a_missing_program_is_tried_until_it_exists() {
     let site =
         Site::with_source("type = exec\ncommand = ./late\nrestart = true\nrestartThrottle = 20")

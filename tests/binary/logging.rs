@@ -20,7 +20,8 @@ fn json_lines_about_a_component_have_its_kind_name_and_run() {
     };
     let runs = [json!(["source", "r", 1]), json!(["source", "r", 2])];
     assert_eq!(fields("source r: stderr: oops"), runs);
-    assert_eq!(fields("source r: the command ended with status 2"), runs[..1]);
+    let failure = "source r: the command ended with status 2; its stderr ended with: oops";
+    assert_eq!(fields(failure), runs[..1]);
     assert!(about_source.iter().all(|line| line["kind"] == "source" && line["name"] == "r"));
     assert!(!others.is_empty() && others.iter().all(|line| line.get("kind").is_none()));
 }

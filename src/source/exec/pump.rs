@@ -1,6 +1,6 @@
 //! Moves the lines of one pipe into the channels, or into the log.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::future::pending;
 use std::mem::take;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,10 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Exec;
 use crate::codec::{Flush, Printable};
-use crate::event::{Batch, BatchBuilder, Token};
+use crate::event::{Batch, BatchBuilder, EventRef, Token};
 use crate::lifecycle::sleep_until;
 use crate::metrics::READ_FAILURES;
-use crate::process::Output;
+use crate::process::{Output, StderrTail};
 use crate::source::SourceContext;
 
 /// A command that has been silent for this long keeps no buffer larger than that.
@@ -52,6 +52,7 @@ pub(super) struct Pump<'a> {
     pub(super) run: u64,
     pub(super) token: &'a Token,
     pub(super) activity: &'a Activity,
+    pub(super) stderr: &'a RefCell<StderrTail>,
     /// Cancelled once no process of the run is left.
     pub(super) gone: &'a CancellationToken,
 }
@@ -107,6 +108,7 @@ impl Pump<'_> {
     async fn deliver(&self, mut lines: Batch, stream: Stream) {
         let SourceContext { monitor, sender, .. } = self.context;
         if stream == Stream::Stderr {
+            self.stderr.borrow_mut().extend(lines.iter().map(EventRef::body));
             for line in lines.iter().filter(|_| self.settings.log_std_err) {
                 monitor.info(format_args!("stderr: {}", Printable(line.body())));
             }

@@ -1,5 +1,6 @@
 //! One run of a command, from the spawn until its last descendant is gone.
 
+use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::event::Token;
 use crate::lifecycle::{Change, Exit, RunEnded};
 use crate::metrics::{EXEC_FAILURES, EXEC_LEFTOVERS, EXEC_SILENCES, READ_FAILURES};
 use crate::policy::{RestartPolicy, RunOutcome};
-use crate::process::{Child, Command, Spawned};
+use crate::process::{Child, Command, Spawned, StderrTail};
 use crate::source::{Call, EventDrivenSource, SourceContext};
 
 /// A command that has run this long is taken to work, even if the run before it failed.
@@ -84,12 +85,14 @@ impl Job {
     ) -> Outcome {
         let Spawned { child, stdout, stderr, .. } = spawned;
         let (activity, gone) = (Activity::new(), CancellationToken::new());
+        let stderr_tail = RefCell::default();
         let pump = Pump {
             settings: &self.settings,
             context,
             run,
             token,
             activity: &activity,
+            stderr: &stderr_tail,
             gone: &gone,
         };
         let supervised = async {
@@ -102,7 +105,7 @@ impl Job {
             pump.run(stdout, Stream::Stdout),
             pump.run(stderr, Stream::Stderr),
         );
-        self.report(&outcome, context);
+        self.report(&outcome, &stderr_tail.into_inner(), context);
         outcome
     }
 
@@ -133,7 +136,12 @@ impl Job {
         Outcome { exit: child.terminate(command.stop_signal, command.stop_grace.0).await, silenced }
     }
 
-    fn report(&self, Outcome { exit, silenced }: &Outcome, context: &SourceContext) {
+    fn report(
+        &self,
+        Outcome { exit, silenced }: &Outcome,
+        stderr: &StderrTail,
+        context: &SourceContext,
+    ) {
         let monitor = &context.monitor;
         if *silenced {
             monitor.report(
@@ -143,7 +151,7 @@ impl Job {
             );
         } else if !exit.success() && !context.is_stopping() {
             monitor.counter(EXEC_FAILURES).increment();
-            monitor.fault(format_args!("the command ended with {exit}"));
+            monitor.fault(stderr.explain(format_args!("the command ended with {exit}")));
         } else {
             monitor.recover();
             if self.policy.interval.is_none() {
