@@ -59,6 +59,7 @@ struct Shared {
     turn: tokio::sync::Mutex<()>,
     /// Wakes that put once it fits.
     freed: Notify,
+    half_freed: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -80,6 +81,11 @@ impl State {
         !self.is_blocked
             && (self.ignores_event_limit || fits(self.used.events, usage.events, self.limit.events))
             && fits(self.used.bytes, usage.bytes, self.limit.bytes)
+    }
+
+    fn is_half_free(&self) -> bool {
+        let half = Usage { events: self.limit.events / 2, bytes: self.limit.bytes / 2 };
+        self.used.combine(half, u64::min) == self.used
     }
 
     fn is_within_limit(&self) -> bool {
@@ -121,6 +127,18 @@ impl Capacity {
 
     pub(crate) fn set_limit(&self, limit: Usage) {
         self.update(|state| state.limit = limit);
+    }
+
+    pub(crate) fn is_half_free(&self) -> bool {
+        self.0.state.lock().is_half_free()
+    }
+
+    /// Resolves when at most half of the space is in use.
+    pub(crate) async fn half_freed(&self) {
+        let half_freed = self.0.half_freed.notified();
+        if !self.is_half_free() {
+            half_freed.await;
+        }
     }
 
     /// The bytes that could be reserved now.
@@ -169,11 +187,19 @@ impl Capacity {
     /// Makes a change that may let the next put in.
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.0.state.lock();
+        let was_half_free = state.is_half_free();
         change(&mut state);
-        if state.wanted.is_some_and(|wanted| state.fits(wanted)) {
+        let has_half_freed = !was_half_free && state.is_half_free();
+        let next_fits = state.wanted.is_some_and(|wanted| state.fits(wanted));
+        if next_fits {
             state.wanted = None;
-            drop(state);
+        }
+        drop(state);
+        if next_fits {
             self.0.freed.notify_one();
+        }
+        if has_half_freed {
+            self.0.half_freed.notify_waiters();
         }
     }
 }

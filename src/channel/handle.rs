@@ -1,6 +1,7 @@
 //! An open channel as processors and runners hold it.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 
 use futures::FutureExt;
@@ -9,11 +10,14 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::earlier::EarlierStores;
-use super::{Capacity, Channel, ChannelContext, CheckpointStore, Put, Store, Take};
+use super::{
+    Capacity, Channel, ChannelContext, CheckpointStore, Put, RunnerWakeup, SinkSubscription, Store,
+    Take,
+};
 use crate::config::{self, Build};
 use crate::env::Env;
 use crate::event::BoxError;
-use crate::lifecycle::{Change, ComponentStatus, Failure, Monitor, Wakeup};
+use crate::lifecycle::{Change, ComponentStatus, Failure, Monitor};
 use crate::metrics::{
     BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT, PUT_ATTEMPTS,
     TAKE_ATTEMPTS, TAKEN,
@@ -35,6 +39,8 @@ struct Shared {
     current: Arc<Store>,
     earlier: Mutex<EarlierStores>,
     uncommitted_puts: TaskTracker,
+    /// The events that were put through this handle, unlike those of its successors.
+    committed_events: AtomicU64,
     closing: Once,
     backlog_at_close: OnceLock<u64>,
     put_attempts: Counter,
@@ -91,6 +97,7 @@ impl ChannelHandle {
             earlier.record_or_warn(self.context());
             self.monitor().announce(Change::Stopped);
         });
+        self.context().backlog_changed();
         self.closed()
     }
 
@@ -196,12 +203,27 @@ impl ChannelHandle {
     }
 
     /// Has `wakeup` woken whenever there may be something to take, until the result is dropped.
-    pub(crate) fn subscribe(&self, wakeup: Wakeup) -> super::SinkSubscription {
+    pub(crate) fn subscribe(&self, wakeup: RunnerWakeup) -> SinkSubscription {
         self.context().wakers.subscribe(wakeup)
     }
 
     pub(crate) fn wake_sinks(&self) {
         self.context().wake_sinks();
+    }
+
+    /// Resolves when the events that are committed by now have left, with `false` if the channel
+    /// has closed first. Those in a shared channel count as gone, since other agents take them.
+    pub(crate) fn until_passed(&self) -> impl Future<Output = bool> + use<> {
+        let this = self.clone();
+        let before = self.0.committed_events.load(Ordering::Relaxed);
+        async move {
+            let has_passed = || {
+                let later = this.0.committed_events.load(Ordering::Relaxed) - before;
+                this.is_shared() || this.backlog() <= later
+            };
+            this.wait_until(|| has_passed() || this.stores().iter().all(|it| it.is_closed())).await;
+            has_passed()
+        }
     }
 
     /// Resolves when `condition` holds. It is checked whenever the backlog may have shrunk.
@@ -215,7 +237,12 @@ impl ChannelHandle {
         }
     }
 
-    pub(crate) fn put(&self, mut put: Put) -> PutCommit {
+    pub(crate) fn put(&self, put: Put) -> PutCommit {
+        self.put_and_wake(put, false)
+    }
+
+    /// With `is_trickle`, sinks that have just run may rest a moment before they take the events.
+    pub(crate) fn put_and_wake(&self, mut put: Put, is_trickle: bool) -> PutCommit {
         // An event that comes from another channel may have been changed or copied on its way.
         put.batch.clear_ids();
         let events = put.batch.len();
@@ -223,12 +250,12 @@ impl ChannelHandle {
         self.monitor().arrived(&put.source, &put.batch);
         let mut commit = self.0.current.put(put);
         if let Some(outcome) = (&mut commit).now_or_never() {
-            return Either::Left(std::future::ready(self.after_put(outcome, events)));
+            return Either::Left(std::future::ready(self.after_put(outcome, events, is_trickle)));
         }
         let this = self.clone();
         let commit = commit.map(move |outcome| {
             this.context().backlog_changed();
-            this.after_put(outcome, events)
+            this.after_put(outcome, events, is_trickle)
         });
         Either::Right(self.0.uncommitted_puts.track_future(commit).boxed())
     }
@@ -263,10 +290,16 @@ impl ChannelHandle {
         &self.0.current.context
     }
 
-    fn after_put(&self, outcome: Result<(), Failure>, events: usize) -> Result<(), Failure> {
+    fn after_put(
+        &self,
+        outcome: Result<(), Failure>,
+        events: usize,
+        is_trickle: bool,
+    ) -> Result<(), Failure> {
         outcome.inspect_err(|failure| self.monitor().fail(failure))?;
         self.0.puts.add(events);
-        self.context().wake_sinks();
+        self.0.committed_events.fetch_add(events as u64, Ordering::Relaxed);
+        self.context().wakers.wake_sinks(is_trickle && self.capacity().is_half_free());
         Ok(())
     }
 
@@ -278,6 +311,7 @@ impl ChannelHandle {
             take_attempts: monitor.counter(TAKE_ATTEMPTS),
             takes: monitor.counter(TAKEN),
             uncommitted_puts: TaskTracker::new(),
+            committed_events: AtomicU64::new(0),
             closing: Once::new(),
             backlog_at_close: OnceLock::new(),
             earlier: Mutex::new(earlier),

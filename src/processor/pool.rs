@@ -1,8 +1,9 @@
 //! Runs a source's interceptors: cheap work inline, and the rest on worker threads.
 //!
 //! The workers are the runtime's blocking pool, which grows as it is needed. So a source whose
-//! interceptor takes long, or hangs, keeps a worker from no other source. A source uses one worker
-//! for each core if its interceptors can be copied, and else one.
+//! interceptor takes long, or hangs, keeps a worker from no other source. A source uses one worker,
+//! or two for each core if its interceptors can be copied: a core then has the next batch at hand
+//! while the processor waits for its turn to pass the last one on.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -72,7 +73,7 @@ impl InterceptorPool {
             return self.batches.push_back((batch, None));
         }
         if !std::mem::replace(&mut self.is_forked, true) {
-            self.idle.extend((1..*CORES).map_while(|_| chain.fork()));
+            self.idle.extend((1..2 * *CORES).map_while(|_| chain.fork()));
         }
         if !batch.ticket.has_timeout {
             // The sender reads its next batch meanwhile. The number of copies bounds its lead.

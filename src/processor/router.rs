@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, poll_fn};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::inbox::{BUDGET_BYTES, Shared};
 use super::pending::PendingBatch;
@@ -24,6 +24,10 @@ use crate::metrics::OPTIONAL_DROPPED;
 
 /// The pause before the router tries again to set events aside.
 const DEAD_LETTER_RETRY: Duration = Duration::from_secs(1);
+/// A put of this size shows that its source has more to read.
+const LARGE_PUT: usize = 64 << 10;
+/// How long such a put gives the sinks of a half-full memory channel to catch up.
+const CATCH_UP_TIME: Duration = Duration::from_millis(4);
 /// How far a stopping source may go over its channels' limits: enough for all that it can hold.
 const OVERDRAFT_BYTES: u64 = 2 * BUDGET_BYTES as u64;
 
@@ -190,7 +194,12 @@ impl Router {
             return Err(DeliveryError::Closed);
         }
         if self.shares.is_none() {
-            self.shares = Some(self.select(batch));
+            let shares = self.select(batch);
+            self.wait = self.let_sinks_catch_up(&shares).filter(|_| !batch.ticket.is_atomic);
+            self.shares = Some(shares);
+            if self.wait.is_some() {
+                return Ok(false);
+            }
         }
         // Before the put, which may store a mark that is past these events. A sender that may still
         // give up has to be admitted first, or its next attempt would set them aside again.
@@ -254,6 +263,22 @@ impl Router {
         shares
     }
 
+    /// Holds a fast reader to the pace of sinks that work, so that the second half of a memory
+    /// channel is used only when they stall. Tailing a file takes 10 MiB less for it.
+    fn let_sinks_catch_up(
+        &self,
+        shares: &[Share],
+    ) -> Option<BoxFuture<'static, Option<Vec<Permit>>>> {
+        let large = shares.iter().filter(|it| it.required && it.batch.weight() >= LARGE_PUT);
+        let mut channels = large.map(|share| &self.targets.channels[share.channel].0);
+        let behind =
+            channels.find(|it| !it.capacity().is_half_free() && it.checkpoints().is_none())?;
+        let capacity = behind.capacity().clone();
+        (self.mode == Mode::Open).then(|| {
+            async move { timeout(CATCH_UP_TIME, capacity.half_freed()).await }.map(|_| None).boxed()
+        })
+    }
+
     /// Skips the durable channels that have the batch already. The others need its mark, even if
     /// they get none of its events.
     fn apply_mark(&self, mark: &Mark, shares: &mut Vec<Share>) {
@@ -313,13 +338,14 @@ impl Router {
                 monitor.report(OPTIONAL_DROPPED, batch.len(), message);
                 continue;
             };
-            let commit = channel.put(Put {
+            let put = Put {
                 batch,
                 token: if required { pending.ticket.token.share() } else { Token::default() },
                 source: monitor.name().clone(),
                 mark: pending.ticket.replay.as_ref().and_then(|replay| replay.mark.clone()),
                 permit,
-            });
+            };
+            let commit = channel.put_and_wake(put, pending.is_trickle());
             if required {
                 pending.commits.push(commit);
             } else {

@@ -5,6 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::poll_loop::{Poll, PollLoop, Rest};
 use super::polled_source::PolledSource;
+use crate::channel::RunnerWakeup;
 use crate::lifecycle::{
     Change, Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision,
     supervised,
@@ -63,7 +64,7 @@ impl PollableSourceRunner {
     ) -> Self {
         let monitor = context.monitor.clone();
         let stopping = context.stopping.clone();
-        let wakeup = context.wakeup.clone();
+        let wakeup = RunnerWakeup { now: context.wakeup.clone(), ..RunnerWakeup::default() };
         let source = PolledSource::new(source, PollContext::new(context));
         let polls = PollLoop::new(source, monitor.clone(), backoff, wakeup);
         Self {
