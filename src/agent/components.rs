@@ -77,6 +77,12 @@ impl<A> Running<A> {
     }
 }
 
+impl Running<SinkActor> {
+    pub(super) fn channel(&self) -> &ChannelHandle {
+        &self.channels[0]
+    }
+}
+
 impl OpenChannel {
     pub(super) fn status(&self) -> ComponentStatus {
         ComponentStatus { type_name: self.settings.type_name.clone(), ..self.handle.status() }
@@ -99,6 +105,18 @@ impl Components {
             self.channels.iter().map(|(name, it)| (ComponentKind::Channel, name, &it.settings));
         let sinks = self.sinks.iter().map(|(name, it)| (ComponentKind::Sink, name, &it.settings));
         sources.chain(channels).chain(sinks)
+    }
+
+    pub(super) fn channels_where(
+        &self,
+        is_wanted: fn(&ChannelHandle) -> bool,
+    ) -> Vec<ChannelHandle> {
+        self.channels.values().map(|it| &it.handle).filter(|it| is_wanted(it)).cloned().collect()
+    }
+
+    /// The sinks that take from `channel`.
+    pub(super) fn sinks_of(&self, channel: &str) -> impl Iterator<Item = &Running<SinkActor>> {
+        self.sinks.values().filter(move |sink| &**sink.channel().monitor().name() == channel)
     }
 
     pub(super) fn channels_called(&self, names: &[String]) -> Vec<ChannelHandle> {

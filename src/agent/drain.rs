@@ -11,6 +11,7 @@ use super::components::Running;
 use super::shutdown::{Schedule, all_of};
 use super::topology::Topology;
 use super::{Agent, AgentError};
+use crate::channel::ChannelHandle;
 use crate::dead_letter;
 use crate::env::Env;
 use crate::lifecycle::{Change, ComponentKind, LifecycleState};
@@ -116,15 +117,14 @@ impl Topology {
             );
         }
         // A shared channel needs no sink here, but its puts have to reach the other side.
-        let Some((_, sending)) = shared().find(|(_, it)| it.handle.capacity().used().events > 0)
-        else {
+        let is_sent = |channel: &ChannelHandle| {
+            channel.capacity().used().events == 0 && channel.earlier_backlog() == 0
+        };
+        let Some((_, sending)) = shared().find(|(_, it)| !is_sent(&it.handle)) else {
             return self.work_in_progress();
         };
         let channel = sending.handle.clone();
-        Some(
-            async move { channel.wait_until(|| channel.capacity().used().events == 0).await }
-                .boxed(),
-        )
+        Some(async move { channel.wait_until(|| is_sent(&channel)).await }.boxed())
     }
 }
 

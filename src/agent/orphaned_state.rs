@@ -4,7 +4,10 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::PathBuf;
 
+use tokio::time::{Instant, timeout_at};
+
 use super::components::Components;
+use super::topology::Topology;
 use crate::channel::stored_events;
 use crate::dead_letter;
 use crate::lifecycle::ComponentKind::{Channel, Sink, Source};
@@ -32,7 +35,17 @@ impl fmt::Display for Leftover {
     }
 }
 
-pub(super) fn find(state_dir: &StateDir, running: &Components) -> Vec<Leftover> {
+impl Topology {
+    /// Looks through the state folder on another thread. It finds nothing if that is not done `by` then.
+    pub(super) async fn leftovers(&self, by: Instant) -> Vec<Leftover> {
+        let Some(state_dir) = self.state_dir.clone() else { return Vec::new() };
+        let running = self.running().clone();
+        let found = tokio::task::spawn_blocking(move || find(&state_dir, &running));
+        timeout_at(by, found).await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+fn find(state_dir: &StateDir, running: &Components) -> Vec<Leftover> {
     let folders = |kind, names: &mut dyn Iterator<Item = &String>| -> HashSet<PathBuf> {
         names.map(|name| state_dir.component(kind, name)).collect()
     };

@@ -4,7 +4,8 @@
 //!
 //! 1. Sources that are to stop flush, and those that stay get their new routing.
 //! 2. Sinks that are to stop close. One whose channel is left with no sink drains it first.
-//! 3. Channels that are removed close. A replaced one stays where it lies, to be drained first.
+//! 3. Channels that are removed close. A replaced one stays where it lies, to be drained first,
+//!    unless it is volatile and the new one durable: then it spills.
 //! 4. New sinks start, and then new sources.
 //!
 //! The stopped sources save their positions in the background, once their events are safe.
@@ -19,11 +20,12 @@ use tokio::time::{Instant, timeout};
 
 use super::AgentError;
 use super::components::{OpenChannel, Running, SinkActor, SourceActors};
-use super::orphaned_state::{self, Leftover};
-use super::plan::{Changes, ComponentSpec, ConfigReader, LIMIT_KEYS, Plan, PlanBuilder, PlanDiff};
+use super::plan::{
+    Changes, ComponentSpec, ConfigReader, LIMIT_KEYS, Plan, PlanBuilder, PlanDiff, Settings,
+};
 use super::shutdown::{Schedule, all_of, close_channel};
 use super::topology::Topology;
-use crate::channel::{Channel, ChannelHandle};
+use crate::channel::{Channel, ChannelHandle, Store};
 use crate::config::{Config, Mode};
 use crate::env::Env;
 use crate::lifecycle::{ComponentKind, Control, Failure};
@@ -79,7 +81,7 @@ impl Topology {
     ) -> Result<Changes, AgentError> {
         let mut diff = PlanDiff::between(&self.running(), &mut plan)?;
         let changes = diff.describe(&plan);
-        let opened = self.open_channels(&mut plan, &diff, open_timeout).await?;
+        let opened = self.open_channels(&mut plan, &mut diff, open_timeout).await?;
         let schedule = Schedule::from_now(self.stop_timeout);
         let (sources, replaced, sinks) = self.retire(&diff, opened);
 
@@ -91,50 +93,52 @@ impl Topology {
         let served: HashSet<_> = plan.sinks.values().map(|sink| &*sink.component.channel).collect();
         let is_abandoned = |name: &str| diff.closed.contains(name) && !served.contains(name);
         all_of(sinks.iter().map(|sink| retire_sink(sink, schedule, is_abandoned))).await;
-        self.close_removed_channels(schedule).await;
 
-        for source in sources {
-            let waits = self.can_wait_for(&source, &plan);
-            let schedule = if waits { Schedule::from_now(NO_DEADLINE) } else { schedule };
-            let until = schedule.at(Schedule::SINKS_CLOSED);
-            actix_rt::spawn(async move { source.save_positions(until, schedule).await });
-        }
-        for (name, sink) in plan.sinks {
-            self.start_sink(name, sink)?;
-        }
-        for (name, source) in plan.sources {
-            self.start_source(name, source)?;
-        }
+        // A sink that was stuck has used up the time of the first schedule.
+        let schedule = Schedule::from_now(self.stop_timeout);
+        self.close_removed_channels(schedule).await;
+        self.secure_earlier_backlogs(schedule).await;
+        let started = self.start_components(plan);
+        self.close_retired_sources(&diff, schedule);
+        self.move_stranded_backlogs();
+        started?;
         self.tidy().await;
-        let leftovers =
-            self.state_dir.iter().flat_map(|it| orphaned_state::find(it, &self.running()));
-        for orphan in leftovers.filter(Leftover::is_orphan) {
+        let leftovers = self.leftovers(Instant::now() + self.stop_timeout).await;
+        for orphan in leftovers.iter().filter(|leftover| leftover.is_orphan()) {
             tracing::warn!("{orphan}");
         }
         Ok(changes)
     }
 
     /// Opens the channels that are left in `plan`, on another thread.
-    async fn open_channels(
+    pub(super) async fn open_channels(
         &self,
         plan: &mut Plan,
-        diff: &PlanDiff,
+        diff: &mut PlanDiff,
         timeout: Duration,
     ) -> Result<BTreeMap<String, OpenChannel>, AgentError> {
-        let running = self.running().channels.clone();
-        let mut claimed = Vec::from_iter(running.values().flat_map(|it| it.handle.folders()));
-        claimed.extend(plan.channels.values().flat_map(|spec| spec.component.folders()));
-        let specs =
-            Vec::from_iter(std::mem::take(&mut plan.channels).into_iter().map(|(name, spec)| {
-                (self.env(ComponentKind::Channel, &name, &spec.settings), name, spec)
-            }));
+        let running = self.running().channels.values().map(|it| it.handle.folders()).collect();
+        let wanted = plan.channels.values().map(|spec| spec.component.folders()).collect();
+        let claimed = [running, wanted].map(|folders: Vec<_>| folders.concat()).concat();
+        let mut specs = Vec::new();
+        for (name, spec) in std::mem::take(&mut plan.channels) {
+            let mut old = self.running().channels.get(&name).cloned();
+            let reused = old.as_mut().and_then(|old| old.take_replaced(&spec.settings));
+            if reused.is_some() {
+                let limit = spec.component.capacity().limit();
+                diff.resized.insert(name.clone(), (limit, spec.settings.clone()));
+            }
+            let env = self.env(ComponentKind::Channel, &name, &spec.settings);
+            specs.push((name, spec, env, old, reused));
+        }
         let open = move || {
-            let opened = specs.into_iter().map(|(env, name, spec)| {
-                match open_channel(spec, &env, running.get(&name), &claimed) {
-                    Ok(channel) => Ok((name, channel)),
-                    Err(failure) => Err((name, failure)),
-                }
-            });
+            let opened =
+                specs.into_iter().map(|(name, spec, env, old, reused)| {
+                    match open_channel(spec, &env, old, reused, &claimed) {
+                        Ok(channel) => Ok((name, channel)),
+                        Err(failure) => Err((name, failure)),
+                    }
+                });
             opened.collect::<Result<_, _>>()
         };
         let opened = blocking(timeout, "opening the new channels", open).await?;
@@ -144,7 +148,7 @@ impl Topology {
         })
     }
 
-    /// Resizes channels, takes in those that were `opened`, and retires all that is to stop. Gives
+    /// Takes in the channels that were `opened`, resizes channels, and retires all that is to stop. Gives
     /// the retired sources, the handles that were replaced, and the retired sinks.
     fn retire(
         &mut self,
@@ -152,17 +156,17 @@ impl Topology {
         opened: BTreeMap<String, OpenChannel>,
     ) -> (Vec<Running<SourceActors>>, Vec<ChannelHandle>, Vec<Running<SinkActor>>) {
         let running = &mut *self.shared.components.write();
+        let removed = diff.closed.iter().filter(|name| !opened.contains_key(*name));
+        self.retired.channels.extend(removed.filter_map(|name| running.channels.remove(name)));
+        let replaced =
+            opened.into_iter().filter_map(|(name, new)| running.channels.insert(name, new));
+        let replaced = replaced.map(|old| old.handle).collect();
         for (name, channel) in &mut running.channels {
             if let Some((limit, settings)) = diff.resized.get(name) {
                 channel.handle.capacity().set_limit(*limit);
                 channel.settings = settings.clone();
             }
         }
-        let removed = diff.closed.iter().filter(|name| !opened.contains_key(*name));
-        self.retired.channels.extend(removed.filter_map(|name| running.channels.remove(name)));
-        let replaced =
-            opened.into_iter().filter_map(|(name, new)| running.channels.insert(name, new));
-        let replaced = replaced.map(|old| old.handle).collect();
         let sources =
             Vec::from_iter(diff.stopped_sources.iter().filter_map(|it| running.sources.remove(it)));
         let sinks =
@@ -210,14 +214,65 @@ impl Topology {
         }
     }
 
+    /// Spills the memory channels that durable ones have replaced, since their backlog is now
+    /// taken to be safe.
+    async fn secure_earlier_backlogs(&self, schedule: Schedule) {
+        let channels = self.running().channels_where(ChannelHandle::has_volatile_backlog);
+        let spills = channels.into_iter().map(async |channel| {
+            if let Ok(synced) = tokio::task::spawn_blocking(move || channel.spill()).await {
+                let _ = synced.await;
+            }
+        });
+        schedule.step(Schedule::CHANNELS_CLOSED, all_of(spills)).await;
+    }
+
+    /// A shared channel needs no sink here, but then nothing would take from its earlier stores.
+    fn move_stranded_backlogs(&self) {
+        let running = self.running();
+        for channel in running.channels_where(|it| it.is_shared() && it.earlier_backlog() > 0) {
+            if running.sinks_of(channel.monitor().name()).next().is_none() {
+                actix_rt::spawn(channel.move_earlier_backlog());
+            }
+        }
+    }
+
+    /// Has the stopped sources save their positions, in the background. Those that still wait for
+    /// that from an earlier reload may now have to end sooner.
+    fn close_retired_sources(&self, diff: &PlanDiff, schedule: Schedule) {
+        let sources = self.retired.sources.iter().filter(|it| !it.thread.is_stopped());
+        for source in sources.cloned() {
+            if source.actors.is_polled || diff.stopped_sources.contains(source.name()) {
+                let waits = self.can_wait_for(&source);
+                let schedule = if waits { Schedule::from_now(NO_DEADLINE) } else { schedule };
+                let until = schedule.at(Schedule::SINKS_CLOSED);
+                actix_rt::spawn(async move { source.save_positions(until, schedule).await });
+            }
+        }
+    }
+
     /// Whether a polled source's successor loses nothing by waiting until `old`'s events are safe,
     /// because its own would only queue up behind them.
-    fn can_wait_for(&self, old: &Running<SourceActors>, plan: &Plan) -> bool {
-        plan.sources.get(old.name()).is_some_and(|new| {
-            let is_fed = |channel| new.component.channels.iter().any(|name| name == channel);
-            let is_gone = |channel| !self.running().channels.contains_key(channel);
-            old.actors.is_polled && old.uses().all(|channel| is_fed(channel) || is_gone(channel))
-        })
+    fn can_wait_for(&self, old: &Running<SourceActors>) -> bool {
+        let running = self.running();
+        let Some(new) = running.sources.get(old.name()) else { return false };
+        let (before, now) = (old.actors.sender.targets(), new.actors.sender.targets());
+        let holds_up_new = |name| now.required().any(|channel| channel.monitor().name() == name);
+        old.actors.is_polled
+            && (before.required().map(|channel| channel.monitor().name()))
+                .all(|name| holds_up_new(name) || !running.channels.contains_key(&**name))
+    }
+}
+
+impl OpenChannel {
+    /// A replaced store that `settings` describe. While it is being drained it holds its folders,
+    /// so it is used again as it is.
+    fn take_replaced(&mut self, settings: &Settings) -> Option<Arc<Store>> {
+        let stores = self.handle.stores();
+        self.replaced.retain(|(_, store)| {
+            store.holds_folders() && stores.iter().any(|it| Arc::ptr_eq(it, store))
+        });
+        let alike = self.replaced.iter().position(|(it, _)| it.is_alike(settings, LIMIT_KEYS))?;
+        Some(self.replaced.remove(alike).1)
     }
 }
 
@@ -225,29 +280,17 @@ impl Topology {
 fn open_channel(
     ComponentSpec { settings, component }: ComponentSpec<Box<dyn Channel>>,
     env: &Env,
-    old: Option<&OpenChannel>,
+    old: Option<OpenChannel>,
+    reused: Option<Arc<Store>>,
     claimed: &[PathBuf],
 ) -> Result<OpenChannel, Failure> {
-    let Some(old) = old else {
+    let Some(mut old) = old else {
         let handle = ChannelHandle::open_beside(component, env, claimed)?;
         return Ok(OpenChannel { handle, settings, replaced: Vec::new() });
     };
-    let stores = old.handle.stores();
-    let mut replaced = old.replaced.clone();
-    replaced.retain(|(_, store)| {
-        store.holds_folders() && stores.iter().any(|it| Arc::ptr_eq(it, store))
-    });
-    // A store that is still being drained holds its folders, so it is used again as it is.
-    let store =
-        match replaced.extract_if(.., |(known, _)| known.is_alike(&settings, LIMIT_KEYS)).next() {
-            Some((_, store)) => {
-                store.capacity().set_limit(component.capacity().limit());
-                store
-            }
-            None => old.handle.open_store(component)?,
-        };
-    replaced.push((old.settings.clone(), old.handle.current().clone()));
-    Ok(OpenChannel { handle: old.handle.replace(store)?, settings, replaced })
+    let store = reused.map_or_else(|| old.handle.open_store(component), Ok)?;
+    old.replaced.push((old.settings, old.handle.current().clone()));
+    Ok(OpenChannel { handle: old.handle.replace(store)?, settings, replaced: old.replaced })
 }
 
 /// Closes a sink while the agent goes on. It drains its channel only if no other sink will.

@@ -15,7 +15,6 @@ use futures::future::{join_all, maybe_done};
 use tokio::time::{Instant, timeout_at};
 
 use super::components::{Running, SinkActor, SourceActors};
-use super::orphaned_state;
 use super::topology::Topology;
 use crate::channel::{ChannelHandle, Closed};
 use crate::lifecycle::{DeadlineExceeded, Phase, Shutdown};
@@ -35,7 +34,7 @@ impl Schedule {
     pub(super) const SOURCES_STOPPED: u32 = 60;
     const SINKS_DRAINED: u32 = 75;
     pub(super) const SINKS_CLOSED: u32 = 85;
-    const CHANNELS_CLOSED: u32 = 92;
+    pub(super) const CHANNELS_CLOSED: u32 = 92;
     const POSITIONS_SAVED: u32 = 95;
     const THREADS_ENDED: u32 = 98;
 
@@ -81,8 +80,8 @@ impl Topology {
         for status in report.status.components.clone().into_iter().chain(gone) {
             report.count(&status);
         }
-        let leftovers = self.state_dir.iter().flat_map(|it| orphaned_state::find(it, &running));
-        report.leftovers = leftovers.map(|leftover| leftover.to_string()).collect();
+        let leftovers = self.leftovers(schedule.at(Schedule::THREADS_ENDED)).await;
+        report.leftovers = leftovers.iter().map(ToString::to_string).collect();
         let unfinished_sources = sources.iter().zip(flushed).filter(|(_, is_done)| !is_done);
         let unfinished = unfinished_sources.map(|(source, _)| source.env.monitor.to_string());
         let unfinished = unfinished.chain(unfinished_sinks);

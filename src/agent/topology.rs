@@ -11,11 +11,12 @@ use actix::Actor;
 use parking_lot::RwLockReadGuard;
 
 use super::components::{Components, OpenChannel, Running, SinkActor, SourceActors};
-use super::plan::{ComponentSpec, Settings, WiredSink, WiredSource};
+use super::plan::{ComponentSpec, Plan, Settings, WiredSink, WiredSource};
 use super::shutdown::all_of;
 use super::status::SharedStatus;
 use super::threads::Threads;
 use super::{AgentError, ShutdownReport};
+use crate::channel::ChannelHandle;
 use crate::dead_letter::DeadLetters;
 use crate::env::Env;
 use crate::lifecycle::{ComponentKind, Monitor, Subscribers};
@@ -33,7 +34,7 @@ pub(super) struct Topology {
     /// What the components that are gone have delivered and dropped.
     pub(super) tally: ShutdownReport,
     pub(super) stop_timeout: Duration,
-    pub(super) state_dir: Option<StateDir>,
+    pub(super) state_dir: Option<Arc<StateDir>>,
     pub(super) threads: Threads,
     pub(super) watcher: Watcher,
 }
@@ -54,6 +55,7 @@ impl Topology {
         stop_timeout: Duration,
     ) -> Self {
         let shared = Arc::new(SharedStatus { subscribers, ..SharedStatus::default() });
+        let state_dir = state_dir.map(Arc::new);
         let (retired, tally, watcher) = Default::default();
         Self { shared, retired, tally, stop_timeout, state_dir, threads, watcher }
     }
@@ -68,6 +70,17 @@ impl Topology {
                 .within(&self.threads.span);
         let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, name));
         Env { state_dir, ..Env::new(monitor) }
+    }
+
+    /// Starts the sinks of a plan whose channels are open, and then its sources.
+    pub(super) fn start_components(&mut self, plan: Plan) -> Result<(), AgentError> {
+        for (name, sink) in plan.sinks {
+            self.start_sink(name, sink)?;
+        }
+        for (name, source) in plan.sources {
+            self.start_source(name, source)?;
+        }
+        Ok(())
     }
 
     /// Starts a sink whose channels are open. If it may block, it has a thread of its own.
@@ -144,8 +157,8 @@ impl Topology {
         for status in sources.map(|it| it.status()).chain(sinks.map(|it| it.status())) {
             self.tally.count(&status);
         }
-        let channels = Vec::from_iter(self.running().channels.values().map(|it| it.handle.clone()));
-        let closing = (channels.into_iter().filter(|channel| channel.has_drained_stores()))
+        let channels = self.running().channels_where(ChannelHandle::has_drained_stores);
+        let closing = (channels.into_iter())
             .map(|channel| tokio::task::spawn_blocking(move || channel.close_drained_stores()));
         let _ = tokio::time::timeout(self.stop_timeout, all_of(closing)).await;
     }

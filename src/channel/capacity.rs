@@ -57,7 +57,7 @@ struct Shared {
     state: Mutex<State>,
     /// Held by the put that is next. Its queue is fair, so a large put is not starved.
     turn: tokio::sync::Mutex<()>,
-    /// Wakes that put once it fits.
+    /// Wakes the put that has the turn, once it fits.
     freed: Notify,
     half_freed: Notify,
 }
@@ -89,7 +89,9 @@ impl State {
     }
 
     fn is_within_limit(&self) -> bool {
-        !self.is_blocked && self.used.combine(self.limit, u64::min) == self.used
+        !self.is_blocked
+            && (self.ignores_event_limit || self.used.events <= self.limit.events)
+            && self.used.bytes <= self.limit.bytes
     }
 }
 

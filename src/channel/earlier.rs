@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::{self, Backlog};
 use super::{ChannelContext, Put, Store, Usage};
-use crate::event::BoxError;
+use crate::event::{BoxError, Token};
 use crate::lifecycle::Failure;
 use crate::metrics::DROPPED;
 use crate::storage::{self, PathContext};
@@ -54,18 +54,15 @@ impl EarlierStores {
         Ok(Self(stores))
     }
 
-    /// The earlier stores once `new` has replaced `old`. `new` may be one of them, back in use.
-    pub(super) fn succeeded(mut self, old: &Arc<Store>, new: &Arc<Store>) -> Self {
-        self.0.push(old.clone());
-        self.remove(new);
-        self
+    pub(super) fn push(&mut self, store: Arc<Store>) {
+        self.0.push(store);
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Store>> {
         self.0.iter()
     }
 
-    /// Those that have nothing more for this agent. Other agents drain a shared one.
+    /// The stores that are empty, and the shared ones, which other agents drain.
     pub(super) fn drained(&self) -> impl Iterator<Item = &Arc<Store>> {
         self.0
             .iter()
@@ -90,8 +87,9 @@ impl EarlierStores {
         monitor.recover();
     }
 
-    /// Moves the events of each volatile store, `current` included, into a log in its place.
-    pub(super) fn spill(self, current: &Arc<Store>) -> Self {
+    /// Moves the events of each volatile store, `current` included, into a log in its place. Each
+    /// put has a share of `synced`.
+    pub(super) fn spill(self, current: &Arc<Store>, synced: &Token) -> Self {
         let Some(state_dir) = current.context.state_dir() else { return self };
         let is_state_log =
             |store: &Arc<Store>| store.folders.iter().any(|it| is_same_folder(it, state_dir));
@@ -112,7 +110,7 @@ impl EarlierStores {
                     }
                 };
                 match log {
-                    Ok(log) => move_events(store, &log),
+                    Ok(log) => move_events(store, &log, synced),
                     Err(failure) => current.context.monitor.fail(&failure),
                 }
             }
@@ -214,8 +212,9 @@ fn spill_folder(state_dir: &Path, has_state_log: bool) -> PathBuf {
 }
 
 /// The log syncs the events, and so releases their tokens, by the time it has closed.
-fn move_events(from: &Store, log: &Store) {
-    for (batch, token) in from.guarded(|channel| channel.spill()) {
+fn move_events(from: &Store, log: &Store, synced: &Token) {
+    for (batch, mut token) in from.spill() {
+        token.merge(synced.share());
         let permit = log.capacity.overdraw(Usage::events(batch.len() as u64));
         let source = log.context.monitor.name().clone();
         drop(log.put(Put { batch, token, permit, source, mark: None }));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Either};
@@ -12,16 +13,19 @@ use tokio_util::task::TaskTracker;
 use super::earlier::EarlierStores;
 use super::{
     Capacity, Channel, ChannelContext, CheckpointStore, Put, RunnerWakeup, SinkSubscription, Store,
-    Take,
+    Take, Transaction, Usage,
 };
 use crate::config::{self, Build};
 use crate::env::Env;
-use crate::event::BoxError;
+use crate::event::{BoxError, Safety, Token};
 use crate::lifecycle::{Change, ComponentStatus, Failure, Monitor};
 use crate::metrics::{
     BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT, PUT_ATTEMPTS,
     TAKE_ATTEMPTS, TAKEN,
 };
+
+/// The pause after earlier events could not be moved into a shared channel.
+const MOVE_RETRY: Duration = Duration::from_secs(1);
 
 /// The commit of a put. Most are done at once, and then need no box.
 pub(crate) type PutCommit =
@@ -86,14 +90,12 @@ impl ChannelHandle {
     pub fn close(&self) -> Closed {
         self.0.backlog_at_close.get_or_init(|| self.backlog());
         self.0.closing.call_once(|| {
-            let earlier = self.0.earlier.lock().clone();
-            let earlier = earlier.spill(&self.0.current);
-            *self.0.earlier.lock() = earlier.clone();
-            earlier.record_or_warn(self.context());
+            drop(self.spill());
             for store in self.stores() {
                 store.close();
             }
             // Stores that were drained leave the record only now that they are closed.
+            let earlier = self.0.earlier.lock().clone();
             earlier.record_or_warn(self.context());
             self.monitor().announce(Change::Stopped);
         });
@@ -136,9 +138,59 @@ impl ChannelHandle {
     /// A handle that puts into `store`, and takes from this one's stores first. This one is
     /// unchanged, so that its sources can still flush into it. This may block.
     pub(crate) fn replace(&self, store: Arc<Store>) -> Result<Self, Failure> {
-        let earlier = self.0.earlier.lock().clone().succeeded(&self.0.current, &store);
+        let mut earlier = self.0.earlier.lock().clone();
+        earlier.push(self.0.current.clone());
+        // If `store` is an earlier one that comes back into use, the record goes on naming it, since
+        // the reload may still be refused.
         earlier.record(self.context()).map_err(BoxError::from)?;
+        earlier.remove(&store);
         Ok(Self::new(store, earlier))
+    }
+
+    /// Whether the channel is durable, and has events in a volatile store that it has replaced.
+    pub(crate) fn has_volatile_backlog(&self) -> bool {
+        self.0.current.survives_stop
+            && self.0.earlier.lock().iter().any(|store| store.can_spill && store.backlog() > 0)
+    }
+
+    /// Writes the events of volatile stores to the state folder, which may block. The result
+    /// resolves when they are synced, and can be taken again.
+    pub(crate) fn spill(&self) -> Safety {
+        let (token, synced) = Token::new(true);
+        let earlier = self.0.earlier.lock().clone();
+        let earlier = earlier.spill(&self.0.current, &token);
+        *self.0.earlier.lock() = earlier.clone();
+        earlier.record_or_warn(self.context());
+        self.context().backlog_changed();
+        token.release();
+        synced
+    }
+
+    /// The events in the earlier stores that only this agent can deliver.
+    pub(crate) fn earlier_backlog(&self) -> u64 {
+        self.0.earlier.lock().iter().filter(|it| !it.is_shared).map(|it| it.backlog()).sum()
+    }
+
+    /// Moves the earlier stores' events into a shared channel that has no sink here to take them.
+    pub(crate) async fn move_earlier_backlog(self) {
+        while self.earlier_backlog() > 0 && !self.0.current.is_closing() {
+            if !matches!(self.move_earlier_batch().await, Ok(true)) {
+                tokio::time::sleep(MOVE_RETRY).await;
+            }
+        }
+    }
+
+    /// Says whether there was a batch to move.
+    async fn move_earlier_batch(&self) -> Result<bool, Failure> {
+        let mut transaction = Transaction::begin(self.clone(), self.monitor().name().clone());
+        let Some(batch) = transaction.take_earlier()? else { return Ok(false) };
+        transaction.accept(0, false);
+        let (token, safety) = Token::new(true);
+        let permit = self.capacity().reserve(Usage::of(&batch)).await;
+        let source = self.monitor().name().clone();
+        self.0.current.put(Put { batch, token, source, mark: None, permit }).await?;
+        safety.await.map_err(BoxError::from)?;
+        transaction.commit(None).await.map(|()| true)
     }
 
     /// Whether [`close_drained_stores`](Self::close_drained_stores) has anything to do.
@@ -211,19 +263,32 @@ impl ChannelHandle {
         self.context().wake_sinks();
     }
 
-    /// Resolves when the events that are committed by now have left, with `false` if the channel
-    /// has closed first. Those in a shared channel count as gone, since other agents take them.
-    pub(crate) fn until_passed(&self) -> impl Future<Output = bool> + use<> {
-        let this = self.clone();
-        let before = self.0.committed_events.load(Ordering::Relaxed);
-        async move {
-            let has_passed = || {
-                let later = this.0.committed_events.load(Ordering::Relaxed) - before;
-                this.is_shared() || this.backlog() <= later
+    /// Resolves when the sinks have committed the events that are in the channel now, or with
+    /// `false` if those go to the state folder or the channel closes first. Events in a shared
+    /// channel count as delivered, since other agents take them.
+    pub(crate) async fn until_delivered(&self) -> bool {
+        let transactions = &self.context().transactions;
+        let committed = || self.0.committed_events.load(Ordering::Relaxed);
+        let is_closed = || self.stores().iter().all(|store| store.is_closed());
+        while !self.is_shared() {
+            let (rollbacks, before) = (transactions.rollbacks(), committed());
+            let are_taken = || {
+                let later = committed() - before;
+                self.backlog() <= later
             };
-            this.wait_until(|| has_passed() || this.stores().iter().all(|it| it.is_closed())).await;
-            has_passed()
+            self.wait_until(|| are_taken() || is_closed()).await;
+            // One sink may still hold some of them, while others have committed later events.
+            let newest = transactions.newest();
+            self.wait_until(|| transactions.have_ended(newest) || is_closed()).await;
+            let is_cut_short = is_closed() && !are_taken();
+            if is_cut_short || self.stores().iter().any(|store| store.has_spilled()) {
+                return false;
+            }
+            if transactions.rollbacks() == rollbacks {
+                break;
+            }
         }
+        true
     }
 
     /// Resolves when `condition` holds. It is checked whenever the backlog may have shrunk.
@@ -268,22 +333,32 @@ impl ChannelHandle {
 
     /// Up to `limit` of the oldest events, and the store that they lie in.
     pub(super) fn take(&self, limit: usize) -> Result<Option<(Arc<Store>, Take)>, Failure> {
+        let taken = match self.take_earlier(limit)? {
+            None => self.0.current.take(limit)?.map(|take| (self.0.current.clone(), take)),
+            earlier => earlier,
+        };
+        match &taken {
+            Some((_, take)) => self.0.take_attempts.add(take.batch.len()),
+            None => self.context().backlog_changed(),
+        }
+        Ok(taken)
+    }
+
+    /// Like [`take`](Self::take), but not from the current store.
+    pub(super) fn take_earlier(&self, limit: usize) -> Result<Option<(Arc<Store>, Take)>, Failure> {
         // Other agents go on delivering from a shared store.
         let earlier =
             Vec::from_iter(self.0.earlier.lock().iter().filter(|it| !it.is_shared).cloned());
-        for store in earlier.iter().chain([&self.0.current]) {
+        for store in earlier {
             if let Some(take) = store.take(limit)? {
-                self.0.take_attempts.add(take.batch.len());
-                return Ok(Some((store.clone(), take)));
+                return Ok(Some((store, take)));
             }
         }
-        self.context().backlog_changed();
         Ok(None)
     }
 
     pub(super) fn count_taken(&self, events: usize) {
         self.0.takes.add(events);
-        self.context().backlog_changed();
     }
 
     pub(super) fn context(&self) -> &ChannelContext {

@@ -36,6 +36,7 @@ pub use self::memory::Memory;
 pub(crate) use self::store::Store;
 pub use self::take_tracker::TakeTracker;
 pub(crate) use self::transaction::Transaction;
+use self::transaction::Transactions;
 use self::wakers::Wakers;
 pub(crate) use self::wakers::{RunnerWakeup, SinkSubscription};
 use crate::config::{Build, Validator};
@@ -115,8 +116,8 @@ pub trait Channel: Send + Sync + 'static {
         false
     }
 
-    /// Hands over all events just before the close, oldest first and open takes included. They are
-    /// written to the state folder, and delivered first after the next start.
+    /// Hands over all events, oldest first and open takes included: just before the close, or when a
+    /// durable channel replaces this one. They are written to the state folder, and delivered first.
     fn spill(&self) -> Vec<(Batch, Token)> {
         Vec::new()
     }
@@ -229,6 +230,7 @@ pub struct ChannelContext {
     monitor: Monitor,
     state_dir: Option<PathBuf>,
     wakers: Arc<Wakers>,
+    transactions: Arc<Transactions>,
     /// Cancelled by a drain. A shared channel then leaves what it has not fetched to other agents.
     draining: CancellationToken,
 }
@@ -239,6 +241,7 @@ impl ChannelContext {
             monitor: env.monitor.clone(),
             state_dir: env.state_dir.clone(),
             wakers: Arc::default(),
+            transactions: Arc::default(),
             draining: CancellationToken::new(),
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::FutureExt;
 
 use super::{Capacity, Channel, ChannelContext, Commit, Put, Take, TakeId};
-use crate::event::Cursor;
+use crate::event::{Batch, Cursor, Token};
 use crate::lifecycle::{Failure, call, catch_panic, guard};
 use crate::metrics::KEPT;
 
@@ -22,6 +22,7 @@ pub(crate) struct Store {
     pub(super) can_spill: bool,
     pub(super) survives_stop: bool,
     is_closing: AtomicBool,
+    has_spilled: AtomicBool,
     /// The events that are on disk after the close.
     kept: OnceLock<u64>,
 }
@@ -43,6 +44,7 @@ impl Store {
                 channel,
                 context,
                 is_closing: AtomicBool::new(false),
+                has_spilled: AtomicBool::new(false),
                 kept: OnceLock::new(),
             })
         })
@@ -76,6 +78,16 @@ impl Store {
         self.guarded(|channel| channel.backlog())
     }
 
+    pub(super) fn spill(&self) -> Vec<(Batch, Token)> {
+        self.has_spilled.store(true, Ordering::SeqCst);
+        self.guarded(|channel| channel.spill())
+    }
+
+    /// Whether events have left it other than through a sink.
+    pub(super) fn has_spilled(&self) -> bool {
+        self.has_spilled.load(Ordering::SeqCst)
+    }
+
     /// Makes a call that has no error of its own. After a panic it gives the default.
     pub(super) fn guarded<T: Default>(&self, call: impl FnOnce(&dyn Channel) -> T) -> T {
         let outcome = catch_panic(|| call(&*self.channel));
@@ -100,10 +112,6 @@ impl Store {
 
     pub(crate) fn channel(&self) -> &dyn Channel {
         &*self.channel
-    }
-
-    pub(crate) fn capacity(&self) -> &Capacity {
-        &self.capacity
     }
 
     /// Whether it has folders locked, so that no other store could be opened on them.

@@ -1,6 +1,9 @@
 //! The takes that one sync of a sink will cover.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::{ChannelHandle, Store, TakeId};
 use crate::event::{Batch, Cursor};
@@ -21,6 +24,41 @@ pub(crate) struct Transaction {
     /// The takes behind the batch that the sink is writing now.
     pending: OpenTakes,
     urgent: bool,
+    /// Its number among the channel's [`Transactions`], while it has takes.
+    number: Option<u64>,
+}
+
+/// The transactions of one channel that have takes, numbered as they begin.
+#[derive(Debug, Default)]
+pub(super) struct Transactions(Mutex<Numbers>);
+
+#[derive(Debug, Default)]
+struct Numbers {
+    open: BTreeSet<u64>,
+    newest: u64,
+    rollbacks: u64,
+}
+
+impl Transactions {
+    pub(super) fn newest(&self) -> u64 {
+        self.0.lock().newest
+    }
+
+    /// Whether all up to the number `newest` have committed or rolled back.
+    pub(super) fn have_ended(&self, newest: u64) -> bool {
+        self.0.lock().open.first().is_none_or(|&oldest| oldest > newest)
+    }
+
+    pub(super) fn rollbacks(&self) -> u64 {
+        self.0.lock().rollbacks
+    }
+
+    fn begin(&self) -> u64 {
+        let Numbers { open, newest, .. } = &mut *self.0.lock();
+        *newest += 1;
+        open.insert(*newest);
+        *newest
+    }
 }
 
 /// Takes, by the store that they came from.
@@ -44,6 +82,7 @@ impl OpenTakes {
     fn roll_back(&mut self) {
         for (store, takes) in self.0.drain(..).filter(|(_, takes)| !takes.is_empty()) {
             store.guarded(|channel| channel.roll_back(takes));
+            store.context.transactions.0.lock().rollbacks += 1;
             store.context.wake_sinks();
         }
     }
@@ -52,7 +91,7 @@ impl OpenTakes {
 impl Transaction {
     pub(crate) fn begin(channel: ChannelHandle, sink: Arc<str>) -> Self {
         let (accepted, pending) = Default::default();
-        Self { channel, sink, accepted, events: 0, pending, urgent: false }
+        Self { channel, sink, accepted, events: 0, pending, urgent: false, number: None }
     }
 
     /// Hands over the accepted takes, and goes on as a new transaction.
@@ -67,7 +106,7 @@ impl Transaction {
         while events < limit && weight < JOINED_BATCH {
             let Some((store, take)) = self.channel.take(limit - events)? else { break };
             let small = take.batch.weight() < SMALL_BATCH;
-            self.pending.of(&store).push(take.id);
+            self.hold(&store, take.id);
             self.urgent |= take.urgent;
             events += take.batch.len();
             weight += take.batch.weight();
@@ -77,6 +116,13 @@ impl Transaction {
             }
         }
         Ok(if batches.len() > 1 { Some(Batch::concat(&batches)) } else { batches.pop() })
+    }
+
+    /// Like [`take`](Self::take), from the channel's earlier stores alone.
+    pub(super) fn take_earlier(&mut self) -> Result<Option<Batch>, Failure> {
+        let Some((store, take)) = self.channel.take_earlier(usize::MAX)? else { return Ok(None) };
+        self.hold(&store, take.id);
+        Ok(Some(take.batch))
     }
 
     /// Keeps the last take for the commit. If it is `visible`, a volatile channel can free it.
@@ -96,6 +142,9 @@ impl Transaction {
     /// Rolls back the last take alone.
     pub(crate) fn put_back(&mut self) {
         self.pending.roll_back();
+        if self.accepted.0.is_empty() {
+            self.end();
+        }
     }
 
     /// The number of accepted events.
@@ -124,11 +173,24 @@ impl Transaction {
         self.channel.count_taken(self.events);
         Ok(())
     }
+
+    fn hold(&mut self, store: &Arc<Store>, take: TakeId) {
+        self.pending.of(store).push(take);
+        self.number.get_or_insert_with(|| store.context.transactions.begin());
+    }
+
+    fn end(&mut self) {
+        if let Some(number) = self.number.take() {
+            self.channel.context().transactions.0.lock().open.remove(&number);
+            self.channel.context().backlog_changed();
+        }
+    }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
         self.accepted.append(&mut self.pending);
         self.accepted.roll_back();
+        self.end();
     }
 }

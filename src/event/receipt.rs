@@ -105,12 +105,12 @@ impl Receipt {
 /// events safe by accident. The default token has nobody waiting for it, and costs nothing.
 #[derive(Debug, Default)]
 #[must_use = "dropping a token reports its events as failed"]
-pub struct Token(Vec<Arc<Duty>>);
+pub struct Token(Vec<Arc<AckState>>);
 
 /// The acknowledgement state of one batch. When its last share is gone, it tells the sender that the
 /// batch is safe, unless a share has failed.
 #[derive(Debug)]
-struct Duty {
+struct AckState {
     urgent: bool,
     failed: AtomicBool,
     outcome: Option<oneshot::Sender<()>>,
@@ -121,8 +121,8 @@ impl Token {
     /// asks the sinks to sync without their usual delay.
     pub(crate) fn new(urgent: bool) -> (Self, Safety) {
         let (sender, receiver) = oneshot::channel();
-        let duty = Duty { urgent, failed: AtomicBool::new(false), outcome: Some(sender) };
-        (Self(vec![Arc::new(duty)]), Safety(receiver))
+        let state = AckState { urgent, failed: AtomicBool::new(false), outcome: Some(sender) };
+        (Self(vec![Arc::new(state)]), Safety(receiver))
     }
 
     /// Another share of the same acknowledgement, which must be released too.
@@ -142,7 +142,7 @@ impl Token {
 
     /// Whether a sender is held up until the events are safe.
     pub fn is_urgent(&self) -> bool {
-        self.0.iter().any(|duty| duty.urgent)
+        self.0.iter().any(|state| state.urgent)
     }
 
     /// Whether nobody waits for this token.
@@ -153,11 +153,13 @@ impl Token {
 
 impl Drop for Token {
     fn drop(&mut self) {
-        self.0.iter().for_each(|duty| duty.failed.store(true, Ordering::Relaxed));
+        for state in &self.0 {
+            state.failed.store(true, Ordering::Relaxed);
+        }
     }
 }
 
-impl Drop for Duty {
+impl Drop for AckState {
     fn drop(&mut self) {
         if let Some(outcome) = self.outcome.take().filter(|_| !*self.failed.get_mut()) {
             let _ = outcome.send(());

@@ -16,13 +16,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
+use super::client_reader::is_hang_up;
 use super::filter::IpFilter;
-use super::inbox::is_hang_up;
 use super::layers::{self, Deflate};
 use super::read_limiter::ReadLimiter;
 use super::socket::{self, Socket};
 use super::tls::Acceptor;
-use super::{Inbox, Limits, Stream, Tls, run_probe};
+use super::{ClientReader, Limits, Stream, Tls, run_probe};
 use crate::config::Validator;
 use crate::event::BoxError;
 use crate::host;
@@ -206,8 +206,8 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn into_inbox(self) -> Inbox {
-        Inbox::new(self.stream, self.budget.reserve(), self.limiter)
+    pub(crate) fn into_reader(self) -> ClientReader {
+        ClientReader::new(self.stream, self.budget.reserve(), self.limiter)
     }
 }
 

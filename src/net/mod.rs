@@ -18,10 +18,10 @@
 
 mod batch_sizer;
 mod budget;
+mod client_reader;
 mod connect;
 mod dial;
 mod filter;
-mod inbox;
 mod layers;
 mod listen;
 mod proxy;
@@ -38,10 +38,10 @@ pub(crate) use self::batch_sizer::BatchSizer;
 pub use self::budget::Limits;
 #[cfg(feature = "http")]
 pub(crate) use self::budget::{Budget, OverBudget, Reservation, STALL_TIMEOUT};
+pub(crate) use self::client_reader::ClientReader;
 pub(crate) use self::dial::Dialer;
 #[cfg(feature = "avro")]
 pub(crate) use self::filter::IpFilter;
-pub(crate) use self::inbox::Inbox;
 #[cfg(feature = "avro")]
 pub(crate) use self::layers::Compression;
 pub use self::listen::Bound;

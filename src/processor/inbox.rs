@@ -150,8 +150,9 @@ struct Queue {
 #[derive(Default)]
 struct Entries {
     list: VecDeque<Entry>,
-    /// The weight pushed since cancelled entries were last cleared out, and what was left then.
+    /// The weight pushed since cancelled entries were last cleared out.
     pushed: usize,
+    /// The weight of the entries that were left after that clearing.
     left: usize,
 }
 

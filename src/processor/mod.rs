@@ -175,7 +175,7 @@ impl ChannelProcessor {
         self.inbox.shared().env.monitor.fail(panic);
         self.router.interrupt();
         let is_stopping = self.router.mode() != Mode::Open;
-        if let Some(batch) = self.current.take_if(|batch| is_stopping || batch.has_listener()) {
+        if let Some(batch) = self.current.take_if(|batch| is_stopping || batch.can_be_resent()) {
             self.router.refuse(batch, DeliveryError::failed(panic));
         }
         self.router.await_recovery();
@@ -273,8 +273,8 @@ impl Handler<Control> for ChannelProcessor {
     }
 }
 
-/// Gives the processor other interceptors and channels. A batch that waits for a channel goes by
-/// the new routing too, so no more is put by the old one once this is answered.
+/// Gives the processor other interceptors and channels. The batches in hand start over with them, so
+/// no more is put by the old routing once this is answered.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Reroute(pub(crate) Routing, pub(crate) Vec<ChannelHandle>);
@@ -284,7 +284,11 @@ impl Handler<Reroute> for ChannelProcessor {
 
     fn handle(&mut self, Reroute(routing, channels): Reroute, _: &mut Context<Self>) {
         let targets = routing.targets(channels);
-        self.pipeline.replace_chain(routing.chain);
+        let untouched = self.current.take_if(|batch| batch.original.is_some());
+        if let Some(begun) = &mut self.current {
+            self.router.put_rest(begun);
+        }
+        self.pipeline.replace_chain(routing.chain, untouched);
         self.router.reroute(routing.selector, targets);
     }
 }

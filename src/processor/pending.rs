@@ -53,6 +53,8 @@ impl Counters {
 pub(super) struct PendingBatch {
     /// The events that are next to be put, and what the interceptors found.
     pub(super) work: Intercepted,
+    /// The events as they came, until some are put or set aside.
+    pub(super) original: Option<Batch>,
     /// The events that a rate limit has left for later puts.
     pub(super) later: Option<Batch>,
     pub(super) ticket: Ticket,
@@ -80,6 +82,7 @@ impl PendingBatch {
     pub(super) fn of_events(batch: Batch, replies: Vec<Option<Reply>>, permit: Permit) -> Self {
         Self {
             unsettled: batch.len(),
+            original: Some(batch.clone()),
             work: Intercepted::new(batch, replies.len() > 1),
             later: None,
             ticket: Ticket::default(),
@@ -95,9 +98,12 @@ impl PendingBatch {
         &self.work.batch
     }
 
-    /// Forgets what the interceptors did, and begins again with the events as they came.
-    pub(super) fn start_over(&mut self, original: Batch) {
-        self.work = Intercepted::new(original, self.replies.len() > 1);
+    /// Forgets what the interceptors did, if the batch still has its [`original`](Self::original).
+    pub(super) fn start_over(&mut self) {
+        if let Some(original) = &self.original {
+            self.work = Intercepted::new(original.clone(), self.replies.len() > 1);
+            self.later = None;
+        }
     }
 
     /// Has the batch refused if all its senders can be told, and otherwise set aside.
@@ -111,7 +117,7 @@ impl PendingBatch {
     }
 
     /// Whether a failure reaches someone who can send the events again.
-    pub(super) fn has_listener(&self) -> bool {
+    pub(super) fn can_be_resent(&self) -> bool {
         self.ticket.is_atomic
             || self.ticket.replay.is_some()
             || self.replies.iter().any(Option::is_some)
@@ -144,7 +150,7 @@ impl PendingBatch {
         cause: DeliveryError,
         shared: &Shared,
     ) -> Outcome {
-        if self.has_listener() && reject.origins.len() < reject.batch.len() {
+        if self.can_be_resent() && reject.origins.len() < reject.batch.len() {
             return Err(cause);
         }
         let replies = reject.origins.iter().filter_map(|&index| self.replies[index].take());

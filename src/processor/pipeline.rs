@@ -1,8 +1,8 @@
 //! A source's interceptors as a row of stages, through which batches move in order.
 //!
 //! Each asynchronous step is a stage, and so are the ordinary interceptors between two steps. A step
-//! can be out of order for long, so a batch keeps its events as they came until it is past the last
-//! one. After a reload it then starts over, and at a stop it can be set aside.
+//! can be out of order for long, so a batch can be taken back out, with its events as they came.
+//! After a reload it then starts over, and at a stop it can be set aside.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -16,7 +16,6 @@ use super::chain::Chain;
 use super::pending::PendingBatch;
 use super::pool::InterceptorPool;
 use super::step::StepQueue;
-use crate::event::Batch;
 use crate::lifecycle::Monitor;
 
 /// The most time that a stop keeps for setting aside what the steps have not done.
@@ -27,9 +26,8 @@ pub(super) struct Pipeline {
     steps: Vec<(InterceptorPool, StepQueue)>,
     /// The interceptors after the last step, which in most routes are all of them.
     last: InterceptorPool,
-    /// The events of each batch in `steps` as they came, oldest first.
-    originals: VecDeque<Batch>,
-    /// Batches that were taken back out of the steps, and go in before any new one.
+    batches_in_steps: usize,
+    /// Batches that were taken back out of the stages, and go in before any new one.
     recalled: VecDeque<PendingBatch>,
     /// During a stop: when to give up on the steps, and the stop's deadline.
     cutoff: Option<(Pin<Box<Sleep>>, Instant)>,
@@ -42,23 +40,24 @@ impl Pipeline {
         let mut pipeline = Self {
             steps: Vec::new(),
             last: InterceptorPool::new(Chain::default()),
-            originals: VecDeque::new(),
+            batches_in_steps: 0,
             recalled: VecDeque::new(),
             cutoff: None,
             has_given_up: false,
             monitor,
         };
-        pipeline.replace_chain(chain);
+        pipeline.replace_chain(chain, None);
         pipeline
     }
 
-    /// Batches that are not yet past the last step start over with the new chain.
-    pub(super) fn replace_chain(&mut self, chain: Chain) {
-        self.recall();
+    /// Every batch starts over with the new chain, after the `oldest`, which had left the old one.
+    pub(super) fn replace_chain(&mut self, chain: Chain, oldest: Option<PendingBatch>) {
+        self.recall_from_steps();
+        restart(oldest.into_iter().chain(self.last.abandon()), &mut self.recalled);
         let (steps, last) = chain.split_at_steps(Some(&self.monitor));
         let stage = |(before, step)| (InterceptorPool::new(before), StepQueue::new(step));
         self.steps = steps.into_iter().map(stage).collect();
-        self.last.replace_chain(last);
+        self.last = InterceptorPool::new(last);
     }
 
     /// Has the steps end shortly before the stop's `deadline`.
@@ -73,7 +72,7 @@ impl Pipeline {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.last.is_empty() && self.originals.is_empty() && self.recalled.is_empty()
+        self.last.is_empty() && self.batches_in_steps == 0 && self.recalled.is_empty()
     }
 
     /// Moves batches from stage to stage, and says whether to [push](Self::push) another.
@@ -81,7 +80,7 @@ impl Pipeline {
         while let Some((timer, deadline)) = &mut self.cutoff
             && timer.poll_unpin(task).is_ready()
         {
-            if self.originals.is_empty() {
+            if self.batches_in_steps == 0 {
                 // Nothing is stuck, so a source's last events get the time that is left.
                 let deadline = *deadline;
                 self.finish_by(deadline);
@@ -89,7 +88,7 @@ impl Pipeline {
                     self.cutoff = None;
                 }
             } else {
-                self.recall();
+                self.recall_from_steps();
                 self.steps.clear();
                 self.has_given_up = true;
                 self.cutoff = None;
@@ -115,7 +114,7 @@ impl Pipeline {
         }
         match self.steps.first_mut() {
             Some((first, _)) => {
-                self.originals.push_back(batch.events().clone());
+                self.batches_in_steps += 1;
                 first.push(batch);
             }
             None => self.last.push(batch),
@@ -129,7 +128,7 @@ impl Pipeline {
 
     /// Gives up all batches, for a processor that is closed.
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = PendingBatch> {
-        self.recall();
+        self.recall_from_steps();
         self.last.abandon().chain(self.recalled.drain(..))
     }
 
@@ -141,7 +140,7 @@ impl Pipeline {
                 && let Poll::Ready(batch) = step.poll_next(task)
             {
                 if is_last {
-                    self.originals.pop_front();
+                    self.batches_in_steps -= 1;
                 }
                 next.push(batch);
                 has_moved = true;
@@ -158,14 +157,18 @@ impl Pipeline {
         has_moved
     }
 
-    /// Takes every batch back out of the steps, with its events as they came.
-    fn recall(&mut self) {
+    fn recall_from_steps(&mut self) {
         let stages = self.steps.iter_mut().rev();
         let batches = stages.flat_map(|(before, step)| step.abandon().chain(before.abandon()));
-        let batches = Vec::from_iter(batches.zip(self.originals.drain(..)));
-        for (mut batch, original) in batches.into_iter().rev() {
-            batch.start_over(original);
-            self.recalled.push_front(batch);
-        }
+        restart(batches, &mut self.recalled);
+        self.batches_in_steps = 0;
+    }
+}
+
+/// Puts `batches` at the head of `queue`, with their events as they came.
+fn restart(batches: impl Iterator<Item = PendingBatch>, queue: &mut VecDeque<PendingBatch>) {
+    for mut batch in Vec::from_iter(batches).into_iter().rev() {
+        batch.start_over();
+        queue.push_front(batch);
     }
 }

@@ -26,8 +26,6 @@ static CORES: LazyLock<usize> =
 pub(super) struct InterceptorPool {
     /// The copies of the chain that no worker has.
     idle: Vec<Chain>,
-    /// Counts the chains, so that copies of a replaced one are not used again.
-    generation: u64,
     is_forked: bool,
     /// Whether the last batch went to a worker.
     is_offloading: bool,
@@ -35,18 +33,12 @@ pub(super) struct InterceptorPool {
     batches: VecDeque<(PendingBatch, Option<Job>)>,
 }
 
-type Job = JoinHandle<(u64, Chain, Intercepted)>;
+type Job = JoinHandle<(Chain, Intercepted)>;
 
 impl InterceptorPool {
     pub(super) fn new(chain: Chain) -> Self {
         let batches = VecDeque::new();
-        Self { idle: vec![chain], generation: 0, is_forked: false, is_offloading: false, batches }
-    }
-
-    pub(super) fn replace_chain(&mut self, chain: Chain) {
-        self.idle = vec![chain];
-        self.generation += 1;
-        self.is_forked = false;
+        Self { idle: vec![chain], is_forked: false, is_offloading: false, batches }
     }
 
     /// Whether to push another batch. Workers run ahead of the router, and inline work does not.
@@ -79,31 +71,29 @@ impl InterceptorPool {
             // The sender reads its next batch meanwhile. The number of copies bounds its lead.
             let _ = batch.admit();
         }
-        let (generation, mut work) = (self.generation, std::mem::take(&mut batch.work));
+        let mut work = std::mem::take(&mut batch.work);
         let job = tokio::task::spawn_blocking(move || {
             chain.run(&mut work);
-            (generation, chain, work)
+            (chain, work)
         });
         self.batches.push_back((batch, Some(job)));
     }
 
-    /// The oldest batch, once its interceptors are done. Without a batch it wakes nobody.
+    /// The oldest batch, once its interceptors are done. An empty pool registers no waker.
     pub(super) fn poll_next(&mut self, task: &mut Context<'_>) -> Poll<PendingBatch> {
         if let Some((batch, Some(job))) = self.batches.front_mut() {
             // A chain catches its interceptors' panics, so a job fails only as the runtime ends.
-            let Ok((generation, chain, work)) = ready!(job.poll_unpin(task)) else {
+            let Ok((chain, work)) = ready!(job.poll_unpin(task)) else {
                 self.batches.pop_front();
                 return Poll::Pending;
             };
             batch.work = work;
-            if generation == self.generation {
-                self.idle.push(chain);
-            }
+            self.idle.push(chain);
         }
         self.batches.pop_front().map_or(Poll::Pending, |(batch, _)| Poll::Ready(batch))
     }
 
-    /// Gives up the batches that the workers still have, for a processor that is closed.
+    /// Gives up the batches, also those that workers still have.
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = PendingBatch> {
         self.batches.drain(..).map(|(batch, _)| batch)
     }

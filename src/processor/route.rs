@@ -185,10 +185,14 @@ impl Targets {
         self.channels.iter().filter_map(|(channel, _)| channel.checkpoints())
     }
 
+    /// The channels that can hold the source up.
+    pub(crate) fn required(&self) -> impl Iterator<Item = &ChannelHandle> {
+        self.channels.iter().filter(|(_, required)| *required).map(|(channel, _)| channel)
+    }
+
     /// The bytes that every required channel has room for now.
     pub(super) fn free_bytes(&self) -> u64 {
-        let required = self.channels.iter().filter(|(_, required)| *required);
-        required.map(|(channel, _)| channel.capacity().free_bytes()).min().unwrap_or(0)
+        self.required().map(|channel| channel.capacity().free_bytes()).min().unwrap_or(0)
     }
 }
 

@@ -17,7 +17,7 @@ use super::pending::PendingBatch;
 use super::selector::{BatchSelector, Share};
 use super::throttle::Throttle;
 use super::{Outcome, Targets};
-use crate::channel::{Permit, Put, Usage, reserve_all};
+use crate::channel::{Capacity, Permit, Put, Usage, reserve_all};
 use crate::dead_letter::DeadLetters;
 use crate::event::{Batch, BoxError, DeliveryError, Mark, Token};
 use crate::metrics::OPTIONAL_DROPPED;
@@ -46,18 +46,19 @@ pub(super) struct Router {
     targets: Arc<Targets>,
     throttle: Throttle,
     mode: Mode,
+    /// What is left of [`OVERDRAFT_BYTES`].
     overdraft: u64,
-    /// The selection for the batch in hand, required shares first.
+    /// The selection for the batch that is being routed, required shares first.
     shares: Option<Vec<Share>>,
-    /// What that batch waits for. It gives the permits, if it was for those.
+    /// What the batch waits for. A wait for space in the channels gives the permits.
     wait: Option<BoxFuture<'static, Option<Vec<Permit>>>>,
-    /// The write of its first reject, which is never cancelled.
+    /// Sets the batch's first reject aside. Unlike `wait`, an interrupt does not cancel it.
     dead_letter_write: Option<BoxFuture<'static, Result<(), BoxError>>>,
     /// The last [epoch](crate::event::Replay::epoch) in which a batch failed.
     failed_epoch: Option<u64>,
     /// Whether the source's fault was raised here, and is to be cleared by the next put.
     is_failing: bool,
-    /// Each gives its batch, unless it is the put into an optional channel.
+    /// The commits under way. Each gives its batch, except the commit of an optional channel.
     commits: FuturesUnordered<BoxFuture<'static, Option<(PendingBatch, Outcome)>>>,
 }
 
@@ -96,6 +97,19 @@ impl Router {
         self.throttle = Throttle::default();
         self.shares = None;
         self.interrupt();
+    }
+
+    /// Puts what is left of a batch, whatever the limits. A batch that is partly put or set aside
+    /// cannot start over at a reload, and only the present selector fits what was made of it.
+    pub(super) fn put_rest(&mut self, batch: &mut PendingBatch) {
+        if let Some(later) = batch.later.take() {
+            batch.work.batch = Batch::concat(&[batch.events().clone(), later]);
+        }
+        batch.work.pace = Duration::ZERO;
+        self.shares = Some(self.select(batch));
+        let permits = self.wanted().map(|(capacity, usage)| capacity.overdraw(usage)).collect();
+        self.put(batch, permits);
+        batch.work.batch = Batch::default();
     }
 
     /// Has the batch in hand leave the queue that it waits in, and look again.
@@ -201,8 +215,8 @@ impl Router {
                 return Ok(false);
             }
         }
-        // Before the put, which may store a mark that is past these events. A sender that may still
-        // give up has to be admitted first, or its next attempt would set them aside again.
+        // Rejects are set aside before the put, which may store a mark that is past them. A sender
+        // that may still give up is admitted first, or its next attempt would set them aside again.
         let may_give_up = batch.ticket.has_timeout && batch.ticket.admitted.is_some();
         if let Some(reject) = batch.work.rejects.first().filter(|_| !may_give_up) {
             let letters = DeadLetters::new(
@@ -210,6 +224,7 @@ impl Router {
                 self.shared.env.state_dir.clone(),
             );
             let (events, reason) = (reject.batch.clone(), reject.reason.clone());
+            batch.original = None;
             self.dead_letter_write =
                 Some(Box::pin(async move { letters.set_aside(events, &reason).await }));
             return Ok(false);
@@ -240,7 +255,7 @@ impl Router {
         if batch.later.is_none()
             && batch.events().len() > events
             && self.mode == Mode::Open
-            && !batch.has_listener()
+            && !batch.can_be_resent()
         {
             let next = batch.work.batch.split_to(events);
             batch.later = Some(std::mem::replace(&mut batch.work.batch, next));
@@ -293,26 +308,30 @@ impl Router {
         }
     }
 
+    /// The space that each required share needs.
+    fn wanted(&self) -> impl Iterator<Item = (&Capacity, Usage)> {
+        (self.shares.iter().flatten().filter(|share| share.required)).map(|share| {
+            (self.targets.channels[share.channel].0.capacity(), Usage::of(&share.batch))
+        })
+    }
+
     /// A permit for each required share, or `None` after arranging to wait for them.
     fn reserve(&mut self) -> Result<Option<Vec<Permit>>, DeliveryError> {
-        let wanted = (self.shares.iter().flatten().filter(|share| share.required)).map(|share| {
-            (self.targets.channels[share.channel].0.capacity(), Usage::of(&share.batch))
-        });
-        if let permits @ Some(_) = wanted.clone().map(|(it, usage)| it.try_reserve(usage)).collect()
+        if let permits @ Some(_) = self.wanted().map(|(it, usage)| it.try_reserve(usage)).collect()
         {
             return Ok(permits);
         }
         if self.mode != Mode::Open && self.overdraft > 0 {
             // Channels share one copy of a batch.
-            let cost = wanted.clone().map(|(_, usage)| usage.bytes).max().unwrap_or(0);
-            let permits = wanted.map(|(capacity, usage)| capacity.overdraw(usage)).collect();
+            let cost = self.wanted().map(|(_, usage)| usage.bytes).max().unwrap_or(0);
+            let permits = self.wanted().map(|(capacity, usage)| capacity.overdraw(usage)).collect();
             self.overdraft = self.overdraft.saturating_sub(cost);
             return Ok(Some(permits));
         }
         if self.mode == Mode::Expired {
             return Err(DeliveryError::Closed);
         }
-        let wanted = wanted.map(|(capacity, usage)| (capacity.clone(), usage)).collect();
+        let wanted = self.wanted().map(|(capacity, usage)| (capacity.clone(), usage)).collect();
         let waiting = self.shared.env.monitor.waiting();
         self.wait = Some(Box::pin(async move {
             let _waiting = waiting;
@@ -326,6 +345,7 @@ impl Router {
         if std::mem::take(&mut self.is_failing) {
             monitor.recover();
         }
+        pending.original = None;
         self.throttle.charge(pending.work.pace, pending.events().len());
         let mut permits = permits.into_iter();
         for Share { channel, batch, required } in self.shares.take().into_iter().flatten() {
@@ -338,6 +358,7 @@ impl Router {
                 monitor.report(OPTIONAL_DROPPED, batch.len(), message);
                 continue;
             };
+            let events = batch.len();
             let put = Put {
                 batch,
                 token: if required { pending.ticket.token.share() } else { Token::default() },
@@ -349,7 +370,13 @@ impl Router {
             if required {
                 pending.commits.push(commit);
             } else {
-                self.commits.push(commit.map(|_| None).boxed());
+                let (monitor, channel) = (monitor.clone(), channel.monitor().clone());
+                self.commits.push(Box::pin(async move {
+                    let failure = commit.await.err()?;
+                    let message = format_args!("the optional {channel} misses events: {failure}");
+                    monitor.report(OPTIONAL_DROPPED, events, message);
+                    None
+                }));
             }
         }
     }

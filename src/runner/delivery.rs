@@ -49,7 +49,7 @@ pub(super) struct Delivery {
     /// The takes written since the last sync began.
     transaction: Transaction,
     sync_due: Option<Instant>,
-    /// Syncs and then commits the transaction before that one.
+    /// The task that syncs the sink and then commits the previous transaction.
     syncing: Option<JoinHandle<Result<(), Failure>>>,
     synced: Wakeup,
     resend: Resend,
@@ -239,7 +239,7 @@ impl Delivery {
         accept: impl FnOnce(&mut Self),
     ) -> Result<Progress, Failure> {
         self.counters.attempted.add(batch.len());
-        let undeducted = self.context.undeducted.load(Relaxed);
+        let uncommitted_letters = self.context.uncommitted_letters.load(Relaxed);
         let outcome = match within(self.begin_call(), self.sink.write(batch)).await {
             Ok(()) => {
                 self.rejection.written(batch.len());
@@ -255,7 +255,7 @@ impl Delivery {
             return Ok(Progress::Delivered);
         };
         // What the failed write set aside comes again.
-        self.context.undeducted.fetch_min(undeducted, Relaxed);
+        self.context.uncommitted_letters.fetch_min(uncommitted_letters, Relaxed);
         // Smaller batches are of no use with a channel that does not keep to the limit.
         if let Some(DeliveryError::Rejected(_)) = failure.delivery_error()
             && batch.len() <= self.limit()
@@ -343,12 +343,12 @@ impl Delivery {
         let transaction = self.transaction.split_off();
         let events = transaction.events() + std::mem::take(&mut self.resent);
         let sync = within(self.begin_call(), catch_panic(|| self.sink.sync())?);
-        let undeducted = self.context.undeducted.clone();
+        let uncommitted_letters = self.context.uncommitted_letters.clone();
         let (monitor, delivered) = (self.context.monitor.clone(), self.counters.delivered.clone());
         let mut commit = Box::pin(async move {
             transaction.commit(sync.await?).await?;
-            let set_aside = undeducted.load(Relaxed).min(events);
-            undeducted.fetch_sub(set_aside, Relaxed);
+            let set_aside = uncommitted_letters.load(Relaxed).min(events);
+            uncommitted_letters.fetch_sub(set_aside, Relaxed);
             delivered.add(events - set_aside);
             monitor.recover();
             Ok(())
@@ -387,8 +387,8 @@ impl Delivery {
     async fn abandon_write(&mut self) -> Result<(), Failure> {
         self.transaction.put_back();
         let settled = self.settle().await;
-        // What is left belongs to takes that rolled back.
-        self.context.undeducted.store(0, Relaxed);
+        // Events that are still counted here were set aside from takes that have rolled back.
+        self.context.uncommitted_letters.store(0, Relaxed);
         settled
     }
 

@@ -19,7 +19,7 @@ use crate::source::{ActorSource, EventDrivenSource, SourceContext};
 ///
 /// [`SourceRunner`](super::SourceRunner) starts one, and also shuts its processor down.
 pub struct EventDrivenSourceRunner {
-    /// Locked while it runs.
+    /// Each run holds the lock, so a shutdown waits for the run by taking it.
     source: Arc<Mutex<Box<dyn EventDrivenSource>>>,
     context: SourceContext,
     /// Stops the current run alone, for a restart.

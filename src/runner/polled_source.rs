@@ -98,7 +98,8 @@ impl PolledSource {
         Ok(self.source.process(&mut self.context).await?)
     }
 
-    /// The source would read again what a predecessor has yet to record. Gives `false` at a stop.
+    /// Waits until the sources that this one replaces have saved their positions, or it would read
+    /// their events again. Gives `false` at a stop.
     async fn wait_for_predecessors(&mut self) -> bool {
         let context = &self.context;
         let ended = async {

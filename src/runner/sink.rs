@@ -21,7 +21,7 @@ use crate::sink::{BoxSink, SinkContext};
 /// The pause between attempts while a shutdown waits for a failing sink.
 const DRAIN_RETRY: Duration = Duration::from_millis(250);
 /// The pause after a failed [`Sink::drain`](crate::Sink::drain).
-const HANDOVER_RETRY: Duration = Duration::from_secs(1);
+const FAILED_DRAIN_PAUSE: Duration = Duration::from_secs(1);
 
 /// Takes events from a channel and has a [`Sink`](crate::Sink) deliver them.
 ///
@@ -239,7 +239,7 @@ impl Handler<DrainSink> for SinkRunner {
             match drained.await {
                 Some(Err(failure)) => {
                     monitor.fail(&failure);
-                    tokio::time::sleep(HANDOVER_RETRY).await;
+                    tokio::time::sleep(FAILED_DRAIN_PAUSE).await;
                     false
                 }
                 outcome => matches!(outcome, Some(Ok(true))),

@@ -14,7 +14,7 @@ use crate::source::{Source, SourceContext, SourceKind};
 /// It passes [`Control`] and [`Shutdown`] on to that runner and to the source's processor, in the
 /// order that loses no event. The source takes its name and state folder from the processor.
 pub struct SourceRunner {
-    /// Taken at the start.
+    /// The source, until it is handed to its runner.
     source: Option<Source>,
     processor: Addr<ChannelProcessor>,
     watcher: Watcher,

@@ -22,8 +22,8 @@ pub struct SinkContext {
     pub(crate) dead_letters: DeadLetters,
     /// Takes the place of the dead-letter file.
     pub(crate) dead_letter_channel: Option<ChannelHandle>,
-    /// Events that were set aside, and are yet to be left out of the count of delivered ones.
-    pub(crate) undeducted: Arc<AtomicUsize>,
+    /// Events that were set aside from open takes. At the commit they do not count as delivered.
+    pub(crate) uncommitted_letters: Arc<AtomicUsize>,
     /// Whether other sinks of a group wait to take over if this one fails.
     pub(crate) is_grouped: bool,
 }
@@ -37,7 +37,7 @@ impl SinkContext {
             env,
             watcher,
             dead_letter_channel: None,
-            undeducted: Arc::default(),
+            uncommitted_letters: Arc::default(),
             is_grouped: false,
         }
     }
@@ -84,7 +84,7 @@ impl SinkContext {
             Some(channel) => self.divert(channel, letters, &reason).await?,
             None => self.dead_letters.set_all_aside(letters).await?,
         }
-        self.undeducted.fetch_add(events, Ordering::Relaxed);
+        self.uncommitted_letters.fetch_add(events, Ordering::Relaxed);
         Ok(())
     }
 

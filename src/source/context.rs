@@ -141,8 +141,7 @@ impl PollContext {
             let mark = marks.last()?.clone();
             let stored =
                 |channel: &ChannelHandle| channel.checkpoints()?.offset(source, &mark.stream);
-            let required = self.targets.channels.iter().filter(|(_, required)| *required);
-            let offset = required.map(|(channel, _)| stored(channel).unwrap_or(0)).min();
+            let offset = self.targets.required().map(|channel| stored(channel).unwrap_or(0)).min();
             let offset = offset.unwrap_or(0);
             let note = marks.into_iter().find(|mark| mark.offset == offset).map(|mark| mark.note);
             Some(ResumePoint { mark, offset, note: note.unwrap_or_default(), cuts })

@@ -8,7 +8,7 @@ use flumix::channel::{
     Capacity, Channel, ChannelContext, CheckpointStore, Commit, Memory, Put, Take, TakeId,
 };
 use flumix::config::{Build, Validator};
-use flumix::event::{Cursor, Mark};
+use flumix::event::{Cursor, EventRef, Mark};
 use flumix::sink::BoxSink;
 use flumix::source::{PollContext, Status};
 use flumix::testkit::CollectingSink;
@@ -92,6 +92,8 @@ pub(crate) enum ChannelFault {
     OpenBlocks(Latch),
     /// The next call of `checkpoints` panics whenever the flag is set, and clears the flag.
     CheckpointsPanic(Arc<AtomicBool>),
+    /// Other agents take from it, as from Kafka. They are stood for by this list of bodies.
+    Shared(Arc<Mutex<Vec<String>>>),
 }
 
 impl ChannelFault {
@@ -144,7 +146,17 @@ impl Channel for FaultyChannel {
             self.unanswered.lock().push(put);
             return Box::pin(std::future::pending());
         }
+        if let ChannelFault::Shared(bodies) = &self.fault {
+            let text = |event: EventRef| String::from_utf8_lossy(event.body()).into_owned();
+            bodies.lock().extend(put.batch.iter().map(text));
+            put.token.release();
+            return flumix::channel::committed();
+        }
         self.inner.put(put)
+    }
+
+    fn is_shared(&self) -> bool {
+        matches!(self.fault, ChannelFault::Shared(_))
     }
 
     fn take(&self, limit: usize) -> Result<Option<Take>, BoxError> {

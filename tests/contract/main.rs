@@ -9,6 +9,7 @@ mod memory;
 mod model;
 mod positions;
 mod reloading;
+mod rerouting;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;

@@ -139,6 +139,15 @@ async fn a_stop_need_not_wait_for_a_channel_that_a_reload_is_opening() {
     latch.release();
 }
 
+#[actix::test]
+async fn a_backlog_moves_into_a_shared_channel_that_has_no_sink_here() {
+    let (backlogged, bodies) = (Backlogged::start().await, std::sync::Arc::default());
+    assert!(backlogged.reload(&ChannelFault::Shared(Clone::clone(&bodies)).config("c")).await);
+    finishes("the agent drains", backlogged.agent.drain()).await.unwrap();
+    assert!(*bodies.lock() == numbers(0..1000));
+    assert_eq!(backlogged.agent.shutdown().await.kept, 0);
+}
+
 /// `is_alive` is what feeds systemd's watchdog.
 #[actix::test]
 async fn the_agent_answers_and_delivers_while_a_reload_opens_a_channel() {
@@ -212,11 +221,40 @@ fn a_memory_channel_delivers_the_backlog_of_the_file_channel_that_it_replaced_af
     assert_next_start_delivers(&site, 20_000);
 }
 
+const COMMAND: &str = "type = exec\nshell = sh -c\ncommand = cat in; exec sleep 600";
+
+#[test]
+fn a_backlog_becomes_durable_when_its_channel_is_reloaded_from_memory_to_file() {
+    let site = Site::with_source(COMMAND);
+    let (in_memory, agent) = (site.read("agent.conf"), start_backlogged(&site, 1000));
+    reload_binary(&site, &format!("{in_memory}a.channels.c.type = file"));
+    agent.kill();
+    site.write("in", "");
+    assert_next_start_delivers(&site, 1000);
+}
+
+#[test]
+fn a_refused_reload_back_to_an_earlier_folder_leaves_its_backlog_on_record() {
+    let site = Site::with_source(COMMAND).and("a.channels.c.type = file");
+    let base = site.read("agent.conf");
+    let in_folder = |folder: &str| format!("{base}a.channels.c.dataDirs = {folder}\n");
+    site.write("agent.conf", in_folder("first"));
+    let agent = start_backlogged(&site, 1000);
+    reload_binary(&site, &in_folder("second"));
+    let broken = "a.channels = c d\na.channels.d.type = file\na.channels.d.dataDirs = in/below";
+    site.write("agent.conf", in_folder("first") + broken);
+    site.run("reload -f agent.conf").with_status(1);
+    agent.kill();
+    site.write("in", "");
+    site.write("agent.conf", in_folder("second"));
+    assert_next_start_delivers(&site, 1000);
+}
+
 #[cfg(feature = "kafka")]
 #[test]
 fn a_backlog_survives_a_reload_into_kafka_with_a_silent_broker_and_back() {
     let broker = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let site = Site::with_source("type = exec\nshell = sh -c\ncommand = cat in; exec sleep 600");
+    let site = Site::with_source(COMMAND);
     let (in_memory, agent) = (site.read("agent.conf"), start_backlogged(&site, 1000));
     let kafka = format!(
         "a.channels.c.type = org.apache.flume.channel.kafka.KafkaChannel

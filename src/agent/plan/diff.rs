@@ -25,7 +25,7 @@ pub(in crate::agent) struct PlanDiff {
     pub(in crate::agent) resized: BTreeMap<String, (Usage, Settings)>,
     /// Channels that are removed, or replaced by one of the same name.
     pub(in crate::agent) closed: BTreeSet<String>,
-    /// For each that is replaced, the keys that call for it.
+    /// For each channel that is replaced, the keys whose change calls for that.
     reasons: BTreeMap<String, BTreeSet<String>>,
     /// Sources that go on running, with other interceptors or channels.
     pub(in crate::agent) rerouted: BTreeMap<String, ComponentSpec<WiredSource>>,

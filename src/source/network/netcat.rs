@@ -14,7 +14,7 @@ use super::{
 use crate::codec::{Charset, LineEnds, set_piece};
 use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError};
-use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
+use crate::net::{Address, Bound, ClientReader, Connection, Datagrams, Listen};
 
 /// Makes an event of each line that TCP clients send.
 #[serde_inline_default]
@@ -49,11 +49,16 @@ impl Netcat {
         Self { ack_every_event, ..self }
     }
 
-    /// Takes the complete lines out of the inbox, and says whether it stopped at one that is too
+    /// Takes the complete lines out of what has been read, and says whether it stopped at one that is too
     /// long. The first `searched` bytes are known to hold no LF.
-    fn split(&self, inbox: &mut Inbox, searched: usize, is_stopping: bool) -> (Batch, bool) {
+    fn split(
+        &self,
+        reader: &mut ClientReader,
+        searched: usize,
+        is_stopping: bool,
+    ) -> (Batch, bool) {
         let limit = self.max_line_length.0 as usize;
-        let bytes = inbox.bytes();
+        let bytes = reader.bytes();
         let mut start = 0;
         let fits = |line: &[u8]| {
             line.len() < limit || String::from_utf8_lossy(line).chars().count() < limit
@@ -75,7 +80,7 @@ impl Netcat {
         let mut is_too_long = lines.is_break() || rest.len() / 4 >= limit;
         // A stop may have cut the last line. Its client sends it again if it misses the `OK`.
         let will_be_resent = is_stopping && self.ack_every_event;
-        if !is_too_long && !rest.is_empty() && inbox.has_ended_cleanly() && !will_be_resent {
+        if !is_too_long && !rest.is_empty() && reader.has_ended_cleanly() && !will_be_resent {
             let last = self.encoding.to_utf8(rest);
             is_too_long = !fits(&last);
             if !is_too_long {
@@ -85,26 +90,30 @@ impl Netcat {
                 }
             }
         }
-        inbox.consume_all_but(rest.len());
+        reader.consume_all_but(rest.len());
         (batch.finish(), is_too_long)
     }
 
-    async fn take_lines(&self, inbox: &mut Inbox, context: &SourceContext) -> Result<(), BoxError> {
+    async fn take_lines(
+        &self,
+        reader: &mut ClientReader,
+        context: &SourceContext,
+    ) -> Result<(), BoxError> {
         let mut can_reply = true;
-        while !inbox.has_ended() {
-            let searched = inbox.bytes().len();
-            inbox.fill().await;
-            let (batch, is_too_long) = self.split(inbox, searched, context.is_stopping());
+        while !reader.has_ended() {
+            let searched = reader.bytes().len();
+            reader.fill().await;
+            let (batch, is_too_long) = self.split(reader, searched, context.is_stopping());
             // Boxed, so that an idle connection is small.
             if !self.ack_every_event {
                 Box::pin(put_unanswered(batch, context)).await;
             } else if let lines @ 1.. = batch.len() {
                 let mut receipt = Box::pin(context.sender.put(batch)).await?;
-                inbox.release_permit();
+                reader.release_permit();
                 receipt.committed().await?;
                 // A failed reply does not end the reading: a client that has closed may still have
                 // lines on their way.
-                can_reply = can_reply && inbox.reply(&b"OK\n".repeat(lines)).await.is_ok();
+                can_reply = can_reply && reader.reply(&b"OK\n".repeat(lines)).await.is_ok();
             }
             if is_too_long {
                 let limit = self.max_line_length.0;
@@ -112,16 +121,16 @@ impl Netcat {
                 return Err(format!("{problem} ({limit} chars, including newline)").into());
             }
         }
-        Ok(inbox.failure().map_or(Ok(()), Err)?)
+        Ok(reader.failure().map_or(Ok(()), Err)?)
     }
 }
 
 impl Protocol for Netcat {
     async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
-        let mut inbox = client.into_inbox();
-        let outcome = self.take_lines(&mut inbox, context).await;
+        let mut reader = client.into_reader();
+        let outcome = self.take_lines(&mut reader, context).await;
         let failure = outcome.as_ref().err().map(|error| format!("FAILED: {error}\n"));
-        Box::pin(inbox.close(failure.unwrap_or_default().as_bytes())).await;
+        Box::pin(reader.close(failure.unwrap_or_default().as_bytes())).await;
         outcome
     }
 }

@@ -51,13 +51,13 @@ pub(super) struct Rpc<R> {
 
 impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
     async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
-        let mut inbox = client.into_inbox();
+        let mut reader = client.into_reader();
         let mut responder = self.responder.clone();
         let counters = Counters::new(context);
         loop {
-            inbox.fill().await;
+            reader.fill().await;
             // The calls that a client has pipelined are stored together.
-            let mut input = inbox.bytes();
+            let mut input = reader.bytes();
             let capacity = input.len().min(2 * BatchBuilder::TARGET_SIZE);
             let mut batch = BatchBuilder::with_capacity(0, capacity);
             let mut calls = Vec::new();
@@ -69,11 +69,11 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
                 }
                 events = batch.len();
             };
-            inbox.consume_all_but(input.len());
+            reader.consume_all_but(input.len());
             // While a channel is full, each call must time out by itself and not wait for a read
             // permit first.
-            inbox.release_permit();
-            let fault = fault.or(inbox.failure().map(Into::into));
+            reader.release_permit();
+            let fault = fault.or(reader.failure().map(Into::into));
 
             let batch = batch.finish().split_to(events);
             // Boxed, so that an idle connection is small.
@@ -88,13 +88,13 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
             }
             // Calls that were sent behind a refused one will be sent again, so they must not run.
             let has_sent_more =
-                outcome.is_err() && (inbox.read_ready() || !inbox.bytes().is_empty());
-            if fault.is_some() || has_sent_more || inbox.has_ended() {
-                Box::pin(inbox.close(&replies)).await;
+                outcome.is_err() && (reader.read_ready() || !reader.bytes().is_empty());
+            if fault.is_some() || has_sent_more || reader.has_ended() {
+                Box::pin(reader.close(&replies)).await;
                 return fault.map_or(Ok(()), Err);
             }
             if !replies.is_empty() {
-                inbox.reply(&replies).await?;
+                reader.reply(&replies).await?;
             }
         }
     }

@@ -22,7 +22,7 @@ use crate::config::{self, Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::host;
 use crate::metrics::MARKED;
-use crate::net::{Address, Bound, Connection, Datagrams, Inbox, Listen};
+use crate::net::{Address, Bound, ClientReader, Connection, Datagrams, Listen};
 
 /// How messages become events.
 #[serde_inline_default]
@@ -117,18 +117,18 @@ impl SyslogDecoder {
         headers
     }
 
-    /// Parses the complete messages in the inbox, and counts those marked as invalid or incomplete.
+    /// Parses the complete messages that have been read, and counts those marked as invalid or incomplete.
     /// The first `seen` bytes were already there at the last call.
     fn split(
         &self,
-        inbox: &mut Inbox,
+        reader: &mut ClientReader,
         seen: usize,
         framer: &mut Framer,
         charset: &Charset,
         is_stopping: bool,
     ) -> (Batch, usize) {
         let now = Timestamp::now();
-        let mut input = inbox.bytes();
+        let mut input = reader.bytes();
         let mut parser = Parser::new(&self.format, now);
         let mut batch = Parser::builder_for(input.len(), &input[seen..]);
         let mut push = |frame: Frame<'_>| {
@@ -139,13 +139,13 @@ impl SyslogDecoder {
             push(frame);
         }
         // A last message without an LF is whole only if the client ended it.
-        let is_whole = inbox.has_ended_cleanly() && !is_stopping;
-        while inbox.has_ended()
+        let is_whole = reader.has_ended_cleanly() && !is_stopping;
+        while reader.has_ended()
             && let Some(frame) = framer.next(&mut input, true)
         {
             push(Frame { ends: frame.ends && is_whole, ..frame });
         }
-        inbox.consume_all_but(input.len());
+        reader.consume_all_but(input.len());
         (batch.finish(), parser.marked)
     }
 }
@@ -154,17 +154,17 @@ impl Protocol for SyslogDecoder {
     async fn handle(&self, client: Connection, context: &SourceContext) -> Result<(), BoxError> {
         let peer = client.peer;
         let port = client.port;
-        let mut inbox = client.into_inbox();
+        let mut reader = client.into_reader();
         let headers = self.headers_of(peer.ip(), port).await;
         let charset =
             self.charsets.by_port.get(&port.to_string()).unwrap_or(&self.charsets.default);
         let mut framer = Framer::new(self.messages.event_size.0 as usize);
         loop {
-            let seen = inbox.bytes().len();
-            inbox.fill().await;
-            let ended = inbox.has_ended();
+            let seen = reader.bytes().len();
+            reader.fill().await;
+            let ended = reader.has_ended();
             let (mut batch, marked) =
-                self.split(&mut inbox, seen, &mut framer, charset, context.is_stopping());
+                self.split(&mut reader, seen, &mut framer, charset, context.is_stopping());
             report_marked(marked, peer, context);
             for (name, value) in &headers {
                 batch.set_header(name, value);
@@ -173,13 +173,13 @@ impl Protocol for SyslogDecoder {
                 tokio::select! {
                     biased;
                     () = put_unanswered(batch, context) => {}
-                    never = inbox.release_if_closed() => never,
+                    never = reader.release_if_closed() => never,
                 }
             };
             // Boxed, so that an idle connection is small.
             Box::pin(put).await;
             if ended {
-                return Ok(inbox.failure().map_or(Ok(()), Err)?);
+                return Ok(reader.failure().map_or(Ok(()), Err)?);
             }
         }
     }

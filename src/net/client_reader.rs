@@ -22,7 +22,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// Reads one connection. It holds no buffer while the client is idle, and reads under a permit from
 /// the [`ReadLimiter`] while the client is busy.
-pub(crate) struct Inbox {
+pub(crate) struct ClientReader {
     /// `None` once [`release_if_closed`](Self::release_if_closed) has closed the socket.
     stream: Option<Stream>,
     buffer: Vec<u8>,
@@ -36,7 +36,7 @@ pub(crate) struct Inbox {
     active_reader: Option<ActiveReader>,
 }
 
-impl Inbox {
+impl ClientReader {
     pub(super) fn new(stream: Stream, reservation: Reservation, limiter: Rc<ReadLimiter>) -> Self {
         let stream = Some(stream);
         Self {
