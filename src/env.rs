@@ -10,6 +10,7 @@ use actix::Recipient;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::lifecycle::{ComponentKind, LifecycleEvent, Monitor, Subscribers};
 
@@ -28,6 +29,8 @@ pub struct Env {
     /// positions belong to a name, so two such components must not overlap.
     pub(crate) predecessors: Vec<CancellationToken>,
     pub(crate) handover: Handover,
+    /// The tasks that may still announce something about a run, which its last event has to follow.
+    pub(crate) announcements: TaskTracker,
 }
 
 impl Env {
@@ -65,8 +68,8 @@ impl Env {
     }
 
     pub(crate) fn new(monitor: Monitor) -> Self {
-        let (predecessors, handover) = Default::default();
-        Self { monitor, state_dir: None, predecessors, handover }
+        let (predecessors, handover, announcements) = Default::default();
+        Self { monitor, state_dir: None, predecessors, handover, announcements }
     }
 
     /// Waits a few seconds for the predecessors to end, and says whether they have.

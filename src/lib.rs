@@ -63,8 +63,8 @@ mod storage;
 pub mod testkit;
 
 pub use self::agent::{
-    AddSource, Agent, AgentBuilder, AgentError, ControlSource, Director, GetStatus, Reload,
-    RemoveSource, Subscribe, Types,
+    AddChannel, AddSink, AddSource, Agent, AgentBuilder, AgentError, ControlSource, Director,
+    GetStatus, Reload, RemoveChannel, RemoveSink, RemoveSource, Subscribe, Types,
 };
 pub use self::config::Config;
 pub use self::event::{Batch, BoxError, DeliveryError, Event, EventId, Receipt};

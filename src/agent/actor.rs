@@ -1,7 +1,6 @@
 //! The actor that owns an agent's components and takes orders about them.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,22 +9,20 @@ use futures::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::plan::{ConfigReader, PlanBuilder};
+use super::plan::ConfigReader;
 use super::status::SharedStatus;
 use super::topology::Topology;
 use super::{AgentError, AgentStatus, Changes};
-use crate::config::{Build, Config};
-use crate::lifecycle::{ComponentKind, Control, LifecycleEvent};
-use crate::processor::Route;
-use crate::source::Source;
+use crate::config::Config;
+use crate::lifecycle::{Control, LifecycleEvent};
 
 /// How often an idle agent tidies up, and looks for dead letters to send again.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The actor behind an [`Agent`](super::Agent), for control by message.
 ///
-/// It handles [`GetStatus`], [`ControlSource`], [`Subscribe`], [`AddSource`], [`RemoveSource`] and
-/// [`Reload`]. Its address does not keep the agent running.
+/// It handles [`GetStatus`], [`ControlSource`], [`Subscribe`], [`Reload`], and the messages that add
+/// and remove components, such as [`AddSource`](super::AddSource). Its address does not keep the agent running.
 pub struct Director {
     state: State,
     /// The changes that wait for the topology. They are made in order, so the last plan holds.
@@ -83,7 +80,7 @@ impl Director {
         }
     }
 
-    fn enqueue<T: Send + 'static>(
+    pub(super) fn enqueue<T: Send + 'static>(
         &mut self,
         ctx: &mut Context<Self>,
         work: impl FnOnce(&mut Topology) -> LocalBoxFuture<'_, Result<T, AgentError>> + Send + 'static,
@@ -201,71 +198,6 @@ impl Handler<Subscribe> for Director {
 
     fn handle(&mut self, Subscribe(actor): Subscribe, _: &mut Context<Self>) {
         self.shared.subscribers.add(actor);
-    }
-}
-
-/// Starts one more source, into channels that the agent has.
-#[derive(Message)]
-#[rtype(result = "Result<(), AgentError>")]
-pub struct AddSource {
-    name: String,
-    builder: PlanBuilder,
-}
-
-impl AddSource {
-    /// Takes what [`AgentBuilder::source`](super::AgentBuilder::source) takes.
-    pub fn new(name: &str, source: impl Build<Source>, route: impl Into<Route>) -> Self {
-        let mut builder = PlanBuilder::default();
-        builder.add_source(name, source, route.into());
-        Self { name: name.to_owned(), builder }
-    }
-}
-
-impl fmt::Debug for AddSource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("AddSource").field(&self.name).finish()
-    }
-}
-
-impl Handler<AddSource> for Director {
-    type Result = ResponseFuture<Result<(), AgentError>>;
-
-    fn handle(
-        &mut self,
-        AddSource { name, mut builder }: AddSource,
-        ctx: &mut Context<Self>,
-    ) -> Self::Result {
-        self.enqueue(ctx, |topology| {
-            Box::pin(async move {
-                for channel in topology.running().channels.keys() {
-                    builder.declare_running(ComponentKind::Channel, channel);
-                }
-                if topology.running().sources.contains_key(&name) {
-                    builder.declare_running(ComponentKind::Source, &name);
-                }
-                let mut sources = builder.finish_and_warn()?.sources.into_iter();
-                sources.try_for_each(|(name, source)| topology.start_source(name, source))
-            })
-        })
-    }
-}
-
-/// Stops a source cleanly and forgets it. The reply comes when its last events are in the channels.
-#[derive(Clone, Debug, Message)]
-#[rtype(result = "Result<(), AgentError>")]
-pub struct RemoveSource(pub String);
-
-impl Handler<RemoveSource> for Director {
-    type Result = ResponseFuture<Result<(), AgentError>>;
-
-    fn handle(
-        &mut self,
-        RemoveSource(name): RemoveSource,
-        ctx: &mut Context<Self>,
-    ) -> Self::Result {
-        let removal =
-            self.enqueue(ctx, |topology| Box::pin(async { topology.remove_source(name) }));
-        Box::pin(async { removal.await?.await.map_err(|_| AgentError::Stopped) })
     }
 }
 

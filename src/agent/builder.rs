@@ -213,7 +213,10 @@ impl AgentBuilder {
         if let Some(config) = &self.config {
             plan_builder = self.reader.read(config, mode, plan_builder);
         }
-        plan_builder.require_components();
+        // A program may begin with nothing, and add its components later.
+        if self.config.is_some() || !plan_builder.declared.is_empty() {
+            plan_builder.require_components();
+        }
         plan_builder
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Addr, Recipient};
 use tokio::sync::Mutex;
 
 use super::AgentStatus;
+use super::chains::Chains;
 use super::plan::Settings;
 use super::threads::ThreadHandle;
 use crate::channel::{ChannelHandle, Store};
@@ -42,6 +44,7 @@ pub(super) struct SourceActors {
     pub(super) runner: Addr<SourceRunner>,
     pub(super) sender: EventSender,
     pub(super) is_polled: bool,
+    pub(super) stop_grace: Duration,
     /// Its dead letters, locked while they are sent again.
     pub(super) letters: Arc<Mutex<Resend>>,
 }
@@ -50,6 +53,9 @@ pub(super) struct SourceActors {
 pub(super) struct SinkActor {
     pub(super) runner: Addr<SinkRunner>,
     pub(super) options: SinkOptions,
+    /// The source that it forwards to.
+    pub(super) input: Option<String>,
+    pub(super) is_grouped: bool,
 }
 
 #[derive(Clone)]
@@ -105,6 +111,24 @@ impl Components {
             self.channels.iter().map(|(name, it)| (ComponentKind::Channel, name, &it.settings));
         let sinks = self.sinks.iter().map(|(name, it)| (ComponentKind::Sink, name, &it.settings));
         sources.chain(channels).chain(sinks)
+    }
+
+    pub(super) fn contains(&self, kind: ComponentKind, name: &str) -> bool {
+        match kind {
+            ComponentKind::Source => self.sources.contains_key(name),
+            ComponentKind::Channel => self.channels.contains_key(name),
+            ComponentKind::Sink => self.sinks.contains_key(name),
+        }
+    }
+
+    pub(super) fn chains(&self) -> Chains {
+        Chains::of(self.sources.values(), self.sinks.values())
+    }
+
+    /// The chains among the components that no config names.
+    pub(super) fn chains_in_code(&self) -> Chains {
+        let sources = self.sources.values().filter(|it| it.settings.keys.is_none());
+        Chains::of(sources, self.sinks.values().filter(|it| it.settings.keys.is_none()))
     }
 
     pub(super) fn channels_where(

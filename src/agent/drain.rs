@@ -7,15 +7,15 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 
 use super::actor::order;
-use super::components::Running;
+use super::components::{Running, SourceActors};
 use super::shutdown::{Schedule, all_of};
 use super::topology::Topology;
 use super::{Agent, AgentError};
 use crate::channel::ChannelHandle;
 use crate::dead_letter;
 use crate::env::Env;
-use crate::lifecycle::{Change, ComponentKind, LifecycleState};
-use crate::runner::DrainSink;
+use crate::lifecycle::{ComponentKind, LifecycleState};
+use crate::runner::{DrainSink, announce_stop};
 
 /// How often a drain looks at dead letters that are being sent again. Nothing announces their end.
 const RESEND_CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -24,7 +24,8 @@ const RESEND_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 type Obstacle = BoxFuture<'static, ()>;
 
 impl Agent {
-    /// Resolves when every source has ended or given up, and the sinks have emptied their channels.
+    /// Resolves when every source has ended or given up, but for those that a sink forwards to, and
+    /// the sinks have emptied their channels.
     /// The agent goes on running. To end it with nothing left, [`drain`](Self::drain) it next.
     pub async fn until_done(&self) {
         let _ = self.wait_out(|topology| Box::pin(async { topology.work_in_progress() })).await;
@@ -70,7 +71,9 @@ impl Topology {
     fn work_in_progress(&self) -> Option<Obstacle> {
         let running = self.running();
         let is_active = |state| matches!(state, LifecycleState::Idle | LifecycleState::Start);
-        if running.sources.values().any(|source| is_active(source.env.monitor.state())) {
+        let depths = running.chains().depths();
+        let mut first_sources = running.sources.values().filter(|it| depths.of_source(it) == 0);
+        if first_sources.any(|source| is_active(source.env.monitor.state())) {
             return Some(std::future::pending().boxed());
         }
         if let Some(source) = self.retired.sources.iter().find(|it| !it.thread.ended.is_cancelled())
@@ -81,12 +84,15 @@ impl Topology {
         {
             return Some(work.boxed());
         }
-        let mut served = running.sinks.values().flat_map(|sink| &sink.channels);
-        let channel = served.find(|channel| channel.backlog() > 0)?.clone();
+        // From the top of each chain down, or events could move past the search.
+        let mut sinks = Vec::from_iter(running.sinks.values());
+        sinks.sort_by_key(|sink| depths.of_sink(sink));
+        let channel = sinks.iter().map(|sink| sink.channel()).find(|it| it.backlog() > 0)?.clone();
         Some(async move { channel.emptied().await }.boxed())
     }
 
-    /// Stops the sources, but for those whose dead letters still pass through them.
+    /// Stops the sources, but for those whose dead letters still pass through them. Those that a sink
+    /// forwards to are stopped from the top of their chain down, each when all above it is empty.
     async fn drain_step(&mut self) -> Option<Obstacle> {
         let running = self.running().clone();
         for channel in running.channels.values() {
@@ -97,11 +103,10 @@ impl Topology {
             let can_deliver = source.uses().all(|channel| served.contains(channel));
             can_deliver && source.actors.sender.is_open() && is_resending(&source.env)
         });
-        let schedule = Schedule::from_now(self.stop_timeout);
-        all_of(due.iter().map(|source| source.flush(schedule))).await;
-        for source in due {
-            source.env.monitor.announce(Change::Stopped);
-        }
+        let depths = running.chains().depths();
+        let (first, fed): (Vec<_>, Vec<_>) =
+            due.into_iter().partition(|it| depths.of_source(it) == 0);
+        self.stop_sources(first).await;
 
         let shared = || running.channels.iter().filter(|(_, channel)| channel.handle.is_shared());
         let mut sinks =
@@ -120,11 +125,24 @@ impl Topology {
         let is_sent = |channel: &ChannelHandle| {
             channel.capacity().used().events == 0 && channel.earlier_backlog() == 0
         };
-        let Some((_, sending)) = shared().find(|(_, it)| !is_sent(&it.handle)) else {
-            return self.work_in_progress();
-        };
-        let channel = sending.handle.clone();
-        Some(async move { channel.wait_until(|| is_sent(&channel)).await }.boxed())
+        if let Some((_, sending)) = shared().find(|(_, it)| !is_sent(&it.handle)) {
+            let channel = sending.handle.clone();
+            return Some(async move { channel.wait_until(|| is_sent(&channel)).await }.boxed());
+        }
+        if let Some(obstacle) = self.work_in_progress() {
+            return Some(obstacle);
+        }
+        let open = fed.into_iter().filter(|source| source.actors.sender.is_open());
+        self.stop_sources(vec![open.min_by_key(|source| depths.of_source(source))?]).await;
+        Some(std::future::ready(()).boxed())
+    }
+
+    async fn stop_sources(&self, sources: Vec<&Running<SourceActors>>) {
+        let schedule = Schedule::from_now(self.stop_timeout);
+        all_of(sources.iter().map(|source| source.flush(schedule))).await;
+        for source in sources {
+            announce_stop(&source.actors.sender);
+        }
     }
 }
 

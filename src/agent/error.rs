@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::config::ConfigError;
 use crate::event::BoxError;
+use crate::lifecycle::ComponentKind;
 
 /// Why an agent did not start, or did not carry out an order.
 #[derive(thiserror::Error)]
@@ -36,9 +37,41 @@ pub enum AgentError {
     /// There is no source of this name.
     #[error("there is no source called `{0}`; `Agent::status` lists those that there are")]
     UnknownSource(String),
+    /// There is no channel of this name.
+    #[error("there is no channel called `{0}`; `Agent::status` lists those that there are")]
+    UnknownChannel(String),
+    /// There is no sink of this name.
+    #[error("there is no sink called `{0}`; `Agent::status` lists those that there are")]
+    UnknownSink(String),
+    /// A component cannot be added, since a running one of its kind has that name.
+    #[error("there is already a {kind} called `{name}`")]
+    #[non_exhaustive]
+    DuplicateName {
+        /// The kind of the component.
+        kind: ComponentKind,
+        /// The name.
+        name: String,
+    },
+    /// A component cannot be removed, since another one needs it.
+    #[error("{kind} {name} cannot be removed, since {user} needs it")]
+    #[non_exhaustive]
+    InUse {
+        /// The kind of the component.
+        kind: ComponentKind,
+        /// Its name.
+        name: String,
+        /// What needs it, such as `sink files`.
+        user: String,
+    },
     /// The agent has stopped, or is stopping.
     #[error("the agent has stopped; start a new one")]
     Stopped,
+}
+
+impl AgentError {
+    pub(super) fn in_use(kind: ComponentKind, name: &str, user: impl fmt::Display) -> Self {
+        Self::InUse { kind, name: name.to_owned(), user: user.to_string() }
+    }
 }
 
 /// The same as `Display`, so that `?` in `main` prints something that reads well.

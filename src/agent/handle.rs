@@ -8,12 +8,14 @@ use actix::{Addr, Recipient};
 use super::actor::{Ping, Stop};
 use super::status::SharedStatus;
 use super::{
-    AddSource, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource, Director, Reload,
-    RemoveSource, ShutdownReport, Subscribe,
+    AddChannel, AddSink, AddSource, AgentBuilder, AgentError, AgentStatus, Changes, ControlSource,
+    Director, Reload, RemoveChannel, RemoveSink, RemoveSource, ShutdownReport, Subscribe,
 };
+use crate::channel::{Channel, Closed};
 use crate::config::{Build, Config};
-use crate::lifecycle::{ComponentKind, Control, LifecycleEvent, Tap};
+use crate::lifecycle::{ComponentKind, Control, Exit, Finish, LifecycleEvent, Tap};
 use crate::processor::{EventSender, Route};
+use crate::sink::BoxSink;
 use crate::source::Source;
 
 /// A running agent.
@@ -90,9 +92,62 @@ impl Agent {
         self.0.director.send(AddSource::new(name, source, route)).await?
     }
 
-    /// Stops a source cleanly and forgets it. Resolves when its last events are in the channels.
-    pub async fn remove_source(&self, name: &str) -> Result<(), AgentError> {
+    /// Opens one more channel. Its name may be that of one that was removed, whose kept events it
+    /// then delivers first.
+    pub async fn add_channel(
+        &self,
+        name: &str,
+        channel: impl Build<Box<dyn Channel>>,
+    ) -> Result<(), AgentError> {
+        self.0.director.send(AddChannel::new(name, channel)).await?
+    }
+
+    /// Starts one more sink, on a channel that the agent has.
+    pub async fn add_sink(
+        &self,
+        name: &str,
+        sink: impl Build<BoxSink>,
+        channel: &str,
+    ) -> Result<(), AgentError> {
+        self.0.director.send(AddSink::new(name, sink, channel)).await?
+    }
+
+    /// Stops a source cleanly and forgets it. Resolves when its last events are in the channels,
+    /// with its exit if it is a command. A command gets its whole `stopGrace`, even if that is
+    /// longer than the agent's stop timeout.
+    pub async fn remove_source(&self, name: &str) -> Result<Option<Exit>, AgentError> {
         self.0.director.send(RemoveSource(name.to_owned())).await?
+    }
+
+    /// Closes a sink and forgets it. The last sink of a channel drains it first, as at a stop, unless
+    /// it is failing. What it does not deliver stays in the channel.
+    pub async fn remove_sink(&self, name: &str) -> Result<(), AgentError> {
+        self.0.director.send(RemoveSink(name.to_owned())).await?
+    }
+
+    /// Closes a channel whose sources and sinks are removed, and says what became of its backlog. As
+    /// at a stop, a memory channel can keep that only if the agent has a state folder.
+    pub async fn remove_channel(&self, name: &str) -> Result<Closed, AgentError> {
+        self.0.director.send(RemoveChannel(name.to_owned())).await?
+    }
+
+    /// Resolves when a source has ended and the sinks are done with its events, as
+    /// [`Change::Finished`](crate::Change::Finished) announces. The source may have finished
+    /// before this call, and may be removed after it. The future does not keep the agent running.
+    pub fn finished(
+        &self,
+        source: &str,
+    ) -> impl Future<Output = Result<Finish, AgentError>> + Send + use<> {
+        let monitor = self.sender(source).map(|sender| sender.env().monitor.clone());
+        let stopped = self.stopped();
+        async move {
+            let monitor = monitor?;
+            tokio::select! {
+                biased;
+                Some(finish) = monitor.finished() => Ok(finish),
+                _ = stopped => Err(AgentError::Stopped),
+            }
+        }
     }
 
     /// Applies `config` in place of the one that is running.

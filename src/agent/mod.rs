@@ -6,11 +6,13 @@
 
 mod actor;
 mod builder;
+mod chains;
 mod components;
 mod drain;
 mod dry_run;
 mod error;
 mod handle;
+mod membership;
 mod orphaned_state;
 mod plan;
 mod prometheus;
@@ -21,13 +23,14 @@ mod status;
 mod threads;
 mod topology;
 
-pub use self::actor::{
-    AddSource, ControlSource, Director, GetStatus, Reload, RemoveSource, Subscribe,
-};
+pub use self::actor::{ControlSource, Director, GetStatus, Reload, Subscribe};
 pub use self::builder::AgentBuilder;
 pub use self::dry_run::{DryRun, DryRunOutcome};
 pub use self::error::AgentError;
 pub use self::handle::Agent;
+pub use self::membership::{
+    AddChannel, AddSink, AddSource, RemoveChannel, RemoveSink, RemoveSource,
+};
 pub use self::plan::{Changes, CheckReport};
 pub use self::registry::Types;
 pub use self::status::{AgentStatus, ShutdownReport};

@@ -15,7 +15,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::AgentError;
@@ -23,7 +22,7 @@ use super::components::{OpenChannel, Running, SinkActor, SourceActors};
 use super::plan::{
     Changes, ComponentSpec, ConfigReader, LIMIT_KEYS, Plan, PlanBuilder, PlanDiff, Settings,
 };
-use super::shutdown::{Schedule, all_of, close_channel};
+use super::shutdown::{NO_DEADLINE, Schedule, all_of, close_channel};
 use super::topology::Topology;
 use crate::channel::{Channel, ChannelHandle, Store};
 use crate::config::{Config, Mode};
@@ -37,7 +36,6 @@ const FAILING_SINK_TIMEOUT: Duration = Duration::from_millis(500);
 const REMOTE_SINK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long new sinks wait for the last puts into a replaced store, in order to take those first.
 const LAST_PUTS_TIMEOUT: Duration = Duration::from_secs(2);
-const NO_DEADLINE: Duration = Duration::from_hours(24 * 365);
 
 impl Topology {
     /// Reading the config and opening its channels may each take as long as a stop.
@@ -53,6 +51,7 @@ impl Topology {
         {
             builder.declare_running(kind, name);
         }
+        builder.chains = self.running().chains_in_code();
         builder.require_components();
         self.tidy().await;
         self.apply(builder.finish_and_warn()?, self.stop_timeout).await
@@ -60,18 +59,6 @@ impl Topology {
 
     pub(super) async fn start(&mut self, plan: Plan) -> Result<(), AgentError> {
         self.apply(plan, NO_DEADLINE).await.map(drop)
-    }
-
-    /// Takes one source out. The future ends when it has stopped and saved its positions.
-    pub(super) fn remove_source(&mut self, name: String) -> Result<JoinHandle<()>, AgentError> {
-        let removed = self.shared.components.write().sources.remove(&name);
-        let source =
-            self.retired.sources.push_mut(removed.ok_or(AgentError::UnknownSource(name))?).clone();
-        let schedule = Schedule::from_now(self.stop_timeout);
-        Ok(actix_rt::spawn(async move {
-            source.flush(schedule).await;
-            source.save_positions(schedule.at(Schedule::SINKS_CLOSED), schedule).await;
-        }))
     }
 
     async fn apply(
@@ -239,8 +226,7 @@ impl Topology {
     /// Has the stopped sources save their positions, in the background. Those that still wait for
     /// that from an earlier reload may now have to end sooner.
     fn close_retired_sources(&self, diff: &PlanDiff, schedule: Schedule) {
-        let sources = self.retired.sources.iter().filter(|it| !it.thread.is_stopped());
-        for source in sources.cloned() {
+        for source in self.retired.unstopped_sources().cloned() {
             if source.actors.is_polled || diff.stopped_sources.contains(source.name()) {
                 let waits = self.can_wait_for(&source);
                 let schedule = if waits { Schedule::from_now(NO_DEADLINE) } else { schedule };
@@ -294,7 +280,7 @@ fn open_channel(
 }
 
 /// Closes a sink while the agent goes on. It drains its channel only if no other sink will.
-async fn retire_sink(
+pub(super) async fn retire_sink(
     sink: &Running<SinkActor>,
     schedule: Schedule,
     is_abandoned: impl Fn(&str) -> bool,

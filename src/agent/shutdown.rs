@@ -5,23 +5,33 @@
 //! 3. Channels close, and keep what is left if they can.
 //! 4. Sources save their positions, which the steps before have made safe.
 //!
+//! In a chain of pipelines, steps 1 and 2 go down the chain, so that each stage still has its way
+//! out. Step 3 goes back up: a sink that forwards commits what the channels below have just kept,
+//! and only then does its own channel close.
+//!
 //! Each step has its own deadline, and time that one does not need goes to the next. A component
 //! whose thread is stuck is left behind.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures::future::{join_all, maybe_done};
+use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
-use super::components::{Running, SinkActor, SourceActors};
+use super::ShutdownReport;
+use super::chains::Chains;
+use super::components::{OpenChannel, Running, SinkActor, SourceActors};
 use super::topology::Topology;
 use crate::channel::{ChannelHandle, Closed};
 use crate::lifecycle::{DeadlineExceeded, Phase, Shutdown};
 use crate::metrics::DROPPED;
+use crate::runner::announce_abandoned;
 
 /// A backlog that survives the stop is no reason to delay it for longer than this.
 const KEPT_BACKLOG_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than any wait, and short enough to add to an `Instant`.
+pub(super) const NO_DEADLINE: Duration = Duration::from_hours(24 * 365);
 
 /// The deadlines of one stop, as percentages of its timeout.
 #[derive(Clone, Copy)]
@@ -33,13 +43,15 @@ pub(super) struct Schedule {
 impl Schedule {
     pub(super) const SOURCES_STOPPED: u32 = 60;
     const SINKS_DRAINED: u32 = 75;
+    const FED_SOURCES_STOPPED: u32 = 80;
     pub(super) const SINKS_CLOSED: u32 = 85;
+    const FORWARDING_SINKS_CLOSED: u32 = 89;
     pub(super) const CHANNELS_CLOSED: u32 = 92;
     const POSITIONS_SAVED: u32 = 95;
     const THREADS_ENDED: u32 = 98;
 
     pub(super) fn from_now(timeout: Duration) -> Self {
-        Self { began: Instant::now(), timeout }
+        Self { began: Instant::now(), timeout: timeout.min(NO_DEADLINE) }
     }
 
     pub(super) fn at(self, percent: u32) -> Instant {
@@ -58,17 +70,17 @@ impl Topology {
         // A copy, so that handles can still read the status meanwhile.
         let running = self.running().clone();
         let retired = std::mem::take(&mut self.retired);
-        let sources = Vec::from_iter(running.sources.values().chain(unstopped(&retired.sources)));
-        let sinks = Vec::from_iter(running.sinks.values().chain(unstopped(&retired.sinks)));
+        let sources = Vec::from_iter(running.sources.values().chain(retired.unstopped_sources()));
+        let sinks = Vec::from_iter(running.sinks.values().chain(retired.unstopped_sinks()));
         let channels = Vec::from_iter(running.channels.values().chain(&retired.channels));
         let dropped = || sources.iter().map(|it| it.status().counter(DROPPED)).sum::<u64>();
         let dropped_before = dropped();
 
         let mut report = std::mem::take(&mut self.tally);
-        let flushed = all_of(sources.iter().map(|source| source.flush(schedule))).await;
-        let unfinished_sinks = drain_sinks(&sinks, schedule).await;
-        for closed in all_of(channels.iter().map(|it| close_channel(&it.handle, schedule))).await {
-            report.count_closed(closed);
+        let stages = Stage::all(&sources, &channels, &sinks);
+        let mut unfinished = drain_stages(&stages, schedule).await;
+        for stage in stages.iter().rev() {
+            unfinished.extend(stage.close(schedule, &mut report).await);
         }
         all_of(sources.iter().map(|source| source.save_positions(Instant::now(), schedule))).await;
 
@@ -82,13 +94,16 @@ impl Topology {
         }
         let leftovers = self.leftovers(schedule.at(Schedule::THREADS_ENDED)).await;
         report.leftovers = leftovers.iter().map(ToString::to_string).collect();
-        let unfinished_sources = sources.iter().zip(flushed).filter(|(_, is_done)| !is_done);
-        let unfinished = unfinished_sources.map(|(source, _)| source.env.monitor.to_string());
-        let unfinished = unfinished.chain(unfinished_sinks);
+        let unfinished = unfinished.iter();
         report.leftovers.extend(unfinished.map(|it| format!("{it} was not done with its events")));
+
+        let finishing = &self.shared.subscribers.finishing;
+        finishing.close();
+        schedule.step(Schedule::POSITIONS_SAVED, finishing.wait()).await;
 
         let threads = sources.iter().map(|it| &it.thread).chain(sinks.iter().map(|it| &it.thread));
         let threads = Vec::from_iter(threads.cloned().chain(self.threads.take_shared()));
+        drop(stages);
         drop((running, retired));
         let Self { shared, state_dir, watcher, .. } = self;
         shared.last_status.get_or_init(|| report.status.clone());
@@ -107,29 +122,95 @@ impl Topology {
     }
 }
 
-/// The retired components that have not been given their last message.
-fn unstopped<A>(retired: &[Running<A>]) -> impl Iterator<Item = &Running<A>> {
-    retired.iter().filter(|component| !component.thread.is_stopped())
+/// The components at one [depth](super::chains) of the agent's chains. Most agents have one stage.
+#[derive(Default)]
+struct Stage<'a> {
+    depth: usize,
+    sources: Vec<&'a Running<SourceActors>>,
+    channels: Vec<&'a OpenChannel>,
+    sinks: Vec<&'a Running<SinkActor>>,
+    drained: CancellationToken,
 }
 
-/// Gives the sinks that were cut short. Those of dead-letter channels go last, since the others
-/// wait for their letters.
-async fn drain_sinks(sinks: &[&Running<SinkActor>], schedule: Schedule) -> Vec<String> {
-    let of_letters: HashSet<_> =
-        sinks.iter().filter_map(|it| it.dead_letter_channel.as_deref()).collect();
-    let has_letters = |channel: &ChannelHandle| of_letters.contains(&**channel.monitor().name());
-    let (last, first): (Vec<_>, Vec<_>) =
-        sinks.iter().partition(|sink| sink.channels.iter().any(has_letters));
-    let drain = async |sink: &&Running<SinkActor>| {
-        (!sink.drain_and_close(schedule).await).then(|| sink.env.monitor.to_string())
+impl<'a> Stage<'a> {
+    /// The stages, from the top down.
+    fn all(
+        sources: &[&'a Running<SourceActors>],
+        channels: &[&'a OpenChannel],
+        sinks: &[&'a Running<SinkActor>],
+    ) -> Vec<Self> {
+        let depths = Chains::of(sources.iter().copied(), sinks.iter().copied()).depths();
+        let mut stages = BTreeMap::<usize, Self>::new();
+        for source in sources {
+            stages.entry(depths.of_source(source)).or_default().sources.push(source);
+        }
+        for channel in channels {
+            let depth = depths.of_channel(channel.handle.monitor().name());
+            stages.entry(depth).or_default().channels.push(channel);
+        }
+        for sink in sinks {
+            stages.entry(depths.of_sink(sink)).or_default().sinks.push(sink);
+        }
+        stages.into_iter().map(|(depth, stage)| Self { depth, ..stage }).collect()
+    }
+
+    /// Flushes the sources and drains the sinks. Gives the names of those that were cut short.
+    async fn drain(&self, schedule: Schedule) -> Vec<String> {
+        let step = match self.depth {
+            0 => Schedule::SOURCES_STOPPED,
+            _ => Schedule::FED_SOURCES_STOPPED,
+        };
+        let flush = async |source: &&Running<SourceActors>| {
+            source.unless(source.stop(Phase::Drain, schedule.at(step), schedule.at(step + 1)).await)
+        };
+        let drain = async |sink: &&Running<SinkActor>| {
+            if sink.actors.input.is_none() {
+                return sink.unless(sink.drain_and_close(schedule).await);
+            }
+            let drain = Shutdown::new(Phase::Drain, sink.drain_deadline(schedule));
+            schedule.step(Schedule::SINKS_DRAINED, sink.shutdown.send(drain)).await;
+            None
+        };
+        let sources = all_of(self.sources.iter().map(flush)).await;
+        let sinks = all_of(self.sinks.iter().map(drain)).await;
+        self.drained.cancel();
+        sources.into_iter().chain(sinks).flatten().collect()
+    }
+
+    /// Closes the sinks that forward, and then the channels. Gives the sinks that were cut short.
+    async fn close(&self, schedule: Schedule, report: &mut ShutdownReport) -> Vec<String> {
+        let step = Schedule::FORWARDING_SINKS_CLOSED;
+        let forwarding = self.sinks.iter().filter(|sink| sink.actors.input.is_some());
+        let close = async |sink: &&Running<SinkActor>| {
+            sink.unless(sink.close(schedule.at(step), schedule.at(step + 1)).await)
+        };
+        let unfinished = all_of(forwarding.map(close)).await;
+        for closed in
+            all_of(self.channels.iter().map(|it| close_channel(&it.handle, schedule))).await
+        {
+            report.count_closed(closed);
+        }
+        unfinished.into_iter().flatten().collect()
+    }
+}
+
+/// Drains each stage after the one above it, or when the time for draining is over.
+async fn drain_stages(stages: &[Stage<'_>], schedule: Schedule) -> Vec<String> {
+    let drain = async |(index, stage): (usize, &Stage<'_>)| {
+        if let Some(above) = stages[..index].last() {
+            schedule.step(Schedule::SINKS_DRAINED, above.drained.cancelled()).await;
+        }
+        stage.drain(schedule).await
     };
-    let mut first = std::pin::pin!(maybe_done(all_of(first.into_iter().map(drain))));
-    let _ = timeout_at(schedule.at(Schedule::SINKS_DRAINED), &mut first).await;
-    let ((), last) = tokio::join!(&mut first, all_of(last.into_iter().map(drain)));
-    first.take_output().into_iter().flatten().chain(last).flatten().collect()
+    all_of(stages.iter().enumerate().map(drain)).await.concat()
 }
 
 impl<A> Running<A> {
+    /// The component's kind and name, unless it `is_done`.
+    fn unless(&self, is_done: bool) -> Option<String> {
+        (!is_done).then(|| self.env.monitor.to_string())
+    }
+
     /// Takes the component through a phase, and says whether that was done by its deadline. If the
     /// component has not answered by `give_up`, its thread is stuck.
     async fn stop(&self, phase: Phase, deadline: Instant, give_up: Instant) -> bool {
@@ -159,16 +240,21 @@ impl Running<SourceActors> {
     /// positions. What is not safe in time, a successor reads again.
     pub(super) async fn save_positions(&self, until: Instant, schedule: Schedule) {
         self.close(until, schedule.at(Schedule::POSITIONS_SAVED + 1)).await;
+        announce_abandoned(&self.env.monitor);
     }
 }
 
 impl Running<SinkActor> {
-    pub(super) async fn drain_and_close(&self, schedule: Schedule) -> bool {
-        let mut until = schedule.at(Schedule::SINKS_DRAINED);
-        if self.channels.iter().all(ChannelHandle::survives_stop) {
-            until = until.min(Instant::now() + KEPT_BACKLOG_TIMEOUT);
+    fn drain_deadline(&self, schedule: Schedule) -> Instant {
+        let deadline = schedule.at(Schedule::SINKS_DRAINED);
+        match self.channel().survives_stop() {
+            true => deadline.min(Instant::now() + KEPT_BACKLOG_TIMEOUT),
+            false => deadline,
         }
-        self.shutdown.do_send(Shutdown::new(Phase::Drain, until));
+    }
+
+    pub(super) async fn drain_and_close(&self, schedule: Schedule) -> bool {
+        self.shutdown.do_send(Shutdown::new(Phase::Drain, self.drain_deadline(schedule)));
         let step = Schedule::SINKS_CLOSED;
         self.close(schedule.at(step), schedule.at(step + 1)).await
     }

@@ -20,7 +20,7 @@ thread_local! {
     static OF_AN_AGENT: Cell<bool> = const { Cell::new(false) };
     /// Dropped after the thread's runtime, which waits for its blocking calls.
     static ALIVE: Cell<Option<DropGuard>> = const { Cell::new(None) };
-    /// Keeps a worker inside the host's span.
+    /// Keeps a worker, or an arbiter that is starting, inside the host's span.
     static ENTERED: Cell<Option<EnteredSpan>> = const { Cell::new(None) };
 }
 
@@ -62,8 +62,11 @@ impl ThreadHandle {
     }
 
     fn spawn(name: &'static str, span: &Span) -> io::Result<Self> {
-        let (span, for_workers) = (span.clone(), span.clone());
-        let runtime = move || runtime(for_workers.clone());
+        let span = span.clone();
+        let runtime = move || {
+            ENTERED.set(Some(span.clone().entered()));
+            runtime(span.clone())
+        };
         let arbiter =
             Arbiter::builder().name(move |_, _| name.to_owned()).runtime(runtime).try_build()?;
         let thread = Self::on(arbiter.handle(), true);
@@ -71,7 +74,7 @@ impl ThreadHandle {
         arbiter.spawn_fn(|| {
             ALIVE.set(Some(alive));
             // This task keeps the whole thread inside the span, until the runtime drops it.
-            let entered = span.entered();
+            let entered = ENTERED.take();
             actix_rt::spawn(async move {
                 let _entered = entered;
                 std::future::pending::<()>().await;

@@ -24,7 +24,6 @@ use crate::process::Watcher;
 use crate::processor::ChannelProcessor;
 use crate::runner::{SinkRunner, SourceRunner};
 use crate::sink::SinkContext;
-use crate::source::SourceKind;
 use crate::storage::StateDir;
 
 pub(super) struct Topology {
@@ -45,6 +44,17 @@ pub(super) struct Retired {
     pub(super) sources: Vec<Running<SourceActors>>,
     pub(super) channels: Vec<OpenChannel>,
     pub(super) sinks: Vec<Running<SinkActor>>,
+}
+
+impl Retired {
+    /// The sources that have not been given their last message.
+    pub(super) fn unstopped_sources(&self) -> impl Iterator<Item = &Running<SourceActors>> {
+        self.sources.iter().filter(|source| !source.thread.is_stopped())
+    }
+
+    pub(super) fn unstopped_sinks(&self) -> impl Iterator<Item = &Running<SinkActor>> {
+        self.sinks.iter().filter(|sink| !sink.thread.is_stopped())
+    }
 }
 
 impl Topology {
@@ -72,8 +82,12 @@ impl Topology {
         Env { state_dir, ..Env::new(monitor) }
     }
 
-    /// Starts the sinks of a plan whose channels are open, and then its sources.
-    pub(super) fn start_components(&mut self, plan: Plan) -> Result<(), AgentError> {
+    /// Starts the sinks of a plan whose channels are open, and then its sources. The `input` sources
+    /// come first, since sinks may forward to them.
+    pub(super) fn start_components(&mut self, mut plan: Plan) -> Result<(), AgentError> {
+        for (name, input) in plan.sources.extract_if(.., |_, it| it.settings.is_input()) {
+            self.start_source(name, input)?;
+        }
         for (name, sink) in plan.sinks {
             self.start_sink(name, sink)?;
         }
@@ -84,7 +98,7 @@ impl Topology {
     }
 
     /// Starts a sink whose channels are open. If it may block, it has a thread of its own.
-    pub(super) fn start_sink(
+    fn start_sink(
         &mut self,
         name: String,
         spec: ComponentSpec<WiredSink>,
@@ -103,11 +117,12 @@ impl Topology {
         let mut context = SinkContext::new(env.clone(), handle(&channel), self.watcher.clone());
         context.dead_letter_channel = dead_letter_channel.as_ref().map(handle);
         context.dead_letters = context.dead_letters.with_capacity(dead_letter_capacity);
-        let options = sink.options;
+        let (options, input, is_grouped) = (sink.options, sink.input.clone(), group.is_some());
+        context.input = input.as_ref().map(|it| self.running().sources[it].actors.sender.clone());
         let runner = SinkRunner::in_context(sink, context, group.map(|group| group.member));
         let runner = SinkRunner::start_in_arbiter(&thread.arbiter, |_| runner);
         let shutdown = runner.clone().recipient();
-        let actors = SinkActor { runner, options };
+        let actors = SinkActor { runner, options, input, is_grouped };
         let sink =
             Running { actors, shutdown, settings, env, channels, dead_letter_channel, thread };
         self.shared.components.write().sinks.insert(name, sink);
@@ -115,15 +130,15 @@ impl Topology {
     }
 
     /// Starts a source whose channels are open, with its processor on the same thread.
-    pub(super) fn start_source(
+    fn start_source(
         &mut self,
         name: String,
         spec: ComponentSpec<WiredSource>,
     ) -> Result<(), AgentError> {
         let ComponentSpec { settings, component: WiredSource { source, routing, channels } } = spec;
         let env = after(&self.retired.sources, self.env(ComponentKind::Source, &name, &settings));
-        let is_polled = matches!(source.0, SourceKind::Pollable(..));
-        let thread = if is_polled {
+        let (is_polled, stop_grace) = (source.is_polled(), source.stop_grace);
+        let thread = if is_polled && source.arbiter.is_none() {
             self.threads.dedicated("flumix-source")
         } else {
             self.threads.shared()
@@ -136,7 +151,8 @@ impl Topology {
         let runner = SourceRunner::start_in_arbiter(&thread.arbiter, |_| runner);
         let letters = DeadLetters::new(env.monitor.clone(), env.state_dir.clone()).resend();
         let shutdown = runner.clone().recipient();
-        let actors = SourceActors { runner, sender, is_polled, letters: Arc::new(letters.into()) };
+        let letters = Arc::new(letters.into());
+        let actors = SourceActors { runner, sender, is_polled, stop_grace, letters };
         let source = Running {
             actors,
             shutdown,

@@ -97,7 +97,7 @@ impl ChannelHandle {
             // Stores that were drained leave the record only now that they are closed.
             let earlier = self.0.earlier.lock().clone();
             earlier.record_or_warn(self.context());
-            self.monitor().announce(Change::Stopped);
+            self.monitor().stop();
         });
         self.context().backlog_changed();
         self.closed()

@@ -20,7 +20,7 @@ pub(crate) struct Ticket {
     /// The events are stored all together or not at all, and not at all if the sender has left.
     pub(crate) is_atomic: bool,
     /// The sender may give up until it is admitted, so that must wait until the channels have room.
-    pub(crate) has_timeout: bool,
+    pub(crate) may_give_up: bool,
 }
 
 /// The position of a batch that can be read again.

@@ -104,6 +104,19 @@ pub enum Change {
     GaveUp,
     /// The component ended by itself, or was stopped.
     Stopped,
+    /// A source has stopped or given up, and the sinks are done with its events. This is the last
+    /// event about it, unless you restart it or add another of its name.
+    Finished(Finish),
+}
+
+/// How a source has [finished](Change::Finished).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Finish {
+    /// The last exit, if the source is a command.
+    pub exit: Option<Exit>,
+    /// Whether the sinks of its required channels have delivered or set aside all its events. If
+    /// not, some were dropped, or a channel was closed or spilled before its sinks got to them.
+    pub is_delivered: bool,
 }
 
 /// What a running source can be told.

@@ -9,12 +9,13 @@ use actix::Recipient;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 use tracing::Span;
 
 use super::flow::{Flow, LONG_WAIT};
 use super::{
-    Change, ComponentKind, ComponentStatus, Exit, Failure, Health, LastError, LifecycleEvent,
-    LifecycleState,
+    Change, ComponentKind, ComponentStatus, Exit, Failure, Finish, Health, LastError,
+    LifecycleEvent, LifecycleState,
 };
 use crate::metrics::{Counter, CounterGroup, DELIVERY_ERRORS, ERRORS, Metric, PANICS, RESTARTS};
 
@@ -45,6 +46,8 @@ macro_rules! log {
 pub(crate) struct Subscribers {
     actors: Arc<Mutex<Vec<Recipient<LifecycleEvent>>>>,
     changed: watch::Sender<()>,
+    /// The tasks that are yet to announce that a source has finished.
+    pub(crate) finishing: TaskTracker,
 }
 
 impl Subscribers {
@@ -80,6 +83,8 @@ struct Shared {
     subscribers: Subscribers,
     health: Mutex<Condition>,
     flow: Flow,
+    /// Set while a source is finished.
+    finish: watch::Sender<Option<Finish>>,
     /// The span that its log lines are in, whichever thread logs them.
     span: OnceLock<Span>,
 }
@@ -114,8 +119,18 @@ impl Monitor {
         subscribers: Subscribers,
     ) -> Self {
         let (name, type_name) = (name.into(), type_name.to_owned());
-        let (counters, health, flow, span) = Default::default();
-        Self(Arc::new(Shared { kind, name, type_name, counters, subscribers, health, flow, span }))
+        let (counters, health, flow, finish, span) = Default::default();
+        Self(Arc::new(Shared {
+            kind,
+            name,
+            type_name,
+            counters,
+            subscribers,
+            health,
+            flow,
+            finish,
+            span,
+        }))
     }
 
     /// Puts the component's log lines inside `span`.
@@ -242,6 +257,23 @@ impl Monitor {
         self.announce(Change::GaveUp);
     }
 
+    /// Announces that the component has stopped, and says whether that is news.
+    pub(crate) fn stop(&self) -> bool {
+        let mut health = self.0.health.lock();
+        if matches!(health.state, LifecycleState::Stop | LifecycleState::Error) {
+            return false;
+        }
+        health.state = LifecycleState::Stop;
+        drop(health);
+        self.announce(Change::Stopped);
+        true
+    }
+
+    /// Resolves when the source has finished.
+    pub(crate) async fn finished(&self) -> Option<Finish> {
+        *self.0.finish.subscribe().wait_for(Option::is_some).await.ok()?
+    }
+
     /// Records a change in the current run, or the start of the next, and tells the subscribers.
     pub(crate) fn announce(&self, change: Change) {
         let mut health = self.0.health.lock();
@@ -255,20 +287,16 @@ impl Monitor {
             }
             Change::Exited(exit) => health.last_exit = Some(exit),
             Change::GaveUp => health.state = LifecycleState::Error,
-            Change::Stopped
-                if matches!(health.state, LifecycleState::Stop | LifecycleState::Error) =>
-            {
-                return;
-            }
-            Change::Stopped => health.state = LifecycleState::Stop,
-            Change::Drained(_) | Change::Restarting(_) => {}
+            Change::Stopped | Change::Drained(_) | Change::Restarting(_) | Change::Finished(_) => {}
         }
         if matches!(change, Change::GaveUp | Change::Stopped) {
             health.stopped_at = Some(now());
         }
         let run = health.run;
         drop(health);
+        let finish = if let Change::Finished(finish) = change { Some(finish) } else { None };
         self.announce_for(run, change);
+        self.0.finish.send_replace(finish);
     }
 
     /// Tells the subscribers about a run that may no longer be the current one.

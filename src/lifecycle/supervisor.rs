@@ -44,11 +44,6 @@ impl Supervision {
         matches!(self.state, State::Ended)
     }
 
-    /// Ends the run that is under way, with none to follow.
-    pub(crate) fn end(&mut self) {
-        self.state = State::Ended;
-    }
-
     fn announce(&self, change: Change) {
         if let Some(monitor) = &self.monitor {
             monitor.announce(change);
@@ -121,7 +116,8 @@ pub(crate) trait Restartable: Actor<Context = Context<Self>> {
 
 fn begin_run<A: Restartable>(actor: &mut A, ctx: &mut Context<A>) {
     if !actor.may_run() {
-        return actor.supervision().end();
+        actor.supervision().state = State::Ended;
+        return;
     }
     let supervision = actor.supervision();
     supervision.state = State::Running(Instant::now());

@@ -24,7 +24,7 @@ use std::task::{self, Poll, ready};
 
 use actix::prelude::*;
 use futures::FutureExt;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::Sleep;
 
 pub(crate) use self::chain::{Chain, Intercepted, SerialChain};
@@ -66,6 +66,8 @@ pub struct ChannelProcessor {
     is_paused: bool,
     /// What the senders were last told, so that a route without steps takes no lock for it.
     has_work_in_steps: bool,
+    /// The replies to [`WhenIdle`].
+    idle_waiters: Vec<oneshot::Sender<()>>,
     supervision: Supervision,
     /// Set by a shutdown, and taken when its deadline has passed.
     deadline: Option<Pin<Box<Sleep>>>,
@@ -106,6 +108,7 @@ impl ChannelProcessor {
             router: Router::new(routing.selector, shared),
             is_paused: false,
             has_work_in_steps: false,
+            idle_waiters: Vec::new(),
             supervision: Supervision::new(RestartPolicy::after_crash(), None),
             deadline: None,
             closed: watch::Sender::default(),
@@ -128,6 +131,11 @@ impl ChannelProcessor {
             } else if self.router.mode() == Mode::Expired {
                 self.refuse_all();
                 self.closed.send_replace(Some(Err(DeadlineExceeded)));
+            }
+        }
+        if !self.idle_waiters.is_empty() && (self.is_idle() || self.closed.borrow().is_some()) {
+            for waiter in self.idle_waiters.drain(..) {
+                let _ = waiter.send(());
             }
         }
         let has_work = (self.has_work_in_steps || self.pipeline.has_steps())
@@ -258,6 +266,21 @@ impl Handler<GetSender> for ChannelProcessor {
 
     fn handle(&mut self, _: GetSender, ctx: &mut Context<Self>) -> Self::Result {
         MessageResult(EventSender::new(ctx.address(), self.inbox.shared().clone()))
+    }
+}
+
+/// Answered when every event that the processor has is committed or refused.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct WhenIdle;
+
+impl Handler<WhenIdle> for ChannelProcessor {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, _: WhenIdle, _: &mut Context<Self>) -> Self::Result {
+        let (waiter, idle) = oneshot::channel();
+        self.idle_waiters.push(waiter);
+        Box::pin(idle.map(drop))
     }
 }
 

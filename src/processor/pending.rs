@@ -131,7 +131,7 @@ impl PendingBatch {
     /// Lets the sender go on. Fails if it has just given up, and so knows that nothing is stored.
     pub(super) fn admit(&mut self) -> Outcome {
         let has_left = self.ticket.admitted.take().is_some_and(|reply| reply.send(Ok(())).is_err());
-        if has_left && self.ticket.has_timeout {
+        if has_left && self.ticket.may_give_up {
             self.ticket.committed = None;
             return Err(DeliveryError::Full);
         }

@@ -67,7 +67,7 @@ impl InterceptorPool {
         if !std::mem::replace(&mut self.is_forked, true) {
             self.idle.extend((1..2 * *CORES).map_while(|_| chain.fork()));
         }
-        if !batch.ticket.has_timeout {
+        if !batch.ticket.may_give_up {
             // The sender reads its next batch meanwhile. The number of copies bounds its lead.
             let _ = batch.admit();
         }

@@ -217,7 +217,7 @@ impl Router {
         }
         // Rejects are set aside before the put, which may store a mark that is past them. A sender
         // that may still give up is admitted first, or its next attempt would set them aside again.
-        let may_give_up = batch.ticket.has_timeout && batch.ticket.admitted.is_some();
+        let may_give_up = batch.ticket.may_give_up && batch.ticket.admitted.is_some();
         if let Some(reject) = batch.work.rejects.first().filter(|_| !may_give_up) {
             let letters = DeadLetters::new(
                 self.shared.env.monitor.clone(),

@@ -50,7 +50,7 @@ impl EventSender {
     /// Resolves when the events are safe: synced in a durable channel, or made durable by the sinks
     /// of a volatile one, which then sync without their usual delay.
     pub async fn send_safe(&self, events: impl Into<Batch>) -> Result<(), DeliveryError> {
-        self.put_for_receipt(events.into(), true).await?.safe().await
+        self.put_for_receipt(events.into(), true, Ticket::default()).await?.safe().await
     }
 
     /// Like [`send_batch`](Self::send_batch), but waits at most `timeout` for room. After
@@ -64,7 +64,7 @@ impl EventSender {
         let ticket = Ticket {
             committed: Some(committed),
             is_atomic: true,
-            has_timeout: true,
+            may_give_up: true,
             ..Ticket::default()
         };
         let mut admission = self.post(events.into(), ticket);
@@ -82,7 +82,7 @@ impl EventSender {
     /// Resolves as soon as the channels have room for the events, so that the next ones can follow
     /// while these are being committed. With costly interceptors it resolves when a worker has them.
     pub async fn put(&self, events: impl Into<Batch>) -> Result<Receipt, DeliveryError> {
-        self.put_for_receipt(events.into(), false).await
+        self.put_for_receipt(events.into(), false, Ticket::default()).await
     }
 
     /// Accepts the event without waiting, or hands it back if a channel is full. An accepted event
@@ -159,11 +159,21 @@ impl EventSender {
         heard(self.post(batch, Ticket { token, replay: Some(replay), ..Ticket::default() }).await)
     }
 
-    async fn put_for_receipt(&self, batch: Batch, urgent: bool) -> Result<Receipt, DeliveryError> {
+    /// Like [`put`](Self::put), but sinks sync the events without their usual delay, and nothing is
+    /// stored if the future is dropped while it waits for room.
+    pub(crate) async fn forward(&self, batch: Batch) -> Result<Receipt, DeliveryError> {
+        self.put_for_receipt(batch, true, Ticket { may_give_up: true, ..Ticket::default() }).await
+    }
+
+    async fn put_for_receipt(
+        &self,
+        batch: Batch,
+        urgent: bool,
+        ticket: Ticket,
+    ) -> Result<Receipt, DeliveryError> {
         let (token, safety) = Token::new(urgent);
         let (committed, commit) = oneshot::channel();
-        let ticket =
-            Ticket { committed: Some(committed), token, is_atomic: true, ..Ticket::default() };
+        let ticket = Ticket { committed: Some(committed), token, is_atomic: true, ..ticket };
         heard(self.post(batch, ticket).await)?;
         Ok(Receipt::new(commit, safety))
     }

@@ -15,7 +15,7 @@ use crate::channel::Transaction;
 use crate::dead_letter::Resend;
 use crate::event::{Batch, BoxError, DeliveryError};
 use crate::lifecycle::{
-    Change, DeadlineExceeded, Failure, Phase, ShutdownSignal, Waiting, Wakeup, catch_panic, guard,
+    DeadlineExceeded, Failure, Phase, ShutdownSignal, Waiting, Wakeup, catch_panic, guard,
     sleep_until,
 };
 use crate::metrics::{
@@ -164,7 +164,7 @@ impl Delivery {
             }
             drop(self.transaction.split_off());
         }
-        self.context.monitor.announce(Change::Stopped);
+        self.context.monitor.stop();
         outcome
     }
 

@@ -6,11 +6,12 @@ use actix::prelude::*;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::finish::{announce_decision, announce_stop};
 use crate::lifecycle::{
-    Change, Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, ShutdownSignal,
-    Supervision, guard, supervised,
+    Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, ShutdownSignal, Supervision,
+    guard, supervised,
 };
-use crate::policy::{RestartDecision, RunOutcome};
+use crate::policy::{RestartPolicy, RunOutcome};
 use crate::process::Watcher;
 use crate::processor::EventSender;
 use crate::source::{ActorSource, EventDrivenSource, SourceContext};
@@ -39,13 +40,19 @@ impl EventDrivenSourceRunner {
     ) -> Self {
         Self::boxed(
             Box::new(ActorSource::new(create)),
+            None,
             SourceContext::new(sender, Watcher::default()),
         )
     }
 
-    pub(super) fn boxed(source: Box<dyn EventDrivenSource>, context: SourceContext) -> Self {
+    pub(super) fn boxed(
+        source: Box<dyn EventDrivenSource>,
+        policy: Option<RestartPolicy>,
+        context: SourceContext,
+    ) -> Self {
+        let policy = policy.unwrap_or_else(|| source.restart_policy());
         Self {
-            supervision: Supervision::new(source.restart_policy(), Some(context.monitor.clone())),
+            supervision: Supervision::new(policy, Some(context.monitor.clone())),
             source: Arc::new(Mutex::new(source)),
             context,
             stop_run: CancellationToken::new(),
@@ -67,13 +74,8 @@ impl EventDrivenSourceRunner {
         if self.stop_run.is_cancelled() && self.may_run() {
             return self.restart_now(ctx);
         }
-        match self.end_run(outcome, ctx) {
-            RestartDecision::RunAfter(_) => {}
-            RestartDecision::Finish => monitor.announce(Change::Stopped),
-            RestartDecision::GiveUp => {
-                monitor.give_up("it was restarted as often as `restartLimit` allows");
-            }
-        }
+        let decision = self.end_run(outcome, ctx);
+        announce_decision(&self.context.sender, decision);
     }
 }
 
@@ -125,10 +127,10 @@ impl Handler<Shutdown> for EventDrivenSourceRunner {
         self.context.stopping.cancel();
         let source = self.source.clone();
         let drain = async move { drop(source.lock().await) };
-        let (source, monitor) = (self.source.clone(), self.context.monitor.clone());
+        let (source, sender) = (self.source.clone(), self.context.sender.clone());
         let close = async move {
             drop(source.lock().await);
-            monitor.announce(Change::Stopped);
+            announce_stop(&sender);
             Ok(())
         };
         self.shutdown.handle(shutdown, drain, close)

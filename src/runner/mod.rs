@@ -31,6 +31,7 @@
 
 mod delivery;
 mod event_driven;
+mod finish;
 mod group;
 mod poison;
 mod poll_loop;
@@ -41,6 +42,7 @@ mod sink;
 mod source;
 
 pub use self::event_driven::EventDrivenSourceRunner;
+pub(crate) use self::finish::{announce_abandoned, announce_stop};
 pub(crate) use self::group::GroupMember;
 pub use self::pollable::PollableSourceRunner;
 pub(crate) use self::sink::DrainSink;

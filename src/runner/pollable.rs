@@ -3,14 +3,14 @@
 use actix::prelude::*;
 use tokio_util::sync::CancellationToken;
 
+use super::finish::{announce_decision, announce_stop};
 use super::poll_loop::{Poll, PollLoop, Rest};
 use super::polled_source::PolledSource;
 use crate::channel::RunnerWakeup;
 use crate::lifecycle::{
-    Change, Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision,
-    supervised,
+    Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision, supervised,
 };
-use crate::policy::Backoff;
+use crate::policy::{Backoff, RestartPolicy, RunOutcome};
 use crate::process::Watcher;
 use crate::processor::EventSender;
 use crate::source::{DynPollable, PollContext, PollableSource, SourceContext, Status};
@@ -20,8 +20,11 @@ use crate::source::{DynPollable, PollContext, PollableSource, SourceContext, Sta
 /// [`SourceRunner`](super::SourceRunner) starts one, and also shuts its processor down.
 pub struct PollableSourceRunner {
     polls: PollLoop<PolledSource>,
+    sender: EventSender,
     stopping: CancellationToken,
     supervision: Supervision,
+    /// Whether the restart policy is the source's own, under which an error ends a run.
+    has_own_policy: bool,
 }
 
 supervised!(PollableSourceRunner);
@@ -41,7 +44,7 @@ impl Handler<Poll> for PollableSourceRunner {
             let rest = match outcome {
                 Some(Ok(Status::Ready)) => this.polls.after_work(),
                 Some(Ok(Status::Backoff)) => this.polls.after_idle(),
-                Some(Ok(Status::Done)) => this.after_last_poll(),
+                Some(Ok(Status::Done)) => return this.after_run(RunOutcome::Succeeded, ctx),
                 Some(Err(failure)) => return this.after_failure(&failure, ctx),
                 None => return,
             };
@@ -54,22 +57,25 @@ impl PollableSourceRunner {
     /// A runner for `source`, whose events go to the processor behind `sender`.
     pub fn new(source: impl PollableSource, sender: EventSender) -> Self {
         let backoff = source.backoff();
-        Self::boxed(Box::new(source), backoff, SourceContext::new(sender, Watcher::default()))
+        Self::boxed(Box::new(source), backoff, None, SourceContext::new(sender, Watcher::default()))
     }
 
     pub(super) fn boxed(
         source: Box<dyn DynPollable>,
         backoff: Backoff,
+        policy: Option<RestartPolicy>,
         context: SourceContext,
     ) -> Self {
         let monitor = context.monitor.clone();
-        let stopping = context.stopping.clone();
+        let (sender, stopping) = (context.sender.clone(), context.stopping.clone());
         let wakeup = RunnerWakeup { now: context.wakeup.clone(), ..RunnerWakeup::default() };
         let source = PolledSource::new(source, PollContext::new(context));
         let polls = PollLoop::new(source, monitor.clone(), backoff, wakeup);
         Self {
-            supervision: Supervision::new(polls.default_policy(), Some(monitor)),
+            has_own_policy: policy.is_some(),
+            supervision: Supervision::new(policy.unwrap_or(polls.default_policy()), Some(monitor)),
             polls,
+            sender,
             stopping,
         }
     }
@@ -87,8 +93,9 @@ impl PollableSourceRunner {
 
     fn after_failure(&mut self, failure: &Failure, ctx: &mut Context<Self>) {
         self.polls.monitor.fail(failure);
-        match failure.run_outcome() {
-            Some(outcome) => _ = self.end_run(outcome, ctx),
+        let ends_run = self.has_own_policy && matches!(failure, Failure::Error(_));
+        match failure.run_outcome().or(ends_run.then_some(RunOutcome::Failed)) {
+            Some(outcome) => self.after_run(outcome, ctx),
             None => {
                 let rest = self.polls.after_failure(failure);
                 self.schedule(rest, ctx);
@@ -96,11 +103,13 @@ impl PollableSourceRunner {
         }
     }
 
-    /// The source has ended, but its positions go on advancing as its events become safe.
-    fn after_last_poll(&mut self) -> Rest {
-        self.supervision.end();
-        self.polls.monitor.announce(Change::Stopped);
-        Rest::UntilInterrupted
+    /// After the last run, the source's positions go on advancing as its events become safe.
+    fn after_run(&mut self, outcome: RunOutcome, ctx: &mut Context<Self>) {
+        let decision = self.end_run(outcome, ctx);
+        if self.may_run() && self.supervision.has_ended() {
+            announce_decision(&self.sender, decision);
+            self.schedule(Rest::UntilInterrupted, ctx);
+        }
     }
 }
 
@@ -144,11 +153,11 @@ impl Handler<Shutdown> for PollableSourceRunner {
 
     fn handle(&mut self, shutdown: Shutdown, _: &mut Context<Self>) -> Self::Result {
         self.stopping.cancel();
-        let signal = self.polls.shutdown.clone();
+        let (signal, sender) = (self.polls.shutdown.clone(), self.sender.clone());
         let close = self.polls.call_next(async move |source: &mut PolledSource| {
             let settled = signal.until(Phase::Close, source.settle()).await;
             source.finish();
-            source.monitor().announce(Change::Stopped);
+            announce_stop(&sender);
             settled
         });
         self.polls.shutdown.handle(shutdown, self.polls.call_next(PolledSource::flush), close)

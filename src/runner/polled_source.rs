@@ -27,7 +27,7 @@ impl PolledSource {
         Self { source, context, has_taken_over, is_started, must_rewind, is_failing }
     }
 
-    pub(super) fn monitor(&self) -> &Monitor {
+    fn monitor(&self) -> &Monitor {
         self.context.monitor()
     }
 

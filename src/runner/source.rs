@@ -9,7 +9,8 @@ use crate::process::Watcher;
 use crate::processor::{ChannelProcessor, EventSender, GetSender};
 use crate::source::{Source, SourceContext, SourceKind};
 
-/// Starts the runner that suits a source's kind, on its own arbiter.
+/// Starts the runner that suits a source's kind, on its own arbiter unless the source
+/// [names another](Source::on_arbiter).
 ///
 /// It passes [`Control`] and [`Shutdown`] on to that runner and to the source's processor, in the
 /// order that loses no event. The source takes its name and state folder from the processor.
@@ -38,13 +39,17 @@ impl SourceRunner {
 
     fn start_runner(&mut self, source: Source, sender: EventSender) {
         let context = SourceContext::new(sender, self.watcher.clone());
-        self.runner = Some(match source.0 {
+        let Source { kind, restart_policy, arbiter, .. } = source;
+        let arbiter = arbiter.unwrap_or_else(Arbiter::current);
+        self.runner = Some(match kind {
             SourceKind::Pollable(source, backoff) => {
-                let runner = PollableSourceRunner::boxed(source, backoff, context).start();
+                let runner = PollableSourceRunner::boxed(source, backoff, restart_policy, context);
+                let runner = PollableSourceRunner::start_in_arbiter(&arbiter, |_| runner);
                 (runner.clone().recipient(), runner.recipient())
             }
             SourceKind::EventDriven(source) => {
-                let runner = EventDrivenSourceRunner::boxed(source, context).start();
+                let runner = EventDrivenSourceRunner::boxed(source, restart_policy, context);
+                let runner = EventDrivenSourceRunner::start_in_arbiter(&arbiter, |_| runner);
                 (runner.clone().recipient(), runner.recipient())
             }
         });

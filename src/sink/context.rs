@@ -11,6 +11,7 @@ use crate::event::{Batch, BoxError, Cursor, Token};
 use crate::lifecycle::Monitor;
 use crate::metrics::SET_ASIDE;
 use crate::process::Watcher;
+use crate::processor::EventSender;
 
 /// A sink's view of its channel and its agent. Clone it to keep it.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub struct SinkContext {
     pub(crate) dead_letters: DeadLetters,
     /// Takes the place of the dead-letter file.
     pub(crate) dead_letter_channel: Option<ChannelHandle>,
+    /// The way into the source that the sink forwards to.
+    pub(crate) input: Option<EventSender>,
     /// Events that were set aside from open takes. At the commit they do not count as delivered.
     pub(crate) uncommitted_letters: Arc<AtomicUsize>,
     /// Whether other sinks of a group wait to take over if this one fails.
@@ -37,6 +40,7 @@ impl SinkContext {
             env,
             watcher,
             dead_letter_channel: None,
+            input: None,
             uncommitted_letters: Arc::default(),
             is_grouped: false,
         }

@@ -13,6 +13,7 @@ mod actor;
 mod context;
 mod exec;
 mod file_roll;
+mod forward;
 mod group;
 mod hdfs;
 #[cfg(feature = "http")]
@@ -37,6 +38,7 @@ pub use self::actor::{ActorSink, actor, event_actor, typed_actor};
 pub use self::context::SinkContext;
 pub use self::exec::Exec;
 pub use self::file_roll::FileRoll;
+pub use self::forward::Forward;
 pub(crate) use self::group::{Alone, Rule};
 pub use self::group::{Failover, LoadBalance, SinkProcessor};
 pub use self::hdfs::Hdfs;
@@ -254,12 +256,14 @@ pub struct BoxSink {
     pub(crate) options: SinkOptions,
     /// Without one, a sink is restarted only after a panic.
     pub(crate) restart_policy: Option<RestartPolicy>,
+    /// The source of its own agent that it forwards to.
+    pub(crate) input: Option<String>,
 }
 
 impl BoxSink {
     /// Boxes a sink. A builder does this for any [`Sink`] that it is given.
     pub fn new(sink: impl Sink) -> Self {
-        Self { options: sink.options(), sink: Box::new(sink), restart_policy: None }
+        Self { options: sink.options(), sink: Box::new(sink), restart_policy: None, input: None }
     }
 }
 

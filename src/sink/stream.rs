@@ -14,7 +14,8 @@ use crate::event::{Batch, BoxError, DeliveryError};
 /// A sink, and the stream on which its batches arrive.
 ///
 /// The next batch comes once the last is [acknowledged](Delivery::ack). One that is dropped instead
-/// rolls back and comes again after a pause. The stream ends when the agent has stopped.
+/// rolls back and comes again after a pause. The stream ends when the agent has stopped, or
+/// soon after the sink is removed.
 ///
 /// ```
 /// use flumix::{Agent, channel::Memory, sink, source::Sequence};

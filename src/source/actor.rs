@@ -1,5 +1,7 @@
 //! Any actor as an event-driven source.
 
+use std::sync::Arc;
+
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, fut};
 
 use super::{Call, EventDrivenSource, Source, SourceContext};
@@ -8,10 +10,13 @@ use crate::lifecycle::catch_panic;
 impl Source {
     /// An event-driven source that is an actor of yours.
     ///
-    /// `create` is called for each run: at the start, after a panic, and on a restart. The actor
-    /// sends through [`SourceContext::sender`], and shares its thread with other sources. The source
-    /// ends when the actor stops itself. When the agent stops, so does the actor; one that has more
-    /// to send returns `Running::Continue` from `stopping`, and stops again when it is done.
+    /// `create` is called for each run: at the start, and by the [restart policy](Self::restart). By
+    /// default the source ends when the actor stops itself, and after a panic or
+    /// [`SourceContext::fail`] it waits 1 s, doubling up to 30 s.
+    ///
+    /// The actor sends through [`SourceContext::sender`], and shares its thread with other sources.
+    /// When the agent stops, so does the actor; one that has more to send returns
+    /// `Running::Continue` from `stopping`, and stops again when it is done.
     ///
     /// ```
     /// use std::time::Duration;
@@ -52,6 +57,9 @@ impl<A: Actor<Context = Context<A>>> ActorSource<A> {
 impl<A: Actor<Context = Context<A>>> EventDrivenSource for ActorSource<A> {
     fn run(&mut self, context: SourceContext) -> Call<'_, ()> {
         Box::pin(async move {
+            let (stopping, failure) = (context.stopping.child_token(), Arc::default());
+            let context =
+                SourceContext { stopping, failure: Some(Arc::clone(&failure)), ..context };
             let mut ctx = Context::new();
             let stopping = fut::wrap_future(context.stopping.clone().cancelled_owned());
             ctx.spawn(stopping.map(|(), _: &mut A, ctx: &mut Context<A>| ctx.stop()));
@@ -59,7 +67,7 @@ impl<A: Actor<Context = Context<A>>> EventDrivenSource for ActorSource<A> {
             let actor = (self.0)(context, &mut ctx);
             let mut running = Contained(Some(ctx.into_future(actor)));
             futures::future::OptionFuture::from(running.0.as_mut()).await;
-            Ok(())
+            failure.lock().take().map_or(Ok(()), Err)
         })
     }
 }

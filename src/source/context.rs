@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
 use crate::channel::{ChannelHandle, Permit, Put};
-use crate::event::{Batch, DeliveryError, Mark, Replay, Token};
+use crate::event::{Batch, BoxError, DeliveryError, Mark, Replay, Token};
 use crate::lifecycle::{Monitor, Wakeup};
 use crate::process::Watcher;
 use crate::processor::{EventSender, Targets};
@@ -28,6 +28,8 @@ pub struct SourceContext {
     pub(crate) stopping: CancellationToken,
     pub(crate) wakeup: Wakeup,
     pub(crate) watcher: Watcher,
+    /// Where an actor leaves the error that ends its run.
+    pub(crate) failure: Option<Arc<Mutex<Option<BoxError>>>>,
 }
 
 impl SourceContext {
@@ -39,6 +41,7 @@ impl SourceContext {
             stopping: CancellationToken::new(),
             wakeup: Wakeup::default(),
             watcher,
+            failure: None,
         }
     }
 
@@ -60,6 +63,15 @@ impl SourceContext {
     /// Whether the source is to flush and stop.
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_cancelled()
+    }
+
+    /// Ends an [actor](super::Source::actor)'s run as failed: the actor is stopped, the error shows
+    /// in the source's health, and the restart policy decides what follows. A pollable source
+    /// returns its errors instead; for it, this only marks the source unhealthy.
+    pub fn fail(&self, error: impl Into<BoxError>) {
+        let Some(failure) = &self.failure else { return self.monitor.fault(error.into()) };
+        failure.lock().get_or_insert(error.into());
+        self.stopping.cancel();
     }
 
     /// Ends a pollable source's backoff, for example when a file has changed. An event-driven

@@ -31,7 +31,9 @@ mod stress;
 mod taildir;
 
 use std::fmt;
+use std::time::Duration;
 
+use actix::ArbiterHandle;
 use futures::future::LocalBoxFuture;
 
 pub(crate) use self::actor::ActorSource;
@@ -88,7 +90,8 @@ pub enum Status {
 /// }
 /// ```
 pub trait PollableSource: Send + 'static {
-    /// Sends what there is to send. After an error it is called again, later.
+    /// Sends what there is to send. After an error it is called again, after the longest
+    /// [backoff](Self::backoff) or by the source's [own policy](Source::restart).
     ///
     /// A call that waits long for its input should end when [`SourceContext::stopping`] resolves.
     /// Otherwise it is dropped at the stop's deadline.
@@ -193,7 +196,14 @@ pub(crate) trait EventDrivenSource: Send + 'static {
 }
 
 /// A source of either kind, ready for an agent.
-pub struct Source(pub(crate) SourceKind);
+pub struct Source {
+    pub(crate) kind: SourceKind,
+    /// Takes the place of the source's default.
+    pub(crate) restart_policy: Option<RestartPolicy>,
+    pub(crate) arbiter: Option<ArbiterHandle>,
+    /// How long it may take to end once it is told to stop.
+    pub(crate) stop_grace: Duration,
+}
 
 /// The kinds are a closed set, so every source has a runner.
 pub(crate) enum SourceKind {
@@ -205,17 +215,44 @@ impl Source {
     /// A source that is polled. A builder does this for any [`PollableSource`] that it is given.
     pub fn pollable(source: impl PollableSource) -> Self {
         let backoff = source.backoff();
-        Self(SourceKind::Pollable(Box::new(source), backoff))
+        Self::of(SourceKind::Pollable(Box::new(source), backoff))
+    }
+
+    /// Sets when the source runs again after a run has ended.
+    ///
+    /// An [actor](Self::actor)'s run succeeds when it stops itself, and fails when it calls
+    /// [`SourceContext::fail`]. A polled source's run succeeds at [`Status::Done`], and fails at an
+    /// error, so this policy paces its errors while its [`Backoff`] paces its idle polls. A panic is
+    /// always followed by another run, within the policy's limit.
+    #[must_use]
+    pub fn restart(self, policy: RestartPolicy) -> Self {
+        Self { restart_policy: Some(policy), ..self }
+    }
+
+    /// Runs the source on an arbiter of yours, and not on one of the agent's. There
+    /// `SystemService::from_registry` finds your application's services. The arbiter has to keep
+    /// running until the agent has stopped.
+    #[must_use]
+    pub fn on_arbiter(self, arbiter: ArbiterHandle) -> Self {
+        Self { arbiter: Some(arbiter), ..self }
     }
 
     pub(crate) fn event_driven(source: impl EventDrivenSource) -> Self {
-        Self(SourceKind::EventDriven(Box::new(source)))
+        Self::of(SourceKind::EventDriven(Box::new(source)))
+    }
+
+    pub(crate) fn is_polled(&self) -> bool {
+        matches!(self.kind, SourceKind::Pollable(..))
+    }
+
+    fn of(kind: SourceKind) -> Self {
+        Self { kind, restart_policy: None, arbiter: None, stop_grace: Duration::ZERO }
     }
 }
 
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.0 {
+        f.write_str(match self.kind {
             SourceKind::Pollable(..) => "Source::Pollable",
             SourceKind::EventDriven(_) => "Source::EventDriven",
         })

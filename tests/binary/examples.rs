@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use crate::support::{Running, Site, files_in, wait_until};
+use crate::support::{Running, Site, files_in, is_alive, wait_until};
 
 fn start(site: &Site, example: &str, arguments: &[&str]) -> Running {
     let program = Path::new(env!("CARGO_BIN_EXE_flumix")).with_file_name("examples").join(example);
@@ -61,8 +61,63 @@ fn custom_binary() {
     );
 }
 
+#[test]
+fn reconnecting_source() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for number in 0..3 {
+            writeln!(server.accept().unwrap().0, "connection {number}").unwrap();
+        }
+    });
+    let printed = printed_by("reconnecting_source", &[&address]);
+    assert_eq!(printed, "connection 0\nconnection 1\nconnection 2\n3 events delivered\n");
+}
+
+#[test]
+fn paged_api_goes_on_where_its_last_run_ended() {
+    let site = Site::new("");
+    for (orders, delivered) in [("5", 5), ("8", 3), ("8", 0)] {
+        let printed = start(&site, "paged_api", &[".", orders]).wait().succeeded().stdout;
+        assert_eq!(printed, format!("{delivered} events delivered\n"));
+    }
+    assert_eq!(site.lines(), Vec::from_iter((0..8).map(|id| format!("order {id}"))));
+}
+
+#[test]
+fn job_runner_serves_each_caller_while_another_does_not_read() {
+    let site = Site::new("");
+    let command = r#"case $TENANT in slow) echo $$ > pid; exec yes;; esac; seq 100000; exit 3"#;
+    let service = start(&site, "job_runner", &["0", command]);
+    let address = address_of(&service);
+    let request = |tenant: &str| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        write!(stream, "POST /jobs/{tenant} HTTP/1.0\r\nContent-Length: 0\r\n\r\n").unwrap();
+        stream
+    };
+    let answer = |tenant: &str| std::io::read_to_string(request(tenant)).unwrap();
+    let slow = request("slow");
+    wait_until("the slow job runs", || site.read("pid").ends_with('\n'));
+    assert!(answer("slow").contains(" 409 "));
+
+    let lines = String::from_iter((1..=100_000).map(|number| format!("{number}\n")));
+    let is_complete = |answer: String| {
+        // The body's chunks alternate with their lengths.
+        let chunks = answer.split_once("\r\n\r\n").unwrap().1.split("\r\n").skip(1).step_by(2);
+        String::from_iter(chunks) == format!("{lines}ended with status 3\n")
+    };
+    assert!(is_complete(answer("acme")));
+    wait_until("the tenant can run another job", || is_complete(answer("acme")));
+
+    let pid = site.read("pid").trim().parse().unwrap();
+    assert!(is_alive(pid));
+    drop(slow);
+    wait_until("the job of the caller that hung up ends", || !is_alive(pid));
+    service.stop().succeeded();
+}
+
 fn address_of(service: &Running) -> String {
-    wait_until("it listens", || service.printed().ends_with("/events\n"));
+    wait_until("it listens", || service.printed().ends_with("s\n"));
     service.printed().split('/').nth(2).unwrap().to_owned()
 }
 

@@ -58,7 +58,8 @@ async fn a_waiting_batch_meets_the_new_interceptors_before_the_new_selector() {
 async fn a_batch_that_a_rate_limit_has_begun_ends_when_the_limit_is_removed() {
     let (site, sink) = (Site::new(""), CollectingSink::new());
     let free = "type = exec\ncommand = seq 0 4999\nchannels = d";
-    let limit = "interceptors = i\ninterceptors.i.type = rate_limit\ninterceptors.i.eventsPerSecond = 10";
+    let limit =
+        "interceptors = i\ninterceptors.i.type = rate_limit\ninterceptors.i.eventsPerSecond = 10";
     let limited = two_channels(&format!("{free}\n{limit}"), &sink);
     let agent = builder(&site, &limited).start().await.unwrap();
     finishes("the first events pass", sink.wait_for(2)).await;

@@ -16,7 +16,7 @@ fn the_recipes_run_as_they_stand() {
     let blocks = include_str!("../../docs/delivery.md").split("```");
     let recipes = Vec::from_iter(blocks.filter_map(|block| block.strip_prefix("properties")));
     let (base, recipes) = recipes.split_first().unwrap();
-    let outputs = ["hello", "hello", r#"{"headers":{},"body":"hello"}"#, "hello", "HELLO"];
+    let outputs = ["hello", "hello", "hello", r#"{"headers":{},"body":"hello"}"#, "hello", "HELLO"];
     assert_eq!(recipes.len(), outputs.len());
     for (recipe, output) in recipes.iter().zip(outputs) {
         let key = |line: &str| format!("\n{} =", line.split(" =").next().unwrap());

@@ -106,8 +106,9 @@ async fn sources_come_and_go_while_the_agent_runs() {
     agent.add_source("zeta", tenant().env("T", "zeta"), "c").await.unwrap();
     sink.wait_for(2).await;
 
-    let taken = agent.add_source("acme", tenant(), "d").await.unwrap_err().to_string();
-    assert!(taken.contains("already a source called `acme`") && taken.contains("no channel `d`"));
+    let taken = agent.add_source("acme", tenant(), "c").await.unwrap_err().to_string();
+    let unwired = agent.add_source("other", tenant(), "d").await.unwrap_err().to_string();
+    assert!(taken.contains("already a source called `acme`") && unwired.contains("no channel `d`"));
     director.send(RemoveSource("acme".to_owned())).await.unwrap().unwrap();
     assert!(matches!(agent.remove_source("acme").await, Err(AgentError::UnknownSource(_))));
     assert!(agent.status().source("acme").is_none());

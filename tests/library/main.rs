@@ -6,15 +6,18 @@
 mod actor_sinks;
 mod batches;
 mod building;
+mod chains;
 mod channel_check;
 mod channels;
 mod control;
 mod ids;
+mod membership;
 mod receipts;
 mod reloading;
 mod runners;
 mod sending;
 mod sinks;
+mod source_runs;
 mod supervision;
 #[path = "../support/mod.rs"]
 mod support;

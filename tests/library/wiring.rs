@@ -2,6 +2,7 @@
 
 use actix::prelude::*;
 use flumix::channel::{ChannelHandle, File, Memory};
+use flumix::lifecycle::Finish;
 use flumix::runner::{
     DeadlineExceeded, Env, PollableSourceRunner, Shutdown, SinkRunner, SourceRunner,
 };
@@ -25,12 +26,13 @@ async fn runners_are_supervised_and_need_no_address_kept() {
     PollableSourceRunner::new(script, processor.start_on(&Arbiter::current())).start();
     SinkRunner::new(sink.clone(), queue).unwrap().start();
     sink.wait_for(2).await;
-    until("the source has ended", || journal.of("script").len() == 4).await;
+    until("the source has ended", || journal.of("script").len() == 5).await;
     let expected = [
         (1, Change::Started),
         (1, Change::Restarting(5 * SECOND)),
         (2, Change::Started),
         (2, Change::Stopped),
+        (2, Change::Finished(Finish { exit: None, is_delivered: true })),
     ];
     assert_eq!(journal.of("script"), expected);
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::Group;
 use super::{ComponentSpec, Plan, Settings, WiredSink, WiredSource};
+use crate::agent::chains::{Chains, Mistake};
 use crate::channel::Channel;
 use crate::config::{Build, ConfigError, Diagnostic, Report, Section, Validator};
 use crate::lifecycle::ComponentKind;
@@ -23,6 +24,8 @@ pub(in crate::agent) struct PlanBuilder {
     pub(in crate::agent) groups: Vec<Group>,
     /// Each sink that has a dead-letter channel, that channel, and the key that names it.
     diversions: Vec<(String, String, Section)>,
+    /// The chains among the running components that the plan leaves as they are.
+    pub(in crate::agent) chains: Chains,
 }
 
 impl PlanBuilder {
@@ -39,6 +42,11 @@ impl PlanBuilder {
     /// Notes a component that is running, whose name is therefore taken.
     pub(in crate::agent) fn declare_running(&mut self, kind: ComponentKind, name: &str) {
         self.declare(kind, name, &Section::detached(&format!("{kind}s.{name}")));
+    }
+
+    /// The channels that the plan's sources and sinks name.
+    pub(in crate::agent) fn wired_channels(&self) -> BTreeSet<String> {
+        self.wires.iter().map(|(_, name, _)| name.clone()).collect()
     }
 
     /// Notes that a component uses `channels`, and gives them sorted and each named once.
@@ -124,6 +132,25 @@ impl PlanBuilder {
         }
     }
 
+    fn check_chains(&mut self) {
+        self.chains.add_plan(&self.plan);
+        for (sink, mistake) in self.chains.mistakes() {
+            let declared = self.declared.get(&(ComponentKind::Sink, sink.to_owned())).cloned();
+            let at = declared.unwrap_or_else(|| Section::detached(&format!("sinks.{sink}")));
+            let (message, help) = match mistake {
+                Mistake::NoInput(name) => (
+                    format!("there is no source `{name}` of the type `input`"),
+                    "add one, with the interceptors and channels that the events are to reach",
+                ),
+                Mistake::Cycle(channel) => (
+                    format!("this forms a cycle: the events come back to the channel `{channel}`"),
+                    "forward to a source whose channels lie further down the chain",
+                ),
+            };
+            self.report.error(&at.child("source"), message).help(help);
+        }
+    }
+
     fn build_typed<C, S: Build<C>>(
         &mut self,
         kind: ComponentKind,
@@ -162,6 +189,7 @@ impl PlanBuilder {
     fn check_wiring(&mut self) {
         self.form_groups();
         self.connect_diversions();
+        self.check_chains();
         let channels: BTreeMap<_, _> = (self.declared.iter())
             .filter_map(|((kind, name), at)| {
                 (*kind == ComponentKind::Channel).then_some((&**name, at))

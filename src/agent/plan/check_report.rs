@@ -43,6 +43,9 @@ impl CheckReport {
                 let source = format!("{} (dead letters)", name.escape_debug());
                 channels.entry(channel).and_modify(|channel| channel.sources.push(source));
             }
+            if let Some(input) = &spec.component.sink.input {
+                sink += &format!(" to {}", input.escape_debug());
+            }
             if let Some(group) = &spec.component.group {
                 sink += &format!(" [{}]", group.label);
             }

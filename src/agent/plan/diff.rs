@@ -11,7 +11,6 @@ use crate::agent::components::{Components, Running};
 use crate::channel::Usage;
 use crate::event::BoxError;
 use crate::lifecycle::{ComponentKind, Failure};
-use crate::source::SourceKind;
 
 /// The keys of a channel that change no more than its capacity.
 pub(in crate::agent) const LIMIT_KEYS: &[&str] = &["capacity", "keep-alive", "transactionCapacity"];
@@ -73,18 +72,11 @@ impl PlanDiff {
                 }
             }
         }
-        for (name, sink) in &running.sinks {
-            if !diff.stays(sink, plan.sinks.get(name))? {
-                diff.stopped_sinks.insert(name.clone());
-            } else {
-                plan.sinks.remove(name);
-            }
-        }
         for (name, source) in &running.sources {
             let new = plan.sources.get(name);
             // A polled source resumes from what its channels hold, so it starts anew with them.
             let is_reroutable = new.is_some_and(|new| {
-                matches!(new.component.source.0, SourceKind::EventDriven(_))
+                !new.component.source.is_polled()
                     && source.settings.is_alike(&new.settings, ROUTING_KEYS)
             });
             if diff.stays(source, new)? {
@@ -93,6 +85,17 @@ impl PlanDiff {
                 diff.rerouted.extend(plan.sources.remove_entry(name));
             } else {
                 diff.stopped_sources.insert(name.clone());
+            }
+        }
+        for (name, sink) in &running.sinks {
+            let input = sink.actors.input.as_ref().filter(|it| diff.stopped_sources.contains(*it));
+            if let Some(input) = input.filter(|_| sink.settings.keys.is_none()) {
+                return Err(AgentError::in_use(ComponentKind::Source, input, &sink.env.monitor));
+            }
+            if diff.stays(sink, plan.sinks.get(name))? && input.is_none() {
+                plan.sinks.remove(name);
+            } else {
+                diff.stopped_sinks.insert(name.clone());
             }
         }
         Ok(diff)

@@ -123,7 +123,7 @@ impl PlanBuilder {
             selector.bind(&channels, &mut Validator::new(&at_selector, &mut self.report));
         }
         let mut spec = self.build(&types.sources, at)?;
-        if let SourceKind::Pollable(_, backoff) = &mut spec.component.0 {
+        if let SourceKind::Pollable(_, backoff) = &mut spec.component.kind {
             let settings: BackoffSettings = at.settings(&mut self.report)?;
             backoff.increment =
                 settings.backoff_sleep_increment.map_or(backoff.increment, |set| set.0);

@@ -46,6 +46,11 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Whether they are those of an `input` source, to which sinks may forward.
+    pub(super) fn is_input(&self) -> bool {
+        self.type_name == "input"
+    }
+
     /// Whether both come from configs, and differ in no key but those under `ignored`.
     pub(super) fn is_alike(&self, other: &Self, ignored: &[&str]) -> bool {
         let counts = |(key, _): &(&String, _)| {

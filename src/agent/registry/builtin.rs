@@ -19,6 +19,7 @@ pub(super) fn register(types: &mut Types) {
     sinks
         .add_documented::<sink::FileRoll>("file_roll")
         .class("org.apache.flume.sink.RollingFileSink");
+    sinks.add_documented::<sink::Forward>("forward");
     sinks.add_documented::<sink::Logger>("logger").class("org.apache.flume.sink.LoggerSink");
     sinks.add_documented::<sink::Null>("null").class("org.apache.flume.sink.NullSink");
     sinks.add_documented::<sink::Stdout>("stdout");

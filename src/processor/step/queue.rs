@@ -36,7 +36,7 @@ impl StepQueue {
     }
 
     pub(in crate::processor) fn push(&mut self, mut batch: PendingBatch) {
-        if !batch.ticket.has_timeout {
+        if !batch.ticket.may_give_up {
             // The sender reads its next batch meanwhile. The concurrency bounds its lead.
             let _ = batch.admit();
         }

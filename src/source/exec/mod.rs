@@ -161,6 +161,7 @@ impl Build<Source> for Exec {
         policy.interval = self.interval.filter(positive).map(|interval| interval.0);
         let mut command = self.command.command(validator);
         command.pty = self.pty;
-        Source::event_driven(Job { command, policy, settings: self })
+        let stop_grace = self.command.stop_grace.0;
+        Source { stop_grace, ..Source::event_driven(Job { command, policy, settings: self }) }
     }
 }

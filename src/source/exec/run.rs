@@ -68,7 +68,7 @@ impl Job {
         token.release();
         monitor.announce(Change::Exited(outcome.exit));
         let (monitor, exit) = (monitor.clone(), outcome.exit);
-        actix_rt::spawn(async move {
+        context.sender.env().announcements.spawn(async move {
             if safety.await.is_ok() {
                 monitor.announce_for(run, Change::Drained(exit));
             }

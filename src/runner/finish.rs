@@ -1,0 +1,58 @@
+//! The end of a source, and the last lifecycle event about it.
+
+use actix::System;
+
+use crate::lifecycle::{Change, Finish, Monitor};
+use crate::metrics::DROPPED;
+use crate::policy::RestartDecision;
+use crate::processor::{EventSender, WhenIdle};
+
+/// Announces that the source behind `sender` has stopped, unless it had ended already.
+pub(crate) fn announce_stop(sender: &EventSender) {
+    if sender.env().monitor.stop() {
+        finish_when_delivered(sender.clone());
+    }
+}
+
+/// Announces the source's end, if `decision` is for no further run.
+pub(super) fn announce_decision(sender: &EventSender, decision: RestartDecision) {
+    match decision {
+        RestartDecision::RunAfter(_) => {}
+        RestartDecision::Finish => announce_stop(sender),
+        RestartDecision::GiveUp => {
+            sender.env().monitor.give_up("it was restarted as often as `restartLimit` allows");
+            finish_when_delivered(sender.clone());
+        }
+    }
+}
+
+/// Announces the end of a source that has not answered its shutdown, and so cannot do that itself.
+pub(crate) fn announce_abandoned(monitor: &Monitor) {
+    if monitor.stop() {
+        announce_finish(monitor, false);
+    }
+}
+
+/// The wait is on the system's own arbiter, since a removed source's thread ends before it does.
+fn finish_when_delivered(sender: EventSender) {
+    let env = sender.env().clone();
+    let (run, finishing) = (env.monitor.run(), env.monitor.subscribers().finishing.clone());
+    System::current().arbiter().spawn(finishing.track_future(async move {
+        // A processor that is gone has nothing left either.
+        let _ = sender.processor().send(WhenIdle).await;
+        let targets = sender.targets();
+        drop(sender);
+        let channels = futures::future::join_all(targets.required().map(|it| it.until_delivered()));
+        let is_delivered = !channels.await.contains(&false);
+        env.announcements.close();
+        env.announcements.wait().await;
+        if env.monitor.run() == run {
+            let has_dropped = env.monitor.status().counter(DROPPED) > 0;
+            announce_finish(&env.monitor, is_delivered && !has_dropped);
+        }
+    }));
+}
+
+fn announce_finish(monitor: &Monitor, is_delivered: bool) {
+    monitor.announce(Change::Finished(Finish { exit: monitor.status().last_exit, is_delivered }));
+}
