@@ -11,6 +11,7 @@ use std::time::Duration;
 use crate::config::{self, Millis};
 use crate::net::{Bound, Limits, Tls};
 use crate::process::Signal;
+use crate::processor::interceptor;
 use crate::{sink, source};
 
 /// Gives each of the types the same methods. A trait would have to be imported by every caller.
@@ -20,7 +21,7 @@ macro_rules! impl_for_each {
     };
 }
 
-impl_for_each!([source::Exec, sink::Exec] {
+impl_for_each!([source::Exec, interceptor::Exec, sink::Exec] {
     /// Runs a command line with `/bin/sh -c`.
     pub fn shell(command: impl Into<String>) -> Self {
         Self::new(["/bin/sh".to_owned(), "-c".to_owned(), command.into()])
@@ -40,8 +41,8 @@ impl_for_each!([source::Exec, sink::Exec] {
         self
     }
 
-    /// Sets the signal that stops the command, and how long it then has before it is killed. A
-    /// sink's command first has as long to end by itself, once its input is closed.
+    /// Sets the signal that stops the command, and how long it then has before it is killed. The
+    /// command of a sink or an interceptor first has as long to end by itself, once its input is closed.
     #[must_use]
     pub fn stop_with(mut self, signal: Signal, grace: Duration) -> Self {
         self.command.stop_signal = signal;

@@ -12,6 +12,7 @@ mod baselines;
 mod batch_size;
 mod chart;
 mod durable;
+mod exec_step;
 mod flume;
 mod grid;
 mod harness;
@@ -33,8 +34,10 @@ mod support;
 use harness::Bench;
 
 fn main() {
-    if std::env::args().nth(1).is_some_and(|word| word == "agent") {
-        return host::run();
+    match std::env::args().nth(1).as_deref() {
+        Some("agent") => return host::run(),
+        Some(exec_step::ARGUMENT) => return exec_step::pass_events().unwrap(),
+        _ => {}
     }
     let bench = Bench::from_arguments();
     flumix::process::raise_descriptor_limit();
@@ -43,6 +46,7 @@ fn main() {
     latency::run(&bench);
     scale::run(&bench);
     processing::run(&bench);
+    exec_step::run(&bench);
     nginx::run(&bench);
     batch_size::run(&bench);
     multiline::run(&bench);

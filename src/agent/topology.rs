@@ -144,7 +144,12 @@ impl Topology {
             self.threads.shared()
         }?;
         let channels = self.running().channels_called(&channels);
-        let processor = ChannelProcessor::with_routing(routing, channels.clone(), env.clone());
+        let processor = ChannelProcessor::with_routing(
+            routing,
+            channels.clone(),
+            env.clone(),
+            self.watcher.clone(),
+        );
         let sender = processor.start_on(&thread.arbiter);
         let runner = SourceRunner::for_source(source, sender.processor().clone())?;
         let runner = runner.with_watcher(self.watcher.clone());

@@ -178,6 +178,17 @@ impl Channel for MemoryChannel {
         }
     }
 
+    fn truncate(&self, take: TakeId, events: usize) -> bool {
+        let mut queue = self.queue.lock();
+        let Some(mut rest) = queue.taken.remove(&take) else { return false };
+        queue.taken.insert(take, rest.split_to(events));
+        let rest_id = rest.id;
+        queue.taken.insert(rest_id, rest);
+        drop(queue);
+        self.roll_back(vec![rest_id]);
+        true
+    }
+
     fn backlog(&self) -> u64 {
         self.queue.lock().backlog
     }

@@ -88,6 +88,13 @@ pub trait Channel: Send + Sync + 'static {
     /// written, it drops the token.
     fn roll_back(&self, takes: Vec<TakeId>);
 
+    /// Rolls back all but the first `events` of an open take, which has more, for a sink that has
+    /// delivered only those. Says whether it has: by default the whole take stays open, and is then rolled back.
+    fn truncate(&self, take: TakeId, events: usize) -> bool {
+        let _ = (take, events);
+        false
+    }
+
     /// The number of events that the channel holds. Open takes count, at least until they are
     /// written. The default counts the events whose permits it holds.
     fn backlog(&self) -> u64 {

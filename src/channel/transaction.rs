@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{ChannelHandle, Store, TakeId};
+use super::{Channel, ChannelHandle, Store, Take, TakeId};
 use crate::event::{Batch, Cursor};
 use crate::lifecycle::Failure;
 
@@ -61,31 +61,44 @@ impl Transactions {
     }
 }
 
-/// Takes, by the store that they came from.
+struct OpenTake {
+    store: Arc<Store>,
+    id: TakeId,
+    events: usize,
+}
+
+/// Takes, in the order in which they were made.
 #[derive(Default)]
-struct OpenTakes(Vec<(Arc<Store>, Vec<TakeId>)>);
+struct OpenTakes(Vec<OpenTake>);
 
 impl OpenTakes {
-    fn of(&mut self, store: &Arc<Store>) -> &mut Vec<TakeId> {
-        match self.0.iter().position(|(known, _)| Arc::ptr_eq(known, store)) {
-            Some(index) => &mut self.0[index].1,
-            None => &mut self.0.push_mut((store.clone(), Vec::new())).1,
-        }
+    /// Removes the takes of one store, and gives their ids.
+    fn remove(&mut self, store: &Arc<Store>) -> Vec<TakeId> {
+        self.0.extract_if(.., |take| Arc::ptr_eq(&take.store, store)).map(|take| take.id).collect()
+    }
+
+    /// Removes the takes of the store that gave the latest.
+    fn pop(&mut self) -> Option<(Arc<Store>, Vec<TakeId>)> {
+        let store = self.0.last()?.store.clone();
+        let takes = self.remove(&store);
+        Some((store, takes))
     }
 
     fn append(&mut self, other: &mut Self) {
-        for (store, mut takes) in other.0.drain(..) {
-            self.of(&store).append(&mut takes);
-        }
+        self.0.append(&mut other.0);
     }
 
     fn roll_back(&mut self) {
-        for (store, takes) in self.0.drain(..).filter(|(_, takes)| !takes.is_empty()) {
+        while let Some((store, takes)) = self.pop() {
             store.guarded(|channel| channel.roll_back(takes));
-            store.context.transactions.0.lock().rollbacks += 1;
-            store.context.wake_sinks();
+            note_rollback(&store);
         }
     }
+}
+
+fn note_rollback(store: &Store) {
+    store.context.transactions.0.lock().rollbacks += 1;
+    store.context.wake_sinks();
 }
 
 impl Transaction {
@@ -106,7 +119,7 @@ impl Transaction {
         while events < limit && weight < JOINED_BATCH {
             let Some((store, take)) = self.channel.take(limit - events)? else { break };
             let small = take.batch.weight() < SMALL_BATCH;
-            self.hold(&store, take.id);
+            self.hold(store, &take);
             self.urgent |= take.urgent;
             events += take.batch.len();
             weight += take.batch.weight();
@@ -121,7 +134,7 @@ impl Transaction {
     /// Like [`take`](Self::take), from the channel's earlier stores alone.
     pub(super) fn take_earlier(&mut self) -> Result<Option<Batch>, Failure> {
         let Some((store, take)) = self.channel.take_earlier(usize::MAX)? else { return Ok(None) };
-        self.hold(&store, take.id);
+        self.hold(store, &take);
         Ok(Some(take.batch))
     }
 
@@ -131,8 +144,8 @@ impl Transaction {
         // be closed, and still has what a sink cuts back to its cursor.
         if visible {
             let current = self.channel.current();
-            for &take in &*self.pending.of(current) {
-                current.guarded(|channel| channel.written(take));
+            for take in self.pending.0.iter().filter(|take| Arc::ptr_eq(&take.store, current)) {
+                current.guarded(|channel| channel.written(take.id));
             }
         }
         self.accepted.append(&mut self.pending);
@@ -145,6 +158,27 @@ impl Transaction {
         if self.accepted.0.is_empty() {
             self.end();
         }
+    }
+
+    /// Rolls back all but the first `events` that were accepted. If a channel cannot cut the take in
+    /// which they end, that rolls back too.
+    pub(crate) fn truncate(&mut self, events: usize) {
+        self.events = 0;
+        let mut kept = 0;
+        for take in &mut self.accepted.0 {
+            let wanted = take.events.min(events - self.events);
+            let cut = |channel: &dyn Channel| channel.truncate(take.id, wanted);
+            if wanted == 0 || wanted < take.events && !take.store.guarded(cut) {
+                break;
+            }
+            if wanted < take.events {
+                note_rollback(&take.store);
+            }
+            take.events = wanted;
+            self.events += wanted;
+            kept += 1;
+        }
+        OpenTakes(self.accepted.0.split_off(kept)).roll_back();
     }
 
     /// The number of accepted events.
@@ -161,22 +195,20 @@ impl Transaction {
     /// those events, where the other order would cut them out of the sink's output.
     pub(crate) async fn commit(mut self, cursor: Option<Cursor>) -> Result<(), Failure> {
         let current = self.channel.current();
-        let takes = std::mem::take(self.accepted.of(current));
+        let takes = self.accepted.remove(current);
         if !takes.is_empty() || cursor.is_some() {
             current.commit(&self.sink, takes, cursor).await?;
         }
-        while let Some((store, takes)) = self.accepted.0.pop() {
-            if !takes.is_empty() {
-                store.commit(&self.sink, takes, None).await?;
-            }
+        while let Some((store, takes)) = self.accepted.pop() {
+            store.commit(&self.sink, takes, None).await?;
         }
         self.channel.count_taken(self.events);
         Ok(())
     }
 
-    fn hold(&mut self, store: &Arc<Store>, take: TakeId) {
-        self.pending.of(store).push(take);
+    fn hold(&mut self, store: Arc<Store>, take: &Take) {
         self.number.get_or_insert_with(|| store.context.transactions.begin());
+        self.pending.0.push(OpenTake { store, id: take.id, events: take.batch.len() });
     }
 
     fn end(&mut self) {

@@ -11,6 +11,7 @@ mod framer;
 pub(crate) mod http;
 #[cfg(test)]
 mod invariants;
+mod json_events;
 mod line_ends;
 mod lines;
 mod multiline;
@@ -29,6 +30,7 @@ pub(crate) use self::convert::DecodeErrorPolicy;
 pub(crate) use self::framer::Framing;
 #[cfg(feature = "tail")]
 pub(crate) use self::framer::{Framer, Frames};
+pub(crate) use self::json_events::JsonEvents;
 pub(crate) use self::line_ends::LineEnds;
 #[cfg(feature = "tail")]
 pub(crate) use self::lines::pieces_sent;

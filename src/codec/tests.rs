@@ -38,6 +38,30 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
+    fn json_events_come_back_and_damage_adds_none(
+        events in prop::collection::vec((
+            prop_oneof![any::<Vec<u8>>(), any::<String>().prop_map(String::into_bytes)],
+            prop::collection::btree_map(any::<String>(), any::<String>(), 0..3),
+        ), 0..4),
+        (place, byte) in any::<(prop::sample::Index, u8)>(),
+    ) {
+        let events = Vec::from_iter(events.into_iter().map(|(body, headers)| {
+            headers.iter().fold(Event::new(body), |event, (name, value)| event.with_header(name, value))
+        }));
+        let batch = crate::event::Batch::from(events.clone());
+        let mut encoder = super::Serializer::json().encoder();
+        let lines = str::from_utf8(encoder.encode(&batch).unwrap()).unwrap();
+        let mut array = format!("[{}]", lines.trim_end().replace('\n', ",")).into_bytes();
+        let mut parser = super::JsonEvents::default();
+        parser.read(&array).unwrap();
+        *place.get_mut(&mut array) = byte;
+        let is_valid = parser.read(&array).is_ok();
+        let read = parser.finish().to_events();
+        prop_assert_eq!(&read[..events.len()], &events[..]);
+        prop_assert!(is_valid || read.len() == events.len());
+    }
+
+    #[test]
     fn every_line_end_is_found(lengths in prop::collection::vec(prop_oneof![9 => 0..70_usize, 1 => 0..2000_usize], 0..30)) {
         let bytes = Vec::from_iter(lengths.iter().map(|&length| vec![0x8A; length])).join(&b'\n');
         let mut found = Vec::new();

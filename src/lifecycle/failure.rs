@@ -26,7 +26,7 @@ pub(crate) enum Failure {
 
 /// The error with which a component says that its run is over, as a command's is when it exits. The
 /// component has logged and counted that, and its supervisor decides what follows.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(crate) struct RunEnded {
     pub(crate) outcome: RunOutcome,

@@ -107,7 +107,11 @@ impl ShutdownSignal {
     }
 
     pub(crate) fn is_requested(&self, phase: Phase) -> bool {
-        self.0.borrow()[phase as usize].deadline.is_some()
+        self.deadline(phase).is_some()
+    }
+
+    pub(crate) fn deadline(&self, phase: Phase) -> Option<Instant> {
+        self.0.borrow()[phase as usize].deadline
     }
 
     pub(crate) fn is_complete(&self, phase: Phase) -> bool {

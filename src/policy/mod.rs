@@ -1,9 +1,11 @@
-//! How long to wait before trying again. Policies are plain values that read no clock.
+//! Whether to try again, and how long to wait first. Policies are plain values that read no clock.
 
+mod blame;
 mod restart;
 
 use std::time::Duration;
 
+pub(crate) use self::blame::Blame;
 pub use self::restart::{Restart, RestartPolicy};
 pub(crate) use self::restart::{RestartDecision, RestartHistory, RunOutcome};
 

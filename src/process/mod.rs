@@ -11,6 +11,7 @@
 
 mod child;
 mod command;
+mod coprocess;
 mod exec;
 mod output;
 mod platform;
@@ -25,6 +26,7 @@ mod watcher;
 
 pub(crate) use child::Child;
 pub(crate) use command::{Command, Spawned};
+pub(crate) use coprocess::Coprocess;
 pub use exec::raise_descriptor_limit;
 pub(crate) use output::Output;
 pub use reap::reap_orphans;

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::interceptor::{Cost, Interceptor, without};
 use super::selector::{BatchSelector, Selection, Share};
-use super::step::{Step, StepCalls};
+use super::step::{Step, StepCalls, StepHost};
 use crate::event::{Batch, EventRef};
-use crate::lifecycle::{Failure, Monitor, call, catch_panic};
+use crate::lifecycle::{Failure, call, catch_panic};
 
 /// Into how many parts a batch that failed is cut. A bad event is tried about four times.
 pub(super) const PARTS: usize = 16;
@@ -141,15 +141,12 @@ impl Chain {
     }
 
     /// Each asynchronous step with the interceptors before it, and then those after the last step.
-    pub(super) fn split_at_steps(
-        self,
-        monitor: Option<&Monitor>,
-    ) -> (Vec<(Self, StepCalls)>, Self) {
+    pub(super) fn split_at_steps(self, host: &StepHost) -> (Vec<(Self, StepCalls)>, Self) {
         let (mut steps, mut part) = (Vec::new(), Self::default());
         for (number, interceptor) in (1..).zip(self.interceptors) {
             match Step::within(&*interceptor) {
                 Some(step) => {
-                    steps.push((part, StepCalls::new(step.clone(), number, monitor.cloned())));
+                    steps.push((part, StepCalls::new(step.clone(), number, host.clone())));
                     part = Self { interceptors: Vec::new(), skipped: number };
                 }
                 None => part.interceptors.push(interceptor),
@@ -197,7 +194,7 @@ pub(crate) struct SerialChain(Vec<(Chain, StepCalls)>, Chain);
 
 impl SerialChain {
     pub(crate) fn new(chain: Chain) -> Self {
-        let (steps, last) = chain.split_at_steps(None);
+        let (steps, last) = chain.split_at_steps(&StepHost::default());
         Self(steps, last)
     }
 

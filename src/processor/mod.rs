@@ -37,6 +37,7 @@ pub(crate) use self::route::{Routing, Targets};
 use self::router::{Mode, Router};
 pub use self::selector::{Choice, Multiplexing, Selector};
 pub use self::sender::{EventSender, EventSink, TrySendError};
+use self::step::StepHost;
 use crate::channel::{ChannelHandle, Permit};
 use crate::config::{self, ConfigError};
 use crate::env::Env;
@@ -46,6 +47,7 @@ use crate::lifecycle::{
     supervised,
 };
 use crate::policy::{RestartPolicy, RunOutcome};
+use crate::process::Watcher;
 
 type Outcome = Result<(), DeliveryError>;
 
@@ -79,7 +81,12 @@ supervised!(ChannelProcessor);
 impl ChannelProcessor {
     /// A processor that puts every event into `channel`, unchanged.
     pub fn new(channel: ChannelHandle) -> Self {
-        Self::with_routing(Routing::direct(), vec![channel], Env::source("source"))
+        Self::with_routing(
+            Routing::direct(),
+            vec![channel],
+            Env::source("source"),
+            Watcher::default(),
+        )
     }
 
     /// A processor with the interceptors and selector of `route`, which names some of `channels`.
@@ -90,7 +97,7 @@ impl ChannelProcessor {
     ) -> Result<Self, ConfigError> {
         let route = route.into();
         let (routing, channels) = config::build("source", |it| route.resolve(channels, it))?;
-        Ok(Self::with_routing(routing, channels, env))
+        Ok(Self::with_routing(routing, channels, env, Watcher::default()))
     }
 
     /// Starts the processor on `arbiter`, and gives the way to send to it.
@@ -99,11 +106,17 @@ impl ChannelProcessor {
         EventSender::new(Self::start_in_arbiter(arbiter, |_| self), shared)
     }
 
-    pub(crate) fn with_routing(routing: Routing, channels: Vec<ChannelHandle>, env: Env) -> Self {
+    pub(crate) fn with_routing(
+        routing: Routing,
+        channels: Vec<ChannelHandle>,
+        env: Env,
+        watcher: Watcher,
+    ) -> Self {
+        let host = StepHost { monitor: Some(env.monitor.clone()), watcher, ..StepHost::default() };
         let shared = Arc::new(Shared::new(env, routing.targets(channels)));
         Self {
             inbox: Inbox::new(shared.clone()),
-            pipeline: Pipeline::new(routing.chain, shared.env.monitor.clone()),
+            pipeline: Pipeline::new(routing.chain, host),
             current: None,
             router: Router::new(routing.selector, shared),
             is_paused: false,
@@ -127,8 +140,10 @@ impl ChannelProcessor {
 
         if self.inbox.shared().is_closed() && self.closed.borrow().is_none() {
             if self.is_idle() {
+                self.pipeline.close_steps();
                 self.closed.send_replace(Some(Ok(())));
             } else if self.router.mode() == Mode::Expired {
+                self.pipeline.close_steps();
                 self.refuse_all();
                 self.closed.send_replace(Some(Err(DeadlineExceeded)));
             }
@@ -334,8 +349,12 @@ impl Handler<Shutdown> for ChannelProcessor {
         }
         self.inbox.shared().close();
         let mut closed = self.closed.subscribe();
+        let commands_ended = self.pipeline.commands_ended();
         Box::pin(async move {
-            closed.wait_for(Option::is_some).await.ok().and_then(|it| *it).unwrap_or(Ok(()))
+            let outcome = closed.wait_for(Option::is_some).await.ok().and_then(|it| *it);
+            // The commands have no events left, so one that is late is no failure of the stop.
+            let _ = tokio::time::timeout_at(shutdown.after_percent(90), commands_ended).await;
+            outcome.unwrap_or(Ok(()))
         })
     }
 }

@@ -15,8 +15,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::chain::Chain;
 use super::pending::PendingBatch;
 use super::pool::InterceptorPool;
-use super::step::StepQueue;
-use crate::lifecycle::Monitor;
+use super::step::{StepHost, StepQueue};
 
 /// The most time that a stop keeps for setting aside what the steps have not done.
 const SET_ASIDE_TIME: Duration = Duration::from_secs(1);
@@ -32,11 +31,11 @@ pub(super) struct Pipeline {
     /// During a stop: when to give up on the steps, and the stop's deadline.
     cutoff: Option<(Pin<Box<Sleep>>, Instant)>,
     has_given_up: bool,
-    monitor: Monitor,
+    host: StepHost,
 }
 
 impl Pipeline {
-    pub(super) fn new(chain: Chain, monitor: Monitor) -> Self {
+    pub(super) fn new(chain: Chain, host: StepHost) -> Self {
         let mut pipeline = Self {
             steps: Vec::new(),
             last: InterceptorPool::new(Chain::default()),
@@ -44,7 +43,7 @@ impl Pipeline {
             recalled: VecDeque::new(),
             cutoff: None,
             has_given_up: false,
-            monitor,
+            host,
         };
         pipeline.replace_chain(chain, None);
         pipeline
@@ -54,7 +53,7 @@ impl Pipeline {
     pub(super) fn replace_chain(&mut self, chain: Chain, oldest: Option<PendingBatch>) {
         self.recall_from_steps();
         restart(oldest.into_iter().chain(self.last.abandon()), &mut self.recalled);
-        let (steps, last) = chain.split_at_steps(Some(&self.monitor));
+        let (steps, last) = chain.split_at_steps(&self.host);
         let stage = |(before, step)| (InterceptorPool::new(before), StepQueue::new(step));
         self.steps = steps.into_iter().map(stage).collect();
         self.last = InterceptorPool::new(last);
@@ -65,6 +64,21 @@ impl Pipeline {
         let margin = (deadline.saturating_duration_since(Instant::now()) / 4).min(SET_ASIDE_TIME);
         self.cutoff = (self.has_steps() && !margin.is_zero())
             .then(|| (Box::pin(sleep_until(deadline - margin)), deadline));
+    }
+
+    /// Gives up on the steps and on any batch in them, which ends the input of their commands.
+    pub(super) fn close_steps(&mut self) {
+        self.recall_from_steps();
+        self.has_given_up |= self.has_steps();
+        self.steps.clear();
+        self.cutoff = None;
+    }
+
+    /// Resolves when no command of a step runs, be it of an earlier chain.
+    pub(super) fn commands_ended(&self) -> impl Future<Output = ()> + use<> {
+        let commands = self.host.commands.clone();
+        commands.close();
+        async move { commands.wait().await }
     }
 
     pub(super) fn has_steps(&self) -> bool {
@@ -88,10 +102,7 @@ impl Pipeline {
                     self.cutoff = None;
                 }
             } else {
-                self.recall_from_steps();
-                self.steps.clear();
-                self.has_given_up = true;
-                self.cutoff = None;
+                self.close_steps();
             }
         }
         loop {

@@ -22,7 +22,8 @@ use crate::metrics::{
     Counter, DELIVERED, DELIVERY_ATTEMPTS, EMPTY_BATCHES, FULL_BATCHES, SHORT_BATCHES,
     WRITE_FAILURES,
 };
-use crate::sink::{BoxSink, DynSink, SinkContext, SinkOptions};
+use crate::policy::RunOutcome;
+use crate::sink::{BoxSink, DynSink, PartlySynced, SinkContext, SinkOptions};
 
 /// Small writes follow one another within one poll, up to this many and for this long, since a poll
 /// costs as much as such a write.
@@ -144,7 +145,10 @@ impl Delivery {
     }
 
     pub(super) async fn close_or_report(&mut self) {
-        if let Err(failure) = self.close().await {
+        // A run that ends well may yet leave events to its successor.
+        if let Err(failure) = self.close().await
+            && failure.run_outcome() != Some(RunOutcome::Succeeded)
+        {
             self.context.monitor.fail(&failure);
         }
     }
@@ -154,7 +158,14 @@ impl Delivery {
         &mut self,
         shutdown: &ShutdownSignal,
     ) -> Result<(), DeadlineExceeded> {
-        let outcome = shutdown.until(Phase::Close, self.close_or_report()).await;
+        let deadline = shutdown.deadline(Phase::Close).unwrap_or_else(Instant::now);
+        let stop = async {
+            if let Err(failure) = guard(self.sink.stop(deadline)).await {
+                self.context.monitor.fail(&failure);
+            }
+            self.close_or_report().await;
+        };
+        let outcome = shutdown.until(Phase::Close, stop).await;
         if outcome.is_err() {
             self.context.monitor.fault("did not finish syncing before the stop's deadline");
             // The sync's takes are the oldest, and must be back before a successor takes the others.
@@ -229,7 +240,8 @@ impl Delivery {
     }
 
     fn limit(&self) -> usize {
-        self.options.batch_size.min(self.poison.limit()).min(self.rejection.limit())
+        let wanted = catch_panic(|| self.sink.next_batch_size()).unwrap_or(usize::MAX).max(1);
+        self.options.batch_size.min(wanted).min(self.poison.limit()).min(self.rejection.limit())
     }
 
     /// Calls `accept` if the batch is written or set aside.
@@ -340,18 +352,27 @@ impl Delivery {
 
     fn begin_sync(&mut self) -> Result<(), Failure> {
         self.sync_due = None;
-        let transaction = self.transaction.split_off();
-        let events = transaction.events() + std::mem::take(&mut self.resent);
+        let mut transaction = self.transaction.split_off();
+        let mut events = transaction.events() + std::mem::take(&mut self.resent);
         let sync = within(self.begin_call(), catch_panic(|| self.sink.sync())?);
         let uncommitted_letters = self.context.uncommitted_letters.clone();
         let (monitor, delivered) = (self.context.monitor.clone(), self.counters.delivered.clone());
         let mut commit = Box::pin(async move {
-            transaction.commit(sync.await?).await?;
+            let (cursor, outcome) = match sync.await {
+                Ok(cursor) => (cursor, Ok(())),
+                Err(Failure::Error(error)) => {
+                    let synced = error.downcast::<PartlySynced>().map_err(Failure::Error)?;
+                    transaction.truncate(synced.events);
+                    events = transaction.events();
+                    (None, Err(synced.cause.into()))
+                }
+                Err(failure) => return Err(failure),
+            };
+            transaction.commit(cursor).await?;
             let set_aside = uncommitted_letters.load(Relaxed).min(events);
             uncommitted_letters.fetch_sub(set_aside, Relaxed);
             delivered.add(events - set_aside);
-            monitor.recover();
-            Ok(())
+            outcome.map(|()| monitor.recover())
         });
         if let Some(outcome) = (&mut commit).now_or_never() {
             return outcome;

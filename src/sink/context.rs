@@ -119,6 +119,14 @@ impl SinkContext {
         Ok(())
     }
 
+    /// Puts events that are committed, but may not have been delivered, at the end of the channel.
+    pub(crate) async fn requeue(&self, batch: Batch) -> Result<(), BoxError> {
+        let permit = self.channel.capacity().overdraw(Usage::of(&batch));
+        let source = self.monitor.name().clone();
+        let put = Put { batch, token: Token::default(), source, mark: None, permit };
+        Ok(self.channel.put(put).await?)
+    }
+
     pub(crate) fn begin(&self) -> Transaction {
         Transaction::begin(self.channel.clone(), self.monitor.name().clone())
     }

@@ -66,6 +66,14 @@ use crate::policy::RestartPolicy;
 /// A sync that is under way. It gives the cursor that a durable channel is to store, if any.
 pub type Syncing = LocalBoxFuture<'static, Result<Option<Cursor>, BoxError>>;
 
+/// The error of a sync that has made only the first of its `events` durable. Those are committed.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct PartlySynced {
+    pub(crate) events: usize,
+    pub(crate) cause: BoxError,
+}
+
 /// Where events go. Only [`write`](Self::write) is required.
 ///
 /// In an agent a sink has a thread of its own, so it may block, unless it says that it
@@ -109,6 +117,12 @@ pub trait Sink: Send + 'static {
         SinkOptions::new()
     }
 
+    /// The most events in the next write, for a sink that adapts to its peer. The
+    /// [fixed limit](SinkOptions::batch_size) holds too.
+    fn next_batch_size(&self) -> usize {
+        usize::MAX
+    }
+
     /// When [`roll`](Self::roll) is next to be called.
     fn roll_due(&self) -> Option<Instant> {
         None
@@ -125,6 +139,14 @@ pub trait Sink: Send + 'static {
     fn drain(&mut self, context: &SinkContext) -> impl Future<Output = Result<bool, BoxError>> {
         let _ = context;
         async { Ok(true) }
+    }
+
+    /// Says that a stop or a reload ends the sink by `deadline`, and that no write follows. It comes
+    /// before the last syncs are awaited, so a sink whose peer waits for more input can end that here.
+    /// It is called whether or not the sink is open.
+    fn stop(&mut self, deadline: Instant) -> impl Future<Output = Result<(), BoxError>> {
+        let _ = deadline;
+        async { Ok(()) }
     }
 
     /// Ends the work that [`open`](Self::open) began. Every take is committed or rolled back by then.
@@ -213,9 +235,11 @@ pub(crate) trait DynSink: Send {
     fn write<'a>(&'a mut self, batch: &'a Batch) -> Call<'a, ()>;
     fn open<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, ()>;
     fn sync(&mut self) -> Syncing;
+    fn next_batch_size(&self) -> usize;
     fn roll_due(&self) -> Option<Instant>;
     fn roll(&mut self) -> Call<'_, ()>;
     fn drain<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, bool>;
+    fn stop(&mut self, deadline: Instant) -> Call<'_, ()>;
     fn close(&mut self) -> Call<'_, ()>;
 }
 
@@ -233,6 +257,10 @@ impl<S: Sink> DynSink for S {
         Sink::sync(self)
     }
 
+    fn next_batch_size(&self) -> usize {
+        Sink::next_batch_size(self)
+    }
+
     fn roll_due(&self) -> Option<Instant> {
         Sink::roll_due(self)
     }
@@ -243,6 +271,10 @@ impl<S: Sink> DynSink for S {
 
     fn drain<'a>(&'a mut self, context: &'a SinkContext) -> Call<'a, bool> {
         Box::pin(async { Sink::drain(self, context).await })
+    }
+
+    fn stop(&mut self, deadline: Instant) -> Call<'_, ()> {
+        Box::pin(async move { Sink::stop(self, deadline).await })
     }
 
     fn close(&mut self) -> Call<'_, ()> {

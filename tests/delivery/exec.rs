@@ -1,20 +1,10 @@
 use crate::support::{Running, Site, prefixed, wait_until};
 
-fn site(lines: usize, settings: &str) -> Site {
+pub(crate) fn site(lines: usize, settings: &str) -> Site {
     let sink = format!("type = exec\nshell = /bin/sh -c\nrestartThrottle = 1\n{settings}");
     let site = Site::with_source(&format!("type = exec\ncommand = seq {lines}"));
     site.write("out/lines", "");
     site.and(&prefixed("a.sinks.k.", &sink))
-}
-
-#[test]
-fn what_a_command_left_unread_goes_to_its_next_run() {
-    // Each run takes two lines, and the first byte of a third.
-    let command =
-        "command = for _ in 1 2; do read n && echo $n >> out/lines; done; head -c1; exit 3";
-    let site = site(5, command);
-    site.run_to_end().logged("status 3");
-    assert_eq!(site.lines(), ["1", "2", "3", "4", "5"]);
 }
 
 #[test]
@@ -48,11 +38,13 @@ fn a_drain_and_a_run_to_the_end_wait_for_the_command_and_tell_how_it_ended() {
             format!("cat > read; sleep 0.5; cat read >> out/lines; echo >> runs; exit {status}");
         let site = site(100, &format!("stopGrace = 10\ncommand = {command}"));
         site.run_to_end().with_status(status);
+        // A command that fails may not have finished its last event.
+        let repeats = usize::from(status != 0);
         let agent = site.start();
         agent.wait_for_log("source r: the command ended");
         site.drain().wait().with_status(status.min(1));
         agent.wait().succeeded();
-        assert_eq!((site.lines().len(), site.read("runs")), (200, "\n\n".into()));
+        assert_eq!((site.lines().len(), site.read("runs")), (200 + repeats, "\n\n".into()));
     }
 }
 
@@ -74,7 +66,7 @@ fn held_in_a_drain(arguments: &str) -> (Site, Running, Running) {
 fn a_drain_fails_if_a_stop_cuts_the_command_short() {
     let (_site, agent, drain) = held_in_a_drain("--stop-timeout 1");
     agent.stop();
-    drain.wait().with_status(1).logged("sink k was not done with its events");
+    drain.wait().with_status(1).logged("not empty");
 }
 
 #[test]

@@ -5,6 +5,7 @@
 
 mod dead_letters;
 mod exec;
+mod exec_failures;
 mod groups;
 mod probe;
 mod serializers;

@@ -1,14 +1,16 @@
 //! The conformance test for channels passes sound ones, and names what is wrong with others.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
 
 use flumix::channel::{
     Capacity, Channel, Commit, File, Memory, Put, Take, TakeId, TakeTracker, Usage, committed,
 };
 use flumix::event::Cursor;
-use flumix::source::Sequence;
+use flumix::sink::Exec;
+use flumix::source::{Input, Sequence};
 use flumix::testkit::{CollectingSink, check_channel};
-use flumix::{Agent, BoxError};
+use flumix::{Agent, Batch, BoxError, Event, Restart, RestartPolicy};
 use parking_lot::Mutex;
 
 use crate::{numbers, start_paused};
@@ -118,4 +120,25 @@ async fn each_bug_breaks_its_rule() {
         let broken = check_channel(|_| queue(bug)).await.unwrap_err();
         assert!(broken.rule.contains(rule), "{rule}: {broken}");
     }
+}
+
+#[actix::test]
+async fn a_dying_command_gets_past_its_bad_event_in_a_channel_that_cannot_cut_a_take() {
+    let folder = tempfile::tempdir().unwrap();
+    let command = Exec::shell("while read n; do [ $n = 40 ] && exit 3; echo $n >> out; done");
+    let at_once = RestartPolicy::new(Restart::Always).throttle(Duration::ZERO);
+    let agent = Agent::builder()
+        .state_dir(folder.path().join("state"))
+        .source("r", Input::new(), "c")
+        .channel("c", queue(Bug::None))
+        .sink("k", command.working_directory(folder.path()).restart(at_once), "c");
+    let agent = agent.start().await.unwrap();
+    let events = Batch::from_iter((0..100).map(|number| Event::new(number.to_string())));
+    agent.sender("r").unwrap().send_batch(events).await.unwrap();
+    agent.drain().await.unwrap();
+    let report = agent.shutdown().await;
+    assert_eq!((report.delivered, report.set_aside), (99, 1));
+    let out = std::fs::read_to_string(folder.path().join("out")).unwrap();
+    let arrived = BTreeSet::from_iter(out.lines().map(|line| line.parse::<u32>().unwrap()));
+    assert!(arrived.into_iter().eq((0..40).chain(41..100)));
 }

@@ -126,5 +126,5 @@ fn a_java_class_is_pointed_to_what_replaces_it() {
     let site = Site::with_source(
         "type = input\ninterceptors = i\ninterceptors.i.type = com.example.Etl$Builder",
     );
-    site.check().with_status(1).logged("json_extractor");
+    site.check().with_status(1).logged("`type = exec`").logged("json_extractor");
 }

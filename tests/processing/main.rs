@@ -3,6 +3,7 @@
 #![cfg(all(feature = "cli", feature = "java-regex"))]
 #![allow(clippy::unwrap_used)]
 
+mod exec;
 mod faults;
 mod recipes;
 mod recorded;

@@ -2,7 +2,7 @@
 
 use crate::support::Site;
 
-fn block<'a>(text: &'a str, kind: &str) -> &'a str {
+pub(crate) fn block<'a>(text: &'a str, kind: &str) -> &'a str {
     text.split_once(&format!("```{kind}\n")).unwrap().1.split_once("```").unwrap().0
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::coprocesses;
 use crate::event::STRESS_BODY;
 use crate::layout::{Channel, FILE_HDFS, Hop, ROUTES, Route, STREAMS, Sink, Source, Stream, Tier};
 use crate::support::prefixed;
@@ -147,8 +148,20 @@ impl Config {
             }
         };
         let stamps = self.flipped.contains(&Toggle::Interceptors(stream.name));
-        let stamp = if stamps { "interceptors = i\ninterceptors.i.type = timestamp" } else { "" };
-        format!("{own}\n{stamp}\nchannels = {}", stream.route.name)
+        let (mut names, mut interceptors) = (String::new(), String::new());
+        if stamps {
+            names += "i ";
+            interceptors += "interceptors.i.type = timestamp\n";
+        }
+        if stream.has_step() {
+            names += "step";
+            let step = format!("type = exec\ncommand = sh {}\nconcurrency = 2", coprocesses::STEP);
+            interceptors += &prefixed("interceptors.step.", &step);
+        }
+        if !names.is_empty() {
+            interceptors += &format!("interceptors = {names}");
+        }
+        format!("{own}\n{interceptors}\nchannels = {}", stream.route.name)
     }
 
     fn channel(&self, route: &Route) -> String {
@@ -175,6 +188,14 @@ impl Config {
                 sink.directory = {output}
                 sink.rollInterval = 1500ms
                 sink.batchSize = {value}"
+            ),
+            Sink::Exec => format!(
+                "type = exec
+                command = sh {} {output}
+                acknowledge = {}
+                restartThrottle = {value}",
+                coprocesses::SINK,
+                route.channel == Channel::File
             ),
             // Each second is a bucket of its own.
             Sink::Hdfs => format!(

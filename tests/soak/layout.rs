@@ -64,6 +64,8 @@ pub enum Hop {
 pub enum Sink {
     FileRoll,
     Hdfs,
+    /// A command, which behind a file channel acknowledges its events.
+    Exec,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +89,9 @@ impl Route {
     }
 
     pub fn output(&self) -> PathBuf {
-        [self.last_tier().name(), "out", self.name].iter().collect()
+        // No outage hits a command's folder, since its events would become dead letters.
+        let owner = if self.sink == Sink::Exec { "commands" } else { self.last_tier().name() };
+        [owner, "out", self.name].iter().collect()
     }
 }
 
@@ -100,6 +104,11 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// Whether its events pass through an `exec` interceptor.
+    pub fn has_step(&self) -> bool {
+        self.name.starts_with("step-")
+    }
+
     /// The folder of the files that its source reads or its command writes.
     pub fn input(&self) -> PathBuf {
         ["in", self.name].iter().collect()
@@ -129,6 +138,8 @@ pub const MEMORY_ROLL: Route =
     route("memory-roll", Channel::Memory, SMALL_CAPACITY, None, Sink::FileRoll);
 pub const MEMORY_HDFS: Route =
     route("memory-hdfs", Channel::Memory, LARGE_CAPACITY, None, Sink::Hdfs);
+const FILE_EXEC: Route = route("file-exec", Channel::File, LARGE_CAPACITY, None, Sink::Exec);
+const MEMORY_EXEC: Route = route("memory-exec", Channel::Memory, SMALL_CAPACITY, None, Sink::Exec);
 const AVRO: Route =
     route("file-avro", Channel::File, LARGE_CAPACITY, Some(Hop::Avro(4141)), Sink::FileRoll);
 const THRIFT: Route =
@@ -144,6 +155,8 @@ pub const ROUTES: &[Route] = &[
     FILE_HDFS,
     MEMORY_ROLL,
     MEMORY_HDFS,
+    FILE_EXEC,
+    MEMORY_EXEC,
     AVRO,
     THRIFT,
     HTTP,
@@ -174,6 +187,9 @@ pub const STREAMS: &[Stream] = &[
     stream("syslog-udp", Source::SyslogUdp(5007), FILE_HDFS),
     stream("http-1", Source::Http(5008), FILE_HDFS),
     stream("http-2", Source::Http(5009), AVRO),
+    stream("step-tail", Source::Taildir, FILE_ROLL),
+    stream("step-netcat", Source::Netcat(5011), FILE_EXEC),
+    stream("spool-4", Source::Spooldir, MEMORY_EXEC),
     #[cfg(feature = "kafka")]
     stream("netcat-3", Source::Netcat(5010), KAFKA),
 ];

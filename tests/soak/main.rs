@@ -7,6 +7,7 @@ mod agent;
 mod audit;
 mod broker;
 mod config;
+mod coprocesses;
 mod event;
 mod faults;
 mod feeds;

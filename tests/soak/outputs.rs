@@ -12,7 +12,7 @@ pub fn collect_finished(audit: &mut Audit) {
     for route in ROUTES {
         let mut files = files_in(&route.output());
         let open = match route.sink {
-            Sink::FileRoll => files.len().checked_sub(1),
+            Sink::FileRoll | Sink::Exec => files.len().checked_sub(1),
             Sink::Hdfs => files.iter().position(|file| file.extension() == Some("tmp".as_ref())),
         };
         files.truncate(open.unwrap_or(usize::MAX));
@@ -27,7 +27,12 @@ pub fn collect_rest(audit: &mut Audit) {
 
 fn collect(audit: &mut Audit, route: &Route, files: Vec<PathBuf>) {
     for file in files {
-        if let Err(violation) = audit.read(route, &fs::read(&file).unwrap()) {
+        let mut content = fs::read(&file).unwrap();
+        if route.sink == Sink::Exec {
+            // A kill can cut the command's own write short. That event has to come again.
+            content.truncate(memchr::memrchr(b'\n', &content).map_or(0, |end| end + 1));
+        }
+        if let Err(violation) = audit.read(route, &content) {
             panic!("{violation:?} in {file:?}");
         }
         fs::remove_file(file).unwrap();

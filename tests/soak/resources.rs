@@ -16,8 +16,8 @@ struct Resource {
 
 const RESOURCES: [Resource; 4] = [
     Resource { name: "anonymous KiB", ceiling: 64 << 10, slack: 4 << 10 },
-    Resource { name: "descriptors", ceiling: 250, slack: 6 },
-    Resource { name: "threads", ceiling: 80, slack: 4 },
+    Resource { name: "descriptors", ceiling: 300, slack: 6 },
+    Resource { name: "threads", ceiling: 90, slack: 4 },
     Resource { name: "state KiB", ceiling: 12 << 10, slack: 2 << 10 },
 ];
 
@@ -105,5 +105,5 @@ fn a_leak_fails_and_a_spike_does_not() {
     };
     assert_eq!(outcome(|round| if round % 10 == 9 { 200 } else { 50 }), Ok(()));
     assert!(outcome(|round| 50 + round / 5).unwrap_err().starts_with("descriptors: grew"));
-    assert_eq!(outcome(|_| 300), Err("descriptors: 300 is over 250".into()));
+    assert_eq!(outcome(|_| 350), Err("descriptors: 350 is over 300".into()));
 }

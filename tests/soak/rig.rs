@@ -15,7 +15,7 @@ use crate::broker::Broker;
 use crate::faults::DiskFiller;
 use crate::feeds::{Feed, must_pause, running_commands};
 use crate::layout::{STREAMS, Source, Stream, Tier};
-use crate::{log, outputs};
+use crate::{coprocesses, log, outputs};
 
 /// Long enough for a busy machine. A soak that reaches it has failed.
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(90);
@@ -51,6 +51,7 @@ impl Rig {
         let mount =
             Command::new("mount").args(["-t", "tmpfs", "-o", "size=48m", "tmpfs", disk]).status();
         assert!(mount.unwrap().success());
+        coprocesses::install();
         let (mut audit, broker) = (Audit::new(STREAMS), Broker::start());
         let mut rig = Self {
             random: Rng::with_seed(seed).fork(),
@@ -168,6 +169,10 @@ impl Rig {
         let status = self.until(|rig| rig.agent(tier).reap().ok_or("the agent goes on".into()));
         if tier == Tier::Edge {
             self.until_commands(0);
+            for script in [coprocesses::STEP, coprocesses::SINK] {
+                let is_gone = || coprocesses::running(script).is_empty();
+                self.until(|_| is_gone().then_some(()).ok_or(format!("{script} still runs")));
+            }
         }
         status
     }

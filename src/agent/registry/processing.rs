@@ -5,9 +5,10 @@ use crate::config::Registry;
 use crate::processor::interceptor::{self, Interceptor};
 use crate::processor::selector::{LoadBalancing, Multiplexing, Replicating};
 
-const INSTEAD_OF_JAVA: &str = "these types do what custom interceptors often did: json_extractor, \
-    event_time, json_filter, header_filter, tag, static, sample and rate_limit (see docs/recipes.md); \
-    a program that embeds flumix can also register a Rust type by this name";
+const INSTEAD_OF_JAVA: &str = "`type = exec` runs a step that is written in any language (see \
+    docs/processing.md); these types do what custom interceptors often did: json_extractor, event_time, \
+    json_filter, header_filter, tag, static, sample and rate_limit (see docs/recipes.md); a program \
+    that embeds flumix can also register a Rust type by this name";
 
 const REGEX_FILTER: &str = "org.apache.flume.interceptor.RegexFilteringInterceptor";
 const REGEX_EXTRACTOR: &str = "org.apache.flume.interceptor.RegexExtractorInterceptor";
@@ -33,6 +34,7 @@ pub(super) fn register(types: &mut Types) {
     interceptors.add_documented::<interceptor::Tag>("tag");
     interceptors.add_documented::<interceptor::Sample>("sample");
     interceptors.add_documented::<interceptor::RateLimit>("rate_limit");
+    interceptors.add_documented::<interceptor::Exec>("exec");
     interceptors.unavailable(
         "morphline",
         &["org.apache.flume.sink.solr.morphline.MorphlineInterceptor"],

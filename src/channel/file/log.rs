@@ -220,6 +220,18 @@ impl Log {
         self.reader.lock().roll_back(self, takes);
     }
 
+    pub(super) fn truncate(&self, take: TakeId, events: u64) -> bool {
+        let mut state = self.state.lock();
+        let Some(head) = state.open.get_mut(&take) else { return false };
+        let middle = head.events.start + events;
+        let rest = OpenTake { events: middle..head.events.end, ..*head };
+        head.events.end = middle;
+        state.open.insert(TakeId(middle), rest);
+        drop(state);
+        self.roll_back(vec![TakeId(middle)]);
+        true
+    }
+
     pub(super) fn backlog(&self) -> u64 {
         let state = self.state.lock();
         let written = state.open.values().filter(|take| take.written && !state.closed);

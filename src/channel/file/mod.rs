@@ -123,6 +123,10 @@ impl Channel for FileChannel {
         self.queue().log.roll_back(takes);
     }
 
+    fn truncate(&self, take: TakeId, events: usize) -> bool {
+        self.queue().log.truncate(take, events as u64)
+    }
+
     fn backlog(&self) -> u64 {
         self.queue().log.backlog()
     }

@@ -169,19 +169,6 @@ impl Encoder {
         }
         Ok(out)
     }
-
-    /// How many whole events are in the first `bytes` of the encoding of `batch`. For Avro it is 0.
-    pub(crate) fn events_within(&mut self, batch: &Batch, bytes: usize) -> usize {
-        let out = &mut self.scratch;
-        out.clear();
-        match self.layout {
-            Layout::Lines(line) => (batch.iter())
-                .take_while(|&event| line.write(out, event).is_ok() && out.len() <= bytes)
-                .count(),
-            #[cfg(feature = "avro")]
-            Layout::Avro(_) | Layout::Bodies(_) => 0,
-        }
-    }
 }
 
 impl Line {

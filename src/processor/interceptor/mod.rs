@@ -16,6 +16,7 @@
 
 mod constant;
 mod event_time;
+mod exec;
 mod header_filter;
 mod json;
 mod json_fields;
@@ -38,6 +39,7 @@ use std::time::Duration;
 
 pub use self::constant::{Host, Static, Timestamp};
 pub use self::event_time::{EventTime, MissingTime, TimeUnit};
+pub use self::exec::Exec;
 pub use self::header_filter::HeaderFilter;
 pub use self::json::{JsonExtractor, JsonFilter};
 pub use self::rate_limit::RateLimit;

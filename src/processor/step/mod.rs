@@ -1,6 +1,7 @@
 //! Asynchronous steps: interceptors that wait for an actor, a service or a command.
 
 mod calls;
+mod command;
 mod queue;
 
 use std::any::Any;
@@ -10,16 +11,38 @@ use std::time::Duration;
 
 use actix::{Message, Recipient};
 use futures::future::LocalBoxFuture;
+use tokio_util::task::TaskTracker;
 
 pub(super) use self::calls::StepCalls;
+pub(super) use self::command::CommandSpec;
 pub(super) use self::queue::StepQueue;
 use super::Interceptor;
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError, DeliveryError, Event};
+use crate::lifecycle::Monitor;
+use crate::process::Watcher;
 
 type Call = dyn Fn(Batch) -> LocalBoxFuture<'static, Result<Batch, StepError>> + Send + Sync;
 
-/// An asynchronous interceptor: an async closure, or an actor.
+/// What a step calls.
+#[derive(Clone)]
+enum Callee {
+    Function(Arc<Call>),
+    Command(Arc<CommandSpec>),
+}
+
+/// What the steps of one source get from its processor.
+#[derive(Clone, Default)]
+pub(super) struct StepHost {
+    /// The source's. A dry run has none, and reports an outage as the event's outcome.
+    pub(super) monitor: Option<Monitor>,
+    pub(super) watcher: Watcher,
+    /// Has a task for each command, until that has ended.
+    pub(super) commands: TaskTracker,
+}
+
+/// An asynchronous interceptor: an async closure, or an actor. For a command, see
+/// [`Exec`](super::interceptor::Exec).
 ///
 /// Steps and ordinary interceptors mix in one [`Route`](crate::Route). Calls begin in the order of
 /// their events, and the events go on in that order, whichever call ends first. A step runs on its
@@ -50,7 +73,7 @@ type Call = dyn Fn(Batch) -> LocalBoxFuture<'static, Result<Batch, StepError>> +
 #[derive(Clone)]
 #[must_use]
 pub struct Step {
-    call: Arc<Call>,
+    callee: Callee,
     concurrency: usize,
     batch_size: usize,
     timeout: Duration,
@@ -82,7 +105,16 @@ impl Step {
             let change = change.clone();
             Box::pin(async move { change(batch).await })
         });
-        Self { call, concurrency: 1, batch_size: usize::MAX, timeout: Duration::from_secs(30) }
+        Self::calling(Callee::Function(call))
+    }
+
+    /// A step that runs a copy of the command for each call that is under way.
+    pub(super) fn command(spec: CommandSpec) -> Self {
+        Self::calling(Callee::Command(Arc::new(spec)))
+    }
+
+    fn calling(callee: Callee) -> Self {
+        Self { callee, concurrency: 1, batch_size: usize::MAX, timeout: Duration::from_secs(30) }
     }
 
     /// A step that sends each batch to an actor. A route also takes the recipient as it is.

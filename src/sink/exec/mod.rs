@@ -1,23 +1,30 @@
 //! The `exec` sink.
 //!
-//! A write ends when the command has read all of it, so what a command leaves in its pipe is still
-//! in the channel.
+//! A write queues a batch for the `task` of the current `run`, whose `feeder` writes it to the
+//! command. A sync waits until the command has *handled* the batch: it has acknowledged the events
+//! (`acks`), or else has gone on to read later ones. The `window` counts how far that has come. When a
+//! run ends, what was handled is committed, and the rest rolls back.
 
+mod acks;
+mod feeder;
 mod run;
+mod task;
+mod window;
 
+use std::fmt;
 use std::time::Duration;
-use std::{fmt, io};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::time::Instant;
+use serde_inline_default::serde_inline_default;
+use tokio::time::{Instant, timeout};
 
 use self::run::Run;
-use super::{BoxSink, Serializer, Sink, SinkContext};
-use crate::config::{self, Build, TextOrList, Validator};
+use self::task::History;
+use super::{BoxSink, Serializer, Sink, SinkContext, SinkOptions, Syncing};
+use crate::config::{self, Build, Millis, TextOrList, Validator};
 use crate::event::{Batch, BoxError};
-use crate::lifecycle::{Exit, RunEnded};
-use crate::metrics::EXEC_FAILURES;
+use crate::lifecycle::RunEnded;
 use crate::policy::{Restart, RestartPolicy, RunOutcome};
 use crate::process::{Command, CommandSettings, RestartSettings};
 
@@ -27,7 +34,8 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const DRAIN_WAIT: Duration = Duration::from_millis(200);
 
 /// Writes events to the standard input of a command. An event is delivered once the command has
-/// read its last byte.
+/// gone on to read later ones or, with `acknowledge`, has said so.
+#[serde_inline_default]
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Exec {
@@ -38,7 +46,14 @@ pub struct Exec {
     /// The form of the events.
     #[serde(default)]
     serializer: Serializer,
-    /// Copies the command's stderr into the agent's log. Otherwise it is discarded, as stdout is.
+    /// Whether the command reports its progress on stdout, and only that delivers events. Each line
+    /// is `ok`, for one more event, or the number of events that this run has finished.
+    #[serde(default)]
+    acknowledge: bool,
+    /// With `acknowledge`, a command that has events and finishes none for this long is restarted.
+    #[serde_inline_default(Millis::new(30_000))]
+    acknowledge_timeout: Millis,
+    /// Copies the command's stderr into the agent's log. Its last lines are part of a fault anyway.
     #[serde(default)]
     pub(crate) log_std_err: bool,
 }
@@ -62,6 +77,14 @@ impl Exec {
     pub fn serializer(self, serializer: Serializer) -> Self {
         Self { serializer, ..self }
     }
+
+    /// Delivers only the events that the command acknowledges on stdout: with a line `ok` for each,
+    /// or with the number that it has finished since it started. It is restarted if it has events and
+    /// finishes none within `timeout`.
+    #[must_use]
+    pub fn acknowledge(self, timeout: Duration) -> Self {
+        Self { acknowledge: true, acknowledge_timeout: Millis(timeout), ..self }
+    }
 }
 
 /// Leaves out the arguments and the environment, which may hold secrets.
@@ -73,15 +96,17 @@ impl fmt::Debug for Exec {
 
 impl Build<BoxSink> for Exec {
     fn build(self, validator: &mut Validator<'_>) -> BoxSink {
+        if self.acknowledge_timeout.0.is_zero() {
+            validator.error("acknowledgeTimeout", "cannot be 0");
+        }
         let restart_policy = Some(self.restart.policy_or(Restart::Always, validator));
         let sink = ExecSink {
-            command: Command { pipe_stdin: true, ..self.command.command(validator) },
+            command: self.command.command(validator),
             settings: self,
             context: None,
             run: None,
-            has_events: false,
+            history: History::default(),
             last_look: Instant::now(),
-            already_read: Batch::default(),
         };
         BoxSink { restart_policy, ..BoxSink::new(sink) }
     }
@@ -92,112 +117,99 @@ struct ExecSink {
     command: Command,
     context: Option<SinkContext>,
     run: Option<Run>,
-    /// Whether the command has read events, and may still work on them.
-    has_events: bool,
+    /// The run has this while it lasts.
+    history: History,
     last_look: Instant,
-    /// What the last run read of the batch that rolled back when it ended.
-    already_read: Batch,
 }
 
 impl ExecSink {
-    /// The error that leaves the next run to the supervisor.
-    fn end_run(&mut self, exit: Exit) -> BoxError {
-        self.note_exit(exit);
-        let outcome = if exit.success() { RunOutcome::Succeeded } else { RunOutcome::Failed };
-        RunEnded { outcome, reason: format!("the command ended with {exit}") }.into()
-    }
-
-    /// Counts a run that has failed with events in its hands.
-    fn note_exit(&mut self, exit: Exit) {
-        let has_failed = std::mem::take(&mut self.has_events) && !exit.success();
-        if let Some(context) = self.context.as_ref().filter(|_| has_failed) {
-            context.monitor.counter(EXEC_FAILURES).increment();
+    /// Waits for the run's end. It logs a failure that no write or sync has passed on. Cancel-safe.
+    async fn complete_run(&mut self) {
+        let Some(run) = &mut self.run else { return };
+        run.join(&mut self.history).await;
+        if let Some((context, failure)) = self.context.as_ref().zip(run.unreported_failure()) {
+            context.monitor.error(failure);
         }
         self.run = None;
     }
 
-    /// Waits for the end of a run whose input a drain has ended. No other follows, unless more
-    /// events come.
-    async fn complete_drained_run(&mut self) {
-        let Some(run) = self.run.as_mut().filter(|run| !run.has_input()) else { return };
-        let exit = run.until_exit().await;
-        if let Some(context) = self.context.as_ref().filter(|_| !exit.success()) {
-            context.monitor.error(format_args!("the command ended with {exit}"));
+    async fn end_run(&mut self) {
+        if let Some(run) = &self.run {
+            run.stop(None);
         }
-        self.note_exit(exit);
+        self.complete_run().await;
     }
 
-    /// The run that takes events. Dead letters may yet come after a drain has ended its input.
-    async fn listening_run(&mut self) -> Result<&mut Run, BoxError> {
-        self.complete_drained_run().await;
-        if let Some(context) = self.context.clone().filter(|_| self.run.is_none()) {
-            self.open(&context).await?;
-        }
-        self.has_events = true;
-        Ok(self.run.as_mut().ok_or("the sink is not open")?)
-    }
-
-    /// Leaves out the events that the last run has read, so that each run gets further.
-    fn unread(&mut self, batch: &Batch) -> Batch {
-        let read = (batch.iter().zip(self.already_read.iter()))
-            .take_while(|(new, old)| new.to_event() == old.to_event())
-            .count();
-        let mut unread = batch.clone();
-        drop(unread.split_to(read));
-        unread
+    fn start_run(&mut self) -> Result<&mut Run, BoxError> {
+        let context = self.context.as_ref().ok_or("the sink is not open")?;
+        let run = Run::start(&self.command, &self.settings, context, &mut self.history)
+            .map_err(|error| RunEnded { outcome: RunOutcome::Failed, reason: error.to_string() })?;
+        Ok(self.run.insert(run))
     }
 }
 
 impl Sink for ExecSink {
     async fn open(&mut self, context: &SinkContext) -> Result<(), BoxError> {
+        self.end_run().await;
         self.context = Some(context.clone());
-        let run = Run::start(&self.command, &self.settings, context);
-        let failed =
-            |error: io::Error| RunEnded { outcome: RunOutcome::Failed, reason: error.to_string() };
-        self.run = Some(run.map_err(failed)?);
-        Ok(())
+        self.start_run().map(drop)
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        let unread = self.unread(batch);
-        let skipped = batch.len() - unread.len();
-        if unread.is_empty() {
-            drop(self.already_read.split_to(skipped));
-            return Ok(());
+        if let Some(run) = self.run.as_mut().filter(|run| run.has_input()) {
+            return run.write(batch).await;
         }
-        let run = self.listening_run().await?;
-        let Some((exit, read)) = run.feed(&unread).await? else {
-            self.already_read = Batch::default();
-            return Ok(());
-        };
-        self.already_read = batch.clone().split_to(skipped + read);
-        Err(self.end_run(exit))
+        // Dead letters may yet come after a drain has ended the command's input.
+        self.complete_run().await;
+        self.start_run()?.write(batch).await
     }
 
+    fn sync(&mut self) -> Syncing {
+        match &mut self.run {
+            Some(run) => Box::pin(run.sync()),
+            None => Box::pin(async { Err("the sink is not open".into()) }),
+        }
+    }
+
+    fn options(&self) -> SinkOptions {
+        SinkOptions::new().acknowledged()
+    }
+
+    fn next_batch_size(&self) -> usize {
+        self.run.as_ref().map_or(1, Run::batch_size)
+    }
+
+    /// A roll waits for all syncs, so it is due only when none is pending. A pending sync notices the
+    /// command's end itself.
     fn roll_due(&self) -> Option<Instant> {
-        Some(self.last_look + LOOK_INTERVAL)
+        self.run.as_ref().is_none_or(Run::is_idle).then(|| self.last_look + LOOK_INTERVAL)
     }
 
     async fn roll(&mut self) -> Result<(), BoxError> {
         self.last_look = Instant::now();
-        let Some(run) = self.run.as_mut().filter(|run| run.has_input()) else { return Ok(()) };
-        run.exit().await.map_or(Ok(()), |exit| Err(self.end_run(exit)))
+        self.run.as_ref().filter(|run| run.has_input()).map_or(Ok(()), Run::check)
     }
 
     async fn drain(&mut self, _: &SinkContext) -> Result<bool, BoxError> {
-        let Some(run) = self.run.as_mut().filter(|_| self.has_events) else { return Ok(true) };
+        let Some(run) = self.run.as_mut().filter(|run| run.has_events()) else { return Ok(true) };
         run.end_input();
-        let has_ended = run.ends_within(DRAIN_WAIT).await;
-        if has_ended {
-            self.complete_drained_run().await;
+        Ok(timeout(DRAIN_WAIT, self.complete_run()).await.is_ok())
+    }
+
+    async fn stop(&mut self, deadline: Instant) -> Result<(), BoxError> {
+        if let Some(run) = &mut self.run {
+            run.stop(Some(deadline));
+            // The run stays, to answer the syncs that are still to come.
+            run.join(&mut self.history).await;
         }
-        Ok(has_ended)
+        match self.context.as_ref().zip(self.history.unfinished.take()) {
+            Some((context, event)) => context.requeue(event).await,
+            None => Ok(()),
+        }
     }
 
     async fn close(&mut self) -> Result<(), BoxError> {
-        let Some(run) = self.run.take() else { return Ok(()) };
-        let exit = run.finish().await;
-        self.note_exit(exit);
-        if exit.success() { Ok(()) } else { Err(format!("the command ended with {exit}").into()) }
+        self.end_run().await;
+        Ok(())
     }
 }

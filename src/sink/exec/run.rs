@@ -1,152 +1,174 @@
-//! One run of the command, and the pipe into it.
+//! The sink's handle on one run of the command.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures::FutureExt;
-use rustix::io::ioctl_fionread;
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Exec;
-use crate::codec::{Encoder, Printable};
-use crate::event::Batch;
-use crate::lifecycle::{Change, Exit, Monitor};
-use crate::process::{Child, Command, Output, Signal, Spawned};
-use crate::sink::SinkContext;
+use super::task::{History, Stop, Task};
+use super::window::Window;
+use crate::event::{Batch, BoxError, Cursor};
+use crate::lifecycle::RunEnded;
+use crate::policy::RunOutcome;
+use crate::process::{Command, Coprocess};
+use crate::sink::{PartlySynced, SinkContext};
 
-/// No event says that a pipe is empty. These looks are finer than the runtime's timer allows.
-const QUICK_LOOKS: [Duration; 20] = [Duration::from_micros(20); 20];
-const SLOWEST_LOOK: Duration = Duration::from_millis(50);
+/// The batches that wait for the pipe. With two, the feeder can see whether another follows.
+const QUEUE_LENGTH: usize = 2;
+/// Batches grow while the command takes less than this for one, and otherwise shrink. So a slow
+/// command has few events in doubt, and soon reaches the end of its input at a stop.
+const BATCH_TIME: Duration = Duration::from_millis(50);
 
 pub(super) struct Run {
-    process: Process,
-    /// Gone once the input has ended.
-    stdin: Option<pipe::Sender>,
-    encoder: Encoder,
-    /// Whether a write was cancelled, so that the pipe may end in the middle of an event.
-    torn: bool,
+    /// Gone once a drain has ended the input.
+    queue: Option<mpsc::Sender<Batch>>,
+    stop: watch::Sender<Option<Stop>>,
+    /// The number of delivered events. It closes after `end` is set.
+    delivered: watch::Receiver<u64>,
+    end: Arc<End>,
+    task: Option<AbortOnDropHandle<History>>,
+    /// The events that were queued, and those of them that an earlier sync covers.
+    queued: u64,
+    synced: u64,
+    /// The number of events that are to come one at a time, before batches begin to grow.
+    singles: u64,
+    batch_size: usize,
 }
 
-struct Process {
-    child: Child,
-    monitor: Monitor,
-    signal: Signal,
-    grace: Duration,
+/// How the run has ended.
+#[derive(Default)]
+pub(super) struct End {
+    pub(super) how: OnceLock<RunEnded>,
+    is_reported: AtomicBool,
+}
+
+impl End {
+    /// The error that leaves the next run to the supervisor.
+    fn report(&self) -> BoxError {
+        self.is_reported.store(true, Ordering::Relaxed);
+        Box::new(self.how.get().cloned().unwrap_or_else(|| RunEnded {
+            outcome: RunOutcome::Crashed,
+            reason: "the command's run was cut short".to_owned(),
+        }))
+    }
 }
 
 impl Run {
-    pub(super) fn start(command: &Command, settings: &Exec, at: &SinkContext) -> io::Result<Self> {
-        let Spawned { child, stdin, stdout, stderr } = command.spawn(&at.watcher)?;
-        actix_rt::spawn(read_to_end(stdout, None));
-        actix_rt::spawn(read_to_end(stderr, settings.log_std_err.then(|| at.monitor.clone())));
-        let (signal, grace) = (settings.command.stop_signal, settings.command.stop_grace.0);
+    /// Starts the command. The run keeps `history` until it is [joined](Self::join).
+    pub(super) fn start(
+        command: &Command,
+        settings: &Exec,
+        context: &SinkContext,
+        history: &mut History,
+    ) -> io::Result<Self> {
+        let log = settings.log_std_err.then(|| context.monitor.clone());
+        let (process, stdin, stdout) = Coprocess::spawn(command, &context.watcher, log)?;
+        let history = std::mem::take(history);
+        let (queue, batches) = mpsc::channel(QUEUE_LENGTH);
+        let repeated =
+            history.unfinished.clone().is_some_and(|event| queue.try_send(event).is_ok());
+        let (queued, singles) = (u64::from(repeated), history.singles);
+        let (window, end) = (Window::new(queued), Arc::<End>::default());
+        let (stop, delivered) = (watch::Sender::new(None), window.subscribe());
+        let task = Task {
+            settings: settings.clone(),
+            context: context.clone(),
+            stop: stop.subscribe(),
+            window: window.into(),
+            end: end.clone(),
+        };
+        let task = actix_rt::spawn(task.run(process, (stdin, stdout), batches, history));
         Ok(Self {
-            process: Process { child, monitor: at.monitor.clone(), signal, grace },
-            stdin,
-            encoder: settings.serializer.encoder(),
-            torn: false,
+            queue: Some(queue),
+            stop,
+            delivered,
+            end,
+            task: Some(AbortOnDropHandle::new(task)),
+            queued,
+            synced: queued,
+            singles,
+            batch_size: 1,
         })
     }
 
-    /// Resolves when the command has read the batch. If it ends first, this gives its exit and the
-    /// number of events that it had read.
-    pub(super) async fn feed(&mut self, batch: &Batch) -> io::Result<Option<(Exit, usize)>> {
-        let stdin = self.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        let mut rest = self.encoder.encode(batch)?;
-        let length = rest.len();
-        self.torn = true;
-        let fed = async {
-            stdin.write_all_buf(&mut rest).await?;
-            until_empty(stdin).await
-        };
-        let fed = tokio::select! {
-            biased;
-            fed = fed => fed.is_ok(),
-            _ = self.process.child.wait() => false,
-        };
-        // The exit can be noticed before the last read is.
-        if fed || rest.is_empty() && ioctl_fionread(&*stdin)? == 0 {
-            self.torn = false;
-            return Ok(None);
+    /// Queues a batch. If the run ends meanwhile, the batch's sync says so.
+    pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
+        self.check()?;
+        let (queue, began) = (self.queue.as_ref().ok_or("the input has ended")?, Instant::now());
+        if queue.send(batch.clone()).await.is_err() {
+            // The runner would otherwise go on taking events while the command is being ended.
+            while self.delivered.changed().await.is_ok() {}
         }
-        let exit = self.process.wait().await;
-        let read = length.saturating_sub(rest.len() + ioctl_fionread(&*stdin)? as usize);
-        Ok(Some((exit, self.encoder.events_within(batch, read))))
+        self.queued += batch.len() as u64;
+        if began.elapsed() > BATCH_TIME {
+            self.batch_size = self.batch_size.div_ceil(2);
+        } else if batch.len() >= self.batch_size && self.queued >= self.singles {
+            self.batch_size = self.batch_size.saturating_mul(2);
+        }
+        Ok(())
     }
 
-    /// The command's exit, if it has ended by itself.
-    pub(super) async fn exit(&mut self) -> Option<Exit> {
-        self.process.child.wait().now_or_never()?;
-        Some(self.process.terminate().await)
+    /// Resolves when all that is queued is delivered, or else when the run has ended.
+    pub(super) fn sync(
+        &mut self,
+    ) -> impl Future<Output = Result<Option<Cursor>, BoxError>> + use<> {
+        let events = std::mem::replace(&mut self.synced, self.queued)..self.queued;
+        let (mut delivered, end) = (self.delivered.clone(), self.end.clone());
+        async move {
+            if delivered.wait_for(|&count| count >= events.end).await.is_ok() {
+                return Ok(None);
+            }
+            let events = delivered.borrow().saturating_sub(events.start) as usize;
+            Err(PartlySynced { events, cause: end.report() }.into())
+        }
     }
 
-    /// Waits up to `limit` for the command to end, and says whether it has.
-    pub(super) async fn ends_within(&mut self, limit: Duration) -> bool {
-        timeout(limit, self.process.child.wait()).await.is_ok()
+    /// Fails if the run has ended.
+    pub(super) fn check(&self) -> Result<(), BoxError> {
+        if self.delivered.has_changed().is_ok() { Ok(()) } else { Err(self.end.report()) }
     }
 
-    pub(super) async fn until_exit(&mut self) -> Exit {
-        self.process.child.wait().await;
-        self.process.terminate().await
+    pub(super) fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        *self.delivered.borrow() >= self.queued
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        self.queued > 0
     }
 
     pub(super) fn has_input(&self) -> bool {
-        self.stdin.is_some()
+        self.queue.is_some()
     }
 
+    /// Closes the command's input after what is queued, and leaves it to end by itself.
     pub(super) fn end_input(&mut self) {
-        self.stdin = None;
+        self.queue = None;
     }
 
-    /// Ends the command's input, and then the command.
-    pub(super) async fn finish(mut self) -> Exit {
-        if self.torn {
-            return self.process.terminate().await;
-        }
-        self.end_input();
-        self.process.wait().await
-    }
-}
-
-impl Process {
-    async fn wait(&mut self) -> Exit {
-        let _ = timeout(self.grace, self.child.wait()).await;
-        self.terminate().await
+    /// Ends the command's input and then the command, in time for `deadline`.
+    pub(super) fn stop(&self, deadline: Option<Instant>) {
+        self.stop.send_replace(Some(Stop { deadline }));
     }
 
-    async fn terminate(&mut self) -> Exit {
-        let exit = self.child.terminate(self.signal, self.grace).await;
-        self.monitor.announce(Change::Exited(exit));
-        exit
-    }
-}
-
-async fn until_empty(pipe: &pipe::Sender) -> io::Result<()> {
-    let (began, mut quick_looks) = (Instant::now(), QUICK_LOOKS.into_iter());
-    while ioctl_fionread(pipe)? > 0 {
-        // A command may close its input and live on.
-        if pipe.ready(tokio::io::Interest::WRITABLE).await?.is_write_closed() {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
-        match quick_looks.next() {
-            Some(pause) => std::thread::sleep(pause),
-            None => sleep((began.elapsed() / 4).min(SLOWEST_LOOK)).await,
+    /// Waits for the run's end, and the first time gives `history` back. Cancel-safe.
+    pub(super) async fn join(&mut self, history: &mut History) {
+        if let Some(task) = &mut self.task {
+            *history = task.await.unwrap_or_default();
+            self.task = None;
         }
     }
-    Ok(())
-}
 
-/// Keeps the command from blocking on its output.
-async fn read_to_end(mut output: Output, log: Option<Monitor>) {
-    let mut buffer = Vec::with_capacity(16 << 10);
-    while output.read(&mut buffer).await.is_ok_and(|count| count > 0) {
-        if let Some(monitor) = &log {
-            for line in buffer.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
-                monitor.info(format_args!("stderr: {}", Printable(line)));
-            }
-        }
-        buffer.clear();
+    pub(super) fn unreported_failure(&self) -> Option<&RunEnded> {
+        let is_reported = self.end.is_reported.load(Ordering::Relaxed);
+        self.end.how.get().filter(|how| how.outcome != RunOutcome::Succeeded && !is_reported)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Violation;
 use crate::event;
-use crate::layout::{Channel, Source, Stream, Tier};
+use crate::layout::{Channel, Sink, Source, Stream, Tier};
 
 /// One file, connection or run of a command. Its events arrive in order, so counts describe them.
 #[derive(Default)]
@@ -88,6 +88,8 @@ impl Ledger {
         if tier == Tier::Hub {
             return;
         }
+        // Nor has a command.
+        self.allows_duplicates |= route.sink == Sink::Exec;
         let is_volatile = route.channel == Channel::Memory;
         for part in self.parts.iter_mut().filter(|part| part.old < part.sent) {
             self.allows_duplicates |= is_volatile && (source.is_replayable() || part.is_stored);

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::process::{Signal, kill_process};
 
 use super::Outage;
 use crate::audit::Ledger;
 use crate::config::Toggle;
 use crate::feeds::{Feed, Rotation};
-use crate::layout::{Channel, Stream, Tier};
-use crate::log;
+use crate::layout::{Channel, Sink, Stream, Tier};
 use crate::rig::Rig;
+use crate::{coprocesses, log};
 
 /// How long a reload waits for the answers of a network sink.
 const NETWORK_SINK_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -19,6 +19,8 @@ const NETWORK_SINK_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub enum InstantFault {
     Rotate(Rotation),
     CrashCommands,
+    KillSteps,
+    KillSinkCommands,
     Reload(Tier),
     ReloadMistake,
     Stop(Tier),
@@ -32,6 +34,8 @@ impl InstantFault {
         Self::Rotate(Rotation::Delete),
         Self::Rotate(Rotation::CopyTruncate),
         Self::CrashCommands,
+        Self::KillSteps,
+        Self::KillSinkCommands,
         Self::Reload(Tier::Edge),
         Self::Reload(Tier::Hub),
         Self::ReloadMistake,
@@ -55,6 +59,11 @@ impl InstantFault {
         match self {
             Self::Rotate(rotation) => rotate(rig, rotation),
             Self::CrashCommands => crash_commands(rig),
+            Self::KillSteps => kill_all(rig, coprocesses::STEP, "kill of an interceptor"),
+            Self::KillSinkCommands => {
+                kill_all(rig, coprocesses::SINK, "kill of a sink's command");
+                allow_duplicates(rig, |stream| stream.route.sink == Sink::Exec);
+            }
             Self::Reload(tier) => reload(rig, tier, outage),
             Self::ReloadMistake => {
                 rig.note("reload with a mistake", "");
@@ -103,6 +112,21 @@ fn crash_commands(rig: &mut Rig) {
             pipe.crash(ledger);
             let name = ledger.stream.name;
             rig.note("crash of a command", name);
+        }
+    }
+}
+
+/// Kills each process that runs `script`, while events are on their way to it.
+fn kill_all(rig: &mut Rig, script: &str, kind: &str) {
+    let processes = rig.until(|_| match coprocesses::running(script) {
+        none if none.is_empty() => Err(format!("{script} does not run")),
+        processes => Ok(processes),
+    });
+    rig.feed();
+    std::thread::sleep(Duration::from_micros(rig.random.u64(..5000)));
+    for process in processes {
+        if kill_process(process, Signal::KILL).is_ok() {
+            rig.note(kind, "");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::instant;
-use crate::layout::{Hop, MEMORY_HDFS, ROUTES, Route, Stream, Tier};
+use crate::layout::{Hop, MEMORY_HDFS, ROUTES, Route, Sink, Stream, Tier};
 use crate::rig::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ impl Outage {
         let is_kafka = route.hop == Some(Hop::Kafka);
         match self {
             Self::None => false,
+            _ if route.sink == Sink::Exec => false,
             Self::Folders(owner) => tier == owner && route.last_tier() == owner,
             Self::FullDisk => tier == Tier::Edge && route.hop.is_none(),
             Self::Hub => tier == Tier::Edge && route.hop.is_some() && !is_kafka,
