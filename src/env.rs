@@ -95,7 +95,6 @@ pub(crate) struct Handover(Arc<Mutex<Option<Arc<dyn Any + Send + Sync>>>>);
 
 impl Handover {
     /// The shared value. It is new if the predecessor had none of this type.
-    #[cfg_attr(not(feature = "tail"), expect(dead_code))]
     pub(crate) fn get<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
         let mut slot = self.0.lock();
         let value: Arc<T> = slot.take().and_then(|value| value.downcast().ok()).unwrap_or_default();

@@ -73,6 +73,13 @@ impl_for_each!([source::SpoolDir, source::TailDir] {
         self.read.multiline = Some(multiline);
         self
     }
+
+    /// Sets what ends a line.
+    #[must_use]
+    pub fn line_end(mut self, line_end: source::LineEnd) -> Self {
+        self.read.line_end = line_end;
+        self
+    }
 });
 
 impl_for_each!([

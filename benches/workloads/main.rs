@@ -11,6 +11,7 @@ mod admin;
 mod baselines;
 mod batch_size;
 mod chart;
+mod cursor;
 mod durable;
 mod exec_step;
 mod flume;
@@ -50,6 +51,7 @@ fn main() {
     nginx::run(&bench);
     batch_size::run(&bench);
     multiline::run(&bench);
+    cursor::run(&bench);
     durable::run(&bench);
     network::run(&bench);
     flume::run(&bench);

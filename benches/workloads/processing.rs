@@ -68,7 +68,7 @@ pub fn run(bench: &Bench) {
     }
 }
 
-fn as_json(text: &[u8]) -> Vec<u8> {
+pub fn as_json(text: &[u8]) -> Vec<u8> {
     let mut objects = Vec::new();
     for line in str::from_utf8(text).unwrap().lines() {
         let words: Vec<_> = line.splitn(6, ' ').collect();

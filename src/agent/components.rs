@@ -43,7 +43,7 @@ pub(super) struct Running<A> {
 pub(super) struct SourceActors {
     pub(super) runner: Addr<SourceRunner>,
     pub(super) sender: EventSender,
-    pub(super) is_polled: bool,
+    pub(super) has_positions: bool,
     pub(super) stop_grace: Duration,
     /// Its dead letters, locked while they are sent again.
     pub(super) letters: Arc<Mutex<Resend>>,

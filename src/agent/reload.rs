@@ -227,7 +227,7 @@ impl Topology {
     /// that from an earlier reload may now have to end sooner.
     fn close_retired_sources(&self, diff: &PlanDiff, schedule: Schedule) {
         for source in self.retired.unstopped_sources().cloned() {
-            if source.actors.is_polled || diff.stopped_sources.contains(source.name()) {
+            if source.actors.has_positions || diff.stopped_sources.contains(source.name()) {
                 let waits = self.can_wait_for(&source);
                 let schedule = if waits { Schedule::from_now(NO_DEADLINE) } else { schedule };
                 let until = schedule.at(Schedule::SINKS_CLOSED);
@@ -236,14 +236,14 @@ impl Topology {
         }
     }
 
-    /// Whether a polled source's successor loses nothing by waiting until `old`'s events are safe,
+    /// Whether a source's successor loses nothing by waiting until `old`'s events are safe,
     /// because its own would only queue up behind them.
     fn can_wait_for(&self, old: &Running<SourceActors>) -> bool {
         let running = self.running();
         let Some(new) = running.sources.get(old.name()) else { return false };
         let (before, now) = (old.actors.sender.targets(), new.actors.sender.targets());
         let holds_up_new = |name| now.required().any(|channel| channel.monitor().name() == name);
-        old.actors.is_polled
+        old.actors.has_positions
             && (before.required().map(|channel| channel.monitor().name()))
                 .all(|name| holds_up_new(name) || !running.channels.contains_key(&**name))
     }

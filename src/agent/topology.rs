@@ -137,8 +137,8 @@ impl Topology {
     ) -> Result<(), AgentError> {
         let ComponentSpec { settings, component: WiredSource { source, routing, channels } } = spec;
         let env = after(&self.retired.sources, self.env(ComponentKind::Source, &name, &settings));
-        let (is_polled, stop_grace) = (source.is_polled(), source.stop_grace);
-        let thread = if is_polled && source.arbiter.is_none() {
+        let (has_positions, stop_grace) = (source.has_positions, source.stop_grace);
+        let thread = if source.is_polled() && source.arbiter.is_none() {
             self.threads.dedicated("flumix-source")
         } else {
             self.threads.shared()
@@ -157,7 +157,7 @@ impl Topology {
         let letters = DeadLetters::new(env.monitor.clone(), env.state_dir.clone()).resend();
         let shutdown = runner.clone().recipient();
         let letters = Arc::new(letters.into());
-        let actors = SourceActors { runner, sender, is_polled, stop_grace, letters };
+        let actors = SourceActors { runner, sender, has_positions, stop_grace, letters };
         let source = Running {
             actors,
             shutdown,

@@ -136,6 +136,7 @@ impl Args {
             tracing::info!("there is no JVM, so these are ignored: {}", ignored.join(", "));
         }
         process::raise_descriptor_limit();
+        process::keep_exit_statuses();
 
         // The versions are taken before the config is read, so that an edit in between causes a reload.
         let versions = FileVersions::of(&self.config_flags);

@@ -5,6 +5,9 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use super::charset::Charset;
 use super::convert::{Converter, DecodeErrorPolicy};
 use super::lines::{Flush, LineSettings, LineSplitter};
@@ -12,6 +15,33 @@ use super::multiline::Multiline;
 use crate::config::Validator;
 use crate::event::{Batch, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
+
+/// How a source that reads a pipe makes events of it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StreamSettings {
+    #[serde(rename = "*lines")]
+    pub(crate) lines: LineSettings,
+    /// Converts each event from `charset` to this character set. If unset, the bytes pass unchanged.
+    #[schemars(with = "Option<String>")]
+    output_charset: Option<Charset>,
+    /// What a conversion does with bytes that are not valid in `charset`.
+    #[serde(default)]
+    decode_error_policy: DecodeErrorPolicy,
+    /// Joins lines into records, such as a stack trace.
+    pub(crate) multiline: Option<Multiline>,
+}
+
+impl StreamSettings {
+    pub(crate) fn framing(&self) -> Framing {
+        Framing {
+            lines: self.lines.clone(),
+            keeps_cr: false,
+            output: self.output_charset.clone().map(|charset| (charset, self.decode_error_policy)),
+            multiline: self.multiline.clone(),
+        }
+    }
+}
 
 /// All that decides where a stream's events begin and what their bodies are.
 #[derive(Clone, Debug)]
@@ -43,18 +73,11 @@ impl Framing {
         let mut splitter = lines.splitter();
         splitter.keeps_cr = self.keeps_cr;
         splitter.records = self.multiline.as_ref().and_then(|records| records.grouper(charset));
-        Framer {
-            lines,
-            splitter,
-            converter,
-            #[cfg(feature = "tail")]
-            offset: 0,
-        }
+        Framer { lines, splitter, converter, offset: 0 }
     }
 }
 
 /// Events, and where they lie in their stream.
-#[cfg(feature = "tail")]
 #[derive(Debug, Default)]
 pub(crate) struct Frames {
     pub(crate) batch: Batch,
@@ -70,7 +93,6 @@ pub(crate) struct Framer {
     splitter: LineSplitter,
     converter: Option<Converter>,
     /// Where the splitter's buffer starts in the stream.
-    #[cfg(feature = "tail")]
     offset: u64,
 }
 
@@ -87,6 +109,24 @@ impl Framer {
 
     pub(crate) fn split(&mut self, flush: Flush) -> Batch {
         self.take(flush, |_, _| {})
+    }
+
+    /// Like [`split`](Self::split), with the events' offsets.
+    pub(crate) fn split_frames(&mut self, flush: Flush) -> Frames {
+        let mut starts = Vec::new();
+        let mut end = self.offset;
+        let batch = self.take(flush, |spans, length| {
+            starts.extend(spans.iter().map(|span| end + span.range().start as u64));
+            end += length as u64;
+        });
+        self.offset = end;
+        Frames { batch, starts, end }
+    }
+
+    /// Keeps every offset from falling between a CR and its LF, for a stream that resumes at one.
+    /// A line that ends at a lone CR then waits for the next byte.
+    pub(crate) fn keep_crlf_whole(&mut self) {
+        self.splitter.keeps_crlf_whole = true;
     }
 
     /// `observe` sees where the events lie in the buffer, and how many bytes they use up.
@@ -123,6 +163,7 @@ impl Framer {
     /// sent.
     pub(crate) fn resume(&mut self, head: &[u8], offset: u64, pieces: u64, expected_bytes: u64) {
         self.offset = offset;
+        self.keep_crlf_whole();
         self.splitter.resume((offset > 0).then_some(head), pieces, expected_bytes);
     }
 
@@ -146,15 +187,9 @@ impl Framer {
                 0 => at_end(self),
                 _ => Flush::Nothing,
             };
-            let mut starts = Vec::new();
-            let mut end = self.offset;
-            let batch = self.take(flush, |spans, length| {
-                starts.extend(spans.iter().map(|span| end + span.range().start as u64));
-                end += length as u64;
-            });
-            self.offset = end;
-            if count == 0 || !batch.is_empty() {
-                return Ok(Frames { batch, starts, end });
+            let frames = self.split_frames(flush);
+            if count == 0 || !frames.batch.is_empty() {
+                return Ok(frames);
             }
         }
     }

@@ -12,10 +12,12 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::charset::{Charset, CodeUnits};
-use super::line_ends::LineEnds;
+use super::line_ends::{LineEnd, LineEnds};
 use super::multiline::Grouper;
 use crate::config::{ByteSize, Validator};
-use crate::event::{Batch, BatchBuilder, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span};
+use crate::event::{
+    Batch, BatchBuilder, EventRef, HeaderRows, HeaderWriter, MAX_EVENT_BYTES, Span,
+};
 use crate::lifecycle::Monitor;
 use crate::metrics::LINES_SPLIT;
 
@@ -35,11 +37,16 @@ pub(crate) fn set_piece(mut headers: HeaderWriter<'_>, number: u64, continues: b
     }
 }
 
+/// Whether an event is a piece of a long line, and not the last.
+pub(crate) fn is_continued(event: EventRef<'_>) -> bool {
+    event.header(CONTINUES_HEADER).is_some()
+}
+
 /// The number of the last piece in `batch`, if its line continues in the next batch, or else 0.
 #[cfg(feature = "tail")]
 pub(crate) fn pieces_sent(batch: &Batch) -> u64 {
     let last = batch.len().checked_sub(1).and_then(|last| batch.get(last));
-    let piece = last.filter(|event| event.header(CONTINUES_HEADER).is_some());
+    let piece = last.filter(|event| is_continued(*event));
     piece.and_then(|event| event.header(PIECE_HEADER)?.parse().ok()).unwrap_or(0)
 }
 
@@ -57,6 +64,9 @@ pub(crate) struct LineSettings {
     #[serde(default)]
     #[schemars(with = "String")]
     pub(crate) charset: Charset,
+    /// What ends a line.
+    #[serde(default)]
+    pub(crate) line_end: LineEnd,
 }
 
 impl LineSettings {
@@ -68,7 +78,8 @@ impl LineSettings {
     }
 
     pub(crate) fn splitter(&self) -> LineSplitter {
-        LineSplitter::new(self.max_line_length.0 as usize, &self.charset)
+        let splitter = LineSplitter::new(self.max_line_length.0 as usize, &self.charset);
+        LineSplitter { line_end: self.line_end, ..splitter }
     }
 
     /// Counts and reports the lines that a splitter found too long.
@@ -94,7 +105,7 @@ pub(crate) enum Flush {
     All,
 }
 
-/// Splits at LF or CRLF. A line longer than the limit becomes several marked events.
+/// Splits at each line end. A line longer than the limit becomes several marked events.
 #[derive(Debug)]
 pub(crate) struct LineSplitter {
     /// The open record and the unfinished line, followed by what was read since the last split.
@@ -109,6 +120,11 @@ pub(crate) struct LineSplitter {
     units: CodeUnits,
     /// Whether a CR before the LF stays in the body.
     pub(super) keeps_cr: bool,
+    line_end: LineEnd,
+    /// Whether a CR that ends the buffer waits for the byte after it, which may be its LF.
+    pub(super) keeps_crlf_whole: bool,
+    /// Whether the last line ended at a CR, and nothing has been seen since.
+    follows_cr: bool,
     pub(super) records: Option<Grouper>,
     /// The pieces of the unfinished line that have been sent.
     pieces: u64,
@@ -133,6 +149,9 @@ impl LineSplitter {
             charset: charset.clone(),
             units: charset.units(),
             keeps_cr: false,
+            line_end: LineEnd::Lf,
+            keeps_crlf_whole: false,
+            follows_cr: false,
             records: None,
             pieces: 0,
             long_lines: 0,
@@ -177,6 +196,7 @@ impl LineSplitter {
         }
         self.line_start = 0;
         self.scanned = 0;
+        self.follows_cr = false;
         self.pieces = pieces;
         self.read_size =
             expected_bytes.clamp(MIN_READ_BYTES as u64, MAX_READ_BYTES as u64) as usize;
@@ -212,11 +232,16 @@ impl LineSplitter {
     /// Returns where the unfinished line starts.
     fn find_lines(&mut self, found: &mut FoundEvents, flush: Flush) -> usize {
         let buffer = std::mem::take(&mut self.buffer);
-        let mut start = match self.units {
-            CodeUnits::Bytes => self.find_narrow_lines(&buffer, found),
-            _ => self.find_wide_lines(&buffer, found),
-        };
         let takes_all = matches!(flush, Flush::Cut | Flush::All);
+        let mut start = match (self.units, self.line_end) {
+            (CodeUnits::Bytes, LineEnd::Lf | LineEnd::Nul) => {
+                self.find_narrow_lines(&buffer, found)
+            }
+            (CodeUnits::Bytes, LineEnd::Cr) => {
+                self.find_lines_by_unit(&buffer, found, takes_all, |byte| [byte])
+            }
+            _ => self.find_wide_lines(&buffer, found, takes_all),
+        };
         // The slack is for a CR that may yet turn out to end a line of exactly the limit.
         let slack = if takes_all { 0 } else { 3 };
         while buffer.len() - start > self.max_line + slack {
@@ -241,8 +266,8 @@ impl LineSplitter {
     fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut FoundEvents) -> usize {
         let mut start = self.line_start;
         let scanned = self.scanned;
-        let drops_cr = !self.keeps_cr;
-        let ends = LineEnds::of(&buffer[scanned..]);
+        let drops_cr = !self.keeps_cr && self.line_end == LineEnd::Lf;
+        let ends = LineEnds::of(&buffer[scanned..], self.line_end);
         found.spans.reserve_exact(ends.count());
         let ControlFlow::<Infallible>::Continue(()) = ends.visit(|at| {
             let lf = scanned + at;
@@ -254,23 +279,53 @@ impl LineSplitter {
         start
     }
 
-    fn find_wide_lines(&mut self, buffer: &[u8], found: &mut FoundEvents) -> usize {
-        let mut start = self.line_start;
+    fn find_wide_lines(
+        &mut self,
+        buffer: &[u8],
+        found: &mut FoundEvents,
+        takes_all: bool,
+    ) -> usize {
         if self.units == CodeUnits::ByBom {
             if buffer.len() < 2 {
                 return 0;
             }
-            (self.units, start) = CodeUnits::by_bom(buffer);
+            (self.units, self.line_start) = CodeUnits::by_bom(buffer);
         }
         let unit =
             if self.units == CodeUnits::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
-        let lf = unit(0x0A);
-        let cr = unit(0x0D);
-        for at in (self.scanned & !1..buffer.len() & !1).step_by(2) {
-            if buffer[at..at + 2] == lf {
-                let drops_cr = !self.keeps_cr && buffer[start..at].ends_with(&cr);
-                self.push_line(buffer, found, start..if drops_cr { at - 2 } else { at });
-                start = at + 2;
+        self.find_lines_by_unit(buffer, found, takes_all, |byte| unit(byte.into()))
+    }
+
+    /// Looks at each code unit of `N` bytes. `unit` gives the one for an ASCII character.
+    fn find_lines_by_unit<const N: usize>(
+        &mut self,
+        buffer: &[u8],
+        found: &mut FoundEvents,
+        takes_all: bool,
+        unit: impl Fn(u8) -> [u8; N],
+    ) -> usize {
+        let (end, cr) = (unit(self.line_end.byte()), unit(b'\r'));
+        let (units, _) = buffer.as_chunks::<N>();
+        let mut start = self.line_start;
+        // The last unit that was scanned may be a CR which has waited.
+        let first = (self.scanned / N).saturating_sub(1).max(start / N);
+        for (index, &unit) in units.iter().enumerate().skip(first) {
+            let at = index * N;
+            if std::mem::take(&mut self.follows_cr) && unit == end {
+                start = at + N;
+            } else if unit == end {
+                let drops_cr = !self.keeps_cr
+                    && self.line_end == LineEnd::Lf
+                    && buffer[start..at].ends_with(&cr);
+                self.push_line(buffer, found, start..if drops_cr { at - N } else { at });
+                start = at + N;
+            } else if unit == cr
+                && self.line_end == LineEnd::Cr
+                && (index + 1 < units.len() || takes_all || !self.keeps_crlf_whole)
+            {
+                self.push_line(buffer, found, start..at);
+                start = at + N;
+                self.follows_cr = true;
             }
         }
         start

@@ -12,6 +12,7 @@ pub(crate) mod http;
 #[cfg(test)]
 mod invariants;
 mod json_events;
+mod json_fields;
 mod line_ends;
 mod lines;
 mod multiline;
@@ -27,14 +28,14 @@ pub(crate) mod thrift;
 pub(crate) use self::charset::Charset;
 pub use self::compress::Codec;
 pub(crate) use self::convert::DecodeErrorPolicy;
-pub(crate) use self::framer::Framing;
-#[cfg(feature = "tail")]
-pub(crate) use self::framer::{Framer, Frames};
+pub(crate) use self::framer::{Framer, Frames, Framing, StreamSettings};
 pub(crate) use self::json_events::JsonEvents;
+pub(crate) use self::json_fields::{JsonFields, MAX_PATHS, is_json};
+pub use self::line_ends::LineEnd;
 pub(crate) use self::line_ends::LineEnds;
 #[cfg(feature = "tail")]
 pub(crate) use self::lines::pieces_sent;
-pub(crate) use self::lines::{Flush, LineSettings, set_piece};
+pub(crate) use self::lines::{Flush, LineSettings, is_continued, set_piece};
 pub use self::multiline::Multiline;
 pub(crate) use self::sequence_file::{SequenceFile, ValueClass};
 pub use self::serializer::Serializer;

@@ -7,7 +7,11 @@ use crate::event::Event;
 
 /// Feeds `input` in reads of the given sizes, over and over.
 fn split(input: &[u8], reads: &[usize], max_line: usize, charset: &str) -> Vec<Event> {
-    let mut splitter = LineSplitter::new(max_line, &Charset::try_from(charset.to_owned()).unwrap());
+    let charset = Charset::try_from(charset.to_owned()).unwrap();
+    feed(LineSplitter::new(max_line, &charset), input, reads)
+}
+
+fn feed(mut splitter: LineSplitter, input: &[u8], reads: &[usize]) -> Vec<Event> {
     let (mut events, mut rest) = (Vec::new(), input);
     for &size in reads.iter().cycle() {
         let Some(read) = rest.split_off(..size.min(rest.len())).filter(|read| !read.is_empty())
@@ -65,7 +69,7 @@ proptest! {
     fn every_line_end_is_found(lengths in prop::collection::vec(prop_oneof![9 => 0..70_usize, 1 => 0..2000_usize], 0..30)) {
         let bytes = Vec::from_iter(lengths.iter().map(|&length| vec![0x8A; length])).join(&b'\n');
         let mut found = Vec::new();
-        let _ = super::LineEnds::of(&bytes).visit(|at| {
+        let _ = super::LineEnds::of(&bytes, super::LineEnd::Lf).visit(|at| {
             found.push(at);
             std::ops::ControlFlow::<()>::Continue(())
         });
@@ -139,6 +143,28 @@ proptest! {
         }
         let cut = (!starts.is_empty()).then(|| *cut.get(&starts));
         prop_assert_eq!(read_all(cut), (events, starts));
+    }
+
+    #[test]
+    fn other_line_ends_do_not_depend_on_the_reads(
+        text in "[ab\r\n\u{0}]{0,100}",
+        reads in prop::collection::vec(1..9_usize, 1..5),
+        line_end in prop::sample::select(&["cr", "nul"]),
+        charset in prop::sample::select(&["UTF-8", "UTF-16BE"]),
+        keeps_crlf_whole: bool,
+    ) {
+        let encode = |text: &str| match charset {
+            "UTF-8" => text.as_bytes().to_vec(),
+            _ => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        };
+        let settings = [("lineEnd", line_end), ("charset", charset), ("maxLineLength", "8")];
+        let mut splitter = crate::config::defaults::<super::LineSettings>(&settings).splitter();
+        splitter.keeps_crlf_whole = keeps_crlf_whole;
+        let expected: Vec<_> = match line_end {
+            "cr" => text.replace("\r\n", "\n").split_terminator(['\r', '\n']).map(encode).collect(),
+            _ => text.split_terminator('\0').map(encode).collect(),
+        };
+        prop_assert_eq!(rejoin(&feed(splitter, &encode(&text), &reads)), expected);
     }
 
     #[test]

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 /// How a command ended.
 ///
-/// It has neither a code nor a signal if the application ignores `SIGCHLD` or collected the status
+/// It has neither a code nor a signal if the application [ignores `SIGCHLD`](crate::process::keep_exit_statuses) or
+/// collected the status
 /// itself, or if the command could not be killed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Exit {

@@ -49,6 +49,8 @@ metrics! {
         "Runs of the command that were stopped for being silent too long.");
     EXEC_LEFTOVERS = counter("exec.leftovers",
         "Runs of the command that left background jobs behind.");
+    EXEC_UNPLACED = counter("exec.unplaced",
+        "Lines that had no position and came before the first of their run that had one.");
 
     // File sources
     LAG_BYTES = gauge("lag.bytes", "Bytes in the followed files that are not read yet.");

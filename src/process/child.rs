@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal as Raw;
+use rustix::process::{Pid, Signal as Raw};
 use tokio::io::unix::AsyncFd;
 use tokio::time::{sleep, timeout};
 
@@ -16,7 +16,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A command and its descendants. Dropping it kills them all.
 pub(crate) struct Child {
-    id: u32,
+    pid: Pid,
     state: State,
     pidfd: Option<AsyncFd<OwnedFd>>,
     watcher: Watcher,
@@ -31,12 +31,17 @@ impl Child {
     pub(super) fn new(tree: ProcessTree, watcher: Watcher) -> Self {
         let pid = tree.leader.pid();
         let pidfd = platform::pidfd(pid).and_then(|pidfd| watch_readable(pidfd).ok());
-        Self { id: pid.as_raw_pid().unsigned_abs(), state: State::Present(tree), pidfd, watcher }
+        Self { pid, state: State::Present(tree), pidfd, watcher }
     }
 
     #[cfg(test)]
     pub(crate) fn id(&self) -> u32 {
-        self.id
+        self.pid.as_raw_pid().unsigned_abs()
+    }
+
+    /// The id, which no other process can get before `terminate` or drop.
+    pub(super) fn pid(&self) -> Pid {
+        self.pid
     }
 
     /// Waits for the direct child, which stays a zombie until `terminate` or drop. Cancel-safe.
@@ -71,7 +76,10 @@ impl Child {
         if gone {
             self.state = State::Gone(exit);
         } else {
-            tracing::warn!(pid = self.id, "the command or a descendant is still there after KILL");
+            tracing::warn!(
+                pid = self.pid.as_raw_pid(),
+                "the command or a descendant is still there after KILL"
+            );
         }
         exit
     }

@@ -14,6 +14,9 @@ use super::exec::{Program, locate};
 use super::{Child, Output, Watcher, platform};
 use crate::event::{BatchBuilder, BoxError};
 
+/// The variable in which a command that resumes gets its position.
+pub(crate) const CURSOR_VARIABLE: &str = "FLUMIX_CURSOR";
+
 /// A program to run, with its environment and the kinds of its standard streams.
 #[derive(Clone)]
 pub(crate) struct Command {
@@ -85,12 +88,20 @@ impl Command {
 
     fn environment(&self) -> BTreeMap<OsString, OsString> {
         let inherited = self.inherit_env.then(env::vars_os).into_iter().flatten();
+        let inherited = inherited.filter(|(name, _)| !name.to_str().is_some_and(is_for_the_agent));
         inherited.chain(self.env.iter().map(|(name, value)| (name.into(), value.into()))).collect()
     }
 
     fn program(&self) -> &str {
         self.argv.first().map_or("", String::as_str)
     }
+}
+
+/// Whether a variable was meant for this process alone. With those of systemd, a command could
+/// report the agent ready or alive, or look for sockets that it does not have.
+fn is_for_the_agent(name: &str) -> bool {
+    ["NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID", CURSOR_VARIABLE].contains(&name)
+        || name.starts_with("WATCHDOG_")
 }
 
 /// Leaves out the arguments and the variables' values, which may be secret.

@@ -105,6 +105,7 @@ impl Program {
             dup2_stdin(stdio[0])?;
             dup2_stdout(stdio[1])?;
             dup2_stderr(stdio[2])?;
+            close_others_on_exec();
             if let Some(limit) = ORIGINAL_DESCRIPTOR_LIMIT.get() {
                 // This fails only if the hard limit has been lowered since, which then stands.
                 let _ = setrlimit(Resource::Nofile, *limit);
@@ -182,6 +183,18 @@ pub(super) fn locate(
         .find(|path| access(from_here(path), Access::EXEC_OK).is_ok())
         .or_else(|| files().next())
         .ok_or_else(|| io::Error::new(ErrorKind::NotFound, "no such program in PATH"))
+}
+
+/// Keeps the program from getting any descriptor but its standard streams. The agent's own are
+/// marked already, but not those that it inherited or that a C library opened.
+fn close_others_on_exec() {
+    if !platform::close_all_on_exec(3) {
+        // The limit may be a million, and inherited descriptors have low numbers.
+        for descriptor in 3..1024 {
+            // SAFETY: a call without pointers, which refuses a number that is not open.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
 }
 
 /// Keeps the application's handlers from running in a child that shares its memory.

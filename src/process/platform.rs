@@ -34,6 +34,14 @@ mod imp {
         Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)
     }
 
+    /// Marks each descriptor from `first` on to be closed by `execve`. It fails before Linux 5.11.
+    pub(crate) fn close_all_on_exec(first: u32) -> bool {
+        // SAFETY: a call without pointers, which musl and older versions of glibc do not wrap.
+        unsafe {
+            libc::syscall(libc::SYS_close_range, first, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) == 0
+        }
+    }
+
     /// A descriptor that becomes readable when the process ends.
     pub(crate) fn pidfd(pid: Pid) -> Option<OwnedFd> {
         pidfd_open(pid, PidfdFlags::empty()).ok()
@@ -99,6 +107,10 @@ mod imp {
             }
             Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)
         }
+    }
+
+    pub(crate) fn close_all_on_exec(_: u32) -> bool {
+        false
     }
 
     pub(crate) fn pidfd(_: Pid) -> Option<OwnedFd> {

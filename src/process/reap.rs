@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, mem};
+use std::{io, mem, ptr};
 
 use parking_lot::{Mutex, RwLock};
 use rustix::io::retry_on_intr;
@@ -97,6 +97,20 @@ pub fn reap_orphans() {
             return;
         }
         reap(pid);
+    }
+}
+
+/// Stops ignoring `SIGCHLD`, which a process inherits from a parent that does. While it is ignored
+/// the system discards each command's exit status. A handler is left as it is.
+pub fn keep_exit_statuses() {
+    // SAFETY: zeroes are a valid `sigaction`, and the default action needs no handler. Rustix has no
+    // stable form of these calls.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, ptr::null(), &mut action);
+        if action.sa_sigaction == libc::SIG_IGN {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        }
     }
 }
 

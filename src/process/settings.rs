@@ -60,7 +60,7 @@ impl CommandSettings {
                 .warning("shell", "without `-c`, a shell takes the command for a script's name"))
             .help(format!("write `{shell} -c`, unless the command is a script"));
         }
-        argv.extend(self.numbered_args(validator).into_values());
+        argv.extend(numbered_args("args", &self.args, validator));
         let command = Command {
             argv,
             env: self.env.clone(),
@@ -73,22 +73,27 @@ impl CommandSettings {
         validator.probe("command", move || tried.probe());
         command
     }
+}
 
-    fn numbered_args(&self, validator: &mut Validator<'_>) -> BTreeMap<u32, String> {
-        let mut numbered = BTreeMap::new();
-        for (key, argument) in &self.args {
-            match key.parse() {
-                Ok(number) => {
-                    numbered.insert(number, argument.clone());
-                }
-                Err(_) => {
-                    validator
-                        .error(&format!("args.{key}"), "arguments are numbered, as in `args.1`");
-                }
+/// The values of `key.1`, `key.2` and so on, in that order.
+pub(crate) fn numbered_args(
+    key: &str,
+    args: &BTreeMap<String, String>,
+    validator: &mut Validator<'_>,
+) -> Vec<String> {
+    let mut numbered = BTreeMap::<u32, _>::new();
+    for (number, argument) in args {
+        match number.parse() {
+            Ok(number) => {
+                numbered.insert(number, argument.clone());
+            }
+            Err(_) => {
+                let message = format!("arguments are numbered, as in `{key}.1`");
+                validator.error(&format!("{key}.{number}"), message);
             }
         }
-        numbered
     }
+    numbered.into_values().collect()
 }
 
 fn warn_of_shell_syntax(command: &str, validator: &mut Validator<'_>) {
@@ -115,7 +120,7 @@ const FLUME_DEFAULTS: RestartPolicy = RestartPolicy::new(Restart::Never);
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RestartSettings {
     /// Which exits are followed by a restart. `false` means `never`, and `true` means `always`.
-    /// If unset, `never` for a source and `always` for a sink.
+    /// If unset, `never` for a source, but `always` for a sink and for `journald` if it follows.
     restart: Option<Restart>,
     /// The pause between an exit and the restart.
     #[serde_inline_default(Millis(FLUME_DEFAULTS.throttle))]
@@ -142,6 +147,11 @@ pub(crate) struct RestartSettings {
 impl RestartSettings {
     pub(crate) fn policy(&self, validator: &mut Validator<'_>) -> RestartPolicy {
         self.policy_or(FLUME_DEFAULTS.when, validator)
+    }
+
+    /// These settings, with `restart` set if it was not.
+    pub(crate) fn or(self, unset: Restart) -> Self {
+        Self { restart: self.restart.or(Some(unset)), ..self }
     }
 
     /// Like [`policy`](Self::policy), with another meaning for an unset `restart`.

@@ -128,10 +128,11 @@ impl Handler<Shutdown> for EventDrivenSourceRunner {
         let source = self.source.clone();
         let drain = async move { drop(source.lock().await) };
         let (source, sender) = (self.source.clone(), self.context.sender.clone());
+        let signal = self.shutdown.clone();
         let close = async move {
-            drop(source.lock().await);
+            let closed = source.lock().await.close(&signal).await;
             announce_stop(&sender);
-            Ok(())
+            closed
         };
         self.shutdown.handle(shutdown, drain, close)
     }

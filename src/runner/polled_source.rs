@@ -102,16 +102,9 @@ impl PolledSource {
     /// their events again. Gives `false` at a stop.
     async fn wait_for_predecessors(&mut self) -> bool {
         let context = &self.context;
-        let ended = async {
-            while !context.sender.env().wait_for_predecessors().await {
-                let fault = "waits until the sinks have delivered what it read before the reload";
-                context.monitor.fault(fault);
-            }
-            context.monitor.recover();
-        };
         tokio::select! {
             biased;
-            () = ended => true,
+            () = context.predecessors_ended() => true,
             () = context.stopping() => false,
             never = self.source.stand_by(context).then(|()| pending()) => never,
         }

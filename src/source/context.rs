@@ -84,6 +84,15 @@ impl SourceContext {
     pub fn state_dir(&self) -> Option<&Path> {
         self.sender.env().state_dir.as_deref()
     }
+
+    /// Resolves when the sources that this one replaces have saved their positions.
+    pub(crate) async fn predecessors_ended(&self) {
+        while !self.sender.env().wait_for_predecessors().await {
+            let fault = "waits until the sinks have delivered what it read before the reload";
+            self.monitor.fault(fault);
+        }
+        self.monitor.recover();
+    }
 }
 
 /// A [`SourceContext`] that also follows a pollable source's positions.
@@ -132,7 +141,18 @@ impl PollContext {
     /// A batch whose offset is not past the one before it is stored all the same, but without its
     /// mark, so it may be repeated after a crash.
     pub async fn put_marked(&mut self, batch: Batch, mark: Mark) -> Result<(), DeliveryError> {
-        let (token, safety) = Token::new(self.progress.is_crowded());
+        self.put_marked_with(batch, mark, Token::default()).await
+    }
+
+    /// Like [`put_marked`](Self::put_marked), and `token` is released or fails with the batch.
+    pub(super) async fn put_marked_with(
+        &mut self,
+        batch: Batch,
+        mark: Mark,
+        mut token: Token,
+    ) -> Result<(), DeliveryError> {
+        let (own, safety) = Token::new(self.progress.is_crowded());
+        token.merge(own);
         self.progress.follow(mark.clone(), safety);
         let replay = Replay { mark: self.moves_forward(&mark).then_some(mark), epoch: self.epoch };
         self.source.sender.put_replayable(batch, token, replay).await

@@ -20,11 +20,14 @@ mod files;
 mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod line_reader;
 mod network;
+mod positions;
 mod progress;
 mod seq;
 #[cfg(feature = "tail")]
 mod spooldir;
+mod stdin;
 mod stream;
 mod stress;
 #[cfg(feature = "tail")]
@@ -38,7 +41,7 @@ use futures::future::LocalBoxFuture;
 
 pub(crate) use self::actor::ActorSource;
 pub use self::context::{PollContext, ResumePoint, SourceContext};
-pub use self::exec::Exec;
+pub use self::exec::{CommandCursor, Exec, Journald};
 pub use self::input::Input;
 #[cfg(feature = "kafka")]
 pub use self::kafka::Kafka;
@@ -50,13 +53,14 @@ pub use self::network::{MultiportSyslogTcp, Netcat, NetcatUdp, SyslogTcp, Syslog
 pub use self::seq::Sequence;
 #[cfg(feature = "tail")]
 pub use self::spooldir::SpoolDir;
+pub use self::stdin::Stdin;
 pub use self::stress::Stress;
 #[cfg(feature = "tail")]
 pub use self::taildir::TailDir;
-pub use crate::codec::Multiline;
+pub use crate::codec::{LineEnd, Multiline};
 use crate::config::{Build, Validator};
 use crate::event::{BoxError, Mark};
-use crate::lifecycle::Call;
+use crate::lifecycle::{Call, DeadlineExceeded, ShutdownSignal};
 use crate::policy::{Backoff, RestartPolicy};
 
 /// What a poll found.
@@ -193,6 +197,15 @@ pub(crate) trait EventDrivenSource: Send + 'static {
     fn restart_policy(&self) -> RestartPolicy {
         RestartPolicy::after_crash()
     }
+
+    /// Saves positions after the last run. It may wait for events to be safe, until the deadline of
+    /// the shutdown's close.
+    fn close<'a>(
+        &'a mut self,
+        _: &'a ShutdownSignal,
+    ) -> LocalBoxFuture<'a, Result<(), DeadlineExceeded>> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 /// A source of either kind, ready for an agent.
@@ -203,6 +216,8 @@ pub struct Source {
     pub(crate) arbiter: Option<ArbiterHandle>,
     /// How long it may take to end once it is told to stop.
     pub(crate) stop_grace: Duration,
+    /// Whether it may resume from marks, which hold only for the routing that stored them.
+    pub(crate) has_positions: bool,
 }
 
 /// The kinds are a closed set, so every source has a runner.
@@ -246,7 +261,14 @@ impl Source {
     }
 
     fn of(kind: SourceKind) -> Self {
-        Self { kind, restart_policy: None, arbiter: None, stop_grace: Duration::ZERO }
+        let has_positions = matches!(kind, SourceKind::Pollable(..));
+        Self {
+            kind,
+            restart_policy: None,
+            arbiter: None,
+            stop_grace: Duration::ZERO,
+            has_positions,
+        }
     }
 }
 

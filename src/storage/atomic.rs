@@ -38,7 +38,6 @@ pub(crate) fn write_with(
 /// Like [`write_with`], but works on a full disk. The format must allow trailing spaces.
 ///
 /// It overwrites `PATH.spare`, whose blocks are already allocated, and swaps the two files.
-#[cfg_attr(not(feature = "tail"), expect(dead_code))]
 pub(crate) fn write_over_spare(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,

@@ -180,6 +180,34 @@ fn e6_each_source_has_its_own_environment() {
 }
 
 #[test]
+fn commands_inherit_nothing_that_was_meant_for_the_agent() {
+    let site = script("env; exec ls /proc/self/fd", "env.WATCHDOG_OWN = kept");
+    let mut agent = site.program("bash");
+    agent.args(["-c", "exec \"$0\" agent -f agent.conf --exit-when-done 7< script 300< script"]);
+    agent.arg(env!("CARGO_BIN_EXE_flumix")).env("NOTIFY_SOCKET", site.path("notify"));
+    agent.envs(["WATCHDOG_USEC", "WATCHDOG_PID", "FLUMIX_CURSOR", "OTHER"].map(|name| (name, "1")));
+    site.spawn(&mut agent).wait().succeeded();
+    let (variables, descriptors): (Vec<_>, Vec<_>) =
+        site.lines().into_iter().partition(|line| line.parse::<u32>().is_err());
+    // The last is the folder that `ls` lists.
+    assert_eq!(descriptors, ["0", "1", "2", "3"]);
+    let mut seen = Vec::from_iter(variables.iter().filter(|line| {
+        ["NOTIFY_", "WATCHDOG_", "FLUMIX_CURSOR", "OTHER="].iter().any(|it| line.starts_with(it))
+    }));
+    seen.sort();
+    assert_eq!(seen, ["OTHER=1", "WATCHDOG_OWN=kept"]);
+}
+
+#[test]
+fn an_inherited_ignored_sigchld_does_not_hide_the_status() {
+    let site = script("exit 3", "");
+    let mut agent = site.program("env");
+    agent.args(["--ignore-signal=CHLD", env!("CARGO_BIN_EXE_flumix")]);
+    agent.args(["agent", "-f", "agent.conf", "--exit-when-done"]);
+    site.spawn(&mut agent).wait().with_status(3).logged("ended with status 3");
+}
+
+#[test]
 fn takes_an_argument_list_a_folder_and_no_stdin() {
     let site = Site::with_source(
         "type = exec

@@ -9,11 +9,13 @@ mod docs;
 mod examples;
 mod exec;
 mod habits;
+mod line_ends;
 mod logging;
 mod processes;
 mod reload;
 mod sinks;
 mod stalls;
+mod stdin;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -9,6 +9,7 @@ mod building;
 mod chains;
 mod channel_check;
 mod channels;
+mod commands;
 mod control;
 mod ids;
 mod membership;

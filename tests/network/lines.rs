@@ -45,6 +45,21 @@ fn netcat_answers_as_flume_does() {
     }
 }
 
+#[test]
+fn netcat_has_the_line_end_that_is_set() {
+    let input = b"a\rb\r\nc\n\nd\0e";
+    let cases = [("cr", &["a", "b", "c", "", "d\0e"][..]), ("nul", &["a\rb\r\nc\n\nd", "e"])];
+    for (line_end, expected) in cases {
+        let tcp = Collector::new(&format!("type = netcat\nlineEnd = {line_end}"));
+        assert_eq!(exchange_text(tcp.port, input), "OK\n".repeat(expected.len()));
+        assert_eq!(tcp.stop_for_bodies(), expected);
+
+        let udp = Collector::new(&format!("type = netcatudp\nlineEnd = {line_end}"));
+        send_datagram(udp.port, input);
+        assert_eq!(udp.stop_for_bodies(), expected);
+    }
+}
+
 /// What a table's row should give, which is what Flume gave unless that is an oddity.
 fn expected(type_name: &str, row: &Value) -> Option<Vec<Event>> {
     let recorded = |type_name: &str| golden::events(&row["events"][type_name]);

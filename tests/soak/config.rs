@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::coprocesses;
 use crate::event::STRESS_BODY;
-use crate::layout::{Channel, FILE_HDFS, Hop, ROUTES, Route, STREAMS, Sink, Source, Stream, Tier};
+use crate::layout::{
+    Channel, Cursor, FILE_HDFS, Hop, ROUTES, Route, STREAMS, Sink, Source, Stream, Tier,
+};
 use crate::support::prefixed;
 
 pub const TOPIC: &str = "soak";
@@ -115,6 +117,21 @@ impl Config {
                 linger = 200
                 restartThrottle = {value}"
             ),
+            Source::Resuming(cursor) => {
+                let (unit, cursor) = match cursor {
+                    Cursor::Bytes => ("-c", "count = bytes"),
+                    Cursor::Regex => ("-n", "regex = ^[^ ]+ 0 ([0-9]+)"),
+                };
+                let tail = format!("tail {unit} +$((FLUMIX_CURSOR + 1)) -f {input}/history");
+                format!(
+                    "type = exec
+                    shell = /bin/sh -c
+                    command = echo $$ > {input}/pid; exec {tail}
+                    cursor.{cursor}
+                    restart = always
+                    restartThrottle = {value}"
+                )
+            }
             Source::Seq => format!(
                 "type = seq
                 batchSize = 10

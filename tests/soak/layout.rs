@@ -26,6 +26,8 @@ pub enum Source {
     Taildir,
     Spooldir,
     Exec,
+    /// A command with a cursor.
+    Resuming(Cursor),
     Seq,
     Netcat(u16),
     NetcatUdp(u16),
@@ -36,9 +38,16 @@ pub enum Source {
     Http(u16),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cursor {
+    Bytes,
+    /// The event's number. The command replays from that event itself.
+    Regex,
+}
+
 impl Source {
     pub fn is_replayable(self) -> bool {
-        matches!(self, Self::Taildir | Self::Spooldir)
+        matches!(self, Self::Taildir | Self::Spooldir | Self::Resuming(_))
     }
 
     pub fn answers(self) -> bool {
@@ -178,6 +187,9 @@ pub const STREAMS: &[Stream] = &[
     stream("spool-3", Source::Spooldir, HTTP),
     stream("exec-1", Source::Exec, FILE_ROLL),
     stream("exec-2", Source::Exec, MEMORY_ROLL),
+    stream("resume-1", Source::Resuming(Cursor::Regex), FILE_ROLL),
+    stream("resume-2", Source::Resuming(Cursor::Bytes), FILE_HDFS),
+    stream("resume-3", Source::Resuming(Cursor::Regex), MEMORY_HDFS),
     stream("seq", Source::Seq, MEMORY_HDFS),
     stream("netcat-1", Source::Netcat(5001), FILE_ROLL),
     stream("netcat-2", Source::Netcat(5002), MEMORY_ROLL),

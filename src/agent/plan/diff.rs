@@ -74,9 +74,9 @@ impl PlanDiff {
         }
         for (name, source) in &running.sources {
             let new = plan.sources.get(name);
-            // A polled source resumes from what its channels hold, so it starts anew with them.
+            // A source with positions resumes from what its channels hold, so it starts anew with them.
             let is_reroutable = new.is_some_and(|new| {
-                !new.component.source.is_polled()
+                !new.component.source.has_positions
                     && source.settings.is_alike(&new.settings, ROUTING_KEYS)
             });
             if diff.stays(source, new)? {

@@ -9,6 +9,8 @@ pub(super) fn register(types: &mut Types) {
     let sources = &mut types.sources;
     sources.add_documented::<source::Exec>("exec").class("org.apache.flume.source.ExecSource");
     sources.add_documented::<source::Input>("input");
+    sources.add_documented::<source::Journald>("journald");
+    sources.add_documented::<source::Stdin>("stdin");
     (sources.add_documented::<source::Sequence>("seq"))
         .class("org.apache.flume.source.SequenceGeneratorSource");
     sources

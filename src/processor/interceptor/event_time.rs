@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
-use super::json_fields::Fields;
 use super::regex::Regex;
 use super::{Cost, Interceptor, checked, refused, stateless, try_annotate, without};
+use crate::codec::JsonFields;
 use crate::config::{Build, Validator, defaults};
 use crate::event::{Batch, BoxError};
 use crate::pattern::DatePattern;
@@ -108,7 +108,7 @@ impl EventTime {
 
     fn compile(self, validator: &mut Validator<'_>) -> Option<TimeExtractor> {
         let location = match (self.field, self.regex) {
-            (Some(path), None) => Some(TimeLocation::Field(Fields::new(vec![path]))),
+            (Some(path), None) => Some(TimeLocation::Field(JsonFields::new(vec![path]))),
             (None, Some(text)) => {
                 Regex::compile(&text, "regex", validator).map(TimeLocation::Match)
             }
@@ -150,7 +150,7 @@ struct TimeExtractor {
 #[allow(clippy::large_enum_variant, reason = "there is one for each interceptor")]
 #[derive(Clone)]
 enum TimeLocation {
-    Field(Fields),
+    Field(JsonFields),
     Match(Regex),
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::json_fields::{Fields, MAX_PATHS, is_json};
 use super::{Cost, Interceptor, stateless};
+use crate::codec::{JsonFields, MAX_PATHS, is_json};
 use crate::config::{Build, Validator};
 
 /// Copies up to 64 fields of a JSON body into headers.
@@ -61,7 +61,7 @@ impl Build<Box<dyn Interceptor>> for JsonExtractor {
             validator
                 .error("", format!("name 1 to {MAX_PATHS} fields in `fields` or `headers.NAME`"));
         }
-        let mut fields = Fields::new(paths);
+        let mut fields = JsonFields::new(paths);
         stateless(Cost::Linear, move |batch| {
             batch.annotate(|event, headers| {
                 fields.read(event.body(), |index, value| {

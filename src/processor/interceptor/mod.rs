@@ -19,7 +19,6 @@ mod event_time;
 mod exec;
 mod header_filter;
 mod json;
-mod json_fields;
 mod rate_limit;
 #[cfg_attr(not(feature = "java-regex"), path = "no_regex.rs")]
 mod regex;

@@ -1,9 +1,12 @@
 //! The `exec` source: its settings, and the checks on them.
 //!
 //! `run` follows one run from the spawn to the last descendant, and `pump` moves one pipe's lines
-//! into the channels. The source's runner starts the command again by its restart policy.
+//! into the channels. The source's runner starts the command again by its restart policy, and
+//! `resume` carries a position from each run to the next.
 
+mod journald;
 mod pump;
+mod resume;
 mod run;
 
 use std::fmt;
@@ -14,12 +17,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
+pub use self::journald::Journald;
+pub use self::resume::CommandCursor;
 use self::run::Job;
 use super::Source;
-use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
+use crate::codec::{LineEnd, Multiline, StreamSettings};
 use crate::config::{self, Build, Millis, TextOrList, Validator};
+use crate::event::Batch;
 use crate::policy::RestartPolicy;
-use crate::process::{CommandSettings, RestartSettings};
+use crate::process::{CommandHandle, CommandSettings, RestartSettings};
 
 /// Runs a command, and makes an event of each line that it prints.
 #[serde_inline_default]
@@ -30,16 +36,10 @@ pub struct Exec {
     pub(crate) command: CommandSettings,
     #[serde(rename = "*restart")]
     restart: RestartSettings,
-    #[serde(rename = "*lines")]
-    lines: LineSettings,
-    /// Converts each event from `charset` to this character set. If unset, the bytes pass unchanged.
-    #[schemars(with = "Option<String>")]
-    output_charset: Option<Charset>,
-    /// What a conversion does with bytes that are not valid in `charset`.
-    #[serde(default)]
-    decode_error_policy: DecodeErrorPolicy,
-    /// Joins lines into records, such as a stack trace.
-    multiline: Option<Multiline>,
+    #[serde(rename = "*stream")]
+    stream: StreamSettings,
+    /// Gives each line a position, from which the command resumes after an exit or a crash.
+    cursor: Option<CommandCursor>,
     /// No effect: a put is whatever one read brought.
     #[serde(rename = "batchSize")]
     _batch_size: Option<NonZeroUsize>,
@@ -66,6 +66,13 @@ pub struct Exec {
     /// before they are stopped.
     #[serde_inline_default(Millis::new(1000))]
     linger: Millis,
+    #[serde(skip)]
+    pipe_stdin: bool,
+    #[serde(skip)]
+    handle: CommandHandle,
+    /// How a preset makes its events of the command's lines.
+    #[serde(skip)]
+    decode: Option<fn(&Batch) -> Batch>,
 }
 
 impl Exec {
@@ -125,23 +132,60 @@ impl Exec {
     /// Sets the longest line, in bytes, that is one event.
     #[must_use]
     pub fn max_line_length(mut self, bytes: u64) -> Self {
-        self.lines.max_line_length.0 = bytes;
+        self.stream.lines.max_line_length.0 = bytes;
         self
     }
 
     /// Joins lines into records, such as a stack trace.
     #[must_use]
-    pub fn multiline(self, multiline: Multiline) -> Self {
-        Self { multiline: Some(multiline), ..self }
+    pub fn multiline(mut self, multiline: Multiline) -> Self {
+        self.stream.multiline = Some(multiline);
+        self
     }
 
-    fn framing(&self) -> Framing {
-        Framing {
-            lines: self.lines.clone(),
-            keeps_cr: false,
-            output: self.output_charset.clone().map(|charset| (charset, self.decode_error_policy)),
-            multiline: self.multiline.clone(),
-        }
+    /// Sets what ends a line.
+    #[must_use]
+    pub fn line_end(mut self, line_end: LineEnd) -> Self {
+        self.stream.lines.line_end = line_end;
+        self
+    }
+
+    /// Gives each line a position, from which the command resumes after an exit or a crash.
+    #[must_use]
+    pub fn cursor(self, cursor: CommandCursor) -> Self {
+        Self { cursor: Some(cursor), ..self }
+    }
+
+    /// Sets whether stdin is a pipe that the [handle](Self::handle) writes to, or `/dev/null`.
+    #[must_use]
+    pub fn pipe_stdin(self, pipe_stdin: bool) -> Self {
+        Self { pipe_stdin, ..self }
+    }
+
+    /// The way to write to the command, signal it and read its id, once it runs.
+    ///
+    /// ```
+    /// use flumix::{Agent, channel::Memory, source::Exec, testkit::CollectingSink};
+    ///
+    /// # #[actix::main] async fn main() -> Result<(), flumix::BoxError> {
+    /// let sort = Exec::new(["sort"]).pipe_stdin(true);
+    /// let (command, sorted) = (sort.handle(), CollectingSink::new());
+    /// let agent = Agent::builder()
+    ///     .source("sort", sort, "queue")
+    ///     .channel("queue", Memory::new())
+    ///     .sink("out", sorted.clone(), "queue")
+    ///     .start()
+    ///     .await?;
+    ///
+    /// command.started().await;
+    /// command.write("pear\napple\n").await?;
+    /// command.close_stdin().await?;
+    /// sorted.wait_for(2).await;
+    /// assert_eq!(sorted.bodies(), ["apple", "pear"]);
+    /// # agent.shutdown().await; Ok(()) }
+    /// ```
+    pub fn handle(&self) -> CommandHandle {
+        self.handle.clone()
     }
 }
 
@@ -154,14 +198,19 @@ impl fmt::Debug for Exec {
 
 impl Build<Source> for Exec {
     fn build(mut self, validator: &mut Validator<'_>) -> Source {
-        self.framing().validate(validator);
+        self.stream.framing().validate(validator);
         let positive = |duration: &Millis| !duration.0.is_zero();
         self.restart_after_silence = self.restart_after_silence.filter(positive);
         let mut policy = self.restart.policy(validator);
         policy.interval = self.interval.filter(positive).map(|interval| interval.0);
         let mut command = self.command.command(validator);
         command.pty = self.pty;
-        let stop_grace = self.command.stop_grace.0;
-        Source { stop_grace, ..Source::event_driven(Job { command, policy, settings: self }) }
+        command.pipe_stdin = self.pipe_stdin;
+        let joins_lines = self.stream.multiline.is_some();
+        let resumer = (self.cursor.as_ref())
+            .and_then(|cursor| cursor.resumer(&command.argv, joins_lines, validator));
+        let (stop_grace, has_positions) = (self.command.stop_grace.0, resumer.is_some());
+        let job = Job { command, policy, settings: self, resumer };
+        Source { stop_grace, has_positions, ..Source::event_driven(job) }
     }
 }

@@ -2,43 +2,19 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::pending;
-use std::mem::take;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Exec;
-use crate::codec::{Flush, Printable};
-use crate::event::{Batch, BatchBuilder, EventRef, Token};
-use crate::lifecycle::sleep_until;
-use crate::metrics::READ_FAILURES;
+use super::resume::Resumption;
+use crate::codec::{Flush, Frames, Printable};
+use crate::event::{Batch, DeliveryError, EventRef, Token};
+use crate::metrics::EXEC_UNPLACED;
 use crate::process::{Output, StderrTail};
 use crate::source::SourceContext;
-
-/// A command that has been silent for this long keeps no buffer larger than that.
-const IDLE_TIME: Duration = Duration::from_millis(20);
-const IDLE_BUFFER: usize = 4 << 10;
-
-/// The pumps of the process that wait with lines which they have read.
-static WAITING_PUMPS: AtomicUsize = AtomicUsize::new(0);
-
-/// Counts a pump in [`WAITING_PUMPS`] for as long as it lives.
-struct Waiting;
-
-impl Waiting {
-    fn begin() -> Self {
-        WAITING_PUMPS.fetch_add(1, Ordering::Relaxed);
-        Self
-    }
-}
-
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        WAITING_PUMPS.fetch_sub(1, Ordering::Relaxed);
-    }
-}
+use crate::source::line_reader::{LineReader, Waiting};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stream {
@@ -59,41 +35,14 @@ pub(super) struct Pump<'a> {
 
 impl Pump<'_> {
     /// Reads to the end. Nothing is read while a put waits, so a full channel pauses the command.
-    pub(super) async fn run(&self, mut output: Output, stream: Stream) {
-        let (mut framer, monitor) = (self.settings.framing().framer(), &self.context.monitor);
-        let (mut gone, mut has_rested) = (false, false);
+    pub(super) async fn run(&self, output: Output, stream: Stream) {
+        let monitor = &self.context.monitor;
+        let mut reader = LineReader::new(output, self.settings.stream.framing().framer());
         loop {
-            framer.limit_read(BatchBuilder::read_size_among(
-                WAITING_PUMPS.load(Ordering::Relaxed) + 1,
-            ));
-            let may_rest = !take(&mut has_rested) && framer.buffer().capacity() > IDLE_BUFFER;
-            let record_due = framer.record_timeout().map(|timeout| Instant::now() + timeout);
-            let flush = tokio::select! {
-                biased;
-                () = self.gone.cancelled(), if !gone => {
-                    output.close_after_buffered();
-                    gone = true;
-                    continue;
-                }
-                read = output.read(framer.buffer()) => match read {
-                    Ok(1..) => Flush::Nothing,
-                    Ok(0) => Flush::All,
-                    Err(error) => {
-                        let message = format_args!("cannot read the command's output: {error}");
-                        monitor.report(READ_FAILURES, 1, message);
-                        Flush::All
-                    }
-                },
-                () = sleep_until(record_due) => Flush::Record,
-                () = sleep(IDLE_TIME), if may_rest => {
-                    framer.limit_read(IDLE_BUFFER / 2);
-                    has_rested = true;
-                    continue;
-                }
-            };
-            let lines = framer.split(flush);
+            let flush = reader.fill(self.gone, monitor).await;
+            let lines = reader.framer.split(flush);
             if stream == Stream::Stdout || self.settings.stderr_events {
-                framer.report(monitor);
+                reader.framer.report(monitor);
             }
             self.deliver(lines, stream).await;
             if flush == Flush::All {
@@ -105,7 +54,71 @@ impl Pump<'_> {
         }
     }
 
-    async fn deliver(&self, mut lines: Batch, stream: Stream) {
+    /// Like [`run`](Self::run), for the stdout of a command that resumes. It fails as soon as a
+    /// batch has, since all that follows is read again.
+    pub(super) async fn run_resuming(
+        &self,
+        stdout: Output,
+        resumption: &mut Resumption,
+    ) -> Result<(), DeliveryError> {
+        let monitor = &self.context.monitor;
+        let mut reader = LineReader::new(stdout, self.settings.stream.framing().framer());
+        if resumption.tracker.counts_bytes() {
+            reader.framer.keep_crlf_whole();
+        }
+        loop {
+            let flush = tokio::select! {
+                biased;
+                () = resumption.checkpoint.maintain() => return Err(DeliveryError::Unsafe),
+                flush = reader.fill(self.gone, monitor) => flush,
+            };
+            if flush == Flush::All {
+                self.activity.ended.cancel();
+                self.gone.cancelled().await;
+                // What is left is a half line or record, which the next run prints whole.
+                if !self.activity.has_completed.get() {
+                    return Ok(());
+                }
+            }
+            let frames = reader.framer.split_frames(flush);
+            reader.framer.report(monitor);
+            self.deliver_new(frames, resumption).await?;
+            if flush == Flush::All {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Puts the events that no earlier run has put.
+    async fn deliver_new(
+        &self,
+        frames: Frames,
+        Resumption { checkpoint, tracker }: &mut Resumption,
+    ) -> Result<(), DeliveryError> {
+        let monitor = &self.context.monitor;
+        let opening = tracker.open(&frames.batch);
+        let mut start = opening.first_new();
+        if opening.may_have_gap {
+            monitor.warn(
+                "lines shared the last position, and the command went on after it, so some may be \
+                 missing; set `cursor.stepBack = true`",
+            );
+        }
+        if let unplaced @ 1.. = opening.unplaced.len() {
+            let message = "the command began with lines that have no position, and so may repeat";
+            monitor.report(EXEC_UNPLACED, unplaced, message);
+            self.deliver(opening.unplaced, Stream::Stdout).await;
+        }
+        let _waiting = Waiting::begin();
+        while let Some((lines, mark)) = checkpoint.next_batch(tracker, &frames, start) {
+            start += lines.len();
+            let events = self.events_of(lines, Stream::Stdout);
+            self.activity.during_put(checkpoint.put(events, mark, self.token.share())).await?;
+        }
+        Ok(())
+    }
+
+    async fn deliver(&self, lines: Batch, stream: Stream) {
         let SourceContext { monitor, sender, .. } = self.context;
         if stream == Stream::Stderr {
             self.stderr.borrow_mut().extend(lines.iter().map(EventRef::body));
@@ -116,15 +129,23 @@ impl Pump<'_> {
                 // A flood on stderr must leave turns for everything else.
                 return tokio::task::yield_now().await;
             }
-            lines.set_header("stream", "stderr");
+        }
+        let _waiting = Waiting::begin();
+        self.activity
+            .during_put(sender.feed(self.events_of(lines, stream), self.token.share()))
+            .await;
+    }
+
+    fn events_of(&self, mut lines: Batch, stream: Stream) -> Batch {
+        match (stream, self.settings.decode) {
+            (Stream::Stderr, _) => lines.set_header("stream", "stderr"),
+            (Stream::Stdout, Some(decode)) => lines = decode(&lines),
+            (Stream::Stdout, None) => {}
         }
         if let Some(name) = &self.settings.run_header {
             lines.set_header(name, &self.run.to_string());
         }
-        let _waiting = Waiting::begin();
-        self.activity.begin_put();
-        sender.feed(lines, self.token.share()).await;
-        self.activity.end_put();
+        lines
     }
 }
 
@@ -138,12 +159,23 @@ pub(super) struct Activity {
     waited: Cell<Duration>,
     /// Cancelled at the end of stdout.
     ended: CancellationToken,
+    /// Cancelled when a command that resumes has to print its last lines again.
+    pub(super) must_rewind: CancellationToken,
+    /// Whether the command has exited by itself with success, and its output has ended.
+    pub(super) has_completed: Cell<bool>,
 }
 
 impl Activity {
     pub(super) fn new() -> Self {
-        let (puts, waited, ended) = Default::default();
-        Self { idle_since: Cell::new(Instant::now()), puts, waited, ended }
+        let (puts, waited, ended, must_rewind, has_completed) = Default::default();
+        Self {
+            idle_since: Cell::new(Instant::now()),
+            puts,
+            waited,
+            ended,
+            must_rewind,
+            has_completed,
+        }
     }
 
     /// Resolves once there has been no output for `limit`.
@@ -165,14 +197,13 @@ impl Activity {
         if self.puts.get() == 0 { self.idle_since.get().elapsed() } else { Duration::ZERO }
     }
 
-    fn begin_put(&self) {
+    async fn during_put<T>(&self, put: impl Future<Output = T>) -> T {
         self.waited.set(self.waited.get() + self.idle());
         self.puts.update(|puts| puts + 1);
-    }
-
-    fn end_put(&self) {
+        let outcome = put.await;
         self.puts.update(|puts| puts - 1);
         self.idle_since.set(Instant::now());
+        outcome
     }
 }
 

@@ -4,12 +4,15 @@ use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
+use futures::future::LocalBoxFuture;
+use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
 use super::Exec;
 use super::pump::{Activity, Pump, Stream};
-use crate::event::Token;
-use crate::lifecycle::{Change, Exit, RunEnded};
+use super::resume::{Resumer, Resumption};
+use crate::event::{BoxError, Token};
+use crate::lifecycle::{Change, DeadlineExceeded, Exit, RunEnded, ShutdownSignal};
 use crate::metrics::{EXEC_FAILURES, EXEC_LEFTOVERS, EXEC_SILENCES, READ_FAILURES};
 use crate::policy::{RestartPolicy, RunOutcome};
 use crate::process::{Child, Command, Spawned, StderrTail};
@@ -23,24 +26,55 @@ pub(super) struct Job {
     pub(super) command: Command,
     pub(super) policy: RestartPolicy,
     pub(super) settings: Exec,
+    pub(super) resumer: Option<Resumer>,
 }
 
 struct Outcome {
     exit: Exit,
-    /// The command was stopped because it had been silent for too long.
-    silenced: bool,
+    interruption: Option<Interruption>,
+}
+
+/// Why a command was stopped, to be run again whatever its `restart` says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Interruption {
+    Silence,
+    /// Some of its lines did not become safe.
+    Rewind,
 }
 
 impl EventDrivenSource for Job {
     fn run(&mut self, context: SourceContext) -> Call<'_, ()> {
         Box::pin(async move {
-            let Outcome { exit, silenced } = self.run_once(&context).await;
+            let mut command = self.command.clone();
+            let mut resumption = None;
+            if let Some(resumer) = &mut self.resumer {
+                let begun = resumer.begin_run(&mut command, &context);
+                match context.stopping.run_until_cancelled(begun).await {
+                    Some(begun) => resumption = Some(begun.map_err(|it| try_again(it, &context))?),
+                    None => return Ok(()),
+                }
+            }
+            let Outcome { exit, interruption } =
+                self.run_once(&command, resumption.as_mut(), &context).await;
+            if let Some((resumer, resumption)) = self.resumer.as_mut().zip(resumption) {
+                resumer.end_run(resumption);
+            }
             let outcome = match exit.success() {
-                _ if silenced => RunOutcome::Crashed,
+                _ if interruption.is_some() => RunOutcome::Crashed,
                 true => return Ok(()),
                 false => RunOutcome::Failed,
             };
             Err(RunEnded { outcome, reason: format!("the command ended with {exit}") }.into())
+        })
+    }
+
+    fn close<'a>(
+        &'a mut self,
+        shutdown: &'a ShutdownSignal,
+    ) -> LocalBoxFuture<'a, Result<(), DeadlineExceeded>> {
+        Box::pin(async move {
+            let Some(resumer) = &mut self.resumer else { return Ok(()) };
+            resumer.close(shutdown).await
         })
     }
 
@@ -49,20 +83,31 @@ impl EventDrivenSource for Job {
     }
 }
 
+/// Reports a fault that is not the command's, and so is followed by another run.
+fn try_again(fault: BoxError, context: &SourceContext) -> RunEnded {
+    context.monitor.fault(&fault);
+    RunEnded { outcome: RunOutcome::Crashed, reason: fault.to_string() }
+}
+
 impl Job {
-    async fn run_once(&self, context: &SourceContext) -> Outcome {
+    async fn run_once(
+        &self,
+        command: &Command,
+        resumption: Option<&mut Resumption>,
+        context: &SourceContext,
+    ) -> Outcome {
         let monitor = &context.monitor;
         let run = monitor.run();
         // All batches of the run share one token, which tells when the run is drained.
         let (token, safety) = Token::new(false);
-        let outcome = match self.command.spawn(&context.watcher) {
-            Ok(spawned) => self.follow(spawned, run, &token, context).await,
+        let outcome = match command.spawn(&context.watcher) {
+            Ok(spawned) => self.follow(spawned, resumption, run, &token, context).await,
             Err(error) => {
                 monitor.counter(READ_FAILURES).increment();
                 monitor.fault(&error);
                 // As a shell reports it.
                 let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                Outcome { exit: Exit::from_code(code), silenced: false }
+                Outcome { exit: Exit::from_code(code), interruption: None }
             }
         };
         token.release();
@@ -79,11 +124,12 @@ impl Job {
     async fn follow(
         &self,
         spawned: Spawned,
+        resumption: Option<&mut Resumption>,
         run: u64,
         token: &Token,
         context: &SourceContext,
     ) -> Outcome {
-        let Spawned { child, stdout, stderr, .. } = spawned;
+        let Spawned { child, stdin, stdout, stderr } = spawned;
         let (activity, gone) = (Activity::new(), CancellationToken::new());
         let stderr_tail = RefCell::default();
         let pump = Pump {
@@ -96,15 +142,24 @@ impl Job {
             gone: &gone,
         };
         let supervised = async {
-            let outcome = self.supervise(child, &activity, context).await;
+            let outcome = self.supervise(child, stdin, &activity, context).await;
             gone.cancel();
             outcome
         };
-        let (outcome, (), ()) = tokio::join!(
-            supervised,
-            pump.run(stdout, Stream::Stdout),
-            pump.run(stderr, Stream::Stderr),
-        );
+        let read = async {
+            let Some(resumption) = resumption else {
+                return pump.run(stdout, Stream::Stdout).await;
+            };
+            if pump.run_resuming(stdout, resumption).await.is_err() {
+                activity.must_rewind.cancel();
+            }
+        };
+        let (mut outcome, (), ()) =
+            tokio::join!(supervised, read, pump.run(stderr, Stream::Stderr));
+        // The last lines may fail after the command has ended.
+        if activity.must_rewind.is_cancelled() && !context.is_stopping() {
+            outcome.interruption = Some(Interruption::Rewind);
+        }
         self.report(&outcome, &stderr_tail.into_inner(), context);
         outcome
     }
@@ -113,37 +168,42 @@ impl Job {
     async fn supervise(
         &self,
         mut child: Child,
+        stdin: Option<pipe::Sender>,
         activity: &Activity,
         context: &SourceContext,
     ) -> Outcome {
-        let Exec { command, restart_after_silence, linger, .. } = &self.settings;
+        let Exec { command, restart_after_silence, linger, handle, .. } = &self.settings;
+        let attached = handle.attach(&child, stdin);
         let ended = async {
             if tokio::time::timeout(SETTLED, child.wait()).await.is_err() {
                 context.monitor.recover();
-                child.wait().await;
             }
-            if !activity.ends_within(linger.0).await {
+            let exit = child.wait().await;
+            drop(attached);
+            if activity.ends_within(linger.0).await {
+                activity.has_completed.set(exit.success());
+            } else {
                 let message = "the command exited and left background jobs, which are now stopped; \
                                to keep them, end the command with `wait`";
                 context.monitor.report(EXEC_LEFTOVERS, 1, message);
             }
         };
-        let silenced = tokio::select! {
-            () = ended => false,
-            () = context.stopping() => false,
-            () = activity.silence(restart_after_silence.map(|silence| silence.0)) => true,
+        let silence = activity.silence(restart_after_silence.map(|silence| silence.0));
+        let interruption = tokio::select! {
+            () = ended => None,
+            () = context.stopping() => None,
+            () = activity.must_rewind.cancelled() => None,
+            () = silence => Some(Interruption::Silence),
         };
-        Outcome { exit: child.terminate(command.stop_signal, command.stop_grace.0).await, silenced }
+        let exit = child.terminate(command.stop_signal, command.stop_grace.0).await;
+        Outcome { exit, interruption }
     }
 
-    fn report(
-        &self,
-        Outcome { exit, silenced }: &Outcome,
-        stderr: &StderrTail,
-        context: &SourceContext,
-    ) {
-        let monitor = &context.monitor;
-        if *silenced {
+    fn report(&self, outcome: &Outcome, stderr: &StderrTail, context: &SourceContext) {
+        let (Outcome { exit, interruption }, monitor) = (outcome, &context.monitor);
+        if *interruption == Some(Interruption::Rewind) {
+            monitor.fault("some lines were not stored, so the command will print them again");
+        } else if *interruption == Some(Interruption::Silence) {
             monitor.report(
                 EXEC_SILENCES,
                 1,

@@ -7,16 +7,12 @@
 
 mod identity;
 mod path_errors;
-mod saver;
 mod settings;
-mod store;
 mod stream;
 
 pub(super) use self::identity::{Fingerprint, Identity, Stamp, open, read_at};
 pub(super) use self::path_errors::PathErrors;
-pub(super) use self::saver::Saver;
 pub(super) use self::settings::ReadSettings;
-pub(super) use self::store::{Loaded, Store, decode, encode, set_aside};
 pub(super) use self::stream::{Record, Stream, StreamId, Streams};
 
 /// Whether a file's name says that it is compressed.

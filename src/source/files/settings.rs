@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineSettings, Multiline};
+use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineEnd, LineSettings, Multiline};
 use crate::config::{ByteSize, Validator};
 use crate::event::{Batch, MAX_EVENT_BYTES};
 
@@ -31,6 +31,9 @@ pub(crate) struct ReadSettings {
     /// What is done with bytes that are not valid in `inputCharset`.
     #[serde(default)]
     decode_error_policy: DecodeErrorPolicy,
+    /// What ends a line.
+    #[serde(default)]
+    pub(crate) line_end: LineEnd,
     /// Joins lines into records, such as a stack trace.
     pub(crate) multiline: Option<Multiline>,
     /// No effect: a put is whatever one read brought.
@@ -60,7 +63,11 @@ impl ReadSettings {
         // Flume's users write a huge number for "no limit".
         let max_line_length = self.max_line_length.min(ByteSize(MAX_EVENT_BYTES as u64 / 2));
         let framing = Framing {
-            lines: LineSettings { max_line_length, charset: self.input_charset.clone() },
+            lines: LineSettings {
+                max_line_length,
+                charset: self.input_charset.clone(),
+                line_end: self.line_end,
+            },
             keeps_cr,
             output: Some((self.output_charset.clone(), self.decode_error_policy)),
             multiline: self.multiline.clone(),

@@ -9,9 +9,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Fingerprint, Identity, decode, encode};
+use super::{Fingerprint, Identity};
 use crate::codec::{Frames, pieces_sent};
 use crate::event::{Batch, Mark};
+use crate::source::positions::{decode, encode};
 use crate::source::{PollContext, ResumePoint};
 
 /// The nanosecond at which a stream was found, so a later stream has a higher one.
@@ -201,13 +202,13 @@ impl Streams {
         self.ended.push_back(id);
     }
 
-    /// How many streams have ended.
-    pub(super) fn ended(&self) -> usize {
+    /// How many streams have ended. It serves as the revision of a save.
+    pub(crate) fn ended(&self) -> usize {
         self.forgotten + self.ended.len()
     }
 
     /// Lets the channels drop the marks of the first `count` streams that ended.
-    pub(super) fn forget(&mut self, count: usize, context: &PollContext) {
+    pub(crate) fn forget(&mut self, count: usize, context: &PollContext) {
         for id in self.ended.drain(..count - self.forgotten) {
             context.forget(&id.to_string());
         }

@@ -11,7 +11,7 @@ use super::datagrams::{DatagramFormat, HostNames, SenderText, receive};
 use super::{
     Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
 };
-use crate::codec::{Charset, LineEnds, set_piece};
+use crate::codec::{Charset, LineEnd, LineEnds, set_piece};
 use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::net::{Address, Bound, ClientReader, Connection, Datagrams, Listen};
@@ -35,6 +35,9 @@ pub struct Netcat {
     #[serde(default)]
     #[schemars(with = "String")]
     encoding: Charset,
+    /// What ends a line.
+    #[serde(default, alias = "lineEnd")]
+    line_end: LineEnd,
 }
 
 impl Netcat {
@@ -49,12 +52,20 @@ impl Netcat {
         Self { ack_every_event, ..self }
     }
 
+    /// Sets what ends a line.
+    #[must_use]
+    pub fn line_end(self, line_end: LineEnd) -> Self {
+        Self { line_end, ..self }
+    }
+
     /// Takes the complete lines out of what has been read, and says whether it stopped at one that is too
-    /// long. The first `searched` bytes are known to hold no LF.
+    /// long. The first `searched` bytes are known to hold no line end, and `last_end` is the
+    /// byte of the latest one.
     fn split(
         &self,
         reader: &mut ClientReader,
         searched: usize,
+        last_end: &mut u8,
         is_stopping: bool,
     ) -> (Batch, bool) {
         let limit = self.max_line_length.0 as usize;
@@ -63,7 +74,7 @@ impl Netcat {
         let fits = |line: &[u8]| {
             line.len() < limit || String::from_utf8_lossy(line).chars().count() < limit
         };
-        let ends = LineEnds::of(&bytes[searched..]);
+        let ends = LineEnds::of(&bytes[searched..], self.line_end);
         let capacity = if ends.count() == 0 { 0 } else { bytes.len() - ends.count() };
         let mut batch = BatchBuilder::with_capacity(ends.count(), capacity);
         let lines = ends.visit(|at| {
@@ -71,7 +82,9 @@ impl Netcat {
             if !fits(&line) {
                 return ControlFlow::Break(());
             }
-            batch.push(&line);
+            if !completes_crlf(last_end, &line, bytes[searched + at]) {
+                batch.push(&line);
+            }
             start = searched + at + 1;
             ControlFlow::Continue(())
         });
@@ -100,10 +113,12 @@ impl Netcat {
         context: &SourceContext,
     ) -> Result<(), BoxError> {
         let mut can_reply = true;
+        let mut last_end = 0;
         while !reader.has_ended() {
             let searched = reader.bytes().len();
             reader.fill().await;
-            let (batch, is_too_long) = self.split(reader, searched, context.is_stopping());
+            let (batch, is_too_long) =
+                self.split(reader, searched, &mut last_end, context.is_stopping());
             // Boxed, so that an idle connection is small.
             if !self.ack_every_event {
                 Box::pin(put_unanswered(batch, context)).await;
@@ -123,6 +138,11 @@ impl Netcat {
         }
         Ok(reader.failure().map_or(Ok(()), Err)?)
     }
+}
+
+/// Whether `end` is only the LF after a CR that has ended the line before. It becomes `last_end`.
+fn completes_crlf(last_end: &mut u8, line: &[u8], end: u8) -> bool {
+    [std::mem::replace(last_end, end), end] == *b"\r\n" && line.is_empty()
 }
 
 impl Protocol for Netcat {
@@ -154,12 +174,21 @@ pub struct NetcatUdp {
     /// The name of a header that holds the sender, as `/10.0.0.1:5140`.
     #[serde(alias = "remoteAddressHeader")]
     remote_address: Option<String>,
+    /// What ends a line.
+    #[serde(default)]
+    line_end: LineEnd,
 }
 
 impl NetcatUdp {
     /// Listens on `address`.
     pub fn new(address: impl Into<SocketAddr>) -> Self {
         settings_at(address)
+    }
+
+    /// Sets what ends a line.
+    #[must_use]
+    pub fn line_end(self, line_end: LineEnd) -> Self {
+        Self { line_end, ..self }
     }
 
     /// Tells where the source listens, once it does.
@@ -178,14 +207,22 @@ impl DatagramFormat for NetcatUdp {
     ) {
         let mut sender = SenderText::new();
         for (bytes, peer) in datagrams.iter() {
-            let text = bytes.strip_suffix(b"\n").unwrap_or(bytes);
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', text).chain([text.len()]) {
-                let mut headers = batch.push(&text[start..end]);
+            let mut push = |line: &[u8]| {
+                let mut headers = batch.push(line);
                 if let Some(name) = &self.remote_address {
                     headers.append(name, sender.of(peer, format_args!("/{peer}")));
                 }
+            };
+            let (mut start, mut last_end) = (0, 0);
+            let _ = LineEnds::of(bytes, self.line_end).visit(|end| {
+                if !completes_crlf(&mut last_end, &bytes[start..end], bytes[end]) {
+                    push(&bytes[start..end]);
+                }
                 start = end + 1;
+                ControlFlow::<()>::Continue(())
+            });
+            if start < bytes.len() || bytes.is_empty() {
+                push(&bytes[start..]);
             }
         }
     }

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use super::{ConsumeOrder, DeletePolicy, SpoolDir, TrackingPolicy};
 use crate::pattern::Pattern;
-use crate::source::files::{Identity, PathErrors, Record, Stamp, decode, encode};
+use crate::source::files::{Identity, PathErrors, Record, Stamp};
+use crate::source::positions::{decode, encode};
 use crate::storage::{self, PathContext};
 
 pub(super) struct ListedFile {

@@ -6,7 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::lifecycle::Monitor;
-use crate::source::files::{Loaded, Record, Store};
+use crate::source::files::Record;
+use crate::source::positions::{Loaded, Store};
 use crate::storage::{PathContext, StateDir};
 
 pub(super) struct Positions {

@@ -19,8 +19,9 @@ use crate::codec::{Framer, Frames};
 use crate::event::{BoxError, Event, Mark};
 use crate::policy::Backoff;
 use crate::source::files::{
-    Fingerprint, PathErrors, Record, Saver, Stamp, Stream, StreamId, Streams, open,
+    Fingerprint, PathErrors, Record, Stamp, Stream, StreamId, Streams, open,
 };
+use crate::source::positions::Saver;
 use crate::source::{PollContext, PollableSource, Status};
 use crate::storage::{PathContext, has_writer, if_exists};
 
@@ -274,7 +275,7 @@ impl Run {
 
     fn save_now(&mut self) -> io::Result<()> {
         let save = self.snapshot();
-        self.saver.save_now(&self.streams, save)
+        self.saver.save_now(self.streams.ended(), save)
     }
 
     fn save_if_due(&mut self, context: &PollContext) {
@@ -282,11 +283,11 @@ impl Run {
         let saved = if must_save { Some(self.save_now()) } else { self.saver.outcome() };
         if let Some(saved) = saved {
             self.dirty |= !self.errors.check_save(saved);
-            self.saver.forget_ended(&mut self.streams, context);
+            self.streams.forget(self.saver.saved_revision(), context);
         }
         if self.dirty && self.saver.is_due() {
             let save = self.snapshot();
-            self.saver.begin(&self.streams, save);
+            self.saver.begin(self.streams.ended(), save);
         }
     }
 
@@ -405,7 +406,7 @@ impl PollableSource for SpoolDirSource {
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         if let Some(mut run) = self.run.take() {
             run.save_now()?;
-            run.saver.forget_ended(&mut run.streams, context);
+            run.streams.forget(run.saver.saved_revision(), context);
         }
         Ok(())
     }

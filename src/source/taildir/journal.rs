@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::source::files::{Record, StreamId, decode, encode};
+use crate::source::files::{Record, StreamId};
+use crate::source::positions::{decode, encode};
 use crate::storage::{PathContext, if_exists};
 
 #[derive(Deserialize, Serialize)]

@@ -15,7 +15,8 @@ use super::flume_default::{self, FlumeDefault};
 use super::journal::{Generation, Journal};
 use crate::event::BoxError;
 use crate::source::PollContext;
-use crate::source::files::{Loaded, Record, Store, set_aside};
+use crate::source::files::Record;
+use crate::source::positions::{Loaded, Store, set_aside};
 use crate::storage::{PathContext, atomic, if_exists, probe_folder};
 
 pub(super) const DEFAULT_NAME: &str = "taildir_position.json";

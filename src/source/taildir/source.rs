@@ -17,7 +17,7 @@ use super::tracker::Tracker;
 use crate::codec::Framer;
 use crate::event::{Batch, BoxError, DeliveryError, Mark};
 use crate::lifecycle::Wakeup;
-use crate::source::files::Saver;
+use crate::source::positions::Saver;
 use crate::source::{PollContext, PollableSource, Status};
 
 /// How many reads one poll makes. The runner handles no messages until the poll returns.
@@ -61,7 +61,7 @@ impl Run {
 
     fn save_now(&mut self) -> io::Result<()> {
         let save = self.snapshot();
-        self.saver.save_now(&self.tracker.files.streams, save)
+        self.saver.save_now(self.tracker.files.streams.ended(), save)
     }
 
     /// Refreshes the tracker, journals the records that changed, and begins a save if one is due.
@@ -82,7 +82,7 @@ impl Run {
             || self.journal.has_entries() && self.saver.is_idle_for(JOURNAL_SAVE_DELAY)
         {
             let save = self.snapshot();
-            self.saver.begin(&self.tracker.files.streams, save);
+            self.saver.begin(self.tracker.files.streams.ended(), save);
         }
     }
 
@@ -150,7 +150,7 @@ impl PollableSource for TailDirSource {
         }
         for _ in 0..READS_PER_POLL {
             run.refresh();
-            run.saver.forget_ended(&mut run.tracker.files.streams, context);
+            run.tracker.files.streams.forget(run.saver.saved_revision(), context);
             let Some(read) = run.tracker.read_next(&mut self.framer) else {
                 if run.tracker.has_background_work() {
                     break;
@@ -197,7 +197,7 @@ impl PollableSource for TailDirSource {
     fn finish(&mut self, context: &mut PollContext) -> Result<(), BoxError> {
         if let Some(mut run) = self.run.take() {
             run.save_now()?;
-            run.saver.forget_ended(&mut run.tracker.files.streams, context);
+            run.tracker.files.streams.forget(run.saver.saved_revision(), context);
             run.journal.delete();
             if let Some(shared) = run.flume_default
                 && let Err(error) = shared.hand_back(&run.tracker.files.records(), &mut self.groups)

@@ -112,6 +112,11 @@ fn crash_commands(rig: &mut Rig) {
             pipe.crash(ledger);
             let name = ledger.stream.name;
             rig.note("crash of a command", name);
+        } else if let Feed::History(history) = &rig.feeds[index]
+            && history.crash()
+        {
+            let name = ledger.stream.name;
+            rig.note("crash of a resuming command", name);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod files;
+mod resuming;
 mod sockets;
 
 use fastrand::Rng;
@@ -9,6 +10,7 @@ use fastrand::Rng;
 pub use self::command::{Pipe, running_commands};
 use self::files::Spool;
 pub use self::files::{Log, Rotation};
+use self::resuming::History;
 use self::sockets::{Client, Datagrams};
 use crate::audit::Ledger;
 use crate::layout::{Source, Stream};
@@ -17,6 +19,7 @@ pub enum Feed {
     Log(Log),
     Spool(Spool),
     Pipe(Pipe),
+    History(History),
     Client(Client),
     Datagrams(Datagrams),
     /// The source makes its own events.
@@ -30,6 +33,7 @@ impl Feed {
             Source::Taildir => Self::Log(Log::new(ledger)),
             Source::Spooldir => Self::Spool(Spool::default()),
             Source::Exec => Self::Pipe(Pipe::default()),
+            Source::Resuming(_) => Self::History(History::new(ledger)),
             Source::Seq => Self::None,
             Source::NetcatUdp(port) | Source::SyslogUdp(port) => {
                 Self::Datagrams(Datagrams::new(port))
@@ -47,6 +51,7 @@ impl Feed {
             Self::Log(log) => log.tick(events, ledger),
             Self::Spool(spool) => spool.tick(events, ledger),
             Self::Pipe(pipe) => pipe.tick(events, ledger),
+            Self::History(history) => history.tick(events, ledger),
             Self::Client(client) => client.tick(events, ledger, random),
             Self::Datagrams(datagrams) => datagrams.tick(events, ledger),
             Self::None => {}
@@ -59,7 +64,7 @@ impl Feed {
             Self::Pipe(pipe) => pipe.hang_up(),
             Self::Client(client) => client.hang_up(),
             Self::Datagrams(datagrams) => datagrams.hang_up(),
-            Self::Log(_) | Self::Spool(_) | Self::None => {}
+            Self::Log(_) | Self::Spool(_) | Self::History(_) | Self::None => {}
         }
     }
 }

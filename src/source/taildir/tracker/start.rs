@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::{FileTable, TailDir};
+use crate::codec::LineEnd;
 use crate::source::PollContext;
 use crate::source::files::{Fingerprint, Record, StreamId};
 use crate::source::taildir::positions::FlumeEntry;
@@ -19,6 +20,7 @@ pub(super) struct StartPolicy {
     ignore_older_than: Option<Duration>,
     /// Whether the files are in UTF-16, where a line does not simply end at the byte LF.
     is_wide: bool,
+    line_end: LineEnd,
 }
 
 impl StartPolicy {
@@ -27,6 +29,7 @@ impl StartPolicy {
             skip_to_end: settings.skip_to_end,
             ignore_older_than: settings.ignore_older_than.map(|age| age.0),
             is_wide: settings.read.input_charset.is_wide(),
+            line_end: settings.read.line_end,
         }
     }
 
@@ -54,7 +57,9 @@ impl StartPolicy {
             // A position in the middle of a line belongs to content that has been replaced.
             let ends_line = self.is_wide
                 || entry.pos == metadata.len()
-                || read_before(&handle, entry.pos, 1)?.first().is_none_or(|&last| last == b'\n');
+                || read_before(&handle, entry.pos, 1)?
+                    .first()
+                    .is_none_or(|&last| self.line_end.includes(last));
             let in_channels = held.get(id.to_string().as_str()).is_some_and(|&at| at >= entry.pos);
             if same_file && ends_line && !in_channels && stream.next_cut().is_none() {
                 *stream = moved_to(&stream.record, &handle, entry.pos)?.into();
@@ -106,7 +111,8 @@ impl StartPolicy {
             return moved_to(record, handle, size & !1);
         }
         let tail = read_before(handle, size, 64 << 10)?;
-        let unfinished = tail.iter().rev().take_while(|&&byte| byte != b'\n').count();
+        let unfinished =
+            tail.iter().rev().take_while(|&&byte| !self.line_end.includes(byte)).count();
         moved_to(record, handle, size - unfinished as u64)
     }
 }

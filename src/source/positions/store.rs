@@ -59,6 +59,7 @@ impl Store {
         Ok(Self { _lock: Lock::on_file(&path.with_added_extension("lock"), refusal)?, path })
     }
 
+    #[cfg(feature = "tail")]
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

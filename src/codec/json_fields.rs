@@ -10,35 +10,35 @@ use serde_json::value::RawValue;
 /// A set of paths, with a bit for the index of each.
 type PathSet = u64;
 
-/// The most paths that one [`Fields`] looks for.
-pub(super) const MAX_PATHS: usize = PathSet::BITS as usize;
+/// The most paths that one [`JsonFields`] looks for.
+pub(crate) const MAX_PATHS: usize = PathSet::BITS as usize;
 
 /// The body as text, without the byte order mark that a file's first line may have.
 fn json_text(body: &[u8]) -> Option<&str> {
     simdutf8::basic::from_utf8(body).ok().map(|text| text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-pub(super) fn is_json(body: &[u8]) -> bool {
+pub(crate) fn is_json(body: &[u8]) -> bool {
     json_text(body).is_some_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
 }
 
 /// Paths such as `user.id` or `tags.0`. A dot goes one level down, or is part of a key.
 #[derive(Clone)]
-pub(super) struct Fields {
+pub(crate) struct JsonFields {
     paths: Vec<String>,
     /// Where each path's value lies in the latest body.
     found: Vec<Option<Range<usize>>>,
     unescaped: String,
 }
 
-impl Fields {
-    pub(super) fn new(paths: Vec<String>) -> Self {
+impl JsonFields {
+    pub(crate) fn new(paths: Vec<String>) -> Self {
         Self { found: vec![None; paths.len()], paths, unescaped: String::new() }
     }
 
     /// Calls `each` with the index and the value of every path that is in `body` and is not null,
     /// if all of `body` is JSON. A string comes without quotes and escapes, the rest as written.
-    pub(super) fn read(&mut self, body: &[u8], mut each: impl FnMut(usize, &str)) {
+    pub(crate) fn read(&mut self, body: &[u8], mut each: impl FnMut(usize, &str)) {
         let Some(text) = json_text(body) else { return };
         self.found.fill(None);
         let wanted = PathSet::MAX >> (MAX_PATHS - self.paths.len());

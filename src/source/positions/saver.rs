@@ -7,24 +7,28 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Streams;
-use crate::source::PollContext;
-
 /// Runs saves of a source's positions, a `T`, one at a time.
+///
+/// Each save has a *revision*, a number by which the source later knows what the file covers.
 pub(crate) struct Saver<T> {
     target: Arc<Mutex<T>>,
     interval: Duration,
     /// When the last save began.
     begun: Option<Instant>,
-    /// The save that is under way, and how many streams had ended when it began.
+    /// The save that is under way, and its revision.
     running: Option<(Receiver<io::Result<()>>, usize)>,
-    /// How many streams had ended when the last good save began.
-    ended: usize,
+    saved_revision: usize,
 }
 
 impl<T: Send + 'static> Saver<T> {
     pub(crate) fn new(target: T, interval: Duration) -> Self {
-        Self { target: Arc::new(target.into()), interval, begun: None, running: None, ended: 0 }
+        Self {
+            target: Arc::new(target.into()),
+            interval,
+            begun: None,
+            running: None,
+            saved_revision: 0,
+        }
     }
 
     /// Whether the save interval has passed, or there has been no save yet.
@@ -40,7 +44,7 @@ impl<T: Send + 'static> Saver<T> {
     /// Begins a save that is due. [`outcome`](Self::outcome) tells how it went.
     pub(crate) fn begin(
         &mut self,
-        streams: &Streams,
+        revision: usize,
         save: impl FnOnce(&mut T) -> io::Result<()> + Send + 'static,
     ) {
         let target = self.target.clone();
@@ -53,19 +57,19 @@ impl<T: Send + 'static> Saver<T> {
             let _ = report.send(saved);
         });
         self.begun = Some(Instant::now());
-        self.running = Some((outcome, streams.ended()));
+        self.running = Some((outcome, revision));
     }
 
     /// Takes the result of the background save, if that has finished.
     pub(crate) fn outcome(&mut self) -> Option<io::Result<()>> {
-        let (outcome, ended) = self.running.as_ref()?;
+        let (outcome, revision) = self.running.as_ref()?;
         let saved = match outcome.try_recv() {
             Ok(saved) => saved,
             Err(TryRecvError::Empty) => return None,
             Err(TryRecvError::Disconnected) => Err(io::Error::other("a save was cut short")),
         };
         if saved.is_ok() {
-            self.ended = *ended;
+            self.saved_revision = *revision;
         }
         self.running = None;
         Some(saved)
@@ -74,19 +78,19 @@ impl<T: Send + 'static> Saver<T> {
     /// Saves on this thread, after the save that is under way.
     pub(crate) fn save_now(
         &mut self,
-        streams: &Streams,
+        revision: usize,
         save: impl FnOnce(&mut T) -> io::Result<()>,
     ) -> io::Result<()> {
         self.wait();
         save(&mut self.target.lock())?;
         self.begun = Some(Instant::now());
-        self.ended = streams.ended();
+        self.saved_revision = revision;
         Ok(())
     }
 
-    /// Lets the channels drop the marks of the streams that had ended before the last good save.
-    pub(crate) fn forget_ended(&self, streams: &mut Streams, context: &PollContext) {
-        streams.forget(self.ended, context);
+    /// The revision of the last good save, or 0.
+    pub(crate) fn saved_revision(&self) -> usize {
+        self.saved_revision
     }
 }
 
