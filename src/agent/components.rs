@@ -14,7 +14,7 @@ use super::threads::ThreadHandle;
 use crate::channel::{ChannelHandle, Store};
 use crate::dead_letter::Resend;
 use crate::env::Env;
-use crate::lifecycle::{ComponentKind, ComponentStatus, Shutdown};
+use crate::lifecycle::{ComponentKind, ComponentStatus, LifecycleState, Shutdown};
 use crate::processor::EventSender;
 use crate::runner::{SinkRunner, SourceRunner};
 use crate::sink::SinkOptions;
@@ -86,6 +86,10 @@ impl<A> Running<A> {
 impl Running<SinkActor> {
     pub(super) fn channel(&self) -> &ChannelHandle {
         &self.channels[0]
+    }
+
+    pub(super) fn has_given_up(&self) -> bool {
+        self.env.monitor.state() == LifecycleState::Error
     }
 }
 

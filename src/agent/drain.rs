@@ -14,7 +14,7 @@ use super::{Agent, AgentError};
 use crate::channel::ChannelHandle;
 use crate::dead_letter;
 use crate::env::Env;
-use crate::lifecycle::{ComponentKind, LifecycleState};
+use crate::lifecycle::{ComponentKind, Control, LifecycleState};
 use crate::runner::{DrainSink, announce_stop};
 
 /// How often a drain looks at dead letters that are being sent again. Nothing announces their end.
@@ -25,7 +25,7 @@ type Obstacle = BoxFuture<'static, ()>;
 
 impl Agent {
     /// Resolves when every source has ended or given up, but for those that a sink forwards to, and
-    /// the sinks have emptied their channels.
+    /// the sinks have emptied their channels or given up.
     /// The agent goes on running. To end it with nothing left, [`drain`](Self::drain) it next.
     pub async fn until_done(&self) {
         let _ = self.wait_out(|topology| Box::pin(async { topology.work_in_progress() })).await;
@@ -34,7 +34,7 @@ impl Agent {
     /// Stops every source, and resolves when all is delivered, however long that takes: the channels
     /// are empty, dead letters that were to be sent again are, staged files are uploaded, and the
     /// commands of `exec` sinks have ended. Follow it with [`shutdown`](Self::shutdown), which saves
-    /// the sources' positions.
+    /// the sources' positions. It fails if events are left for a sink that has given up.
     pub async fn drain(&self) -> Result<(), AgentError> {
         let mut are_sinks_done = false;
         // A reload or a dead letter can bring more events while the sinks finish theirs.
@@ -44,7 +44,12 @@ impl Agent {
                 join_all(sinks.iter().map(|sink| sink.actors.runner.send(DrainSink))).await;
             are_sinks_done = replies.into_iter().all(|reply| reply.unwrap_or(false));
         }
-        Ok(())
+        let running = self.shared().components.read();
+        let mut given_up = running.sinks.values().filter(|sink| sink.has_given_up());
+        match given_up.find(|sink| sink.channel().backlog() > 0) {
+            Some(sink) => Err(AgentError::SinkGaveUp(sink.name().to_owned())),
+            None => Ok(()),
+        }
     }
 
     /// Waits until `find` finds no obstacle, and says whether there was one. Each lifecycle event
@@ -85,7 +90,7 @@ impl Topology {
             return Some(work.boxed());
         }
         // From the top of each chain down, or events could move past the search.
-        let mut sinks = Vec::from_iter(running.sinks.values());
+        let mut sinks = Vec::from_iter(running.sinks.values().filter(|sink| !sink.has_given_up()));
         sinks.sort_by_key(|sink| depths.of_sink(sink));
         let channel = sinks.iter().map(|sink| sink.channel()).find(|it| it.backlog() > 0)?.clone();
         Some(async move { channel.emptied().await }.boxed())
@@ -106,11 +111,13 @@ impl Topology {
         let depths = running.chains().depths();
         let (first, fed): (Vec<_>, Vec<_>) =
             due.into_iter().partition(|it| depths.of_source(it) == 0);
+        for source in &fed {
+            source.actors.runner.do_send(Control::Resume);
+        }
         self.stop_sources(first).await;
 
         let shared = || running.channels.iter().filter(|(_, channel)| channel.handle.is_shared());
-        let mut sinks =
-            running.sinks.values().filter(|it| it.env.monitor.state() != LifecycleState::Error);
+        let mut sinks = running.sinks.values().filter(|sink| !sink.has_given_up());
         if !resending.is_empty()
             || sinks.any(|sink| is_resending(&sink.env))
             || shared().any(|(name, it)| {

@@ -25,6 +25,10 @@ pub enum AgentError {
         /// What it reported.
         cause: BoxError,
     },
+    /// The state folder holds events or positions of a component that the config no longer has, and
+    /// it is not clear whose they are now. [`StateFolder`](super::StateFolder) settles that.
+    #[error("{0}")]
+    OrphanedState(String),
     /// A step of a reload took longer than a stop may. Nothing has changed.
     #[error("{what} took more than {limit:?}; it goes on in the background, so reload again later")]
     #[non_exhaustive]
@@ -34,6 +38,9 @@ pub enum AgentError {
         /// The agent's stop timeout.
         limit: std::time::Duration,
     },
+    /// A drain cannot end, since the sink of this name has given up and its channel has events.
+    #[error("the sink `{0}` has given up, so its channel cannot be drained")]
+    SinkGaveUp(String),
     /// There is no source of this name.
     #[error("there is no source called `{0}`; `Agent::status` lists those that there are")]
     UnknownSource(String),

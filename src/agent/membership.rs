@@ -176,8 +176,11 @@ impl Topology {
         let mut plan = builder.finish_and_warn()?;
         if kind == ComponentKind::Channel {
             let mut diff = PlanDiff::default();
-            let opened = self.open_channels(&mut plan, &mut diff, self.stop_timeout).await?;
+            let opened =
+                self.open_channels(&mut plan, &mut diff, &self.manifest, self.stop_timeout).await?;
             self.shared.components.write().channels.extend(opened);
+            self.secure_earlier_stores(|it| it == name, Schedule::from_now(self.stop_timeout))
+                .await;
         }
         self.start_components(plan)
     }

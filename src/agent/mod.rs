@@ -8,6 +8,7 @@ mod actor;
 mod builder;
 mod chains;
 mod components;
+mod config_origin;
 mod drain;
 mod dry_run;
 mod error;
@@ -18,13 +19,16 @@ mod plan;
 mod prometheus;
 mod registry;
 mod reload;
+mod renames;
 mod shutdown;
+mod state_folder;
 mod status;
 mod threads;
 mod topology;
 
 pub use self::actor::{ControlSource, Director, GetStatus, Reload, Subscribe};
 pub use self::builder::AgentBuilder;
+pub use self::config_origin::ConfigOrigin;
 pub use self::dry_run::{DryRun, DryRunOutcome};
 pub use self::error::AgentError;
 pub use self::handle::Agent;
@@ -33,6 +37,7 @@ pub use self::membership::{
 };
 pub use self::plan::{Changes, CheckReport};
 pub use self::registry::Types;
+pub use self::state_folder::StateFolder;
 pub use self::status::{AgentStatus, ShutdownReport};
 #[cfg(feature = "tracing-layer")]
 pub(crate) use self::threads::is_agent_thread;

@@ -22,6 +22,7 @@ use super::components::{OpenChannel, Running, SinkActor, SourceActors};
 use super::plan::{
     Changes, ComponentSpec, ConfigReader, LIMIT_KEYS, Plan, PlanBuilder, PlanDiff, Settings,
 };
+use super::renames::Wanted;
 use super::shutdown::{NO_DEADLINE, Schedule, all_of, close_channel};
 use super::topology::Topology;
 use crate::channel::{Channel, ChannelHandle, Store};
@@ -29,6 +30,7 @@ use crate::config::{Config, Mode};
 use crate::env::Env;
 use crate::lifecycle::{ComponentKind, Control, Failure};
 use crate::processor::Reroute;
+use crate::storage::Manifest;
 
 /// How long a reload waits for a sink that is known to be failing.
 const FAILING_SINK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -54,22 +56,22 @@ impl Topology {
         builder.chains = self.running().chains_in_code();
         builder.require_components();
         self.tidy().await;
-        self.apply(builder.finish_and_warn()?, self.stop_timeout).await
+        self.apply(builder.finish_and_warn()?, true).await
     }
 
     pub(super) async fn start(&mut self, plan: Plan) -> Result<(), AgentError> {
-        self.apply(plan, NO_DEADLINE).await.map(drop)
+        self.apply(plan, false).await.map(drop)
     }
 
-    async fn apply(
-        &mut self,
-        mut plan: Plan,
-        open_timeout: Duration,
-    ) -> Result<Changes, AgentError> {
+    async fn apply(&mut self, mut plan: Plan, is_reload: bool) -> Result<Changes, AgentError> {
+        let open_timeout = if is_reload { self.stop_timeout } else { NO_DEADLINE };
+        let manifest = self.follow_renames(&plan, is_reload, open_timeout).await?;
         let mut diff = PlanDiff::between(&self.running(), &mut plan)?;
         let changes = diff.describe(&plan);
-        let opened = self.open_channels(&mut plan, &mut diff, open_timeout).await?;
+        let opened = self.open_channels(&mut plan, &mut diff, &manifest, open_timeout).await?;
+        self.save_manifest(manifest, Instant::now() + self.stop_timeout).await;
         let schedule = Schedule::from_now(self.stop_timeout);
+        let new_channels = HashSet::<_>::from_iter(opened.keys().cloned());
         let (sources, replaced, sinks) = self.retire(&diff, opened);
 
         let flushed = all_of(sources.iter().map(|source| source.flush(schedule)));
@@ -78,13 +80,17 @@ impl Topology {
             timeout(LAST_PUTS_TIMEOUT, all_of(replaced.iter().map(ChannelHandle::puts_committed)))
                 .await;
         let served: HashSet<_> = plan.sinks.values().map(|sink| &*sink.component.channel).collect();
-        let is_abandoned = |name: &str| diff.closed.contains(name) && !served.contains(name);
+        let is_abandoned = |name: &str| {
+            let successor =
+                diff.renamed.iter().find(|(_, old)| *old == name).map_or(name, |it| it.0);
+            diff.closed.contains(name) && !served.contains(successor)
+        };
         all_of(sinks.iter().map(|sink| retire_sink(sink, schedule, is_abandoned))).await;
 
         // A sink that was stuck has used up the time of the first schedule.
         let schedule = Schedule::from_now(self.stop_timeout);
         self.close_removed_channels(schedule).await;
-        self.secure_earlier_backlogs(schedule).await;
+        self.secure_earlier_stores(|name| new_channels.contains(name), schedule).await;
         let started = self.start_components(plan);
         self.close_retired_sources(&diff, schedule);
         self.move_stranded_backlogs();
@@ -97,11 +103,29 @@ impl Topology {
         Ok(changes)
     }
 
+    /// The manifest under which `plan` is to run, unless that would leave state behind.
+    async fn follow_renames(
+        &self,
+        plan: &Plan,
+        is_reload: bool,
+        timeout: Duration,
+    ) -> Result<Manifest, AgentError> {
+        let Some(state_dir) = self.state_dir.clone() else { return Ok(Manifest::default()) };
+        let (wanted, old) =
+            (Wanted::of(plan, self.running().all(), is_reload), self.manifest.clone());
+        let follow = move || match is_reload {
+            true => wanted.follow(&old, &state_dir),
+            false => wanted.follow(&Manifest::load(state_dir.path())?, &state_dir),
+        };
+        blocking(timeout, "reading the state folder", follow).await?
+    }
+
     /// Opens the channels that are left in `plan`, on another thread.
     pub(super) async fn open_channels(
         &self,
         plan: &mut Plan,
         diff: &mut PlanDiff,
+        manifest: &Manifest,
         timeout: Duration,
     ) -> Result<BTreeMap<String, OpenChannel>, AgentError> {
         let running = self.running().channels.values().map(|it| it.handle.folders()).collect();
@@ -109,13 +133,19 @@ impl Topology {
         let claimed = [running, wanted].map(|folders: Vec<_>| folders.concat()).concat();
         let mut specs = Vec::new();
         for (name, spec) in std::mem::take(&mut plan.channels) {
-            let mut old = self.running().channels.get(&name).cloned();
-            let reused = old.as_mut().and_then(|old| old.take_replaced(&spec.settings));
+            let env = self.env_by(manifest, ComponentKind::Channel, &name, &spec.settings);
+            let has_its_state = |old: &String| {
+                self.running().channels[old].handle.monitor().stored_name()
+                    == env.monitor.stored_name()
+            };
+            let old_name = diff.closed.iter().find(|old| has_its_state(old)).cloned();
+            let mut old = old_name.as_ref().map(|old| self.running().channels[old].clone());
+            diff.renamed.extend(old_name.filter(|old| *old != name).map(|old| (name.clone(), old)));
+            let reused = old.as_mut().and_then(|old| old.take_replaced(&name, &spec.settings));
             if reused.is_some() {
                 let limit = spec.component.capacity().limit();
                 diff.resized.insert(name.clone(), (limit, spec.settings.clone()));
             }
-            let env = self.env(ComponentKind::Channel, &name, &spec.settings);
             specs.push((name, spec, env, old, reused));
         }
         let open = move || {
@@ -143,11 +173,15 @@ impl Topology {
         opened: BTreeMap<String, OpenChannel>,
     ) -> (Vec<Running<SourceActors>>, Vec<ChannelHandle>, Vec<Running<SinkActor>>) {
         let running = &mut *self.shared.components.write();
-        let removed = diff.closed.iter().filter(|name| !opened.contains_key(*name));
-        self.retired.channels.extend(removed.filter_map(|name| running.channels.remove(name)));
-        let replaced =
-            opened.into_iter().filter_map(|(name, new)| running.channels.insert(name, new));
-        let replaced = replaced.map(|old| old.handle).collect();
+        let mut replaced = Vec::new();
+        for (name, old) in diff.closed.iter().filter_map(|it| running.channels.remove_entry(it)) {
+            if opened.contains_key(&name) || diff.renamed.values().any(|renamed| *renamed == name) {
+                replaced.push(old.handle);
+            } else {
+                self.retired.channels.push(old);
+            }
+        }
+        running.channels.extend(opened);
         for (name, channel) in &mut running.channels {
             if let Some((limit, settings)) = diff.resized.get(name) {
                 channel.handle.capacity().set_limit(*limit);
@@ -193,7 +227,7 @@ impl Topology {
                 self.tally.count(&channel.status());
                 if let kept @ 1.. = closed.kept {
                     monitor.warn(format_args!(
-                        "{kept} events stay on disk; to deliver them, bring the channel back as it was"
+                        "{kept} events stay on disk; to deliver them, bring the channel back"
                     ));
                 }
             }
@@ -201,16 +235,26 @@ impl Topology {
         }
     }
 
-    /// Spills the memory channels that durable ones have replaced, since their backlog is now
-    /// taken to be safe.
-    async fn secure_earlier_backlogs(&self, schedule: Schedule) {
-        let channels = self.running().channels_where(ChannelHandle::has_volatile_backlog);
-        let spills = channels.into_iter().map(async |channel| {
-            if let Ok(synced) = tokio::task::spawn_blocking(move || channel.spill()).await {
+    /// Has each new channel take over the positions in its earlier stores. A durable one also
+    /// spills the volatile ones, since its backlog is taken to be safe.
+    pub(super) async fn secure_earlier_stores(
+        &self,
+        is_new: impl Fn(&str) -> bool,
+        schedule: Schedule,
+    ) {
+        let mut channels = self.running().channels_where(ChannelHandle::has_earlier_stores);
+        channels.retain(|channel| is_new(channel.monitor().name()));
+        let secured = channels.into_iter().map(async |channel| {
+            if let Err(failure) = channel.take_over_positions().await {
+                channel.monitor().warn(format_args!("events may repeat: {failure}"));
+            }
+            if channel.has_volatile_backlog()
+                && let Ok(synced) = tokio::task::spawn_blocking(move || channel.spill()).await
+            {
                 let _ = synced.await;
             }
         });
-        schedule.step(Schedule::CHANNELS_CLOSED, all_of(spills)).await;
+        schedule.step(Schedule::CHANNELS_CLOSED, all_of(secured)).await;
     }
 
     /// A shared channel needs no sink here, but then nothing would take from its earlier stores.
@@ -240,24 +284,31 @@ impl Topology {
     /// because its own would only queue up behind them.
     fn can_wait_for(&self, old: &Running<SourceActors>) -> bool {
         let running = self.running();
-        let Some(new) = running.sources.get(old.name()) else { return false };
+        let stored_name = old.env.monitor.stored_name();
+        let new = running.sources.values().find(|it| it.env.monitor.stored_name() == stored_name);
+        let Some(new) = new else { return false };
         let (before, now) = (old.actors.sender.targets(), new.actors.sender.targets());
-        let holds_up_new = |name| now.required().any(|channel| channel.monitor().name() == name);
+        let is_same = |a: &ChannelHandle, b: &ChannelHandle| {
+            a.monitor().stored_name() == b.monitor().stored_name()
+        };
+        let holds_up_new = |channel| now.required().any(|it| is_same(it, channel));
+        let is_open = |channel| running.channels.values().any(|it| is_same(&it.handle, channel));
         old.actors.has_positions
-            && (before.required().map(|channel| channel.monitor().name()))
-                .all(|name| holds_up_new(name) || !running.channels.contains_key(&**name))
+            && before.required().all(|channel| holds_up_new(channel) || !is_open(channel))
     }
 }
 
 impl OpenChannel {
     /// A replaced store that `settings` describe. While it is being drained it holds its folders,
     /// so it is used again as it is.
-    fn take_replaced(&mut self, settings: &Settings) -> Option<Arc<Store>> {
+    fn take_replaced(&mut self, name: &str, settings: &Settings) -> Option<Arc<Store>> {
         let stores = self.handle.stores();
         self.replaced.retain(|(_, store)| {
             store.holds_folders() && stores.iter().any(|it| Arc::ptr_eq(it, store))
         });
-        let alike = self.replaced.iter().position(|(it, _)| it.is_alike(settings, LIMIT_KEYS))?;
+        let alike = self.replaced.iter().position(|(known, store)| {
+            known.is_alike(settings, LIMIT_KEYS) && store.has_name(name)
+        })?;
         Some(self.replaced.remove(alike).1)
     }
 }
@@ -274,7 +325,7 @@ fn open_channel(
         let handle = ChannelHandle::open_beside(component, env, claimed)?;
         return Ok(OpenChannel { handle, settings, replaced: Vec::new() });
     };
-    let store = reused.map_or_else(|| old.handle.open_store(component), Ok)?;
+    let store = reused.map_or_else(|| old.handle.open_store(component, env), Ok)?;
     old.replaced.push((old.settings, old.handle.current().clone()));
     Ok(OpenChannel { handle: old.handle.replace(store)?, settings, replaced: old.replaced })
 }

@@ -24,9 +24,10 @@ use super::chains::Chains;
 use super::components::{OpenChannel, Running, SinkActor, SourceActors};
 use super::topology::Topology;
 use crate::channel::{ChannelHandle, Closed};
-use crate::lifecycle::{DeadlineExceeded, Phase, Shutdown};
+use crate::lifecycle::{Control, DeadlineExceeded, Phase, Shutdown};
 use crate::metrics::DROPPED;
 use crate::runner::announce_abandoned;
+use crate::storage::Manifest;
 
 /// A backlog that survives the stop is no reason to delay it for longer than this.
 const KEPT_BACKLOG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -83,6 +84,10 @@ impl Topology {
             unfinished.extend(stage.close(schedule, &mut report).await);
         }
         all_of(sources.iter().map(|source| source.save_positions(Instant::now(), schedule))).await;
+
+        let stopped =
+            Manifest { is_running: !unfinished.is_empty(), ..Manifest::clone(&self.manifest) };
+        self.save_manifest(stopped, schedule.at(Schedule::THREADS_ENDED)).await;
 
         report.status = running.status();
         report.dropped_at_stop = dropped() - dropped_before;
@@ -196,6 +201,10 @@ impl<'a> Stage<'a> {
 
 /// Drains each stage after the one above it, or when the time for draining is over.
 async fn drain_stages(stages: &[Stage<'_>], schedule: Schedule) -> Vec<String> {
+    for source in stages.iter().filter(|it| it.depth > 0).flat_map(|it| &it.sources) {
+        // A paused source would hold up the stages above it.
+        source.actors.runner.do_send(Control::Resume);
+    }
     let drain = async |(index, stage): (usize, &Stage<'_>)| {
         if let Some(above) = stages[..index].last() {
             schedule.step(Schedule::SINKS_DRAINED, above.drained.cancelled()).await;

@@ -107,12 +107,12 @@ impl SharedStatus {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// Events that sinks made durable.
+    /// Events that sinks made durable. Those that a `forward` sink passed on count at the chain's end.
     pub delivered: u64,
     /// Events that are left on disk, for the next start to deliver.
     pub kept: u64,
     /// Events that were left in a channel which could not keep them. A source that can read them
-    /// again will.
+    /// again will, and a channel further up a chain may still have them.
     pub undelivered: u64,
     /// Events that never reached a channel, and whose sender could not be told.
     pub dropped: u64,
@@ -141,7 +141,9 @@ impl ShutdownReport {
 
     /// Adds what a component has delivered or dropped.
     pub(super) fn count(&mut self, status: &ComponentStatus) {
-        self.delivered += status.counter(DELIVERED);
+        if status.type_name != "forward" {
+            self.delivered += status.counter(DELIVERED);
+        }
         self.dropped += status.counter(DROPPED);
         self.set_aside += status.counter(SET_ASIDE);
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use actix::Actor;
 use parking_lot::RwLockReadGuard;
+use tokio::time::Instant;
 
 use super::components::{Components, OpenChannel, Running, SinkActor, SourceActors};
 use super::plan::{ComponentSpec, Plan, Settings, WiredSink, WiredSource};
@@ -24,7 +25,7 @@ use crate::process::Watcher;
 use crate::processor::ChannelProcessor;
 use crate::runner::{SinkRunner, SourceRunner};
 use crate::sink::SinkContext;
-use crate::storage::StateDir;
+use crate::storage::{Manifest, StateDir};
 
 pub(super) struct Topology {
     /// Holds the running components. Only the topology changes them.
@@ -34,6 +35,8 @@ pub(super) struct Topology {
     pub(super) tally: ShutdownReport,
     pub(super) stop_timeout: Duration,
     pub(super) state_dir: Option<Arc<StateDir>>,
+    /// The components in the state folder. It is empty until the start has been accepted.
+    pub(super) manifest: Arc<Manifest>,
     pub(super) threads: Threads,
     pub(super) watcher: Watcher,
 }
@@ -66,8 +69,8 @@ impl Topology {
     ) -> Self {
         let shared = Arc::new(SharedStatus { subscribers, ..SharedStatus::default() });
         let state_dir = state_dir.map(Arc::new);
-        let (retired, tally, watcher) = Default::default();
-        Self { shared, retired, tally, stop_timeout, state_dir, threads, watcher }
+        let (retired, tally, manifest, watcher) = Default::default();
+        Self { shared, retired, tally, stop_timeout, state_dir, manifest, threads, watcher }
     }
 
     pub(super) fn running(&self) -> RwLockReadGuard<'_, Components> {
@@ -75,10 +78,22 @@ impl Topology {
     }
 
     pub(super) fn env(&self, kind: ComponentKind, name: &str, settings: &Settings) -> Env {
+        self.env_by(&self.manifest, kind, name, settings)
+    }
+
+    /// Like [`env`](Self::env), by a manifest that is not in force yet.
+    pub(super) fn env_by(
+        &self,
+        manifest: &Manifest,
+        kind: ComponentKind,
+        name: &str,
+        settings: &Settings,
+    ) -> Env {
+        let stored_name = manifest.stored_name(kind, name);
         let monitor =
-            Monitor::new(kind, name, &settings.type_name, self.shared.subscribers.clone())
-                .within(&self.threads.span);
-        let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, name));
+            Monitor::new(kind, name, &settings.type_name, self.shared.subscribers.clone());
+        let monitor = monitor.within(&self.threads.span).stored_as(&stored_name);
+        let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, &stored_name));
         Env { state_dir, ..Env::new(monitor) }
     }
 
@@ -171,6 +186,18 @@ impl Topology {
         Ok(())
     }
 
+    /// Puts `manifest` in force, and saves it. If that fails, the next start finds the same renames.
+    pub(super) async fn save_manifest(&mut self, manifest: Manifest, by: Instant) {
+        let is_same = *self.manifest == manifest || manifest.components.is_empty();
+        self.manifest = Arc::new(manifest);
+        let Some(state_dir) = self.state_dir.clone().filter(|_| !is_same) else { return };
+        let manifest = self.manifest.clone();
+        let saved = tokio::task::spawn_blocking(move || manifest.save(state_dir.path()));
+        if let Ok(Ok(Err(error))) = tokio::time::timeout_at(by, saved).await {
+            tracing::warn!("{error}; a component that is renamed may not find its state");
+        }
+    }
+
     /// Forgets the retired components that have ended, and closes the stores that are drained.
     pub(super) async fn tidy(&mut self) {
         let sources = self.retired.sources.extract_if(.., |it| it.thread.ended.is_cancelled());
@@ -207,9 +234,11 @@ impl Topology {
     }
 }
 
-/// Makes a new component the successor of the retired ones of its name.
+/// Makes a new component the successor of the retired ones whose state it has.
 fn after<A>(retired: &[Running<A>], mut env: Env) -> Env {
-    for predecessor in retired.iter().filter(|it| it.name() == &**env.monitor.name()) {
+    for predecessor in
+        retired.iter().filter(|it| it.env.monitor.stored_name() == env.monitor.stored_name())
+    {
         env.predecessors.push(predecessor.thread.ended.clone());
         env.handover = predecessor.env.handover.clone();
     }

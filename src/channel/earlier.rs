@@ -1,19 +1,20 @@
 //! The stores that a channel used before its current one.
 //!
-//! They are drained first, where they lie: a memory channel's spill from the last run, a state
-//! folder from before `dataDirs` was set, and whatever a reload has replaced. Nothing is copied, so
-//! a durable backlog stays durable. A record in the state folder names those on disk, so that the
-//! next start finds them whatever its config says.
+//! They are drained first, where they lie: a memory channel's spill from the last run, the folders
+//! that `dataDirs` named before, and whatever a reload has replaced. Nothing is copied, so a durable
+//! backlog stays durable. A record in the state folder names all of a channel's stores on disk, so
+//! that the next start finds them whatever its config says.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::file::{self, Backlog};
 use super::{ChannelContext, Put, Store, Usage};
-use crate::event::{BoxError, Token};
+use crate::event::{BoxError, Cursor, Token};
 use crate::lifecycle::Failure;
 use crate::metrics::DROPPED;
 use crate::storage::{self, PathContext};
@@ -37,11 +38,13 @@ impl EarlierStores {
     pub(super) fn recover(current: &Store, claimed: &[PathBuf]) -> Result<Self, Failure> {
         let (context, mut stores) = (&current.context, Vec::new());
         let Some(state_dir) = context.state_dir() else { return Ok(Self(stores)) };
-        let is_taken = |folder: &PathBuf| {
-            current.folders.iter().chain(claimed).any(|taken| is_same_folder(taken, folder))
-        };
-        for folders in stored_in(state_dir).map_err(BoxError::from)? {
-            if !folders.iter().any(is_taken) {
+        // A store that is missing has been moved, if the current one has a past that no record names.
+        let recorded = stored_in(state_dir).map_err(BoxError::from)?;
+        let has_moved = !recorded.iter().any(|folders| overlap(folders, &current.folders))
+            && current.has_been_used();
+        for folders in recorded {
+            let is_gone = has_moved && !folders.iter().any(|folder| folder.exists());
+            if !is_gone && !overlap(&folders, &current.folders) && !overlap(&folders, claimed) {
                 let store = reopen(&folders, context, state_dir)?;
                 if let events @ 1.. = store.backlog() {
                     context
@@ -120,45 +123,72 @@ impl EarlierStores {
         Self(stores)
     }
 
-    /// Names the stores that have events on disk in the state folder.
-    pub(super) fn record(&self, context: &ChannelContext) -> io::Result<()> {
-        let Some(state_dir) = context.state_dir() else { return Ok(()) };
-        let relative = |folder: &PathBuf| match folder.strip_prefix(state_dir) {
-            Ok(inside) => Ok(inside.to_owned()),
-            Err(_) => std::path::absolute(folder),
-        };
-        let on_disk = self
-            .0
-            .iter()
-            .filter(|it| !it.folders.is_empty() && (it.backlog() > 0 || !it.is_closed()));
-        let stores = on_disk.map(|store| store.folders.iter().map(relative).collect());
-        let stores: Vec<Vec<_>> = stores.collect::<io::Result<_>>()?;
-        let path = state_dir.join(RECORD_FILE);
-        // A log in the state folder itself is found without a record.
-        if stores.iter().all(|folders| *folders == [Path::new("")]) {
-            return if path.exists() {
-                std::fs::remove_file(&path).cannot("remove", &path)
-            } else {
-                Ok(())
-            };
+    /// Copies the marks and cursors that `current` lacks, the newest store's first, and then clears
+    /// them where they were. Only one store has them then, whichever a later config names.
+    pub(super) async fn move_positions(&self, current: &Store) -> Result<(), Failure> {
+        let Some(known) = current.channel.checkpoints() else { return Ok(()) };
+        let is_set = |cursor: &Cursor| !cursor.target.is_empty();
+        for store in self.0.iter().rev() {
+            let marks =
+                store.guarded(|it| it.checkpoints().map(|it| it.all_marks())).unwrap_or_default();
+            let lacking =
+                marks.iter().filter(|(source, it)| known.offset(source, &it.stream).is_none());
+            let puts = Vec::from_iter(lacking.cloned().map(|(source, mark)| {
+                let (batch, token, permit) = Default::default();
+                current.put(Put { batch, token, source, mark: Some(mark), permit })
+            }));
+            try_join_all(puts).await?;
+            for (source, mark) in &marks {
+                store.guarded(|it| it.checkpoints().map(|it| it.forget(source, &mark.stream)));
+            }
+            let cursors = store.guarded(|it| it.checkpoints().map(|it| it.all_cursors()));
+            for (sink, cursor) in cursors.into_iter().flatten().filter(|(_, it)| is_set(it)) {
+                if !known.cursor(&sink).is_some_and(|known| is_set(&known)) {
+                    current.commit(&sink, Vec::new(), Some(cursor)).await?;
+                }
+                store.commit(&sink, Vec::new(), Some(Cursor::new("", 0))).await?;
+            }
         }
-        storage::create_private_dir(state_dir)?;
-        storage::atomic::write(
-            &path,
-            &serde_json::to_vec(&Record { version: RECORD_VERSION, stores })?,
-        )
-    }
-
-    pub(super) fn record_or_warn(&self, context: &ChannelContext) {
-        if let Err(error) = self.record(context) {
-            context.monitor.warn(format_args!("cannot note where its earlier events lie: {error}"));
-        }
+        Ok(())
     }
 }
 
-/// The number of events that wait on disk for the stopped channel whose state folder this is.
-pub(crate) fn stored_events(state_dir: &Path) -> u64 {
-    let backlogs = stored_in(state_dir).into_iter().flatten().flat_map(|it| Backlog::open(&it));
+/// Names those of `stores` that are on disk in the state folder, unless they are closed and empty.
+pub(super) fn record<'a>(
+    stores: impl Iterator<Item = &'a Arc<Store>>,
+    context: &ChannelContext,
+) -> io::Result<()> {
+    let Some(state_dir) = context.state_dir() else { return Ok(()) };
+    let relative = |folder: &PathBuf| match folder.strip_prefix(state_dir) {
+        Ok(inside) => Ok(inside.to_owned()),
+        Err(_) => std::path::absolute(folder),
+    };
+    let on_disk =
+        stores.filter(|it| !it.folders.is_empty() && (it.backlog() > 0 || !it.is_closed()));
+    let stores = on_disk.map(|store| store.folders.iter().map(relative).collect());
+    let stores: Vec<Vec<_>> = stores.collect::<io::Result<_>>()?;
+    let path = state_dir.join(RECORD_FILE);
+    // A log in the state folder itself is found without a record.
+    if stores.iter().all(|folders| *folders == [Path::new("")]) {
+        return if path.exists() {
+            std::fs::remove_file(&path).cannot("remove", &path)
+        } else {
+            Ok(())
+        };
+    }
+    let text = serde_json::to_vec(&Record { version: RECORD_VERSION, stores })?;
+    if std::fs::read(&path).is_ok_and(|known| known == text) {
+        return Ok(());
+    }
+    storage::create_private_dir(state_dir)?;
+    storage::atomic::write(&path, &text)
+}
+
+/// The number of events that wait on disk for the stopped channel whose state folder this is, but
+/// for those in folders that other channels have `claimed`.
+pub(crate) fn stored_events(state_dir: &Path, claimed: &[PathBuf]) -> u64 {
+    let stores = stored_in(state_dir).into_iter().flatten().filter(|it| !overlap(it, claimed));
+    let backlogs = stores.flat_map(|folders| Backlog::open(&folders));
     backlogs.map(|backlog| backlog.events()).sum()
 }
 
@@ -219,6 +249,10 @@ fn move_events(from: &Store, log: &Store, synced: &Token) {
         let source = log.context.monitor.name().clone();
         drop(log.put(Put { batch, token, permit, source, mark: None }));
     }
+}
+
+fn overlap(these: &[PathBuf], those: &[PathBuf]) -> bool {
+    these.iter().any(|this| those.iter().any(|that| is_same_folder(this, that)))
 }
 
 fn is_same_folder(a: &Path, b: &Path) -> bool {

@@ -10,7 +10,7 @@ use futures::future::{BoxFuture, Either};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use super::earlier::EarlierStores;
+use super::earlier::{EarlierStores, record};
 use super::{
     Capacity, Channel, ChannelContext, CheckpointStore, Put, RunnerWakeup, SinkSubscription, Store,
     Take, Transaction, Usage,
@@ -95,8 +95,7 @@ impl ChannelHandle {
                 store.close();
             }
             // Stores that were drained leave the record only now that they are closed.
-            let earlier = self.0.earlier.lock().clone();
-            earlier.record_or_warn(self.context());
+            self.record_stores();
             self.monitor().stop();
         });
         self.context().backlog_changed();
@@ -125,13 +124,23 @@ impl ChannelHandle {
     ) -> Result<Self, Failure> {
         let current = Store::open(channel, ChannelContext::new(env))?;
         let earlier = EarlierStores::recover(&current, claimed)?;
+        let handle = Self::new(Arc::new(current), earlier);
+        handle.record_stores();
         env.monitor.announce(Change::Started);
-        Ok(Self::new(Arc::new(current), earlier))
+        Ok(handle)
     }
 
     /// Opens a store that is to [replace](Self::replace) the current one. This may block.
-    pub(crate) fn open_store(&self, channel: Box<dyn Channel>) -> Result<Arc<Store>, Failure> {
-        let context = ChannelContext { draining: Default::default(), ..self.context().clone() };
+    pub(crate) fn open_store(
+        &self,
+        channel: Box<dyn Channel>,
+        env: &Env,
+    ) -> Result<Arc<Store>, Failure> {
+        let mut context = ChannelContext { draining: Default::default(), ..self.context().clone() };
+        if env.monitor.name() != context.monitor.name() {
+            context.monitor = env.monitor.clone();
+            context.monitor.announce(Change::Started);
+        }
         Store::open(channel, context).map(Arc::new)
     }
 
@@ -140,11 +149,27 @@ impl ChannelHandle {
     pub(crate) fn replace(&self, store: Arc<Store>) -> Result<Self, Failure> {
         let mut earlier = self.0.earlier.lock().clone();
         earlier.push(self.0.current.clone());
-        // If `store` is an earlier one that comes back into use, the record goes on naming it, since
-        // the reload may still be refused.
-        earlier.record(self.context()).map_err(BoxError::from)?;
         earlier.remove(&store);
+        // The record names the old stores and the new one, since the reload may still be refused.
+        record(earlier.iter().chain([&store]), self.context()).map_err(BoxError::from)?;
         Ok(Self::new(store, earlier))
+    }
+
+    /// Notes in the state folder where the channel's events lie. This may block.
+    fn record_stores(&self) {
+        if let Err(error) = record(self.stores().iter(), self.context()) {
+            self.monitor().warn(format_args!("cannot note where its events lie: {error}"));
+        }
+    }
+
+    pub(crate) fn has_earlier_stores(&self) -> bool {
+        self.0.earlier.lock().iter().next().is_some()
+    }
+
+    /// Moves the earlier stores' marks and cursors into the current one, where they are looked for.
+    pub(crate) async fn take_over_positions(&self) -> Result<(), Failure> {
+        let earlier = self.0.earlier.lock().clone();
+        earlier.move_positions(&self.0.current).await
     }
 
     /// Whether the channel is durable, and has events in a volatile store that it has replaced.
@@ -159,8 +184,8 @@ impl ChannelHandle {
         let (token, synced) = Token::new(true);
         let earlier = self.0.earlier.lock().clone();
         let earlier = earlier.spill(&self.0.current, &token);
-        *self.0.earlier.lock() = earlier.clone();
-        earlier.record_or_warn(self.context());
+        *self.0.earlier.lock() = earlier;
+        self.record_stores();
         self.context().backlog_changed();
         token.release();
         synced
@@ -205,8 +230,7 @@ impl ChannelHandle {
             EarlierStores::retire(&store);
             self.0.earlier.lock().remove(&store);
         }
-        let earlier = self.0.earlier.lock().clone();
-        earlier.record_or_warn(self.context());
+        self.record_stores();
         self.context().backlog_changed();
     }
 
@@ -303,16 +327,16 @@ impl ChannelHandle {
     }
 
     pub(crate) fn put(&self, put: Put) -> PutCommit {
-        self.put_and_wake(put, false)
+        self.put_from(&put.source.clone(), put, false)
     }
 
-    /// With `is_trickle`, sinks that have just run may rest a moment before they take the events.
-    pub(crate) fn put_and_wake(&self, mut put: Put, is_trickle: bool) -> PutCommit {
+    /// A put that counts as `sender`'s. With `is_trickle`, sinks that have just run may rest a moment before they take the events.
+    pub(crate) fn put_from(&self, sender: &Arc<str>, mut put: Put, is_trickle: bool) -> PutCommit {
         // An event that comes from another channel may have been changed or copied on its way.
         put.batch.clear_ids();
         let events = put.batch.len();
         self.0.put_attempts.add(events);
-        self.monitor().arrived(&put.source, &put.batch);
+        self.monitor().arrived(sender, &put.batch);
         let mut commit = self.0.current.put(put);
         if let Some(outcome) = (&mut commit).now_or_never() {
             return Either::Left(std::future::ready(self.after_put(outcome, events, is_trickle)));

@@ -153,6 +153,16 @@ pub trait CheckpointStore {
 
     /// The latest cursor of `sink`.
     fn cursor(&self, sink: &str) -> Option<Cursor>;
+
+    /// Every mark with its source. When another store replaces this one, they are moved there.
+    fn all_marks(&self) -> Vec<(Arc<str>, Mark)> {
+        Vec::new()
+    }
+
+    /// Every cursor with its sink. They are moved like the marks.
+    fn all_cursors(&self) -> Vec<(String, Cursor)> {
+        Vec::new()
+    }
 }
 
 impl<C: Channel> Build<Box<dyn Channel>> for C {

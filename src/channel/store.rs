@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::FutureExt;
 
-use super::{Capacity, Channel, ChannelContext, Commit, Put, Take, TakeId};
+use super::{Capacity, Channel, ChannelContext, CheckpointStore, Commit, Put, Take, TakeId};
 use crate::event::{Batch, Cursor, Token};
 use crate::lifecycle::{Failure, call, catch_panic, guard};
 use crate::metrics::KEPT;
@@ -112,6 +112,19 @@ impl Store {
 
     pub(crate) fn channel(&self) -> &dyn Channel {
         &*self.channel
+    }
+
+    /// Whether it holds events or positions.
+    pub(super) fn has_been_used(&self) -> bool {
+        let has_positions =
+            |it: &dyn CheckpointStore| !it.all_marks().is_empty() || !it.all_cursors().is_empty();
+        self.backlog() > 0
+            || self.guarded(|channel| channel.checkpoints().is_some_and(has_positions))
+    }
+
+    /// Whether it was opened for the channel called `name`.
+    pub(crate) fn has_name(&self, name: &str) -> bool {
+        &**self.context.monitor.name() == name
     }
 
     /// Whether it has folders locked, so that no other store could be opened on them.

@@ -19,7 +19,7 @@ use super::logging::Logging;
 use super::reload::{FileVersions, Reloader};
 use super::systemd;
 use super::{admin, allocator, control, error_text, log_queue};
-use crate::agent::ShutdownReport;
+use crate::agent::{ConfigOrigin, ShutdownReport};
 use crate::config::Seconds;
 use crate::lifecycle::LifecycleState;
 use crate::{AgentBuilder, AgentError, BoxError, Types, process};
@@ -150,7 +150,7 @@ impl Args {
             state_dir = self.state_dir.resolve(&self.config_flags, name)?;
             tracing::info!("agent {name} starts, with its state in {state_dir:?}");
             if self.state_dir.state_dir.is_none() {
-                super::orphaned_state::warn(&state_dir);
+                ConfigOrigin::of(&self.config_flags.files()?)?.adopt_state(&state_dir)?;
             }
             builder = builder.name(name).state_dir(&state_dir);
         }
@@ -196,7 +196,9 @@ impl Args {
             config_flags: self.config_flags.clone(),
             reload_lock,
             draining: Default::default(),
+            default_state_dir: self.state_dir.state_dir.is_none().then(|| state_dir.to_owned()),
         };
+        reloader.record_origin();
         actix_rt::spawn(reloader.clone().on_signal(hangup));
         let control = control::Server::start(reloader.clone(), state_dir);
         if !self.no_reload_conf {

@@ -21,8 +21,8 @@ mod generate;
 mod locator;
 mod log_queue;
 mod logging;
-mod orphaned_state;
 mod reload;
+mod state;
 mod systemd;
 mod terminal;
 mod test;
@@ -53,6 +53,9 @@ enum Command {
     DeadLetters(dead_letters::Args),
     /// Inspect, verify or dump a stopped file channel or a spill
     Channel(channel::Args),
+    /// Move or discard the state of a component that the config no longer has
+    #[command(subcommand)]
+    State(state::Args),
     /// Show what a source's interceptors and selector make of sample lines, delivering nothing
     Test(test::Args),
     /// Write man pages or shell completions
@@ -84,6 +87,7 @@ pub fn run(types: Types) -> ExitCode {
         Command::Check(args) => args.run(types),
         Command::DeadLetters(args) => args.run(),
         Command::Channel(args) => args.run(),
+        Command::State(args) => args.run(),
         Command::Test(args) => args.run(types),
         Command::Generate(args) => args.run(Cli::command()),
         Command::Tool { .. } => {

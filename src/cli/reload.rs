@@ -1,7 +1,7 @@
 //! Reloads the config on SIGHUP, on request, and when its files change.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::config_flags::ConfigFlags;
 use super::systemd;
-use crate::agent::Changes;
+use crate::agent::{Changes, ConfigOrigin};
 use crate::{Agent, BoxError};
 
 /// Reads the agent's config again, and applies it.
@@ -24,6 +24,8 @@ pub(super) struct Reloader {
     /// Cancelled when a drain begins. Reloads are then refused, since one could remove a sink that the
     /// drain waits for.
     pub(super) draining: CancellationToken,
+    /// The state folder, if it follows from the config's path.
+    pub(super) default_state_dir: Option<PathBuf>,
 }
 
 impl Reloader {
@@ -45,7 +47,19 @@ impl Reloader {
         if self.draining.is_cancelled() {
             return Err("the agent is draining, so it takes no new config".into());
         }
-        Ok(self.agent.reload(self.config_flags.config()?).await?)
+        let changes = self.agent.reload(self.config_flags.config()?).await?;
+        self.record_origin();
+        Ok(changes)
+    }
+
+    /// Notes the running config in the default state folder, which can then follow it if it moves.
+    pub(super) fn record_origin(&self) {
+        let Some(state_dir) = &self.default_state_dir else { return };
+        let record =
+            || Ok::<_, BoxError>(ConfigOrigin::of(&self.config_flags.files()?)?.record(state_dir)?);
+        if let Err(error) = record() {
+            tracing::warn!("{error}; if the config moves, its state will not follow");
+        }
     }
 
     pub(super) async fn on_signal(self, mut hangup: Signal) {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::folder::Folder;
-use crate::storage::{PathContext, StateDir};
+use crate::storage::{Manifest, PathContext};
 
 /// The file of one source's or sink's dead letters. It can be used while the agent runs.
 #[derive(Clone, Debug)]
@@ -34,6 +34,7 @@ impl DeadLetterFile {
         wanted: fn(&Folder) -> io::Result<bool>,
     ) -> io::Result<Vec<Self>> {
         fs::metadata(state_dir).cannot("read the state folder", state_dir)?;
+        let manifest = Manifest::load(state_dir)?;
         let mut files = Vec::new();
         for kind in ["sources", "channels", "sinks"].map(|kind| state_dir.join(kind)) {
             if !kind.try_exists().cannot("read", &kind)? {
@@ -41,8 +42,8 @@ impl DeadLetterFile {
             }
             for entry in fs::read_dir(&kind).cannot("read", &kind)? {
                 let path = entry?.path();
-                let component = path.strip_prefix(state_dir).unwrap_or(&path);
-                let component = StateDir::unescape(&component.to_string_lossy());
+                let component = kind.strip_prefix(state_dir).unwrap_or(&kind);
+                let component = format!("{}/{}", component.display(), manifest.name(&path));
                 let folder = Folder::of_component(path);
                 if wanted(&folder)? {
                     files.push(Self { component, folder });

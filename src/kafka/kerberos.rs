@@ -34,10 +34,22 @@ impl Kerberos {
                 let cache = CString::new(format!("MEMORY:flumix-kafka {principal} {keytab}"))?;
                 gssapi()?.use_cache(&cache)?;
                 gssapi()?.refresh(&cache, principal, &CString::new(&**keytab)?).map_err(|cause| {
+                    let cause = explain(cause.to_string());
                     format!("cannot log in as {principal} with the keytab {keytab}: {cause}").into()
                 })
             }
         }
+    }
+}
+
+/// Rewords the messages of MIT Kerberos that do not point to the keytab when it is at fault.
+fn explain(message: String) -> String {
+    if message.contains("No credentials cache found") {
+        "it has no key for that principal; `klist -k` lists those that it has".into()
+    } else if message.contains("Decrypt integrity check failed") {
+        "its key for that principal is out of date; export a new keytab".into()
+    } else {
+        message
     }
 }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Message;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -33,7 +33,7 @@ pub(crate) use self::supervisor::{Restartable, Supervision, supervised};
 pub use self::tap::{Sample, Tap};
 
 /// The three kinds of component.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ComponentKind {
@@ -114,8 +114,9 @@ pub enum Change {
 pub struct Finish {
     /// The last exit, if the source is a command.
     pub exit: Option<Exit>,
-    /// Whether the sinks of its required channels have delivered or set aside all its events. If
-    /// not, some were dropped, or a channel was closed or spilled before its sinks got to them.
+    /// Whether all its events reached its required channels, and the sinks there have delivered or
+    /// rejected them. If not, the source dropped some or set them aside, or a channel was closed or
+    /// spilled first. A `forward` sink has delivered what is safe in the next channels.
     pub is_delivered: bool,
 }
 

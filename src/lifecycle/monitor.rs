@@ -78,6 +78,8 @@ pub struct Monitor(Arc<Shared>);
 struct Shared {
     kind: ComponentKind,
     name: Arc<str>,
+    /// Set if its state lies under another name, which it had before.
+    stored_name: OnceLock<Arc<str>>,
     type_name: String,
     counters: CounterGroup,
     subscribers: Subscribers,
@@ -119,10 +121,11 @@ impl Monitor {
         subscribers: Subscribers,
     ) -> Self {
         let (name, type_name) = (name.into(), type_name.to_owned());
-        let (counters, health, flow, finish, span) = Default::default();
+        let (stored_name, counters, health, flow, finish, span) = Default::default();
         Self(Arc::new(Shared {
             kind,
             name,
+            stored_name,
             type_name,
             counters,
             subscribers,
@@ -137,6 +140,16 @@ impl Monitor {
     pub(crate) fn within(self, span: &Span) -> Self {
         self.0.span.get_or_init(|| span.clone());
         self
+    }
+
+    pub(crate) fn stored_as(self, name: &str) -> Self {
+        self.0.stored_name.get_or_init(|| name.into());
+        self
+    }
+
+    /// The name under which the component's folder, marks and cursors lie. A rename keeps it.
+    pub(crate) fn stored_name(&self) -> &Arc<str> {
+        self.0.stored_name.get().unwrap_or(&self.0.name)
     }
 
     /// The component's name.

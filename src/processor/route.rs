@@ -151,7 +151,7 @@ impl Routing {
     }
 
     pub(super) fn targets(&self, channels: Vec<ChannelHandle>) -> Targets {
-        let names = Vec::from_iter(channels.iter().map(|channel| channel.monitor().name()));
+        let names = Vec::from_iter(channels.iter().map(|channel| channel.monitor().stored_name()));
         let (rule, is_repeatable) = match self.selector.partitioning() {
             Partitioning::Replicated => (None, true),
             // What a step adds to an event, and so where that goes, depends on the world outside.

@@ -299,7 +299,7 @@ impl Router {
     fn apply_mark(&self, mark: &Mark, shares: &mut Vec<Share>) {
         for (index, (channel, required)) in self.targets.channels.iter().enumerate() {
             let Some(checkpoints) = channel.checkpoints() else { continue };
-            let stored = checkpoints.offset(self.shared.env.monitor.name(), &mark.stream);
+            let stored = checkpoints.offset(self.shared.env.monitor.stored_name(), &mark.stream);
             if stored.is_some_and(|stored| stored >= mark.offset) {
                 shares.retain(|share| share.channel != index);
             } else if *required && !shares.iter().any(|it| it.channel == index && it.required) {
@@ -362,11 +362,11 @@ impl Router {
             let put = Put {
                 batch,
                 token: if required { pending.ticket.token.share() } else { Token::default() },
-                source: monitor.name().clone(),
+                source: monitor.stored_name().clone(),
                 mark: pending.ticket.replay.as_ref().and_then(|replay| replay.mark.clone()),
                 permit,
             };
-            let commit = channel.put_and_wake(put, pending.is_trickle());
+            let commit = channel.put_from(monitor.name(), put, pending.is_trickle());
             if required {
                 pending.commits.push(commit);
             } else {

@@ -183,7 +183,7 @@ impl Delivery {
         // A remote sink keeps nothing under its name, and a lookup that hangs must not delay it.
         if !self.options.remote && !self.context.env.wait_for_predecessors().await {
             let fault = "waits for the sink that it replaces, which is stuck; \
-                         under another name it would start now";
+                         with another name and other settings it would start now";
             return Err(Failure::Error(fault.into()));
         }
         within(self.begin_call(), self.sink.open(&self.context)).await?;

@@ -1,9 +1,10 @@
 //! The end of a source, and the last lifecycle event about it.
 
-use actix::System;
+use actix::{ArbiterHandle, System};
+use tokio::sync::oneshot;
 
-use crate::lifecycle::{Change, Finish, Monitor};
-use crate::metrics::DROPPED;
+use crate::lifecycle::{Change, Finish, LifecycleState, Monitor};
+use crate::metrics::{DROPPED, SET_ASIDE};
 use crate::policy::RestartDecision;
 use crate::processor::{EventSender, WhenIdle};
 
@@ -20,10 +21,31 @@ pub(super) fn announce_decision(sender: &EventSender, decision: RestartDecision)
         RestartDecision::RunAfter(_) => {}
         RestartDecision::Finish => announce_stop(sender),
         RestartDecision::GiveUp => {
-            sender.env().monitor.give_up("it was restarted as often as `restartLimit` allows");
-            finish_when_delivered(sender.clone());
+            give_up(sender, "it was restarted as often as `restartLimit` allows")
         }
     }
+}
+
+/// Has the source give up if `arbiter`, on which it runs, stops before it has finished.
+pub(super) fn watch_arbiter(sender: EventSender, arbiter: &ArbiterHandle) {
+    let (mut alive, stopped) = oneshot::channel::<()>();
+    arbiter.spawn(async move { alive.closed().await });
+    actix_rt::spawn(async move {
+        let monitor = &sender.env().monitor;
+        tokio::select! {
+            _ = monitor.finished() => {}
+            _ = stopped => {
+                if matches!(monitor.state(), LifecycleState::Idle | LifecycleState::Start) {
+                    give_up(&sender, "the arbiter that it ran on has stopped");
+                }
+            }
+        }
+    });
+}
+
+fn give_up(sender: &EventSender, reason: &str) {
+    sender.env().monitor.give_up(reason);
+    finish_when_delivered(sender.clone());
 }
 
 /// Announces the end of a source that has not answered its shutdown, and so cannot do that itself.
@@ -47,8 +69,9 @@ fn finish_when_delivered(sender: EventSender) {
         env.announcements.close();
         env.announcements.wait().await;
         if env.monitor.run() == run {
-            let has_dropped = env.monitor.status().counter(DROPPED) > 0;
-            announce_finish(&env.monitor, is_delivered && !has_dropped);
+            let status = env.monitor.status();
+            let turned_away = status.counter(DROPPED) + status.counter(SET_ASIDE);
+            announce_finish(&env.monitor, is_delivered && turned_away == 0);
         }
     }));
 }

@@ -2,6 +2,7 @@
 
 use actix::prelude::*;
 
+use super::finish::watch_arbiter;
 use super::{EventDrivenSourceRunner, PollableSourceRunner};
 use crate::config::{self, Build, ConfigError};
 use crate::lifecycle::{Control, DeadlineExceeded, Phase, Shutdown};
@@ -40,6 +41,9 @@ impl SourceRunner {
     fn start_runner(&mut self, source: Source, sender: EventSender) {
         let context = SourceContext::new(sender, self.watcher.clone());
         let Source { kind, restart_policy, arbiter, .. } = source;
+        if let Some(arbiter) = &arbiter {
+            watch_arbiter(context.sender.clone(), arbiter);
+        }
         let arbiter = arbiter.unwrap_or_else(Arbiter::current);
         self.runner = Some(match kind {
             SourceKind::Pollable(source, backoff) => {

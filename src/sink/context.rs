@@ -59,7 +59,7 @@ impl SinkContext {
     /// The cursor that a durable channel committed last. Whatever the sink wrote beyond it will be
     /// delivered again. A volatile channel has none, and does not deliver again what was written.
     pub fn cursor(&self) -> Option<Cursor> {
-        self.channel.checkpoints()?.cursor(self.monitor.name())
+        self.channel.checkpoints()?.cursor(self.monitor.stored_name())
     }
 
     /// Commits a cursor by itself, such as the name of a file that is about to be created. No
@@ -128,6 +128,6 @@ impl SinkContext {
     }
 
     pub(crate) fn begin(&self) -> Transaction {
-        Transaction::begin(self.channel.clone(), self.monitor.name().clone())
+        Transaction::begin(self.channel.clone(), self.monitor.stored_name().clone())
     }
 }

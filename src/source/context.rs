@@ -160,7 +160,7 @@ impl PollContext {
 
     /// One point for each stream of which a durable channel has a mark.
     pub fn resume_points(&self) -> Vec<ResumePoint> {
-        let source = self.monitor.name();
+        let source = self.monitor.stored_name();
         let mut streams: BTreeMap<Arc<str>, Vec<Mark>> = BTreeMap::new();
         let marks = self.targets.checkpoints().flat_map(|checkpoints| checkpoints.marks(source));
         for mark in marks.filter(|mark| &*mark.stream != ROUTING_STREAM) {
@@ -185,7 +185,7 @@ impl PollContext {
     pub fn forget(&self, stream: &str) {
         self.furthest.lock().remove(stream);
         for checkpoints in self.targets.checkpoints() {
-            checkpoints.forget(self.monitor.name(), stream);
+            checkpoints.forget(self.monitor.stored_name(), stream);
         }
     }
 
@@ -198,7 +198,7 @@ impl PollContext {
     /// Drops the marks that were stored under another division of the events. Such a mark says only
     /// that the channel has its share of that time, so resuming from it would skip the rest.
     pub(crate) fn adopt_marks(&self) {
-        let (source, partitioning) = (self.monitor.name(), self.targets.partitioning);
+        let (source, partitioning) = (self.monitor.stored_name(), self.targets.partitioning);
         for (channel, _) in &self.targets.channels {
             let Some(checkpoints) = channel.checkpoints() else { continue };
             let stored = checkpoints.offset(source, ROUTING_STREAM);

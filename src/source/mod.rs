@@ -245,8 +245,8 @@ impl Source {
     }
 
     /// Runs the source on an arbiter of yours, and not on one of the agent's. There
-    /// `SystemService::from_registry` finds your application's services. The arbiter has to keep
-    /// running until the agent has stopped.
+    /// `SystemService::from_registry` finds your application's services. If the arbiter stops
+    /// first, the source gives up.
     #[must_use]
     pub fn on_arbiter(self, arbiter: ArbiterHandle) -> Self {
         Self { arbiter: Some(arbiter), ..self }

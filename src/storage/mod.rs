@@ -4,6 +4,7 @@ pub(crate) mod atomic;
 mod disk;
 mod last_write;
 mod lock;
+mod manifest;
 mod state_dir;
 mod writers;
 
@@ -15,6 +16,7 @@ use std::path::Path;
 pub(crate) use self::disk::{Disk, DiskFile, RealDisk};
 pub(crate) use self::last_write::{LastWrite, Write};
 pub(crate) use self::lock::Lock;
+pub(crate) use self::manifest::{Entry, Manifest};
 pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::writers::has_writer;
 
@@ -85,4 +87,13 @@ pub(crate) fn probe_folder(path: &Path) -> Result<String, crate::event::BoxError
     let disk = statvfs(nearest)?;
     let can = if nearest == path { "written" } else { "created" };
     Ok(format!("{path:?} can be {can}, with {} MiB free", (disk.f_bavail * disk.f_frsize) >> 20))
+}
+
+/// A name or a path as one word of a shell command that a message suggests.
+pub(crate) fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    match word.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter)) {
+        true => word.into_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
 }

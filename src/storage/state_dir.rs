@@ -24,7 +24,11 @@ impl StateDir {
         Ok(Self { path: std::path::absolute(path)?, _lock })
     }
 
-    /// The folder of one component, which it creates when it has something to keep.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The folder of the component with this [stored name](super::manifest), which it creates when it has something to keep.
     pub(crate) fn component(&self, kind: ComponentKind, name: &str) -> PathBuf {
         self.path.join(format!("{kind}s")).join(Self::escape(name))
     }

@@ -144,14 +144,16 @@ fn a_removed_channel_keeps_its_events_until_it_is_back() {
             "a.channels = {name}\na.channels.{name}.type = memory\na.sources.r.channels = {name}\na.sinks.k.channel = {name}"
         )
     };
-    reload(&site, &agent, &wire("d"));
+    // With the same sink, `d` would be `c` under a new name.
+    let other_sink = "a.sinks = n\na.sinks.n.type = null\na.sinks.n.channel = d";
+    reload(&site, &agent, &format!("{}\n{other_sink}", wire("d")));
     agent.stop().succeeded().logged("channel c: 100 events stay on disk");
 
     fs::remove_file(site.path("out")).unwrap();
     site.write("script", "exec sleep 600");
     let agent = start(&site);
     agent.wait_for_log("100 undelivered events");
-    reload(&site, &agent, &wire("c"));
+    reload(&site, &agent, &format!("{}\na.sinks = k", wire("c")));
     site.wait_for_lines(100);
     agent.stop().succeeded();
     assert_counts_up(&site.output());

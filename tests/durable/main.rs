@@ -9,6 +9,7 @@ mod formats;
 mod import;
 mod kill;
 mod limits;
+mod renames;
 mod sinks;
 mod spill;
 #[path = "../support/mod.rs"]

@@ -31,7 +31,7 @@ fn a_kill_during_its_delivery_does_not_lose_a_spill() {
 }
 
 #[test]
-fn events_under_another_config_path_are_reported() {
+fn a_copied_config_does_not_start_empty_over_the_originals_events() {
     let site = site("").and(READ_THEN_TELL);
     site.write("in", "one\ntwo\n");
     site.write("out", "not a folder");
@@ -40,19 +40,9 @@ fn events_under_another_config_path_are_reported() {
     agent.stop().succeeded();
     std::fs::remove_file(site.path("out")).unwrap();
     site.write("moved.conf", site.read("agent.conf"));
-    site.run("agent -f moved.conf --exit-when-done").logged("left 2 undelivered events");
-}
-
-#[test]
-#[cfg(feature = "tail")]
-fn positions_under_another_config_path_are_reported() {
-    let site = Site::with_source("type = TAILDIR\nfilegroups = g\nfilegroups.g = in");
-    site.write("in", "one\n");
-    let agent = site.start();
-    site.wait_for_lines(1);
-    agent.stop().never_logged("positions;");
-    site.write("moved.conf", site.read("agent.conf"));
-    site.spawn(&mut site.command("agent -f moved.conf")).wait_for_log("its sources' positions;");
+    site.run("agent -f moved.conf --exit-when-done")
+        .with_status(1)
+        .logged("left 2 undelivered events");
 }
 
 #[test]

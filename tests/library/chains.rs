@@ -5,7 +5,9 @@ use flumix::config::Build;
 use flumix::sink::{Forward, SinkOptions};
 use flumix::source::{Input, Sequence};
 use flumix::testkit::CollectingSink;
-use flumix::{Agent, AgentBuilder, AgentError, Batch, BoxError, Config, Event, Sink, Source};
+use flumix::{
+    Agent, AgentBuilder, AgentError, Batch, BoxError, Config, Control, Event, Sink, Source,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::support::{Site, prefixed, wait_until};
@@ -46,12 +48,13 @@ impl Sink for Slow {
 }
 
 #[actix::test]
-async fn a_stop_delivers_all_that_is_in_a_chain() {
+async fn a_stop_delivers_all_that_is_in_a_chain_even_if_it_is_paused() {
     let sink = CollectingSink::new();
     let agent = start_paused(chain(Input::new(), Slow(sink.clone()))).await;
+    agent.control("x", Control::Pause).await.unwrap();
     send_numbers(&agent).await;
     let report = agent.shutdown().await;
-    assert!(report.is_lossless() && report.leftovers.is_empty(), "{report}");
+    assert_eq!(report.to_string(), "1000 events delivered");
     assert_eq!(sink.bodies(), numbers(0..1000));
 }
 
@@ -62,6 +65,7 @@ async fn a_drain_and_until_done_wait_for_the_end_of_a_chain() {
     timeout(60 * SECOND, agent.until_done()).await.unwrap();
     assert_eq!(sink.bodies(), numbers(0..1000));
 
+    agent.control("y", Control::Pause).await.unwrap();
     send_numbers(&agent).await;
     timeout(60 * SECOND, agent.drain()).await.unwrap().unwrap();
     assert_eq!(sink.bodies().len(), 2000);

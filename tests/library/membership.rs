@@ -6,7 +6,7 @@ use flumix::process::Signal;
 use flumix::sink::Failover;
 use flumix::source::{Exec, Input, Sequence};
 use flumix::testkit::{CollectingSink, ScriptedSource};
-use flumix::{Agent, AgentError, Change, Event};
+use flumix::{Agent, AgentError, Change, Event, Restart, RestartPolicy};
 use futures::FutureExt;
 use tokio::time::{sleep, timeout};
 
@@ -149,4 +149,14 @@ async fn a_stop_finishes_each_source_and_says_whether_its_events_were_delivered(
         let last = (1, Change::Finished(Finish { exit: None, is_delivered }));
         until("the source is finished", || journal.of(source).last() == Some(&last)).await;
     }
+}
+
+#[actix::test]
+async fn a_drain_fails_if_events_are_left_for_a_sink_that_has_given_up() {
+    let sink =
+        flumix::sink::Exec::new(["/no/such/program"]).restart(RestartPolicy::new(Restart::Never));
+    let builder = Agent::builder().source("r", Sequence::up_to(5), "c").channel("c", Memory::new());
+    let agent = builder.sink("k", sink, "c").start().await.unwrap();
+    agent.until_done().await;
+    assert!(matches!(agent.drain().await, Err(AgentError::SinkGaveUp(name)) if name == "k"));
 }

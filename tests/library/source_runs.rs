@@ -100,3 +100,15 @@ async fn an_actor_on_the_hosts_arbiter_finds_the_hosts_services() {
         assert!(agent.shutdown().await.leftovers.is_empty());
     }
 }
+
+#[actix::test]
+async fn a_source_gives_up_when_its_arbiter_stops() {
+    let arbiter = Arbiter::new();
+    let source = Source::actor(|context, _| Client(Directory::from_registry(), context));
+    let (builder, sink) = pipeline(source.on_arbiter(arbiter.handle()), Memory::new());
+    let agent = builder.start().await.unwrap();
+    sink.wait_for(1).await;
+    arbiter.stop();
+    agent.finished("r").await.unwrap();
+    assert_eq!(agent.status().source("r").unwrap().state, LifecycleState::Error);
+}

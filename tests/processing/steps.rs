@@ -194,6 +194,35 @@ async fn a_step_that_always_panics_does_not_empty_the_source_into_dead_letters()
     assert_eq!(sink.bodies(), texts(8..100));
 }
 
+/// Answers with a future, which panics on the event `5`.
+struct Deferring;
+
+impl Actor for Deferring {
+    type Context = Context<Self>;
+}
+
+impl Handler<Intercept> for Deferring {
+    type Result = ResponseFuture<Result<Batch, StepError>>;
+
+    fn handle(&mut self, Intercept(batch): Intercept, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(async {
+            assert!(batch.iter().all(|event| event.body() != b"5"), "five");
+            Ok(batch)
+        })
+    }
+}
+
+#[actix::test]
+async fn a_panic_in_an_actors_future_sets_aside_only_its_event() {
+    let (state, sink) = (tempfile::tempdir().unwrap(), CollectingSink::new());
+    let builder = agent(through(Step::actor(Deferring.start())), &sink).state_dir(state.path());
+    let agent = builder.start().await.unwrap();
+    let events = ["4", "5", "6"].map(Event::new).into_iter().collect::<Batch>();
+    agent.sender("r").unwrap().send_batch(events).await.unwrap();
+    assert_eq!(agent.shutdown().await.set_aside, 1);
+    assert_eq!(sink.bodies(), ["4", "6"]);
+}
+
 #[actix::test]
 async fn a_stopped_actor_is_an_outage_and_a_stop_refuses_its_waiting_senders() {
     let sink = CollectingSink::new();

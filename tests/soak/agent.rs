@@ -10,7 +10,7 @@ use std::{env, fs};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
 
-use crate::config::Config;
+use crate::config::{Config, RENAMED};
 use crate::layout::Tier;
 use crate::resources::{History, Usage};
 use crate::rig::HANG_TIMEOUT;
@@ -94,7 +94,7 @@ impl Agent {
         Some(status)
     }
 
-    /// Its components, or none if it does not answer yet.
+    /// Its components under their first names, or none if it does not answer yet.
     pub fn status(&self) -> Vec<Component> {
         #[derive(Deserialize)]
         struct Status {
@@ -108,7 +108,7 @@ impl Agent {
         let mut response = String::new();
         admin.read_to_string(&mut response).expect("the agent serves its status");
         let (_, body) = response.split_once("\r\n\r\n").unwrap();
-        serde_json::from_str::<Status>(body).unwrap().components
+        serde_json::from_str::<Status>(&body.replace(RENAMED, "")).unwrap().components
     }
 
     pub fn has_open(&self, file: &Path) -> bool {

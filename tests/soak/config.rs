@@ -10,6 +10,7 @@ use crate::layout::{
 use crate::support::prefixed;
 
 pub const TOPIC: &str = "soak";
+pub const RENAMED: &str = "-renamed";
 
 /// A setting that a reload can switch between two values, with the name of its stream or route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,11 +27,13 @@ pub struct Config {
     flipped: BTreeSet<Toggle>,
     /// The part that the `seq` source's numbers belong to.
     pub seq_part: usize,
+    /// Whether the names of the sources and sinks end in [`RENAMED`].
+    pub is_renamed: bool,
 }
 
 impl Config {
     pub fn new(tier: Tier, brokers: String) -> Self {
-        Self { tier, brokers, flipped: BTreeSet::new(), seq_part: 0 }
+        Self { tier, brokers, flipped: BTreeSet::new(), seq_part: 0, is_renamed: false }
     }
 
     pub fn toggles(&self) -> Vec<Toggle> {
@@ -75,10 +78,12 @@ impl Config {
         }
         let (agent, mut text) = (self.tier.name(), String::new());
         for (kind, components) in kinds {
-            let names = Vec::from_iter(components.iter().map(|(name, _)| *name));
+            let suffix = if self.is_renamed && kind != "channels" { RENAMED } else { "" };
+            let names =
+                Vec::from_iter(components.iter().map(|(name, _)| format!("{name}{suffix}")));
             text += &format!("{agent}.{kind} = {}\n", names.join(" "));
             for (name, settings) in components {
-                text += &prefixed(&format!("{agent}.{kind}.{name}."), &settings);
+                text += &prefixed(&format!("{agent}.{kind}.{name}{suffix}."), &settings);
             }
         }
         text

@@ -22,8 +22,10 @@ const ROUTING_KEYS: &[&str] = &["channels", "interceptors", "selector"];
 pub(in crate::agent) struct PlanDiff {
     /// Channels that stay open under other limits.
     pub(in crate::agent) resized: BTreeMap<String, (Usage, Settings)>,
-    /// Channels that are removed, or replaced by one of the same name.
+    /// Channels that are removed, or replaced.
     pub(in crate::agent) closed: BTreeSet<String>,
+    /// For each channel that replaces one of another name, that name.
+    pub(in crate::agent) renamed: BTreeMap<String, String>,
     /// For each channel that is replaced, the keys whose change calls for that.
     reasons: BTreeMap<String, BTreeSet<String>>,
     /// Sources that go on running, with other interceptors or channels.

@@ -51,11 +51,14 @@ impl Settings {
         self.type_name == "input"
     }
 
+    /// Whether `key` is neither the type nor under one of the `ignored` keys.
+    pub(super) fn counts(key: &str, ignored: &[&str]) -> bool {
+        key.split('.').next().is_some_and(|first| key != "type" && !ignored.contains(&first))
+    }
+
     /// Whether both come from configs, and differ in no key but those under `ignored`.
     pub(super) fn is_alike(&self, other: &Self, ignored: &[&str]) -> bool {
-        let counts = |(key, _): &(&String, _)| {
-            key.split('.').next().is_some_and(|first| *key != "type" && !ignored.contains(&first))
-        };
+        let counts = |(key, _): &(&String, _)| Self::counts(key, ignored);
         let keys = self.keys.as_ref().zip(other.keys.as_ref());
         self.type_name == other.type_name
             && keys

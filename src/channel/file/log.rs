@@ -291,6 +291,14 @@ impl CheckpointStore for Log {
     fn cursor(&self, sink: &str) -> Option<Cursor> {
         self.state.lock().takes.cursors.get(sink).cloned()
     }
+
+    fn all_marks(&self) -> Vec<(Arc<str>, Mark)> {
+        self.marks.lock().iter().map(|(source, mark)| (source.into(), mark.clone())).collect()
+    }
+
+    fn all_cursors(&self) -> Vec<(String, Cursor)> {
+        self.state.lock().takes.cursors.clone().into_iter().collect()
+    }
 }
 
 fn wait_for_ack(ack: oneshot::Receiver<()>) -> Commit {

@@ -121,7 +121,14 @@ impl Step {
     pub fn actor(actor: impl Into<Recipient<Intercept>>) -> Self {
         let actor = actor.into();
         Self::batch(async move |batch| {
-            actor.send(Intercept(batch)).await.map_err(|_| "its actor has stopped")?
+            match actor.send(Intercept(batch)).await {
+                Ok(reply) => reply,
+                // actix runs a `ResponseFuture` as a task of its own, whose panic the actor outlives.
+                Err(_) if actor.connected() => std::panic::resume_unwind(Box::new(
+                    "the future of the actor's reply did not finish",
+                )),
+                Err(_) => Err("its actor has stopped".into()),
+            }
         })
     }
 

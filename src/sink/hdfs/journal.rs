@@ -186,7 +186,7 @@ impl Journal {
     /// The cursor name under which the channel keeps the claims. It holds a blank, which no sink's
     /// name can.
     fn claims_key(&self) -> String {
-        format!("{} {CLAIMS}", self.context.monitor.name())
+        format!("{} {CLAIMS}", self.context.monitor.stored_name())
     }
 
     fn stored_in_channel(&self) -> Result<Lengths, BoxError> {
@@ -251,7 +251,7 @@ fn decode_claims(bytes: Option<Vec<u8>>) -> Result<Claims, BoxError> {
 
 fn decode<T: DeserializeOwned + Default>(bytes: Option<impl AsRef<[u8]>>) -> Result<T, BoxError> {
     match bytes.as_ref().map(AsRef::as_ref) {
-        None => Ok(T::default()),
+        None | Some([]) => Ok(T::default()),
         Some([VERSION | EXTENDED, json @ ..]) => serde_json::from_slice(json)
             .map_err(|error| format!("the record of in-use files is damaged: {error}").into()),
         Some(_) => Err("the record of in-use files is from a newer release of flumix".into()),

@@ -18,7 +18,7 @@ pub(super) struct Positions {
 
 impl Positions {
     pub(super) fn open(tracker_dir: &Path, monitor: &Monitor) -> io::Result<(Self, Vec<Record>)> {
-        let name = format!(".flumix-{}.json", StateDir::escape(monitor.name()));
+        let name = format!(".flumix-{}.json", StateDir::escape(monitor.stored_name()));
         let store = Store::open(tracker_dir.join(name))?;
         let saved = match store.load(monitor)? {
             Loaded::Good(records) => records,

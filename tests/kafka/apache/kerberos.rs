@@ -166,6 +166,7 @@ fn a_keytab_without_the_principal_is_named_as_the_cause_until_it_is_replaced() {
     let site = cluster.sender("KAFKA_KERBEROS", &lines, &user.keys());
     let agent = site.start();
     agent.wait_for_log(&format!("the last error was: cannot log in as {}", user.principal));
+    agent.wait_for_log("it has no key for that principal");
     std::fs::write(&user.keytab, right).unwrap();
     wait_until("it is delivered", || cluster.values(&cluster.topic) == lines);
 }

@@ -67,7 +67,11 @@ impl InstantFault {
             Self::Reload(tier) => reload(rig, tier, outage),
             Self::ReloadMistake => {
                 rig.note("reload with a mistake", "");
-                assert!(!load_config(rig, Tier::Edge, "edge.sinks.file-roll.type = no-such-type"));
+                assert!(!load_config(
+                    rig,
+                    Tier::Edge,
+                    "edge.channels.file-roll.type = no-such-type"
+                ));
             }
             Self::Stop(tier) => {
                 stop(rig, tier, outage);
@@ -77,6 +81,7 @@ impl InstantFault {
                 rig.note(&format!("SIGKILL of the {}", tier.name()), "");
                 rig.end(tier, Signal::KILL);
                 rig.audit.ledgers.iter_mut().for_each(|ledger| ledger.note_kill(tier));
+                rig.agent(tier).config.is_renamed ^= true;
                 rig.launch(tier);
             }
         }
