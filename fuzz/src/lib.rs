@@ -7,6 +7,11 @@
 #[path = "../../src/event/mod.rs"]
 mod event;
 
+#[path = "../../src/pattern"]
+mod pattern {
+    pub(crate) mod local_time;
+}
+
 #[path = "../../src/codec"]
 mod codec {
     pub(crate) mod avro {

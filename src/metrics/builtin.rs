@@ -42,6 +42,7 @@ metrics! {
         "Events with bytes that are not valid in the input's charset.");
     UNMAPPABLE = counter("events.unmappable",
         "Events with a character that the output's charset lacks.");
+    UNTIMED = counter("events.untimed", "Events in which `event_time` found no time to read.");
 
     // Commands
     EXEC_FAILURES = counter("exec.failures", "Runs of the command that failed.");

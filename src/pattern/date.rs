@@ -3,24 +3,16 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::civil::{Date, Time};
-use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone, offset};
 use jiff::{Timestamp, ToSpan};
 
 use super::PatternError;
+use super::local_time::{likely_offset, named_offset};
 
 const MONTHS: &str =
     "January February March April May June July August September October November December";
 const WEEKDAYS: &str = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday";
-/// The only zone abbreviations that Joda reads. Each stands for a region, so `EST` and `EDT` mean
-/// the same.
-const ZONE_NAMES: [(&str, &str); 5] = [
-    ("UTC UT GMT", "UTC"),
-    ("EST EDT", "America/New_York"),
-    ("CST CDT", "America/Chicago"),
-    ("MST MDT", "America/Denver"),
-    ("PST PDT", "America/Los_Angeles"),
-];
 
 /// A pattern such as `yyyy-MM-dd HH:mm:ss,SSS`, with English names.
 #[derive(Clone)]
@@ -48,7 +40,8 @@ enum Item {
     Name(Field, Vec<&'static str>),
     Offset,
     ZoneId,
-    ZoneName(Vec<(&'static str, TimeZone)>),
+    /// An abbreviation such as `CET`, or what stands in for one: `GMT+03:00` or `+03`.
+    ZoneName,
 }
 
 #[derive(Clone, Copy)]
@@ -67,9 +60,10 @@ enum Field {
 }
 
 #[derive(Default)]
-struct Fields {
+struct Fields<'a> {
     values: [Option<i32>; Field::Milli as usize + 1],
     zone: Option<TimeZone>,
+    abbreviation: Option<&'a str>,
 }
 
 impl DatePattern {
@@ -119,18 +113,19 @@ impl DatePattern {
     /// the text names its own. Of a time that occurs twice, this is the first.
     #[cfg(any(test, feature = "java-regex"))]
     pub(crate) fn parse(&self, text: &[u8], zone: &TimeZone) -> Option<i64> {
-        self.fields(text, false)?.millis(zone)
+        self.fields(text, false)?.millis(zone, None)
     }
 
     /// Like `parse`, for logs as syslog writes them: a field may be padded with blanks, and a date
     /// with no year is the latest that is at most a month after `now`. A time with no date is the
-    /// latest that is at most an hour after it.
+    /// latest that is at most an hour after it. Around a change of daylight saving, the offset is
+    /// the [`likely_offset`].
     pub(crate) fn parse_recent(&self, text: &[u8], zone: &TimeZone, now: Timestamp) -> Option<i64> {
         const HOUR_MILLIS: i64 = 3_600_000;
         const MONTH_MILLIS: i64 = 31 * 24 * HOUR_MILLIS;
         let mut fields = self.fields(text, true)?;
         if fields.values[Field::Year as usize].is_some() {
-            return fields.millis(zone);
+            return fields.millis(zone, Some(now));
         }
         if !fields.has_day() {
             let today = fields.zone.as_ref().unwrap_or(zone).to_datetime(now).date();
@@ -138,17 +133,19 @@ impl DatePattern {
                 let date = today.checked_add(shift.days()).ok()?;
                 fields.values[Field::Year as usize] = Some(date.year().into());
                 fields.values[Field::DayOfYear as usize] = Some(date.day_of_year().into());
-                fields.millis(zone).filter(|&millis| millis <= now.as_millisecond() + HOUR_MILLIS)
+                let latest = now.as_millisecond() + HOUR_MILLIS;
+                fields.millis(zone, Some(now)).filter(|&millis| millis <= latest)
             });
         }
         let this_year = i32::from(Offset::UTC.to_datetime(now).year());
         (this_year - 4..=this_year + 1).rev().find_map(|year| {
             fields.values[Field::Year as usize] = Some(year);
-            fields.millis(zone).filter(|&millis| millis <= now.as_millisecond() + MONTH_MILLIS)
+            let latest = now.as_millisecond() + MONTH_MILLIS;
+            fields.millis(zone, Some(now)).filter(|&millis| millis <= latest)
         })
     }
 
-    fn fields(&self, mut text: &[u8], padded: bool) -> Option<Fields> {
+    fn fields<'a>(&self, mut text: &'a [u8], padded: bool) -> Option<Fields<'a>> {
         let mut fields = Fields::default();
         for item in &self.items {
             if padded && !matches!(item, Item::Literal(_)) {
@@ -188,17 +185,12 @@ impl Item {
             // `X` is Java's own, which syslog's `format.dateFormat` was written for.
             ('Z', ..=2) | ('X', ..=3) => Self::Offset,
             ('Z', _) => Self::ZoneId,
-            ('z', ..=3) => Self::ZoneName(
-                (ZONE_NAMES.iter())
-                    .filter_map(|(names, id)| Some((names, TimeZone::get(id).ok()?)))
-                    .flat_map(|(names, zone)| names.split(' ').map(move |n| (n, zone.clone())))
-                    .collect(),
-            ),
+            ('z', ..=3) => Self::ZoneName,
             _ => return None,
         })
     }
 
-    fn read(&self, text: &mut &[u8], fields: &mut Fields) -> Option<()> {
+    fn read<'a>(&self, text: &mut &'a [u8], fields: &mut Fields<'a>) -> Option<()> {
         let mut set = |field: Field, value| fields.values[field as usize] = Some(value);
         match self {
             Self::Literal(c) => eat(text, c.encode_utf8(&mut [0; 4])).then_some(())?,
@@ -228,22 +220,29 @@ impl Item {
                 let id = text.split_off(..text.iter().take_while(in_id).count())?;
                 fields.zone = Some(TimeZone::get(str::from_utf8(id).ok()?).ok()?);
             }
-            Self::ZoneName(zones) => {
-                fields.zone = Some(zones.iter().find(|(name, _)| eat(text, name))?.1.clone());
+            Self::ZoneName => {
+                let letters = text.iter().take_while(|b| b.is_ascii_alphabetic()).count();
+                match (text.split_off(..letters)?, *text) {
+                    (b"Z", _) => fields.zone = Some(TimeZone::UTC),
+                    (b"" | b"GMT" | b"UTC", [b'+' | b'-', b'0'..=b'9', ..]) => {
+                        fields.zone = Some(TimeZone::fixed(take_offset(text)?));
+                    }
+                    (name, _) => fields.abbreviation = Some(str::from_utf8(name).ok()?),
+                }
             }
         }
         Some(())
     }
 }
 
-impl Fields {
+impl Fields<'_> {
     /// Whether anything names a time of year.
     fn has_day(&self) -> bool {
         let fields = [Field::Month, Field::Day, Field::DayOfYear, Field::Weekday];
         fields.into_iter().any(|field| self.values[field as usize].is_some())
     }
 
-    fn millis(&self, default_zone: &TimeZone) -> Option<i64> {
+    fn millis(&self, default_zone: &TimeZone, now: Option<Timestamp>) -> Option<i64> {
         let get = |field: Field| self.values[field as usize];
         let small = |field, default| get(field).map_or(default, |value| value as i8);
         // Joda puts a date with no year in 2000, so that 29 February is valid.
@@ -262,14 +261,25 @@ impl Fields {
         let hour = small(Field::Hour, by_halves) % 24;
         let time = Time::new(hour, small(Field::Minute, 0), small(Field::Second, 0), 0).ok()?;
         let local = date.to_datetime(time);
-        let zone = self.zone.as_ref().unwrap_or(default_zone);
-        let offset = match zone.to_ambiguous_timestamp(local).offset() {
-            AmbiguousOffset::Unambiguous { offset } => offset,
-            AmbiguousOffset::Fold { before, .. } => before,
-            AmbiguousOffset::Gap { .. } => return None,
-        };
+        let offset = self.offset(local, self.zone.as_ref().unwrap_or(default_zone), now)?;
         let millis = i64::from(get(Field::Milli).unwrap_or(0));
         Some(offset.to_timestamp(local).ok()?.as_millisecond() + millis)
+    }
+
+    fn offset(&self, local: DateTime, zone: &TimeZone, now: Option<Timestamp>) -> Option<Offset> {
+        if let Some(name) = self.abbreviation {
+            // For Joda, `CST` is always America's.
+            let central = name.eq_ignore_ascii_case("CST").then_some(offset(-6));
+            return named_offset(name, local, zone).or(central);
+        }
+        if let Some(now) = now {
+            return Some(likely_offset(local, zone, now));
+        }
+        match zone.to_ambiguous_timestamp(local).offset() {
+            AmbiguousOffset::Unambiguous { offset } => Some(offset),
+            AmbiguousOffset::Fold { before, .. } => Some(before),
+            AmbiguousOffset::Gap { .. } => None,
+        }
     }
 }
 

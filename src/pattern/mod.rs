@@ -45,6 +45,7 @@ macro_rules! setting_from_text {
 
 mod date;
 mod escapes;
+pub(crate) mod local_time;
 #[cfg(feature = "java-regex")]
 mod regex;
 #[cfg(test)]

@@ -143,7 +143,10 @@ impl Chain {
     /// Each asynchronous step with the interceptors before it, and then those after the last step.
     pub(super) fn split_at_steps(self, host: &StepHost) -> (Vec<(Self, StepCalls)>, Self) {
         let (mut steps, mut part) = (Vec::new(), Self::default());
-        for (number, interceptor) in (1..).zip(self.interceptors) {
+        for (number, mut interceptor) in (1..).zip(self.interceptors) {
+            if let Some(monitor) = &host.monitor {
+                interceptor.attach(monitor);
+            }
             match Step::within(&*interceptor) {
                 Some(step) => {
                     steps.push((part, StepCalls::new(step.clone(), number, host.clone())));

@@ -16,6 +16,7 @@ mod refusals;
 mod rpc;
 #[path = "../support/mod.rs"]
 mod support;
+mod syslog_senders;
 mod tiers;
 mod tls;
 

@@ -11,3 +11,4 @@ mod selectors;
 mod steps;
 #[path = "../support/mod.rs"]
 mod support;
+mod times;

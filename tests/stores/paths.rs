@@ -24,6 +24,8 @@ fn expands_paths_as_flume_did() {
             // Flume fails on these events for ever.
             "percent-without-timestamp" => "100%",
             "timestamp-not-a-number" => &this_year,
+            // Flume moves this event an hour ahead, into the second 01:30.
+            "round-first-repeated-hour" => "2023-11-05 01:30:00 -0400 1699162200",
             _ => row["output"].as_str().unwrap(),
         };
         deliver(&site, &[vec![golden::event(&row)]]);

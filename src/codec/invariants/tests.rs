@@ -113,6 +113,7 @@ proptest! {
     #[test]
     fn damaged_syslog_is_harmless(bytes in damaged(vec![
         b"<165>1 2023-11-14T22:13:20.123+01:00 web01 app\r\n9 <1>- h a\n<13>Jan  1 03:04:05 db02 m".to_vec(),
+        b"\xEF\xBB\xBF<1>4: r1: *Mar  1 2024 9:26:53.5 GMT+01: %L\0<2>a\n<b\0<3>Thu Mar 14 09:26:53 CET 2024 ::1 m\n<4>".to_vec(),
     ])) {
         syslog(&bytes);
     }

@@ -4,6 +4,7 @@
 //! follows, structured data included, is the body.
 
 mod frame;
+mod message;
 mod time;
 
 use std::sync::LazyLock;
@@ -13,10 +14,13 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 pub(crate) use self::frame::{Frame, Framer};
-use self::time::TimestampParser;
+pub(crate) use self::message::Message;
+use self::time::Clock;
 use crate::event::{BatchBuilder, Field, HeaderWriter};
+use crate::pattern::local_time::UNTIMED_HEADER;
 
 const STATUS: &str = "flume.syslog.status";
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// The parts of a message's header that stay in the body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -69,7 +73,7 @@ pub(crate) struct Format {
 /// Parses the messages that arrived at one moment, into one batch.
 pub(crate) struct Parser<'a> {
     format: &'a Format,
-    timestamps: TimestampParser<'a>,
+    clock: Clock<'a>,
     /// The stored headers of recent messages, which the next ones mostly share. The priority
     /// headers are cached for each severity.
     priorities: [LastValue<u32, [Field; 3]>; 8],
@@ -91,21 +95,11 @@ impl<K: PartialEq, V> LastValue<K, V> {
     }
 }
 
-/// The parts of a syslog message after its priority.
-pub(crate) struct Message<'a> {
-    /// The version, as an ASCII digit.
-    pub(crate) version: Option<u8>,
-    pub(crate) stamp: &'a [u8],
-    pub(crate) millis: Option<i64>,
-    pub(crate) host: &'a str,
-    pub(crate) body: &'a [u8],
-}
-
 impl<'a> Parser<'a> {
     pub(crate) fn new(format: &'a Format, now: Timestamp) -> Self {
         Self {
             format,
-            timestamps: TimestampParser::new(&format.zone, now),
+            clock: Clock::new(&format.zone, now),
             priorities: [LastValue(None); 8],
             version: LastValue(None),
             timestamp: LastValue(None),
@@ -135,87 +129,96 @@ impl<'a> Parser<'a> {
             return None;
         }
         let (priority, rest) = priority(text).filter(|_| begins).unzip();
-        let message =
-            rest.and_then(|rest| custom.or_else(|| Message::parse(rest, &mut self.timestamps)));
-        let priority = priority.unwrap_or(0);
+        // Some libraries put the byte order mark of their text right after the priority.
+        let rest = rest.map_or(text, |rest| rest.strip_prefix(BOM).unwrap_or(rest));
+        let message = match custom {
+            _ if !begins => None,
+            Some(custom) => Some(custom),
+            None => Message::parse(rest, priority.is_some(), &mut self.clock),
+        };
         let keep = self.format.keep;
-        let mut headers = match &message {
-            Some(message) if !keep.all && !message.body.is_empty() => {
-                batch.push_with(|body| message.write(priority, keep, body))
+        let valid = priority.zip(message.as_ref());
+        let mut headers = match valid {
+            Some((priority, message)) if !keep.all && !message.body.is_empty() => {
+                batch.push_with(|body| write_body(message, priority, keep, body))
             }
             _ => batch.push(text),
         };
-        let multiport = self.format.multiport;
-        let [severity, facility, priority_field] =
+        if let Some(priority) = priority {
+            self.add_priority(priority, valid.is_some(), &mut headers);
+        }
+        if !ends || valid.is_none() {
+            self.marked += 1;
+            headers.append(STATUS, if ends { "Invalid" } else { "Incomplete" });
+        }
+        if let Some(message) = &message {
+            self.add_fields(message, &mut headers);
+        }
+        Some(headers)
+    }
+
+    /// As in Flume, a message that is not valid gets its severity and facility but no `priority`.
+    #[inline(always)]
+    fn add_priority(&mut self, priority: u32, is_valid: bool, headers: &mut HeaderWriter<'_>) {
+        let name = if self.format.multiport { "Priority" } else { "priority" };
+        let [severity, facility, whole] =
             self.priorities[priority as usize % 8].get(priority, || {
-                let name = if multiport { "Priority" } else { "priority" };
                 [("Severity", priority % 8), ("Facility", priority / 8), (name, priority)]
                     .map(|(name, number)| headers.store(name, decimal(number)))
             });
         headers.append_stored(*severity);
         headers.append_stored(*facility);
-        if !ends || message.is_none() {
-            self.marked += 1;
-            headers.append(STATUS, if ends { "Invalid" } else { "Incomplete" });
+        if is_valid {
+            headers.append_stored(*whole);
         }
-        if let Some(message) = message {
-            headers.append_stored(*priority_field);
-            if let Some(version) = message.version {
-                let name = if multiport { "Version" } else { "version" };
-                let store = || headers.store(name, decimal((version - b'0').into()));
-                let version = self.version.get(version, store);
-                headers.append_stored(*version);
-            }
-            if !matches!(message.host, "-" | "") {
-                headers.append("host", message.host);
-            }
-            let now = || multiport.then(|| self.timestamps.now.as_millisecond());
-            if let Some(millis) = message.millis.or_else(now) {
-                let store = || headers.store("timestamp", itoa::Buffer::new().format(millis));
-                let timestamp = self.timestamp.get(millis, store);
-                headers.append_stored(*timestamp);
-            }
+    }
+
+    #[inline(always)]
+    fn add_fields(&mut self, message: &Message<'_>, headers: &mut HeaderWriter<'_>) {
+        let multiport = self.format.multiport;
+        if let Some(version) = message.version {
+            let name = if multiport { "Version" } else { "version" };
+            let store = || headers.store(name, decimal((version - b'0').into()));
+            let version = self.version.get(version, store);
+            headers.append_stored(*version);
         }
-        Some(headers)
+        if !message.sequence.is_empty() {
+            headers.append("sequence", message.sequence);
+        }
+        if !matches!(message.host, "-" | "") {
+            headers.append("host", message.host);
+        }
+        let millis = match message.millis {
+            Some(millis) => millis,
+            None if multiport => {
+                headers.append(UNTIMED_HEADER, "true");
+                self.clock.now.as_millisecond()
+            }
+            None => return,
+        };
+        let store = || headers.store("timestamp", itoa::Buffer::new().format(millis));
+        let timestamp = self.timestamp.get(millis, store);
+        headers.append_stored(*timestamp);
     }
 }
 
-impl<'a> Message<'a> {
-    #[inline]
-    fn parse(text: &'a [u8], timestamps: &mut TimestampParser<'_>) -> Option<Self> {
-        let (version, text) = match text {
-            [version @ b'1'..=b'9', b' ', rest @ ..] => (Some(*version), rest),
-            [b' ', rest @ ..] | rest => (None, rest),
-        };
-        let (stamp, text) = text.split_at(time::length(text)?);
-        let in_host =
-            |c: &&u8| c.is_ascii_alphanumeric() || matches!(c, b'.' | b'-' | b'_' | b'@' | b':');
-        let (host, text) = text[1..].split_at(text[1..].iter().take_while(in_host).count());
-        // A word that ends in a colon is the tag of a message that names no host.
-        let is_host = host.last().is_some_and(|last| *last != b':');
-        let body = text.strip_prefix(b" ").filter(|_| is_host)?;
-        let millis = if stamp == b"-" { None } else { Some(timestamps.millis(stamp)?) };
-        Some(Self { version, stamp, millis, host: str::from_utf8(host).ok()?, body })
+#[inline]
+fn write_body(message: &Message<'_>, priority: u32, keep: KeepFields, out: &mut Vec<u8>) {
+    if keep.priority {
+        out.push(b'<');
+        out.extend_from_slice(decimal(priority).as_bytes());
+        out.push(b'>');
     }
-
-    #[inline]
-    fn write(&self, priority: u32, keep: KeepFields, out: &mut Vec<u8>) {
-        if keep.priority {
-            out.push(b'<');
-            out.extend_from_slice(decimal(priority).as_bytes());
-            out.push(b'>');
+    let mut word = |wanted: bool, word: &[u8]| {
+        if wanted && !word.is_empty() {
+            out.extend_from_slice(word);
+            out.push(b' ');
         }
-        let mut word = |wanted: bool, word: &[u8]| {
-            if wanted && !word.is_empty() {
-                out.extend_from_slice(word);
-                out.push(b' ');
-            }
-        };
-        word(keep.version, self.version.as_slice());
-        word(keep.timestamp, self.stamp);
-        word(keep.hostname, self.host.as_bytes());
-        out.extend_from_slice(self.body);
-    }
+    };
+    word(keep.version, message.version.as_slice());
+    word(keep.timestamp, message.stamp);
+    word(keep.hostname, message.host.as_bytes());
+    out.extend_from_slice(message.body);
 }
 
 /// Reads `<34>`, and gives what follows too.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::ops::Range;
 
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::{Offset, OffsetConflict, TimeZone};
 use jiff::{Timestamp, Zoned};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub(crate) enum RoundUnit {
 
 impl Calendar {
     fn zone(&self) -> TimeZone {
-        self.zone.as_ref().map_or_else(TimeZone::system, |zone| zone.rules.clone())
+        Zone::or_system(self.zone.as_ref())
     }
 
     /// The range of milliseconds around `time` in which the local time is the same, at a precision
@@ -68,9 +68,11 @@ impl Calendar {
             RoundUnit::Minute => (time.hour(), lower(time.minute()), 0),
             RoundUnit::Hour => (lower(time.hour()), 0, 0),
         };
-        // Java takes the later reading of a local time that is skipped or repeated.
+        // In the repeated hour, a time keeps its own offset. One that is rounded into the skipped
+        // hour moves forward by that hour, as in Java.
         let local = time.date().at(hour, minute, second, 0);
-        time.time_zone().to_ambiguous_zoned(local).later().unwrap_or(time)
+        let rounded = OffsetConflict::PreferOffset.resolve(local, time.offset(), self.zone());
+        rounded.and_then(|rounded| rounded.later()).unwrap_or(time)
     }
 }
 
@@ -120,6 +122,11 @@ impl Zone {
             .or_else(|| TimeZone::get(listed.unwrap_or(name)).ok())
             .ok_or("this is no time zone; write one like `Europe/Berlin`, `UTC` or `GMT+8`")?;
         Ok(Self { name: name.into(), rules })
+    }
+
+    /// The rules of `zone`, or else those of the machine's zone.
+    pub(crate) fn or_system(zone: Option<&Self>) -> TimeZone {
+        zone.map_or_else(TimeZone::system, |zone| zone.rules.clone())
     }
 
     pub(crate) fn as_str(&self) -> &str {

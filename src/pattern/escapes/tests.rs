@@ -41,3 +41,10 @@ fn what_was_expanded_before_changes_nothing() {
         }
     }
 }
+
+#[test]
+fn rounding_keeps_the_offset_in_the_repeated_hour() {
+    let mut template = template("%H%M%z", "Europe/Berlin", Some((RoundUnit::Minute, 10)));
+    assert_eq!(expand(&mut template, "1761437640000"), "0210+0200");
+    assert_eq!(expand(&mut template, "1761441240000"), "0210+0100");
+}

@@ -71,6 +71,21 @@ fn a_time_without_a_date_is_recent() {
 }
 
 #[test]
+fn a_live_log_is_read_right_through_both_changes() {
+    let (pattern, zone) =
+        (DatePattern::new("MMM d HH:mm").unwrap(), TimeZone::get("Europe/Berlin").unwrap());
+    for (now, text, meant) in [
+        ("2025-10-26T02:15+02:00", "Oct 26 02:14", "2025-10-26T02:14+02:00"),
+        ("2025-10-26T02:01+01:00", "Oct 26 02:59", "2025-10-26T02:59+02:00"),
+        ("2025-10-26T02:15+01:00", "Oct 26 02:14", "2025-10-26T02:14+01:00"),
+        ("2025-03-30T03:31+02:00", "Mar 30 02:30", "2025-03-30T03:30+02:00"),
+    ] {
+        let read = pattern.parse_recent(text.as_bytes(), &zone, now.parse().unwrap());
+        assert_eq!(read, instant(meant), "{text} at {now}");
+    }
+}
+
+#[test]
 fn a_letter_that_cannot_be_read_is_a_config_error() {
     let error = DatePattern::new("yyyy-MM-ddTHH").err().unwrap().to_string();
     assert!(error.contains("`T`") && error.contains("character 11"), "{error}");

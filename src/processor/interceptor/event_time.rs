@@ -1,5 +1,7 @@
 //! The `event_time` interceptor.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
@@ -8,11 +10,20 @@ use serde::{Deserialize, Serialize};
 use serde_inline_default::serde_inline_default;
 
 use super::regex::Regex;
-use super::{Cost, Interceptor, checked, refused, stateless, try_annotate, without};
+use super::{Cost, Interceptor, checked, refused, try_annotate, without};
 use crate::codec::JsonFields;
 use crate::config::{Build, Validator, defaults};
 use crate::event::{Batch, BoxError};
-use crate::pattern::DatePattern;
+use crate::lifecycle::Monitor;
+use crate::metrics::UNTIMED;
+use crate::pattern::local_time::{UNTIMED_HEADER, likely_offset};
+use crate::pattern::{DatePattern, Zone};
+
+const NO_TIME: &str = "the event has no time that can be read";
+
+/// The times, in milliseconds, that a number with no stated unit is believed to be: from 1974 to
+/// 2199. Outside them it is more likely a date such as `20250115120000`, or no time at all.
+const PLAUSIBLE_MILLIS: Range<i64> = 126_230_400_000..7_258_118_400_000;
 
 /// Sets a header to the time that the body names, in milliseconds since 1970.
 #[serde_inline_default]
@@ -27,7 +38,8 @@ pub struct EventTime {
     /// month ahead, and a time without a date as the latest that is at most an hour ahead.
     /// Without a pattern, the time is in ISO 8601 or is a number since 1970.
     pattern: Option<String>,
-    /// The unit of a time that is a number. By default its size tells, which is right from 1974 on.
+    /// The unit of a time that is a number. By default its size tells, and it must lie from 1974
+    /// to 2199.
     unit: Option<TimeUnit>,
     /// The zone of times that name none, such as `Europe/Prague`. The default is the machine's.
     time_zone: Option<String>,
@@ -59,7 +71,7 @@ pub enum TimeUnit {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MissingTime {
-    /// It gets the present time, unless it has the header.
+    /// It gets the header `flumix.untimed=true`, and the present time unless it has a time.
     #[default]
     Now,
     /// It passes unchanged.
@@ -116,26 +128,22 @@ impl EventTime {
         };
         let pattern = self.pattern.as_deref().map(DatePattern::new).transpose();
         let pattern = checked(pattern, "pattern", validator);
-        let zone = self.time_zone.as_deref().map_or_else(|| Ok(TimeZone::system()), TimeZone::get);
-        let zone = checked(zone, "timeZone", validator)?;
+        let zone = self.time_zone.as_deref().map(Zone::new).transpose();
+        let zone = Zone::or_system(checked(zone, "timeZone", validator)?.as_ref());
         let format = TimeFormat { pattern: pattern?, unit: self.unit, zone };
         Some(TimeExtractor {
             location: location?,
             format,
             header: self.header_name,
             otherwise: self.otherwise,
+            monitor: None,
         })
     }
 }
 
 impl Build<Box<dyn Interceptor>> for EventTime {
     fn build(self, validator: &mut Validator<'_>) -> Box<dyn Interceptor> {
-        let Some(mut extractor) = self.compile(validator) else { return refused() };
-        let cost = match &extractor.location {
-            TimeLocation::Field(_) => Cost::Linear,
-            TimeLocation::Match(regex) => regex.cost(),
-        };
-        stateless(cost, move |batch| extractor.intercept(batch))
+        self.compile(validator).map_or_else(refused, |extractor| Box::new(extractor))
     }
 }
 
@@ -145,6 +153,7 @@ struct TimeExtractor {
     format: TimeFormat,
     header: String,
     otherwise: MissingTime,
+    monitor: Option<Monitor>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "there is one for each interceptor")]
@@ -154,7 +163,7 @@ enum TimeLocation {
     Match(Regex),
 }
 
-impl TimeExtractor {
+impl Interceptor for TimeExtractor {
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError> {
         let now = Timestamp::now();
         let mut missing = Vec::new();
@@ -162,7 +171,7 @@ impl TimeExtractor {
         try_annotate(batch, |event, headers| {
             let body = event.body();
             let mut millis = None;
-            let mut read = |text: &[u8]| millis = self.format.read(text, now);
+            let mut read = |text: &[u8]| millis = self.format.read(text.trim_ascii(), now);
             match &mut self.location {
                 TimeLocation::Field(fields) => fields.read(body, |_, text| read(text.as_bytes())),
                 TimeLocation::Match(regex) => {
@@ -175,20 +184,47 @@ impl TimeExtractor {
                 headers.set(&self.header, itoa::Buffer::new().format(millis));
             } else {
                 missing.push(index);
+                if self.otherwise == MissingTime::Now {
+                    headers.set(UNTIMED_HEADER, "true");
+                }
             }
             index += 1;
             Ok(())
         })?;
+        if missing.is_empty() {
+            return Ok(());
+        }
         match self.otherwise {
-            _ if missing.is_empty() => {}
             MissingTime::Now => {
                 batch.set_missing_header(&self.header, &now.as_millisecond().to_string())
             }
             MissingTime::Pass => {}
             MissingTime::Drop => *batch = without(batch, &missing),
-            MissingTime::SetAside => return Err("the event has no time that can be read".into()),
+            MissingTime::SetAside => return Err(NO_TIME.into()),
+        }
+        match &self.monitor {
+            Some(monitor) if self.otherwise == MissingTime::Now => {
+                monitor.report(UNTIMED, missing.len(), NO_TIME);
+            }
+            Some(monitor) => monitor.counter(UNTIMED).add(missing.len()),
+            None => {}
         }
         Ok(())
+    }
+
+    fn attach(&mut self, monitor: &Monitor) {
+        self.monitor = Some(monitor.clone());
+    }
+
+    fn cost(&self) -> Cost {
+        match &self.location {
+            TimeLocation::Field(_) => Cost::Linear,
+            TimeLocation::Match(regex) => regex.cost(),
+        }
+    }
+
+    fn fork(&self) -> Option<Box<dyn Interceptor>> {
+        Some(Box::new(self.clone()))
     }
 }
 
@@ -203,7 +239,7 @@ impl TimeFormat {
     fn read(&self, text: &[u8], now: Timestamp) -> Option<i64> {
         match &self.pattern {
             Some(pattern) => pattern.parse_recent(text, &self.zone, now),
-            None => self.number(text).or_else(|| self.iso(text)),
+            None => self.number(text).or_else(|| self.iso(text, now)),
         }
     }
 
@@ -229,16 +265,20 @@ impl TimeFormat {
             TimeUnit::Micros => whole / 1_000,
             TimeUnit::Nanos => whole / 1_000_000,
         };
-        Timestamp::from_millisecond(millis).is_ok().then_some(millis)
+        let is_believed = self.unit.is_some() || PLAUSIBLE_MILLIS.contains(&millis);
+        (is_believed && Timestamp::from_millisecond(millis).is_ok()).then_some(millis)
     }
 
-    fn iso(&self, text: &[u8]) -> Option<i64> {
+    fn iso(&self, text: &[u8], now: Timestamp) -> Option<i64> {
         let pieces = Pieces::parse(text).ok()?;
         let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-        let time = match pieces.to_numeric_offset() {
-            Some(offset) => offset.to_timestamp(local),
-            None => self.zone.to_timestamp(local),
+        let offset = match pieces.to_numeric_offset() {
+            Some(offset) => offset,
+            None => {
+                let annotated = pieces.to_time_zone().ok()?;
+                likely_offset(local, annotated.as_ref().unwrap_or(&self.zone), now)
+            }
         };
-        Some(time.ok()?.as_millisecond())
+        Some(offset.to_timestamp(local).ok()?.as_millisecond())
     }
 }

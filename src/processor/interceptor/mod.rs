@@ -55,6 +55,7 @@ pub use self::uuid::Uuid;
 pub use super::step::{Intercept, Step, StepError};
 use crate::config::{Build, Validator};
 use crate::event::{Batch, BoxError, EventRef, HeaderWriter};
+use crate::lifecycle::Monitor;
 
 /// Changes each batch of a source before its channels are chosen.
 ///
@@ -77,6 +78,10 @@ pub trait Interceptor: Any + Send {
     /// After an error or a panic its changes are undone, and it is given the same events again in
     /// ever smaller batches. One on which it fails alone is set aside, and the rest go on.
     fn intercept(&mut self, batch: &mut Batch) -> Result<(), BoxError>;
+
+    /// Receives its source's monitor before the first batch, to count and report with. A dry run
+    /// has none.
+    fn attach(&mut self, _monitor: &Monitor) {}
 
     /// The time that the source must spend on a batch that has passed, for a rate limit.
     fn pace(&self, _batch: &Batch) -> Duration {

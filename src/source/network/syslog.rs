@@ -5,7 +5,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,6 +22,7 @@ use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::host;
 use crate::metrics::MARKED;
 use crate::net::{Address, Bound, ClientReader, Connection, Datagrams, Listen};
+use crate::pattern::Zone;
 
 /// How messages become events.
 #[serde_inline_default]
@@ -38,7 +38,8 @@ struct MessageSettings {
     #[serde_inline_default(ByteSize::new(1 << 20))]
     event_size: ByteSize,
     /// The zone of timestamps that name none, such as `Europe/Oslo`. If unset, the machine's.
-    time_zone: Option<String>,
+    #[schemars(with = "Option<String>")]
+    time_zone: Option<Zone>,
     /// The name of a header that holds the sender's address.
     #[serde(rename = "clientIPHeader")]
     client_ip_header: Option<String>,
@@ -51,12 +52,7 @@ struct MessageSettings {
 impl MessageSettings {
     fn into_decoder(self, multiport: bool, validator: &mut Validator<'_>) -> SyslogDecoder {
         let custom = CustomFormat::new(&self.format, validator).map(Mutex::new);
-        let named = self.time_zone.as_deref().and_then(|name| {
-            TimeZone::get(name)
-                .map_err(|_| _ = validator.error("timeZone", "unknown time zone"))
-                .ok()
-        });
-        let zone = named.unwrap_or_else(TimeZone::system);
+        let zone = Zone::or_system(self.time_zone.as_ref());
         let format = Format { keep: self.keep_fields, zone, multiport };
         SyslogDecoder {
             format,
@@ -216,7 +212,7 @@ impl DatagramFormat for SyslogDecoder {
     }
 }
 
-/// Receives syslog over TCP, framed by newlines or by counts.
+/// Receives syslog over TCP, framed by newlines, NULs or counts.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct SyslogTcp {
     /// The port to listen on.

@@ -72,7 +72,7 @@ impl CustomFormat {
             .ok()
     }
 
-    /// The parts of `text`, if it is in this format.
+    /// The parts of `text`, if it is in this format and its time fits `format.dateFormat`.
     pub(super) fn read<'a>(
         &mut self,
         text: &'a [u8],
@@ -90,10 +90,15 @@ impl CustomFormat {
             }
             None => stamp,
         };
+        let millis = match &self.date {
+            Some(date) if !matches!(stamp, b"" | b"-") => Some(date.parse_recent(time, zone, now)?),
+            _ => None,
+        };
         Some(Message {
             version: version.first().copied().filter(u8::is_ascii_digit),
+            sequence: "",
             stamp,
-            millis: self.date.as_ref().and_then(|date| date.parse_recent(time, zone, now)),
+            millis,
             host: str::from_utf8(host).ok()?,
             body,
         })
