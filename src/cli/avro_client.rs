@@ -138,7 +138,11 @@ impl Upload {
 
     /// Sends each line of `input`. The reads block this thread, but the agent runs on its own threads.
     async fn send(&mut self, input: impl Read) -> Result<(), BoxError> {
-        let mut input = BufReader::with_capacity(READ_BYTES, self.progress.wrap_read(input));
+        // A byte order mark is dropped, and UTF-16 that has one becomes UTF-8.
+        let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        let text =
+            decoder.utf8_passthru(true).strip_bom(true).build(self.progress.wrap_read(input));
+        let mut input = BufReader::with_capacity(READ_BYTES, text);
         let mut batch = BatchBuilder::default();
         let mut line = Vec::new();
         while input.by_ref().take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line)? > 0 {

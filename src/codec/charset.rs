@@ -1,5 +1,7 @@
 //! Character sets by their Java names.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use encoding_rs::{DecoderResult, EncoderResult, Encoding};
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct Charset {
-    name: String,
+    name: Cow<'static, str>,
     encoding: &'static Encoding,
     /// The characters from 0x80 up, for a set such as ISO-8859-1 that `encoding_rs` maps to a
     /// similar Windows code page.
@@ -27,18 +29,50 @@ pub(super) enum CodeUnits {
     ByBom,
 }
 
-impl CodeUnits {
-    /// The order of UTF-16 that begins with `head`, and the length of its mark.
-    pub(super) fn by_bom(head: &[u8]) -> (Self, usize) {
-        match head {
-            [0xFF, 0xFE, ..] => (Self::LittleEndian, 2),
-            [0xFE, 0xFF, ..] => (Self::BigEndian, 2),
-            _ => (Self::BigEndian, 0),
-        }
-    }
+/// The length of the longest byte order mark.
+#[cfg(feature = "tail")]
+pub(crate) const MAX_MARK_BYTES: usize = 3;
+
+/// Whether more bytes must follow `head` before its stream is known to have a byte order mark or not.
+pub(crate) fn may_become_mark(head: &[u8]) -> bool {
+    matches!(head, [] | [0xFE | 0xFF | 0xEF] | [0xEF, 0xBB])
 }
 
 impl Charset {
+    fn unicode(encoding: &'static Encoding) -> Self {
+        Self { name: encoding.name().into(), encoding, upper_half: None }
+    }
+
+    /// The character set of a stream that begins with `head`, and the length of its byte order mark.
+    /// A mark outranks `self`.
+    pub(crate) fn of_stream(&self, head: &[u8]) -> (Self, usize) {
+        match Encoding::for_bom(head) {
+            Some((encoding, length)) => (Self::unicode(encoding), length),
+            None if self.units() == CodeUnits::ByBom => (Self::unicode(encoding_rs::UTF_16BE), 0),
+            None => (self.clone(), 0),
+        }
+    }
+
+    /// A whole text as UTF-8, without its byte order mark.
+    #[cfg(feature = "http")]
+    pub(crate) fn text_to_utf8<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
+        let (charset, mark) = self.of_stream(text);
+        charset.to_utf8(&text[mark..])
+    }
+
+    /// Where the ASCII character lies whose byte is at `at`. In UTF-16, that byte may instead be half
+    /// of another character.
+    #[inline(always)]
+    pub(crate) fn ascii_at(&self, text: &[u8], at: usize) -> Option<Range<usize>> {
+        let character = match self.encoding {
+            encoding if encoding == encoding_rs::UTF_16LE => [text[at], 0],
+            encoding if encoding == encoding_rs::UTF_16BE => [0, text[at]],
+            _ => return Some(at..at + 1),
+        };
+        let unit = at & !1..(at & !1) + 2;
+        (text.get(unit.clone())? == character).then_some(unit)
+    }
+
     #[cfg(feature = "java-regex")]
     pub(crate) fn encoding(&self) -> &'static Encoding {
         self.encoding
@@ -46,13 +80,11 @@ impl Charset {
 
     /// Text in this character set as UTF-8. What is meant to be UTF-8 passes unchanged.
     #[inline]
-    pub(crate) fn to_utf8<'a>(&self, text: &'a [u8]) -> std::borrow::Cow<'a, [u8]> {
+    pub(crate) fn to_utf8<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
         if self.encoding == encoding_rs::UTF_8 {
             return text.into();
         }
-        let encoding =
-            if self.units() == CodeUnits::ByBom { encoding_rs::UTF_16BE } else { self.encoding };
-        encoding.decode(text).0.into_owned().into_bytes().into()
+        self.encoding.decode_with_bom_removal(text).0.into_owned().into_bytes().into()
     }
 
     pub(super) fn units(&self) -> CodeUnits {
@@ -68,33 +100,31 @@ impl Charset {
         self.encoding == encoding_rs::UTF_8
     }
 
-    /// Whether a code unit is two bytes.
-    #[cfg(feature = "tail")]
-    pub(crate) fn is_wide(&self) -> bool {
-        self.units() != CodeUnits::Bytes
+    /// The bytes in a code unit: two for UTF-16, and otherwise one.
+    pub(crate) fn unit_bytes(&self) -> usize {
+        if self.units() == CodeUnits::Bytes { 1 } else { 2 }
     }
 
     /// The last offset up to `limit` that lies between two characters. `bytes` must be longer than
     /// `limit`.
-    pub(super) fn boundary(&self, bytes: &[u8], limit: usize, units: CodeUnits) -> usize {
+    pub(super) fn boundary(&self, bytes: &[u8], limit: usize) -> usize {
         let mut text = String::new();
         let mut is_boundary = |at: usize| {
             if self.is_utf8() {
                 return bytes[at] & 0xC0 != 0x80;
             }
-            self.decode(&bytes[..at], units, Some(char::REPLACEMENT_CHARACTER), &mut text);
+            self.decode(&bytes[..at], Some(char::REPLACEMENT_CHARACTER), &mut text);
             !text.ends_with(char::REPLACEMENT_CHARACTER)
         };
-        let whole_units = if units == CodeUnits::Bytes { limit } else { limit & !1 };
+        let whole_units = limit - limit % self.unit_bytes();
         (limit - 3..=limit).rfind(|&at| is_boundary(at)).unwrap_or(whole_units)
     }
 
     /// Decodes `bytes` into `text`, with `replacement` for each invalid sequence, and says whether
-    /// all were valid. `units` is the byte order that the stream turned out to have.
+    /// all were valid.
     pub(super) fn decode(
         &self,
         mut bytes: &[u8],
-        units: CodeUnits,
         replacement: Option<char>,
         text: &mut String,
     ) -> bool {
@@ -111,12 +141,7 @@ impl Charset {
             }));
             return valid;
         }
-        let encoding = match units {
-            CodeUnits::Bytes => self.encoding,
-            CodeUnits::LittleEndian => encoding_rs::UTF_16LE,
-            CodeUnits::BigEndian | CodeUnits::ByBom => encoding_rs::UTF_16BE,
-        };
-        let mut decoder = encoding.new_decoder_without_bom_handling();
+        let mut decoder = self.encoding.new_decoder_without_bom_handling();
         // A small buffer is used, since decoding straight into a `String` touches all of its spare
         // pages at each call.
         let mut chunk = [0; 256];
@@ -201,7 +226,7 @@ impl PartialEq for Charset {
 
 impl Default for Charset {
     fn default() -> Self {
-        Self { name: "UTF-8".to_owned(), encoding: encoding_rs::UTF_8, upper_half: None }
+        Self::unicode(encoding_rs::UTF_8)
     }
 }
 
@@ -213,7 +238,9 @@ impl TryFrom<String> for Charset {
         let labels = [name.clone(), name.replace('_', "-"), name.replace(['_', '-'], "")];
         let find = |label: &String| Encoding::for_label_no_replacement(label.as_bytes());
         match labels.iter().find_map(find) {
-            Some(encoding) => Ok(Self { upper_half: upper_half(&name, encoding), name, encoding }),
+            Some(encoding) => {
+                Ok(Self { upper_half: upper_half(&name, encoding), name: name.into(), encoding })
+            }
             None => Err("unknown charset; use a name such as UTF-8, GBK or UTF-16LE".to_owned()),
         }
     }
@@ -221,6 +248,6 @@ impl TryFrom<String> for Charset {
 
 impl From<Charset> for String {
     fn from(charset: Charset) -> Self {
-        charset.name
+        charset.name.into_owned()
     }
 }

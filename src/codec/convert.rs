@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::charset::{Charset, CodeUnits};
+use super::charset::Charset;
 use crate::event::{Batch, BatchBuilder};
 use crate::lifecycle::Monitor;
 use crate::metrics::{MALFORMED, UNMAPPABLE};
@@ -23,9 +23,18 @@ pub(crate) enum DecodeErrorPolicy {
     Ignore,
 }
 
+/// Which streams a [`Converter`] converts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Scope {
+    All,
+    /// Those that a byte order mark shows to be UTF-16, where the settings expect single bytes.
+    Utf16,
+    None,
+}
+
 #[derive(Debug)]
 pub(super) struct Converter {
-    from: Charset,
+    scope: Scope,
     to: Charset,
     policy: DecodeErrorPolicy,
     text: String,
@@ -34,25 +43,33 @@ pub(super) struct Converter {
 }
 
 impl Converter {
-    /// Gives `None` if the conversion would change no byte.
-    pub(super) fn new(from: &Charset, to: &Charset, policy: DecodeErrorPolicy) -> Option<Self> {
-        (from != to || policy != DecodeErrorPolicy::Fail).then(|| Self {
-            from: from.clone(),
-            to: to.clone(),
-            policy,
-            text: String::new(),
-            malformed: 0,
-            unmappable: 0,
-        })
+    /// `expected` is the character set of a stream that has no byte order mark.
+    pub(super) fn new(expected: &Charset, output: Option<&(Charset, DecodeErrorPolicy)>) -> Self {
+        let (scope, (to, policy)) = match output {
+            Some(output @ (to, policy)) if to != expected || *policy != DecodeErrorPolicy::Fail => {
+                (Scope::All, output.clone())
+            }
+            _ if expected.unit_bytes() == 1 => (Scope::Utf16, Default::default()),
+            _ => (Scope::None, Default::default()),
+        };
+        Self { scope, to, policy, text: String::new(), malformed: 0, unmappable: 0 }
     }
 
-    pub(super) fn convert(&mut self, batch: &Batch, units: CodeUnits) -> Batch {
+    /// Whether the settings ask for a conversion.
+    pub(super) fn converts_all(&self) -> bool {
+        self.scope == Scope::All
+    }
+
+    pub(super) fn convert(&mut self, batch: Batch, from: &Charset) -> Batch {
+        if !(self.converts_all() || self.scope == Scope::Utf16 && from.unit_bytes() == 2) {
+            return batch;
+        }
         let bytes = batch.iter().map(|event| event.body().len()).sum();
         let mut converted = BatchBuilder::with_capacity(batch.len(), bytes);
         let replacement =
             (self.policy == DecodeErrorPolicy::Replace).then_some(char::REPLACEMENT_CHARACTER);
         for event in batch.iter() {
-            let valid = self.from.decode(event.body(), units, replacement, &mut self.text);
+            let valid = from.decode(event.body(), replacement, &mut self.text);
             self.malformed += usize::from(!valid);
             if !valid && self.policy == DecodeErrorPolicy::Fail {
                 let mut headers = converted.push(event.body());

@@ -22,7 +22,8 @@ use crate::lifecycle::Monitor;
 pub(crate) struct StreamSettings {
     #[serde(rename = "*lines")]
     pub(crate) lines: LineSettings,
-    /// Converts each event from `charset` to this character set. If unset, the bytes pass unchanged.
+    /// Converts each event from `charset` to this character set. If unset, the bytes pass unchanged,
+    /// but unexpected UTF-16 with a byte order mark becomes UTF-8.
     #[schemars(with = "Option<String>")]
     output_charset: Option<Charset>,
     /// What a conversion does with bytes that are not valid in `charset`.
@@ -36,7 +37,6 @@ impl StreamSettings {
     pub(crate) fn framing(&self) -> Framing {
         Framing {
             lines: self.lines.clone(),
-            keeps_cr: false,
             output: self.output_charset.clone().map(|charset| (charset, self.decode_error_policy)),
             multiline: self.multiline.clone(),
         }
@@ -47,8 +47,6 @@ impl StreamSettings {
 #[derive(Clone, Debug)]
 pub(crate) struct Framing {
     pub(crate) lines: LineSettings,
-    /// Whether a CR before the LF stays in the body.
-    pub(crate) keeps_cr: bool,
     pub(crate) output: Option<(Charset, DecodeErrorPolicy)>,
     pub(crate) multiline: Option<Multiline>,
 }
@@ -63,16 +61,13 @@ impl Framing {
 
     pub(crate) fn framer(&self) -> Framer {
         let mut lines = self.lines.clone();
-        let charset = &self.lines.charset;
-        let converter =
-            self.output.as_ref().and_then(|(to, policy)| Converter::new(charset, to, *policy));
-        if converter.is_some() {
+        let converter = Converter::new(&self.lines.charset, self.output.as_ref());
+        if converter.converts_all() {
             // Conversion can turn one byte into four, and the result must still fit in an event.
             lines.max_line_length.0 = lines.max_line_length.0.min(MAX_EVENT_BYTES as u64 / 4);
         }
         let mut splitter = lines.splitter();
-        splitter.keeps_cr = self.keeps_cr;
-        splitter.records = self.multiline.as_ref().and_then(|records| records.grouper(charset));
+        splitter.records = self.multiline.as_ref().and_then(Multiline::grouper);
         Framer { lines, splitter, converter, offset: 0 }
     }
 }
@@ -91,7 +86,7 @@ pub(crate) struct Frames {
 pub(crate) struct Framer {
     lines: LineSettings,
     splitter: LineSplitter,
-    converter: Option<Converter>,
+    converter: Converter,
     /// Where the splitter's buffer starts in the stream.
     offset: u64,
 }
@@ -132,10 +127,7 @@ impl Framer {
     /// `observe` sees where the events lie in the buffer, and how many bytes they use up.
     fn take(&mut self, flush: Flush, observe: impl FnOnce(&[Span], usize)) -> Batch {
         let batch = self.splitter.take(flush, observe);
-        match &mut self.converter {
-            Some(converter) => converter.convert(&batch, self.splitter.units()),
-            None => batch,
-        }
+        self.converter.convert(batch, self.splitter.charset())
     }
 
     /// How long the open record may wait for its next line, if there is one.
@@ -150,9 +142,7 @@ impl Framer {
         if let Some(records) = &mut self.splitter.records {
             records.report(monitor);
         }
-        if let Some(converter) = &mut self.converter {
-            converter.report(monitor);
-        }
+        self.converter.report(monitor);
     }
 }
 
@@ -160,11 +150,19 @@ impl Framer {
 impl Framer {
     /// Continues at the event at `offset`, and prepares to read about `expected_bytes`. `head` is
     /// the stream's first bytes, and `pieces` is how many pieces of that event's line were already
-    /// sent.
-    pub(crate) fn resume(&mut self, head: &[u8], offset: u64, pieces: u64, expected_bytes: u64) {
-        self.offset = offset;
+    /// sent. Returns the offset to read from.
+    pub(crate) fn resume(
+        &mut self,
+        head: &[u8],
+        offset: u64,
+        pieces: u64,
+        expected_bytes: u64,
+    ) -> u64 {
         self.keep_crlf_whole();
         self.splitter.resume((offset > 0).then_some(head), pieces, expected_bytes);
+        // A reader that took UTF-16LE for bytes has left its offset between the two bytes of an LF.
+        self.offset = offset.next_multiple_of(self.splitter.charset().unit_bytes() as u64);
+        self.offset
     }
 
     /// Reads until there are events, or gives none at the end of the input. No event extends past

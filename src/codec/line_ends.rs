@@ -11,7 +11,7 @@ use serde::Deserialize;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum LineEnd {
-    /// An LF.
+    /// An LF or a CRLF.
     #[default]
     Lf,
     /// An LF, a CRLF or a lone CR, with which progress bars start over.

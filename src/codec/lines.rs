@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::charset::{Charset, CodeUnits};
+use super::charset::{Charset, CodeUnits, may_become_mark};
 use super::line_ends::{LineEnd, LineEnds};
 use super::multiline::Grouper;
 use crate::config::{ByteSize, Validator};
@@ -60,7 +60,7 @@ pub(crate) struct LineSettings {
     #[serde_inline_default(ByteSize::new(4 << 20))]
     pub(crate) max_line_length: ByteSize,
     /// The character set of the input. It says what a line end looks like, and by itself changes no
-    /// byte.
+    /// byte. A byte order mark outranks it.
     #[serde(default)]
     #[schemars(with = "String")]
     pub(crate) charset: Charset,
@@ -116,10 +116,12 @@ pub(crate) struct LineSplitter {
     scanned: usize,
     read_size: usize,
     max_line: usize,
+    /// The character set of a stream that has no byte order mark.
+    expected: Charset,
+    /// The character set of this stream, once `is_at_start` is over.
     charset: Charset,
-    units: CodeUnits,
-    /// Whether a CR before the LF stays in the body.
-    pub(super) keeps_cr: bool,
+    /// Whether the stream may still turn out to begin with a byte order mark.
+    is_at_start: bool,
     line_end: LineEnd,
     /// Whether a CR that ends the buffer waits for the byte after it, which may be its LF.
     pub(super) keeps_crlf_whole: bool,
@@ -146,9 +148,9 @@ impl LineSplitter {
             scanned: 0,
             read_size: MIN_READ_BYTES,
             max_line,
+            expected: charset.clone(),
             charset: charset.clone(),
-            units: charset.units(),
-            keeps_cr: false,
+            is_at_start: true,
             line_end: LineEnd::Lf,
             keeps_crlf_whole: false,
             follows_cr: false,
@@ -183,7 +185,11 @@ impl LineSplitter {
         let end = self.records.as_mut().and_then(Grouper::move_to_front).unwrap_or(line_start);
         self.line_start = line_start - end;
         observe(&found.spans, end);
-        self.split_off_batch(found, end)
+        let batch = self.split_off_batch(found, end);
+        match &mut self.records {
+            Some(records) => records.drop_inner_crs(batch, &self.charset),
+            None => batch,
+        }
     }
 
     /// Discards the buffer, to continue at the start of an event of whose line `pieces` were
@@ -200,10 +206,8 @@ impl LineSplitter {
         self.pieces = pieces;
         self.read_size =
             expected_bytes.clamp(MIN_READ_BYTES as u64, MAX_READ_BYTES as u64) as usize;
-        self.units = match (self.charset.units(), head) {
-            (CodeUnits::ByBom, Some(head)) => CodeUnits::by_bom(head).0,
-            (units, _) => units,
-        };
+        self.is_at_start = head.is_none();
+        (self.charset, _) = self.expected.of_stream(head.unwrap_or_default());
     }
 
     /// The bytes that have been read and not taken out.
@@ -212,8 +216,8 @@ impl LineSplitter {
         self.buffer.len()
     }
 
-    pub(super) fn units(&self) -> CodeUnits {
-        self.units
+    pub(super) fn charset(&self) -> &Charset {
+        &self.charset
     }
 
     /// How many lines have been found too long since the last call.
@@ -231,16 +235,29 @@ impl LineSplitter {
 
     /// Returns where the unfinished line starts.
     fn find_lines(&mut self, found: &mut FoundEvents, flush: Flush) -> usize {
-        let buffer = std::mem::take(&mut self.buffer);
         let takes_all = matches!(flush, Flush::Cut | Flush::All);
-        let mut start = match (self.units, self.line_end) {
+        if self.is_at_start {
+            if self.buffer.is_empty() || may_become_mark(&self.buffer) && !takes_all {
+                return 0;
+            }
+            (self.charset, self.line_start) = self.expected.of_stream(&self.buffer);
+            self.scanned = self.line_start;
+            self.is_at_start = false;
+        }
+        let buffer = std::mem::take(&mut self.buffer);
+        let mut start = match (self.charset.units(), self.line_end) {
             (CodeUnits::Bytes, LineEnd::Lf | LineEnd::Nul) => {
                 self.find_narrow_lines(&buffer, found)
             }
             (CodeUnits::Bytes, LineEnd::Cr) => {
                 self.find_lines_by_unit(&buffer, found, takes_all, |byte| [byte])
             }
-            _ => self.find_wide_lines(&buffer, found, takes_all),
+            (CodeUnits::LittleEndian, _) => {
+                self.find_lines_by_unit(&buffer, found, takes_all, |byte| [byte, 0])
+            }
+            (CodeUnits::BigEndian | CodeUnits::ByBom, _) => {
+                self.find_lines_by_unit(&buffer, found, takes_all, |byte| [0, byte])
+            }
         };
         // The slack is for a CR that may yet turn out to end a line of exactly the limit.
         let slack = if takes_all { 0 } else { 3 };
@@ -266,7 +283,7 @@ impl LineSplitter {
     fn find_narrow_lines(&mut self, buffer: &[u8], found: &mut FoundEvents) -> usize {
         let mut start = self.line_start;
         let scanned = self.scanned;
-        let drops_cr = !self.keeps_cr && self.line_end == LineEnd::Lf;
+        let drops_cr = self.line_end == LineEnd::Lf;
         let ends = LineEnds::of(&buffer[scanned..], self.line_end);
         found.spans.reserve_exact(ends.count());
         let ControlFlow::<Infallible>::Continue(()) = ends.visit(|at| {
@@ -277,23 +294,6 @@ impl LineSplitter {
             ControlFlow::Continue(())
         });
         start
-    }
-
-    fn find_wide_lines(
-        &mut self,
-        buffer: &[u8],
-        found: &mut FoundEvents,
-        takes_all: bool,
-    ) -> usize {
-        if self.units == CodeUnits::ByBom {
-            if buffer.len() < 2 {
-                return 0;
-            }
-            (self.units, self.line_start) = CodeUnits::by_bom(buffer);
-        }
-        let unit =
-            if self.units == CodeUnits::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
-        self.find_lines_by_unit(buffer, found, takes_all, |byte| unit(byte.into()))
     }
 
     /// Looks at each code unit of `N` bytes. `unit` gives the one for an ASCII character.
@@ -314,9 +314,7 @@ impl LineSplitter {
             if std::mem::take(&mut self.follows_cr) && unit == end {
                 start = at + N;
             } else if unit == end {
-                let drops_cr = !self.keeps_cr
-                    && self.line_end == LineEnd::Lf
-                    && buffer[start..at].ends_with(&cr);
+                let drops_cr = self.line_end == LineEnd::Lf && buffer[start..at].ends_with(&cr);
                 self.push_line(buffer, found, start..if drops_cr { at - N } else { at });
                 start = at + N;
             } else if unit == cr
@@ -340,7 +338,7 @@ impl LineSplitter {
             let number = std::mem::take(&mut self.pieces) + 1;
             set_piece(found.headers.writer(found.spans.len()), number, false);
         } else if let Some(records) = &mut self.records {
-            if let Some(record) = records.add(buffer, line, self.units) {
+            if let Some(record) = records.add(buffer, line, &self.charset) {
                 found.spans.push(Span::new(record));
             }
             return;
@@ -357,7 +355,7 @@ impl LineSplitter {
     /// Cuts one piece off the long line at `start`, and returns where the rest begins.
     #[cold]
     fn cut_piece(&mut self, buffer: &[u8], found: &mut FoundEvents, start: usize) -> usize {
-        let end = start + self.charset.boundary(&buffer[start..], self.max_line, self.units);
+        let end = start + self.charset.boundary(&buffer[start..], self.max_line);
         self.push_piece(found, start..end);
         end
     }

@@ -7,6 +7,8 @@ mod charset;
 mod compress;
 mod convert;
 mod framer;
+#[cfg(any(feature = "http", feature = "tail"))]
+pub(crate) mod gzip;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(test)]
@@ -25,7 +27,9 @@ mod tests;
 mod text;
 pub(crate) mod thrift;
 
-pub(crate) use self::charset::Charset;
+#[cfg(feature = "tail")]
+pub(crate) use self::charset::MAX_MARK_BYTES;
+pub(crate) use self::charset::{Charset, may_become_mark};
 pub use self::compress::Codec;
 pub(crate) use self::convert::DecodeErrorPolicy;
 pub(crate) use self::framer::{Framer, Frames, Framing, StreamSettings};

@@ -1,4 +1,5 @@
-//! Joins lines into records. A record is a range of the read buffer, so nothing is copied.
+//! Joins lines into records. A record is a range of the read buffer, so nothing is copied
+//! unless it has CRs to drop.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,15 +8,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use super::charset::{Charset, CodeUnits};
+use super::charset::Charset;
 use crate::config::{self, ByteSize, Millis, Validator};
-use crate::event::MAX_EVENT_BYTES;
+use crate::event::{Batch, BatchBuilder, MAX_EVENT_BYTES};
 use crate::lifecycle::Monitor;
 use crate::metrics::RECORDS_SPLIT;
 #[cfg(feature = "java-regex")]
 use crate::pattern::Pattern;
 
-/// Which lines belong together as one event. The line ends inside a record stay as they are.
+/// Which lines belong together as one event. A CRLF inside a record becomes an LF.
 ///
 /// Patterns are Java regular expressions that may match anywhere in the line. They need the
 /// `java-regex` feature, and are checked when the agent is built.
@@ -92,13 +93,13 @@ impl Multiline {
     }
 
     /// `None` if validation has refused the settings.
-    pub(super) fn grouper(&self, charset: &Charset) -> Option<Grouper> {
+    pub(super) fn grouper(&self) -> Option<Grouper> {
         Some(Grouper {
             pattern: self.pattern().ok()?,
             match_continues: self.continue_pattern.is_some(),
             timeout: self.timeout.0.min(Duration::from_secs(u32::MAX.into())),
             max_length: self.max_length.0 as usize,
-            charset: (!charset.is_utf8()).then(|| charset.clone()),
+            has_crlf: false,
             text: String::new(),
             open: None,
             splits: 0,
@@ -112,8 +113,9 @@ pub(super) struct Grouper {
     match_continues: bool,
     pub(super) timeout: Duration,
     max_length: usize,
-    /// Set if lines must be decoded for the pattern.
-    charset: Option<Charset>,
+    /// Whether a record that has not left yet may have a CRLF inside.
+    has_crlf: bool,
+    /// The latest line, if it had to be decoded for the pattern.
     text: String,
     /// The record that may get more lines.
     open: Option<Range<usize>>,
@@ -126,12 +128,13 @@ impl Grouper {
         &mut self,
         buffer: &[u8],
         line: Range<usize>,
-        units: CodeUnits,
+        charset: &Charset,
     ) -> Option<Range<usize>> {
-        if let Some(start) = self.open.as_ref().map(|open| open.start)
-            && self.continues(&buffer[line.clone()], units)
+        if let Some(Range { start, end }) = self.open
+            && self.continues(&buffer[line.clone()], charset)
         {
             if line.end - start <= self.max_length {
+                self.has_crlf |= line.start - end > charset.unit_bytes();
                 self.open = Some(start..line.end);
                 return None;
             }
@@ -155,6 +158,31 @@ impl Grouper {
         Some(std::mem::replace(open, 0..open.len()).start)
     }
 
+    /// Makes an LF of each CRLF inside the records that have just been closed.
+    pub(super) fn drop_inner_crs(&mut self, records: Batch, charset: &Charset) -> Batch {
+        if !self.has_crlf {
+            return records;
+        }
+        self.has_crlf = self.is_open();
+        let mut crlf = Vec::new();
+        charset.encode("\r\n", &mut crlf);
+        let finder = memchr::memmem::Finder::new(&crlf);
+        let unit = charset.unit_bytes();
+        let mut cleaned = BatchBuilder::with_capacity(records.len(), records.size());
+        for record in records.iter() {
+            let write = |body: &mut Vec<u8>| {
+                let mut start = 0;
+                for cr in finder.find_iter(record.body()).filter(|at| at % unit == 0) {
+                    body.extend_from_slice(&record.body()[start..cr]);
+                    start = cr + unit;
+                }
+                body.extend_from_slice(&record.body()[start..]);
+            };
+            cleaned.push_with(write).append_all(record.headers());
+        }
+        cleaned.finish()
+    }
+
     /// Counts and reports the records that were too long since the last call.
     pub(super) fn report(&mut self, monitor: &Monitor) {
         if let splits @ 1.. = std::mem::take(&mut self.splits) {
@@ -165,10 +193,10 @@ impl Grouper {
 
     /// Whether a line continues the open record. One on which the pattern exceeds its budget does
     /// not.
-    fn continues(&mut self, bytes: &[u8], units: CodeUnits) -> bool {
+    fn continues(&mut self, bytes: &[u8], charset: &Charset) -> bool {
         let mut line = bytes;
-        if let Some(charset) = &self.charset {
-            charset.decode(line, units, Some(char::REPLACEMENT_CHARACTER), &mut self.text);
+        if !charset.is_utf8() {
+            charset.decode(line, Some(char::REPLACEMENT_CHARACTER), &mut self.text);
             line = self.text.as_bytes();
         }
         self.pattern.is_match(line).is_ok_and(|found| found == self.match_continues)

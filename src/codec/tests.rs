@@ -35,7 +35,7 @@ fn rejoin(events: &[Event]) -> Vec<Vec<u8>> {
 fn framer() -> super::Framer {
     let lines = crate::config::defaults(&[("maxLineLength", "8")]);
     let multiline = Some(super::Multiline::continued_by("^ ").max_length(12));
-    super::Framing { lines, keeps_cr: false, output: None, multiline }.framer()
+    super::Framing { lines, output: None, multiline }.framer()
 }
 
 proptest! {
@@ -139,7 +139,8 @@ proptest! {
         };
         let (events, starts) = read_all(None);
         for (event, &start) in events.iter().zip(&starts) {
-            prop_assert!(text.as_bytes()[start as usize..].starts_with(event.body()));
+            let first_line = event.body().split(|byte| *byte == b'\n').next().unwrap();
+            prop_assert!(text.as_bytes()[start as usize..].starts_with(first_line));
         }
         let cut = (!starts.is_empty()).then(|| *cut.get(&starts));
         prop_assert_eq!(read_all(cut), (events, starts));
@@ -165,6 +166,33 @@ proptest! {
             _ => text.split_terminator('\0').map(encode).collect(),
         };
         prop_assert_eq!(rejoin(&feed(splitter, &encode(&text), &reads)), expected);
+    }
+
+    #[test]
+    #[cfg(feature = "tail")]
+    fn a_mark_and_crlf_change_no_event(
+        text in "([ a\u{0A00}\u{0D0A}]{0,2}\n){0,20}",
+        form in 0..3,
+        read_size in 1..9_usize,
+    ) {
+        let events = |bytes: &[u8]| {
+            let lines = crate::config::defaults(&[("maxLineLength", "100")]);
+            let multiline = Some(super::Multiline::continued_by("^ "));
+            let mut framer = super::Framing { lines, output: None, multiline }.framer();
+            let mut events = Vec::new();
+            for read in bytes.chunks(read_size) {
+                framer.buffer().extend_from_slice(read);
+                events.extend(framer.split(Flush::Nothing).to_events());
+            }
+            [events, framer.split(Flush::All).to_events()].concat()
+        };
+        let marked = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
+        let bytes = match form {
+            0 => marked.into_bytes(),
+            1 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        };
+        prop_assert_eq!(events(&bytes), events(text.as_bytes()));
     }
 
     #[test]

@@ -3,10 +3,12 @@
 #![cfg(all(feature = "tail", feature = "cli"))]
 #![allow(clippy::unwrap_used)]
 
+mod encodings;
 mod exactly_once;
 mod formats;
 mod framing;
 mod outage;
+mod padding;
 mod rewind;
 mod spooldir;
 #[path = "../support/mod.rs"]

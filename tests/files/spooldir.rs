@@ -19,13 +19,13 @@ fn bad_bytes_and_bad_files_stop_nothing() {
     let site = spooling("");
     site.write("spool/a", b"bad \xFF\r\n");
     site.write("spool/b.gz", "not gzip");
-    site.write("spool/b.bz2", "BZh\n");
+    site.write("spool/b.xz", "xz\n");
     site.write("spool/c.gz", gzip("packed\n"));
     let agent = site.start();
     wait_for_file(&site, "spool/c.gz.COMPLETED");
     agent.stop().logged("b.gz").logged("unpack it");
-    assert_eq!(site.output(), b"bad \xFF\r\npacked\n");
-    assert!(site.path("spool/b.gz").exists() && site.path("spool/b.bz2").exists());
+    assert_eq!(site.output(), b"bad \xFF\npacked\n");
+    assert!(site.path("spool/b.gz").exists() && site.path("spool/b.xz").exists());
 }
 
 #[test]

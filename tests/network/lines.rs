@@ -8,7 +8,7 @@ use flumix::{Agent, Event, channel::Memory, source::MultiportSyslogTcp};
 use serde_json::Value;
 
 use crate::support::{Site, golden, wait_until};
-use crate::{Collector, LOCAL, connect, exchange, exchange_text, numbers, port_of};
+use crate::{Collector, LOCAL, connect, exchange, exchange_text, http_request, numbers, port_of};
 
 fn send_datagram(port: u16, bytes: &[u8]) {
     UdpSocket::bind("127.0.0.1:0").unwrap().send_to(bytes, ("127.0.0.1", port)).unwrap();
@@ -39,6 +39,8 @@ fn netcat_answers_as_flume_does() {
                 let events = Vec::from_iter(lines.map(|line| Event::new(line.to_vec())));
                 ("OK\n".repeat(events.len()), events)
             }
+            // Flume keeps the CR of a CRLF.
+            "crlf" => ("OK\nOK\n".to_owned(), vec![Event::new("a"), Event::new("b\rc")]),
             _ => (row["reply"].as_str().unwrap().to_owned(), golden::events(&row["events"])),
         };
         assert_eq!((exchange_text(collector.port, input), collector.stop()), expected, "{row}");
@@ -57,6 +59,30 @@ fn netcat_has_the_line_end_that_is_set() {
         let udp = Collector::new(&format!("type = netcatudp\nlineEnd = {line_end}"));
         send_datagram(udp.port, input);
         assert_eq!(udp.stop_for_bodies(), expected);
+    }
+}
+
+#[test]
+fn a_byte_order_mark_and_crlf_give_clean_lines() {
+    let text = "\u{feff}1 ਊ\r\n\r\n2 日\r\n";
+    let wide = |unit: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(unit));
+    for bytes in [text.into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+        let [tcp, udp, http] = ["netcat", "netcatudp", "http\nhandler = lines"]
+            .map(|settings| Collector::new(&format!("type = {settings}")));
+        let mut client = connect(tcp.port);
+        client.set_nodelay(true).unwrap();
+        for byte in bytes.chunks(1) {
+            client.write_all(byte).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        wait_until("all have come", || tcp.sink.events().len() == 3);
+        send_datagram(udp.port, &bytes);
+        let mut client = connect(http.port);
+        client.write_all(&http_request("POST /", "Connection: close\r\n", &bytes)).unwrap();
+        assert!(std::io::read_to_string(client).unwrap().starts_with("HTTP/1.1 200"));
+        for collector in [tcp, udp, http] {
+            assert_eq!(collector.stop_for_bodies(), ["1 ਊ", "", "2 日"]);
+        }
     }
 }
 

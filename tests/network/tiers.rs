@@ -158,7 +158,7 @@ async fn typed_tiers_keep_headers_and_large_bodies() {
 fn avro_client_sends_files_and_tells_the_truth() {
     let (collector, site) = (Collector::new("type = avro"), Site::new(""));
     let port = collector.port;
-    site.write("lines", "1\r\n2");
+    site.write("lines", "\u{feff}1\r\n2");
     site.write("spool/more", "3\n");
     site.write("headers", "\u{feff}# a comment\r\ndc = east\r\n");
     site.write("rpc", format!("hosts = h1\nhosts.h1 = 127.0.0.1:{port}\nbatch-size = 1"));

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{lenient, without_bom};
+use super::lenient;
 use crate::codec::assembler::EventAssembler;
 use crate::event::{Batch, BatchBuilder};
 
@@ -16,7 +16,6 @@ const HAS_FRACTION: &str = "a number has a fraction";
 
 /// Reads `[{"headers": {"name": "value"}, "body": "text"}]`, or that in Gson's lenient syntax.
 pub(crate) fn events(json: &[u8]) -> Result<Batch, String> {
-    let json = without_bom(json);
     strict_events(json).or_else(|problem| {
         match lenient::to_strict(json).map(|strict| strict_events(&strict)) {
             Some(outcome) if outcome.is_ok() || problem.starts_with(HAS_FRACTION) => outcome,

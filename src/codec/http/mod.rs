@@ -21,7 +21,7 @@ pub(crate) fn lines(text: &[u8]) -> Result<Batch, String> {
 
 /// Makes an event of each line that is not blank, which must be JSON.
 pub(crate) fn json_lines(text: &[u8]) -> Result<Batch, String> {
-    each_line(without_bom(text), |line| {
+    each_line(text, |line| {
         if line.trim_ascii().is_empty() {
             return Ok(false);
         }
@@ -60,10 +60,6 @@ fn each_line(
         }
     }
     Ok(batch.finish())
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 /// `serde_json` limits the depth of what it builds, but not of what it skips.

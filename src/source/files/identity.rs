@@ -95,8 +95,10 @@ impl Fingerprint {
     }
 
     /// The fingerprint of up to the first KiB of a file of `size` bytes, for one that is not read yet.
+    /// It leaves out NULs at the end, which the writer of a preallocated file will overwrite.
     pub(crate) fn of_head(file: &File, size: u64) -> io::Result<Self> {
-        Ok(Self::take(file, size.min(EDGE_BYTES))?.unwrap_or_default())
+        let length = super::padding::last_content_end(file, size.min(EDGE_BYTES), 1)?;
+        Ok(Self::take(file, length)?.unwrap_or_default())
     }
 
     /// Whether `file` begins with the bytes that this was taken of.

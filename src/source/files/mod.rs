@@ -6,6 +6,7 @@
 //! its position file is behind.
 
 mod identity;
+pub(super) mod padding;
 mod path_errors;
 mod settings;
 mod stream;

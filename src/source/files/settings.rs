@@ -1,13 +1,19 @@
 //! The settings that both file sources have.
 
+use std::fs::File;
+use std::io;
 use std::num::NonZeroUsize;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
-use crate::codec::{Charset, DecodeErrorPolicy, Framing, LineEnd, LineSettings, Multiline};
+use super::padding;
+use crate::codec::{
+    Charset, DecodeErrorPolicy, Framing, LineEnd, LineSettings, MAX_MARK_BYTES, Multiline,
+};
 use crate::config::{ByteSize, Validator};
 use crate::event::{Batch, MAX_EVENT_BYTES};
 
@@ -20,7 +26,7 @@ pub(crate) struct ReadSettings {
     #[serde(alias = "deserializer.maxLineLength")]
     #[serde_inline_default(ByteSize::new(4 << 20))]
     pub(crate) max_line_length: ByteSize,
-    /// The character set of the files.
+    /// The character set of the files that have no byte order mark.
     #[serde(default, alias = "charset")]
     #[schemars(with = "String")]
     pub(crate) input_charset: Charset,
@@ -59,7 +65,27 @@ impl ReadSettings {
         }
     }
 
-    pub(crate) fn framing(&self, keeps_cr: bool, validator: &mut Validator<'_>) -> Framing {
+    /// The bytes in a code unit of `file`.
+    pub(crate) fn unit_bytes(&self, file: &File) -> io::Result<usize> {
+        let mut head = [0; MAX_MARK_BYTES];
+        file.read_at(&mut head, 0)?;
+        Ok(self.input_charset.of_stream(&head).0.unit_bytes())
+    }
+
+    /// Whether a file of `size` bytes ends in NULs that are not its text.
+    pub(crate) fn is_padded(&self, file: &File, size: u64) -> io::Result<bool> {
+        Ok(self.line_end != LineEnd::Nul && padding::is_padded(file, size)?)
+    }
+
+    /// The length of the text in a file of `size` bytes, without any padding.
+    pub(crate) fn text_length(&self, file: &File, size: u64) -> io::Result<u64> {
+        if !self.is_padded(file, size)? {
+            return Ok(size);
+        }
+        padding::last_content_end(file, size, self.unit_bytes(file)?)
+    }
+
+    pub(crate) fn framing(&self, validator: &mut Validator<'_>) -> Framing {
         // Flume's users write a huge number for "no limit".
         let max_line_length = self.max_line_length.min(ByteSize(MAX_EVENT_BYTES as u64 / 2));
         let framing = Framing {
@@ -68,7 +94,6 @@ impl ReadSettings {
                 charset: self.input_charset.clone(),
                 line_end: self.line_end,
             },
-            keeps_cr,
             output: Some((self.output_charset.clone(), self.decode_error_policy)),
             multiline: self.multiline.clone(),
         };

@@ -8,10 +8,8 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 
 use super::datagrams::{DatagramFormat, HostNames, SenderText, receive};
-use super::{
-    Protocol, Source, SourceContext, put_unanswered, require_ascii_lines, serve, settings_at,
-};
-use crate::codec::{Charset, LineEnd, LineEnds, set_piece};
+use super::{Protocol, Source, SourceContext, put_unanswered, serve, settings_at};
+use crate::codec::{Charset, LineEnd, LineEnds, may_become_mark, set_piece};
 use crate::config::{Build, ByteSize, Validator};
 use crate::event::{Batch, BatchBuilder, BoxError};
 use crate::net::{Address, Bound, ClientReader, Connection, Datagrams, Listen};
@@ -31,7 +29,8 @@ pub struct Netcat {
     /// Answers `OK` for each line once it is committed.
     #[serde_inline_default(true)]
     ack_every_event: bool,
-    /// The character set of the lines, which become UTF-8. By default bytes pass unchanged.
+    /// The character set of the lines, which become UTF-8. By default bytes pass unchanged. A byte
+    /// order mark at the start of a connection outranks it.
     #[serde(default)]
     #[schemars(with = "String")]
     encoding: Charset,
@@ -59,33 +58,43 @@ impl Netcat {
     }
 
     /// Takes the complete lines out of what has been read, and says whether it stopped at one that is too
-    /// long. The first `searched` bytes are known to hold no line end, and `last_end` is the
-    /// byte of the latest one.
+    /// long. The first `searched` bytes are known to hold no whole line end. `cutter` is made once the
+    /// connection's first bytes have shown whether they are a byte order mark.
     fn split(
         &self,
         reader: &mut ClientReader,
         searched: usize,
-        last_end: &mut u8,
+        cutter: &mut Option<LineCutter>,
         is_stopping: bool,
     ) -> (Batch, bool) {
         let limit = self.max_line_length.0 as usize;
         let bytes = reader.bytes();
         let mut start = 0;
+        let cutter = match cutter {
+            Some(cutter) => cutter,
+            None if may_become_mark(bytes) && !reader.has_ended() => {
+                reader.consume_all_but(bytes.len());
+                return (Batch::default(), false);
+            }
+            None => {
+                let new;
+                (new, start) = LineCutter::new(&self.encoding, bytes);
+                cutter.insert(new)
+            }
+        };
+        // In UTF-16, the first byte of a line end may have come with the read before.
+        let searched = searched.saturating_sub(1);
         let fits = |line: &[u8]| {
             line.len() < limit || String::from_utf8_lossy(line).chars().count() < limit
         };
         let ends = LineEnds::of(&bytes[searched..], self.line_end);
         let capacity = if ends.count() == 0 { 0 } else { bytes.len() - ends.count() };
         let mut batch = BatchBuilder::with_capacity(ends.count(), capacity);
-        let lines = ends.visit(|at| {
-            let line = self.encoding.to_utf8(&bytes[start..searched + at]);
-            if !fits(&line) {
+        let lines = cutter.cut(bytes, &mut start, searched, ends, |line| {
+            if !fits(line) {
                 return ControlFlow::Break(());
             }
-            if !completes_crlf(last_end, &line, bytes[searched + at]) {
-                batch.push(&line);
-            }
-            start = searched + at + 1;
+            batch.push(line);
             ControlFlow::Continue(())
         });
         let rest = &bytes[start..];
@@ -94,7 +103,7 @@ impl Netcat {
         // A stop may have cut the last line. Its client sends it again if it misses the `OK`.
         let will_be_resent = is_stopping && self.ack_every_event;
         if !is_too_long && !rest.is_empty() && reader.has_ended_cleanly() && !will_be_resent {
-            let last = self.encoding.to_utf8(rest);
+            let last = cutter.charset.to_utf8(rest);
             is_too_long = !fits(&last);
             if !is_too_long {
                 let headers = batch.push(&last);
@@ -113,12 +122,12 @@ impl Netcat {
         context: &SourceContext,
     ) -> Result<(), BoxError> {
         let mut can_reply = true;
-        let mut last_end = 0;
+        let mut cutter = None;
         while !reader.has_ended() {
             let searched = reader.bytes().len();
             reader.fill().await;
             let (batch, is_too_long) =
-                self.split(reader, searched, &mut last_end, context.is_stopping());
+                self.split(reader, searched, &mut cutter, context.is_stopping());
             // Boxed, so that an idle connection is small.
             if !self.ack_every_event {
                 Box::pin(put_unanswered(batch, context)).await;
@@ -140,9 +149,45 @@ impl Netcat {
     }
 }
 
-/// Whether `end` is only the LF after a CR that has ended the line before. It becomes `last_end`.
-fn completes_crlf(last_end: &mut u8, line: &[u8], end: u8) -> bool {
-    [std::mem::replace(last_end, end), end] == *b"\r\n" && line.is_empty()
+/// Cuts the bytes of one connection or datagram into lines, which it gives as UTF-8.
+struct LineCutter {
+    charset: Charset,
+    /// Whether the latest line ended at a CR, so that an LF right after it ends none.
+    follows_cr: bool,
+}
+
+impl LineCutter {
+    /// A cutter for the input that begins with `head`, and the length of its byte order mark.
+    fn new(expected: &Charset, head: &[u8]) -> (Self, usize) {
+        let (charset, mark) = expected.of_stream(head);
+        (Self { charset, follows_cr: false }, mark)
+    }
+
+    /// Calls `take` with each line from `start` on until it breaks, and moves `start` past the
+    /// others. `ends` are those of `bytes[searched..]`.
+    #[inline(always)]
+    fn cut(
+        &mut self,
+        bytes: &[u8],
+        start: &mut usize,
+        searched: usize,
+        ends: LineEnds<'_>,
+        mut take: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        ends.visit(|at| {
+            let byte = bytes[searched + at];
+            let end = self.charset.ascii_at(bytes, searched + at).filter(|end| end.start >= *start);
+            let Some(end) = end else { return ControlFlow::Continue(()) };
+            let line = self.charset.to_utf8(&bytes[*start..end.start]);
+            let followed_cr = std::mem::replace(&mut self.follows_cr, byte == b'\r');
+            match (&*line, byte) {
+                ([], b'\n') if followed_cr => {}
+                ([line @ .., b'\r'], b'\n') | (line, _) => take(line)?,
+            }
+            *start = end.end;
+            ControlFlow::Continue(())
+        })
+    }
 }
 
 impl Protocol for Netcat {
@@ -158,7 +203,6 @@ impl Protocol for Netcat {
 impl Build<Source> for Netcat {
     fn build(self, validator: &mut Validator<'_>) -> Source {
         self.listen.address.require("bind", validator);
-        require_ascii_lines(&self.encoding, "encoding", validator);
         serve(self.listen.listener(&[self.port], validator), self)
     }
 }
@@ -206,6 +250,7 @@ impl DatagramFormat for NetcatUdp {
         _: &SourceContext,
     ) {
         let mut sender = SenderText::new();
+        let utf8 = Charset::default();
         for (bytes, peer) in datagrams.iter() {
             let mut push = |line: &[u8]| {
                 let mut headers = batch.push(line);
@@ -213,16 +258,14 @@ impl DatagramFormat for NetcatUdp {
                     headers.append(name, sender.of(peer, format_args!("/{peer}")));
                 }
             };
-            let (mut start, mut last_end) = (0, 0);
-            let _ = LineEnds::of(bytes, self.line_end).visit(|end| {
-                if !completes_crlf(&mut last_end, &bytes[start..end], bytes[end]) {
-                    push(&bytes[start..end]);
-                }
-                start = end + 1;
-                ControlFlow::<()>::Continue(())
+            let (mut cutter, mark) = LineCutter::new(&utf8, bytes);
+            let mut start = mark;
+            let _ = cutter.cut(bytes, &mut start, 0, LineEnds::of(bytes, self.line_end), |line| {
+                push(line);
+                ControlFlow::Continue(())
             });
-            if start < bytes.len() || bytes.is_empty() {
-                push(&bytes[start..]);
+            if start < bytes.len() || start == mark {
+                push(&cutter.charset.to_utf8(&bytes[start..]));
             }
         }
     }

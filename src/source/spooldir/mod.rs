@@ -110,7 +110,7 @@ enum ConsumeOrder {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE", rename_all_fields = "camelCase")]
 enum Deserializer {
-    /// An event for each line. A CR before the LF is kept.
+    /// An event for each line.
     #[serde(alias = "org.apache.flume.serialization.LineDeserializer$Builder")]
     Line {},
     /// An event for each record of an Avro container file, in Avro's binary encoding.
@@ -184,7 +184,7 @@ impl Build<Source> for SpoolDir {
         });
         self.read.max_line_length =
             self.buffer_max_line_length.unwrap_or(self.read.max_line_length);
-        let framer = self.read.framing(true, validator).framer();
+        let framer = self.read.framing(validator).framer();
         Source::pollable(SpoolDirSource::new(self, framer))
     }
 }

@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::content::{Content, is_compressed};
+use super::SpoolDir;
+use super::content::Content;
 use super::folder::{ListedFile, Tracked};
 use super::positions::Positions;
-use super::{Deserializer, SpoolDir};
 use crate::codec::{Framer, Frames};
 use crate::event::{BoxError, Event, Mark};
 use crate::policy::Backoff;
@@ -168,7 +168,7 @@ impl Run {
             Tracked::UpTo(record)
                 if record.identity.matches(metadata) && record.fingerprint.matches(handle)? =>
             {
-                if record.fingerprint.length == metadata.len() {
+                if record.fingerprint.length >= settings.content_length(path, handle, metadata)? {
                     return Ok(None);
                 }
                 self.must_save = true;
@@ -200,9 +200,9 @@ impl Run {
         }
         let quiet = file.changed.elapsed().max(stamp.modified.elapsed().unwrap_or_default());
         let finished = quiet >= settings.settle_time.0 && has_writer(&handle) != Some(true);
-        let is_text =
-            matches!(settings.deserializer, Deserializer::Line {}) && !is_compressed(path);
-        if let Some(fingerprint) = Fingerprint::take(&handle, stamp.size).cannot("read", path)?
+        let is_text = settings.deserializer.reads_as_text(path);
+        let length = settings.content_length(path, &handle, &metadata).cannot("read", path)?;
+        if let Some(fingerprint) = Fingerprint::take(&handle, length).cannot("read", path)?
             && (finished || is_text)
         {
             file.stream.set_fingerprint(fingerprint);
@@ -294,12 +294,18 @@ impl Run {
     /// Resumes inside the file that Flume was reading.
     #[cfg(feature = "avro")]
     fn import_flume_position(&mut self, tracker: &Path, settings: &SpoolDir) -> Option<()> {
+        use super::Deserializer;
         let (path, metadata, offset) = super::avro::flume_progress(tracker)?;
         let path = Path::new(&path);
-        let counts_bytes = !matches!(settings.deserializer, Deserializer::Avro { .. });
+        // Flume counts an Avro file's blocks, and the packed bytes of a compressed one.
+        let counts_content = match settings.deserializer {
+            Deserializer::Line {} => settings.deserializer.reads_as_text(path),
+            Deserializer::Blob { .. } => !super::content::is_gzip(path),
+            Deserializer::Avro { .. } => false,
+        };
         let is_new = !self.by_path.contains_key(path)
             && matches!(settings.tracked(path, &metadata), Ok(Tracked::Nothing));
-        if counts_bytes && is_new && !is_compressed(path) {
+        if counts_content && is_new {
             let mut record = self.streams.begin(path, &metadata, Fingerprint::default());
             record.offset = offset;
             self.add(record.into());

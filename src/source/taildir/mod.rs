@@ -131,7 +131,7 @@ impl TailDir {
 impl Build<Source> for TailDir {
     fn build(self, validator: &mut Validator<'_>) -> Source {
         let groups = Groups::new(&self, validator);
-        let framing = self.read.framing(false, validator);
+        let framing = self.read.framing(validator);
         for group in groups.all.clone() {
             validator.probe(&format!("filegroups.{}", group.name), || group.probe());
         }

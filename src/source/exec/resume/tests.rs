@@ -49,7 +49,7 @@ fn print(style: Style, history: &[(u32, String)], cursor: Option<&str>) -> Vec<u
 #[test]
 fn runs_that_are_cut_anywhere_add_up_to_the_whole_output() {
     let lines: LineSettings = config::defaults(&[("maxLineLength", "40")]);
-    let framing = Framing { lines, keeps_cr: false, output: None, multiline: None };
+    let framing = Framing { lines, output: None, multiline: None };
     for seed in 0..500 {
         let rng = &mut Rng::with_seed(seed);
         let styles = [Style::After, Style::From, Style::StepBack, Style::Lines, Style::Bytes];

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::refusal::Refusal;
+use crate::codec::gzip::GzipReader;
 use crate::codec::rpc::MAX_HEADERS;
 use crate::codec::{Charset, http};
 use crate::config::{self, ByteSize, Millis, Validator};
@@ -211,7 +212,7 @@ impl HttpEndpoint {
         let encoding = text_of(request, header::CONTENT_ENCODING).map(str::to_ascii_lowercase);
         let decoder: Box<dyn Read> = match encoding.as_deref() {
             None | Some("identity") => return Ok(body),
-            Some("gzip" | "x-gzip") => Box::new(flate2::bufread::MultiGzDecoder::new(&body[..])),
+            Some("gzip" | "x-gzip") => Box::new(GzipReader::new(&body[..])),
             Some("deflate") => Box::new(flate2::bufread::ZlibDecoder::new(&body[..])),
             Some(_) => return Err(Refusal::Unsupported("compress with gzip or deflate")),
         };
@@ -229,14 +230,12 @@ impl HttpEndpoint {
             HttpHandler::Json | HttpHandler::Ndjson => http::json_lines,
         };
         let media = request.mime_type().ok().flatten();
-        let decoded = match media.as_ref().and_then(|media| media.get_param("charset")) {
-            Some(name) => {
-                let charset = Charset::try_from(name.to_string());
-                decode(&charset.or(Err(Refusal::Unsupported("unknown charset")))?.to_utf8(&body))
-            }
-            None => decode(&body),
+        let charset = match media.as_ref().and_then(|media| media.get_param("charset")) {
+            Some(name) => Charset::try_from(name.to_string())
+                .or(Err(Refusal::Unsupported("unknown charset")))?,
+            None => Charset::default(),
         };
-        decoded.map_err(Refusal::Malformed)
+        decode(&charset.text_to_utf8(&body)).map_err(Refusal::Malformed)
     }
 
     fn blob(&self, request: &HttpRequest, body: Vec<u8>) -> Result<Batch, Refusal> {

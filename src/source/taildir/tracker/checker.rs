@@ -83,6 +83,10 @@ impl Checker {
         };
         files.update(id, &metadata);
         let Some(file) = files.get_mut(id) else { return };
+        if metadata.nlink() == 0 && !file.deleted {
+            // Its padding may have been written to since the last poll, and counts as unread again.
+            file.preallocation = Default::default();
+        }
         let finished = file.unread() == 0 && file.stream.is_acked();
         if finished {
             file.rescued = Box::default();

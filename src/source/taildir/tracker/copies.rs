@@ -177,6 +177,8 @@ impl CopyDetector {
         let Some(file) = files.get_mut(id) else { return };
         file.seen = true;
         file.drained = false;
+        file.preallocation = Default::default();
+        file.head = None;
         file.stream.set_fingerprint(copy.fingerprint);
         let record = &mut file.stream.record;
         record.identity = Identity::of(&copy.metadata);

@@ -4,6 +4,8 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
+use super::preallocation::Preallocation;
+use crate::codec::MAX_MARK_BYTES;
 use crate::source::files::{Stamp, Stream};
 
 /// A device number and an inode number.
@@ -32,6 +34,11 @@ pub(super) struct TailedFile {
     pub(super) missing_since: Option<Instant>,
     /// If the file is a copy, what its truncated original had after the copy's end.
     pub(super) rescued: Box<[u8]>,
+    pub(super) preallocation: Preallocation,
+    /// The file's first bytes, once reading has passed its start.
+    pub(super) head: Option<[u8; MAX_MARK_BYTES]>,
+    /// How many bytes at the stream's offset belong to no event, as a byte order mark does.
+    pub(super) skipped: u64,
 }
 
 impl TailedFile {
@@ -48,16 +55,24 @@ impl TailedFile {
             seen: false,
             missing_since: None,
             rescued: Box::default(),
+            preallocation: Preallocation::default(),
+            head: None,
+            skipped: 0,
         }
+    }
+
+    /// The file's size without its padding.
+    pub(super) fn text_end(&self) -> u64 {
+        self.preallocation.text_end(self.stamp.size)
     }
 
     /// The offset at which the file's content ends, counting the rescued bytes.
     pub(super) fn end(&self) -> u64 {
-        self.stamp.size + self.rescued.len() as u64
+        self.text_end() + self.rescued.len() as u64
     }
 
     pub(super) fn unread(&self) -> u64 {
-        self.group.map_or(0, |_| self.end().saturating_sub(self.stream.offset))
+        self.group.map_or(0, |_| self.end().saturating_sub(self.stream.offset + self.skipped))
     }
 
     pub(super) fn restamp(&mut self, metadata: &Metadata) {

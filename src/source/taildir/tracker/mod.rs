@@ -15,6 +15,7 @@ mod file;
 mod finder;
 mod gaps;
 mod handles;
+mod preallocation;
 mod queue;
 mod reader;
 mod scanner;

@@ -7,10 +7,10 @@ use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Write as _};
 use std::os::unix::fs::FileExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{FileTable, GRACE, Groups, TailDir, TailedFile};
-use crate::codec::{Flush, Framer, Frames};
+use crate::codec::{Flush, Framer, Frames, MAX_MARK_BYTES};
 use crate::event::{Batch, Mark};
 use crate::source::files::{Fingerprint, StreamId, read_at};
 use crate::storage::PathContext;
@@ -64,8 +64,11 @@ impl Reader {
         let Some(handle) = files.open(id)? else { return Ok(None) };
         let Some(file) = files.get_mut(id) else { return Ok(None) };
         file.restamp(&handle.metadata()?);
+        if file.preallocation.refresh(&handle, file.stamp, &self.settings.read)? {
+            file.changed = Instant::now();
+        }
         self.resume(framer, file, &handle)?;
-        let size = file.stamp.size;
+        let size = file.text_end();
         let quiet = file.changed.elapsed();
         let line_timeout = self.line_timeout(file);
         let at_end = |framer: &Framer| match framer.record_timeout() {
@@ -96,29 +99,39 @@ impl Reader {
                 return Ok(None);
             }
         }
+        let next_poll = file.preallocation.next_poll();
         if !frames.batch.is_empty() {
+            file.skipped = 0;
+            if let Some(due) = next_poll {
+                files.reads.set_timer(id, due);
+            }
             return Ok(Some(frames));
         }
         file.drained = true;
-        if frames.end < file.end()
-            && let Some(timeout) = line_timeout.into_iter().chain(framer.record_timeout()).min()
-            && let Some(due) = file.changed.checked_add(timeout)
-        {
+        file.skipped = frames.end - file.stream.offset;
+        let timeout = line_timeout.into_iter().chain(framer.record_timeout()).min();
+        let flush_due =
+            timeout.filter(|_| frames.end < file.end()).and_then(|it| file.changed.checked_add(it));
+        if let Some(due) = flush_due.into_iter().chain(next_poll).min() {
             files.reads.set_timer(id, due);
         }
         Ok(None)
     }
 
     /// Points `framer` at the stream's offset, or past the hole if the file begins with one.
-    fn resume(&self, framer: &mut Framer, file: &TailedFile, handle: &File) -> io::Result<()> {
-        let is_wide = self.settings.read.input_charset.is_wide();
+    fn resume(&self, framer: &mut Framer, file: &mut TailedFile, handle: &File) -> io::Result<()> {
         let mut offset = file.stream.offset;
-        let mut head = [0xFF; HOLE.len()];
-        if offset == 0 || is_wide {
+        let mut head = file.head.unwrap_or([0; MAX_MARK_BYTES]);
+        if offset == 0 {
+            let mut start = [0xFF; HOLE.len()];
+            handle.read_at(&mut start, 0)?;
+            if start == HOLE && file.text_end() > 0 {
+                offset = end_of_hole(handle)?;
+                offset -= offset % self.settings.read.unit_bytes(handle)? as u64;
+            }
+        } else if file.head.is_none() {
             handle.read_at(&mut head, 0)?;
-        }
-        if offset == 0 && head == HOLE {
-            offset = end_of_hole(handle)? & !u64::from(is_wide);
+            file.head = Some(head);
         }
         framer.resume(&head, offset, file.stream.pieces, file.end().saturating_sub(offset));
         Ok(())

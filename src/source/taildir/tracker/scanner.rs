@@ -17,7 +17,7 @@ use crate::storage::PathContext;
 /// The pause after a scan is this many times its duration, but from [`TICK`] to [`MAX_PAUSE`].
 const PAUSE_FACTOR: u32 = 250;
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// How long positions are kept for a folder that is missing, and may just not be mounted yet.
+/// How long positions are kept for a subfolder that is missing, and may just not be mounted yet.
 const FOLDER_GRACE: Duration = Duration::from_secs(600);
 
 pub(super) struct Scanner {
@@ -155,6 +155,11 @@ impl Scan {
             return;
         }
         let Some(file) = files.get_mut(id).filter(|file| !file.seen) else { return };
+        let group = file.group.map(|group| &finder.groups.all[group]);
+        if group.is_some_and(|group| seems_unmounted(&group.folder, file.key)) {
+            file.missing_since = None;
+            return;
+        }
         let grace = if location.parent().is_some_and(Path::exists) { GRACE } else { FOLDER_GRACE };
         let overdue = file.missing_since.get_or_insert_with(Instant::now).elapsed() >= grace;
         // A file that is there but cannot be opened is not seen either, and must keep its position.
@@ -164,4 +169,12 @@ impl Scan {
             files.remove(id);
         }
     }
+}
+
+/// Whether a group's folder is missing, or is an empty mount point that lacks the device on which
+/// `file` was. No new file can come meanwhile, so keeping the positions of its files takes bounded memory.
+fn seems_unmounted(folder: &Path, file: Option<FileKey>) -> bool {
+    let Ok(metadata) = fs::metadata(folder) else { return true };
+    file.is_some_and(|(device, _)| device != key_of(&metadata).0)
+        && fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::{FileTable, TailDir};
 use crate::codec::LineEnd;
 use crate::source::PollContext;
-use crate::source::files::{Fingerprint, Record, StreamId};
+use crate::source::files::{Fingerprint, ReadSettings, Record, StreamId};
 use crate::source::taildir::positions::FlumeEntry;
 
 /// A file that changed less than this before the last save may not have been found by then.
@@ -18,8 +18,7 @@ const DISCOVERY_DELAY: Duration = Duration::from_secs(60);
 pub(super) struct StartPolicy {
     skip_to_end: bool,
     ignore_older_than: Option<Duration>,
-    /// Whether the files are in UTF-16, where a line does not simply end at the byte LF.
-    is_wide: bool,
+    read: ReadSettings,
     line_end: LineEnd,
 }
 
@@ -28,7 +27,7 @@ impl StartPolicy {
         Self {
             skip_to_end: settings.skip_to_end,
             ignore_older_than: settings.ignore_older_than.map(|age| age.0),
-            is_wide: settings.read.input_charset.is_wide(),
+            read: settings.read.clone(),
             line_end: settings.read.line_end,
         }
     }
@@ -55,7 +54,7 @@ impl StartPolicy {
                 Err(_) => *stream.record.path == *Path::new(&entry.file),
             };
             // A position in the middle of a line belongs to content that has been replaced.
-            let ends_line = self.is_wide
+            let ends_line = self.is_wide(&handle)
                 || entry.pos == metadata.len()
                 || read_before(&handle, entry.pos, 1)?
                     .first()
@@ -105,9 +104,15 @@ impl StartPolicy {
         }
     }
 
+    /// Whether a file is in UTF-16, where a line does not simply end at the byte LF.
+    fn is_wide(&self, handle: &File) -> bool {
+        self.read.unit_bytes(handle).is_ok_and(|bytes| bytes == 2)
+    }
+
     /// `record`, moved past the last complete line of its file.
     fn at_end(&self, record: &Record, handle: &File, size: u64) -> Option<Record> {
-        if self.is_wide {
+        let size = self.read.text_length(handle, size).ok()?;
+        if self.is_wide(handle) {
             return moved_to(record, handle, size & !1);
         }
         let tail = read_before(handle, size, 64 << 10)?;
