@@ -133,9 +133,10 @@ impl AgentBuilder {
         Self { span, ..self }
     }
 
-    /// Validates the agent. It runs nothing, opens nothing, and needs no path to exist.
+    /// Validates the agent. It runs nothing, needs no path to exist, and opens only the files that
+    /// `${file:PATH}` names. Its warnings include what is legal but rarely meant.
     pub fn check(mut self) -> Result<CheckReport, ConfigError> {
-        let (plan, warnings) = self.take_plan_builder(Mode::Check).finish()?;
+        let (plan, warnings) = self.take_plan_builder(Mode::Check).finish_with_advice()?;
         Ok(CheckReport::new(&plan, warnings))
     }
 
@@ -146,7 +147,7 @@ impl AgentBuilder {
         let mut probes = std::mem::take(&mut plan_builder.report.probes);
         let state = |folder: PathBuf| Probe::new("state folder", move || probe_folder(&folder));
         probes.extend(self.state_dir.map(state));
-        let (plan, warnings) = plan_builder.finish()?;
+        let (plan, warnings) = plan_builder.finish_with_advice()?;
         let mut report = CheckReport::new(&plan, warnings);
         report.probes = Probe::run_all(probes);
         Ok(report)

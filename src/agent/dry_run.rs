@@ -1,10 +1,11 @@
-//! One source's interceptors and selector, with no source before them and no channel behind.
+//! One source's framing, interceptors and selector, with no source before them and no channel behind.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use super::AgentBuilder;
+use crate::codec::{Flush, Framer, Framing};
 use crate::config::{ConfigError, Diagnostic, Mode};
 use crate::event::Event;
 use crate::processor::selector::BatchSelector;
@@ -27,6 +28,7 @@ use crate::processor::{Intercepted, SerialChain};
 /// # Ok(()) }
 /// ```
 pub struct DryRun {
+    framer: Framer,
     chain: SerialChain,
     selector: Box<dyn BatchSelector>,
     channels: Vec<String>,
@@ -66,15 +68,31 @@ impl AgentBuilder {
         let (plan, warnings) = self.take_plan_builder(Mode::Check).finish()?;
         let warnings = Arc::<[_]>::from(warnings);
         let sources = plan.sources.into_iter().map(|(name, spec)| {
+            let framer = match &spec.component.source.framing {
+                Some(framing) => framing.framer(),
+                None => Framing::of_lines().framer(),
+            };
             let (routing, channels) = (spec.component.routing, spec.component.channels);
             let (chain, selector) = (SerialChain::new(routing.chain), routing.selector);
-            (name, DryRun { chain, selector, channels, warnings: warnings.clone() })
+            (name, DryRun { framer, chain, selector, channels, warnings: warnings.clone() })
         });
         Ok(sources.collect())
     }
 }
 
 impl DryRun {
+    /// The events that the next `bytes` of a sample complete, cut by the source's settings for
+    /// lines, multi-line records and character sets. For a source that has none, each line is one.
+    pub fn split(&mut self, bytes: &[u8]) -> Vec<Event> {
+        self.framer.buffer().extend_from_slice(bytes);
+        self.framer.split(Flush::Nothing).to_events()
+    }
+
+    /// The events that are left at the end of the sample.
+    pub fn split_rest(&mut self) -> Vec<Event> {
+        self.framer.split(Flush::All).to_events()
+    }
+
     /// The outcome for an event, or of each that the interceptors make of it.
     ///
     /// [Steps](crate::interceptor::Step) are really called, and need a tokio or actix runtime. An

@@ -153,14 +153,14 @@ impl Topology {
                 specs.into_iter().map(|(name, spec, env, old, reused)| {
                     match open_channel(spec, &env, old, reused, &claimed) {
                         Ok(channel) => Ok((name, channel)),
-                        Err(failure) => Err((name, failure)),
+                        Err(failure) => Err((name, failure, env.monitor)),
                     }
                 });
             opened.collect::<Result<_, _>>()
         };
         let opened = blocking(timeout, "opening the new channels", open).await?;
-        opened.map_err(|(name, failure)| AgentError::Channel {
-            cause: diff.explain(&name, failure),
+        opened.map_err(|(name, failure, monitor)| AgentError::Channel {
+            cause: monitor.redact_error(diff.explain(&name, failure)),
             name,
         })
     }
@@ -207,6 +207,7 @@ impl Topology {
                 source.actors.sender.processor().send(Reroute(component.routing, channels.clone())),
             );
             source.channels = channels;
+            source.env.monitor.hide(&settings.redactor);
             source.settings = settings;
         }
         all_of(replies)

@@ -93,6 +93,7 @@ impl Topology {
         let monitor =
             Monitor::new(kind, name, &settings.type_name, self.shared.subscribers.clone());
         let monitor = monitor.within(&self.threads.span).stored_as(&stored_name);
+        monitor.hide(&settings.redactor);
         let state_dir = self.state_dir.as_ref().map(|folder| folder.component(kind, &stored_name));
         Env { state_dir, ..Env::new(monitor) }
     }
@@ -224,7 +225,8 @@ impl Topology {
                 let sender = sender.clone();
                 source.thread.arbiter.spawn(async move {
                     while let Some(batch) = letters.next(usize::MAX).await
-                        && (batch.is_empty() || sender.send_safe(batch).await.is_ok())
+                        && (batch.is_empty()
+                            || sender.resend(batch, letters.passed()).await.is_ok())
                     {
                         letters.confirm().await;
                     }

@@ -22,6 +22,7 @@ use super::{admin, allocator, control, error_text, log_queue};
 use crate::agent::{ConfigOrigin, ShutdownReport};
 use crate::config::Seconds;
 use crate::lifecycle::LifecycleState;
+use crate::metrics::BYTES_LOST;
 use crate::{AgentBuilder, AgentError, BoxError, Types, process};
 
 /// The least time that the log gets to be written at the exit, even if the stop has used all of its own.
@@ -33,16 +34,17 @@ pub(super) struct Args {
     config_flags: ConfigFlags,
     #[command(flatten)]
     state_dir: StateDirFlag,
-    /// Exit, with the command's status, once the sources have ended and the sinks have delivered
+    /// Exit, with the command's status, once the sources have ended and the sinks have delivered.
+    /// The status is 1 if events were dropped
     #[arg(long)]
     exit_when_done: bool,
     /// How long a stop may take: seconds, or a number with a unit
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_seconds)]
     stop_timeout: Seconds,
-    /// Do not reload when the config's file changes. SIGHUP and `flumix reload` still do
+    /// Do not reload when a config file changes. SIGHUP and `flumix reload` still do
     #[arg(long)]
     no_reload_conf: bool,
-    /// How often the config's file is looked at
+    /// How often the config files are looked at
     #[arg(short = 'i', long, value_name = "TIME", default_value = "1s", value_parser = parse_seconds)]
     poll_interval: Seconds,
     #[command(flatten)]
@@ -225,7 +227,13 @@ impl Args {
             status.or((component.state == LifecycleState::Error).then_some(1))
         });
         let failure = if self.exit_when_done { failures.next() } else { None };
-        failure.unwrap_or(u8::from(report.undelivered + report.dropped_at_stop > 0))
+        // A job answers for all of its input, and a service only for its stop.
+        let lost = if self.exit_when_done {
+            report.dropped + report.status.total(BYTES_LOST)
+        } else {
+            report.dropped_at_stop
+        };
+        failure.unwrap_or(u8::from(report.undelivered + lost > 0))
     }
 }
 

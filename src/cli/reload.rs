@@ -83,9 +83,9 @@ impl Reloader {
     }
 }
 
-/// The inode, length and change time of each config file, to detect edits. Symlinks are followed.
+/// The path, inode, length and change time of each config file, to detect edits. Symlinks are followed.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct FileVersions(Vec<Option<[i64; 4]>>);
+pub(super) struct FileVersions(Vec<(PathBuf, Option<[i64; 4]>)>);
 
 impl FileVersions {
     pub(super) fn of(config_flags: &ConfigFlags) -> Self {
@@ -98,6 +98,13 @@ impl FileVersions {
                 file.ctime_nsec(),
             ])
         };
-        Self(config_flags.files().iter().flatten().map(|path| version(path)).collect())
+        Self(
+            config_flags
+                .files()
+                .iter()
+                .flatten()
+                .map(|path| (path.clone(), version(path)))
+                .collect(),
+        )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,7 +11,6 @@ use serde_json::json;
 use super::config_flags::ConfigFlags;
 use super::terminal::printable;
 use crate::agent::{DryRun, DryRunOutcome};
-use crate::event::MAX_EVENT_BYTES;
 use crate::{BoxError, Event, Types};
 
 #[derive(clap::Args)]
@@ -27,7 +26,7 @@ pub(super) struct Args {
     /// Print one JSON object for each event
     #[arg(long)]
     json: bool,
-    /// The sample, one event a line [default: standard input]
+    /// The sample, which is cut into events as the source would [default: standard input]
     sample: Option<PathBuf>,
 }
 
@@ -44,24 +43,38 @@ impl Args {
         for warning in source.warnings() {
             eprintln!("{warning}\n");
         }
-        let mut sample = self.open_sample()?;
+        match self.show(&mut source, &mut self.open_sample()?) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    }
+
+    /// Prints what becomes of each event, under the number of its first line.
+    fn show(&self, source: &mut DryRun, sample: &mut impl BufRead) -> io::Result<()> {
         let mut out = io::stdout().lock();
         let system = actix::System::new();
-        for number in 1.. {
-            let Some(body) = read_line(&mut sample)? else { break };
-            let mut event = Event::new(body);
-            *event.headers_mut() = self.headers.iter().cloned().collect();
-            for fate in system.block_on(source.send(event)) {
-                let text = if self.json { as_json(number, &fate) } else { as_text(number, &fate) };
-                match writeln!(out, "{text}") {
-                    Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-                        return Ok(ExitCode::SUCCESS);
-                    }
-                    written => written?,
+        let mut number = 1;
+        loop {
+            let unreadable = |error| io::Error::other(format!("cannot read the sample: {error}"));
+            let bytes = sample.fill_buf().map_err(unreadable)?;
+            let length = bytes.len();
+            let events = if length == 0 { source.split_rest() } else { source.split(bytes) };
+            sample.consume(length);
+            for mut event in events {
+                let lines = lines_ended_by(&event);
+                for (name, value) in &self.headers {
+                    event.headers_mut().insert(name, value);
                 }
+                for fate in system.block_on(source.send(event)) {
+                    let show = if self.json { as_json } else { as_text };
+                    writeln!(out, "{}", show(number, &fate))?;
+                }
+                number += lines;
+            }
+            if length == 0 {
+                return Ok(());
             }
         }
-        Ok(ExitCode::SUCCESS)
     }
 
     fn choose_source(&self, mut sources: BTreeMap<String, DryRun>) -> Result<DryRun, String> {
@@ -88,17 +101,10 @@ impl Args {
     }
 }
 
-fn read_line(sample: &mut impl BufRead) -> Result<Option<Vec<u8>>, String> {
-    let mut line = Vec::new();
-    let length = (sample.take(MAX_EVENT_BYTES as u64 + 1).read_until(b'\n', &mut line))
-        .map_err(|error| format!("cannot read the sample: {error}"))?;
-    if length > MAX_EVENT_BYTES {
-        return Err(format!("the sample has a line of more than {} MiB", MAX_EVENT_BYTES >> 20));
-    }
-    if line.pop_if(|last| *last == b'\n').is_some() {
-        line.pop_if(|last| *last == b'\r');
-    }
-    Ok((length > 0).then_some(line))
+/// A record ends several lines of the sample, and a piece of a long line may end none.
+fn lines_ended_by(event: &Event) -> u64 {
+    let inner = event.body().iter().filter(|&&byte| byte == b'\n').count() as u64;
+    inner + u64::from(event.header("flumix.continues").is_none())
 }
 
 fn as_text(number: u64, fate: &DryRunOutcome) -> String {

@@ -12,7 +12,7 @@ use super::charset::Charset;
 use super::convert::{Converter, DecodeErrorPolicy};
 use super::lines::{Flush, LineSettings, LineSplitter};
 use super::multiline::Multiline;
-use crate::config::Validator;
+use crate::config::{self, Validator};
 use crate::event::{Batch, MAX_EVENT_BYTES, Span};
 use crate::lifecycle::Monitor;
 
@@ -52,6 +52,12 @@ pub(crate) struct Framing {
 }
 
 impl Framing {
+    /// Lines as they are, with the default limit.
+    pub(crate) fn of_lines() -> Self {
+        let lines = config::defaults(&[("charset", "UTF-8")]);
+        Self { lines, output: None, multiline: None }
+    }
+
     pub(crate) fn validate(&self, validator: &mut Validator<'_>) {
         self.lines.validate(validator);
         if let Some(multiline) = &self.multiline {

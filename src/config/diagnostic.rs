@@ -199,6 +199,8 @@ pub(crate) struct Report {
     /// The `-D` properties of the config that is being read.
     pub(super) properties: BTreeMap<String, String>,
     pub(crate) probes: Vec<super::Probe>,
+    /// The first case of each piece of advice, and how many more there are.
+    advice: Vec<(Diagnostic, usize)>,
     /// Receives, and so discards, diagnostics about a value that is not known yet.
     discarded: Option<Diagnostic>,
 }
@@ -210,6 +212,29 @@ impl Report {
 
     pub(crate) fn warning(&mut self, at: &Section, message: impl Into<String>) -> &mut Diagnostic {
         self.add_unless_pending(at, at.problem(Severity::Warning, message))
+    }
+
+    /// Notes what is legal but rarely meant. Only a check shows it, and each `message` only once.
+    pub(crate) fn advise(&mut self, at: &Section, message: &str, help: &str) {
+        match self.advice.iter_mut().find(|(first, _)| first.message == message) {
+            Some((_, more)) => *more += 1,
+            None => {
+                let mut first = at.problem(Severity::Warning, "");
+                first.message = message.to_owned();
+                first.remedy = Some(help.to_owned());
+                self.advice.push((first, 0));
+            }
+        }
+    }
+
+    /// Turns the advice into warnings, unless there are errors to mend first.
+    pub(crate) fn show_advice(&mut self) {
+        for (mut warning, more) in self.advice.drain(..).filter(|_| self.errors == 0) {
+            if more > 0 {
+                warning.message += &format!(" (and {more} more like it)");
+            }
+            self.diagnostics.push(warning);
+        }
     }
 
     fn add_unless_pending(&mut self, at: &Section, diagnostic: Diagnostic) -> &mut Diagnostic {

@@ -12,19 +12,11 @@ use encoding_rs::Encoding;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 
+use super::lookup::Answer;
 use super::{Build, Mode, Registry, Report, Section, Validator};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LINE_BYTES: usize = 1 << 20;
-
-#[derive(Clone)]
-pub(super) enum FilterResult {
-    Value(String),
-    /// Why there is no value.
-    Missing(String),
-    /// The filter was not run.
-    Pending,
-}
 
 enum Filter {
     Env,
@@ -35,7 +27,7 @@ enum Filter {
 #[derive(Default)]
 pub(super) struct Filters {
     by_name: HashMap<String, Filter>,
-    answers: HashMap<(String, String), FilterResult>,
+    answers: HashMap<(String, String), Answer>,
 }
 
 impl Filters {
@@ -56,7 +48,7 @@ impl Filters {
             };
             filters.by_name.insert(member.name().to_owned(), filter);
         }
-        section.warn_unread(report);
+        section.report_unread(report);
         filters
     }
 
@@ -65,20 +57,19 @@ impl Filters {
         &mut self,
         variable: &str,
         env: &dyn Fn(&str) -> Option<String>,
-    ) -> Option<FilterResult> {
+    ) -> Option<Answer> {
         let (name, key) = variable.strip_suffix(']')?.split_once('[')?;
         let key = key.trim_matches(['\'', '"']);
-        let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
-        let filter = self.by_name.get(name).filter(|_| is_key && !key.is_empty())?;
+        let filter = self.by_name.get(name).filter(|_| !key.is_empty())?;
         let answer = self.answers.entry((name.into(), key.into())).or_insert_with(|| {
             let value = match filter {
-                Filter::NotRun => return FilterResult::Pending,
+                Filter::NotRun => return Answer::Pending,
                 Filter::Env => env(key).ok_or("the environment variable is not set".into()),
                 Filter::External { command, charset } => run(command, key)
                     .map(|line| charset.decode(&line).0.trim_end_matches(['\r', '\n']).to_owned())
                     .map_err(|error| format!("the filter's command failed: {error}")),
             };
-            value.map_or_else(FilterResult::Missing, FilterResult::Value)
+            value.map_or_else(Answer::Unset, Answer::Secret)
         });
         Some(answer.clone())
     }

@@ -10,15 +10,17 @@
 //! - A field's name may hold dots: `#[serde(rename = "sink.directory")]`.
 //! - A field whose name starts with `*` is a struct that is read from the same keys as its
 //!   parent. Use it in place of `#[serde(flatten)]`, which sees only text.
-//! - A `Vec` is blank-separated text or an array.
+//! - A `Vec` is blank-separated text, an array, or the names in a TOML table.
 //! - A map of plain values holds every key below it, dots kept. A map of structs or enums has an
 //!   entry for each child.
 //! - An enum's variant is the key's value, or its `type` child, in any letter case. The variant's
 //!   fields are the key's children.
 
+mod combine;
 mod de;
 mod diagnostic;
 mod filter;
+mod lookup;
 mod probe;
 mod properties;
 mod reference;
@@ -35,6 +37,8 @@ mod tests;
 mod toml;
 mod tree;
 mod units;
+mod unread;
+mod value_kind;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Read;
@@ -45,6 +49,7 @@ use std::{fmt, fs};
 pub(crate) use diagnostic::Report;
 pub use diagnostic::{ConfigError, Diagnostic, Severity};
 use filter::Filters;
+use lookup::Lookups;
 pub(crate) use probe::Probe;
 pub use probe::ProbeResult;
 pub(crate) use registry::Registry;
@@ -140,7 +145,8 @@ impl Config {
         Ok(Config { settings, system_properties: BTreeMap::new() })
     }
 
-    /// Adds another config. Where both set a key, `later` wins.
+    /// Adds another config. The sources, channels, sinks and sink groups of the two add up, and it
+    /// is an error if both define one of the same name. Where both set another key, `later` wins.
     #[must_use]
     pub fn merge(mut self, later: Config) -> Config {
         self.settings.extend(later.settings);
@@ -188,20 +194,24 @@ impl Config {
     ) -> Option<Section> {
         let name = self.choose_agent(name, report)?;
         report.properties.clone_from(&self.system_properties);
-        let latest = self.latest(&name, report);
+        let lists = combine::lists(&self.settings, &name, report);
+        let mut latest = self.latest(&name, report);
+        latest.extend(lists.iter().map(|list| (list.key.as_str(), list)));
         let (of_filters, others): (Vec<_>, Vec<_>) = self
             .settings
             .iter()
+            .chain(&lists)
             .filter(|setting| setting.agent() == name)
             .filter(|setting| std::ptr::eq(latest[setting.key.as_str()], *setting))
             .partition(|setting| setting.kind() == Some("configfilters"));
 
-        let mut variables = Variables::new(&latest, &self.system_properties, env);
+        let mut variables = Variables::new(&latest, Lookups::new(&self.system_properties, env));
         let filters =
             Section::new(variables.resolve_all(of_filters, report), &name).child("configfilters");
         variables.use_filters(Filters::new(&filters, mode, report));
         let agent = Section::new(variables.resolve_all(others, report), &name);
-        variables.report_missing(&agent, mode, report);
+        variables.report_flaws(&agent, mode, report);
+        self.report_strays(&agent, report);
         for key in variables.used.iter().filter_map(|key| key.strip_prefix(&format!("{name}."))) {
             agent.below(key).mark_read();
         }
@@ -212,14 +222,9 @@ impl Config {
 
     fn choose_agent(&self, name: Option<&str>, report: &mut Report) -> Option<String> {
         let agents = self.agents();
-        let known: HashSet<&str> = agents.iter().map(String::as_str).collect();
-        for stray in self.first_of_each_agent(|setting| !known.contains(setting.agent())) {
-            let message = format!("no agent is called `{}`, so its keys do nothing", stray.agent());
-            report.add(stray.problem(Severity::Warning, message));
-        }
         let names = || agents.iter().map(String::as_str);
         let (message, help) = match (name, agents.as_slice()) {
-            (Some(name), _) if known.contains(name) => return Some(name.to_owned()),
+            (Some(name), _) if names().any(|known| known == name) => return Some(name.to_owned()),
             (None, [only]) => return Some(only.clone()),
             (_, []) => (
                 "the config defines no agent".to_owned(),
@@ -237,14 +242,49 @@ impl Config {
         None
     }
 
+    /// Reports the keys that belong to no agent. In a `.properties` file they are an error only if
+    /// they look like the interceptors or selector of a source of `agent`.
+    fn report_strays(&self, agent: &Section, report: &mut Report) {
+        let agents = HashSet::<String>::from_iter(self.agents());
+        let is_stray = |setting: &Setting| !agents.contains(setting.agent());
+        let is_astray_route = |setting: &Setting| {
+            let source = setting.key.split('.').nth(2).unwrap_or_default();
+            is_stray(setting)
+                && setting.is_of_route()
+                && !agent.below("sources").below(source).is_empty()
+        };
+        let routes = self.first_of_each_agent(is_astray_route);
+        for stray in self.first_of_each_agent(is_stray) {
+            let message = format!("no agent is called `{}`, so its keys do nothing", stray.agent());
+            match routes.iter().find(|route| route.agent() == stray.agent()) {
+                Some(route) => {
+                    let help = suggest::did_you_mean(agent.key());
+                    report.add(route.problem(Severity::Error, message)).help(help);
+                }
+                None => _ = report.add(stray.problem(Severity::Warning, message)),
+            }
+        }
+
+        let variables = setting::variables_in(&self.settings);
+        for stray in self.settings.iter().filter(|it| is_stray(it) && !it.is_from_properties()) {
+            if stray.value != Value::Table && !variables.contains(stray.key.as_str()) {
+                report.add(stray.problem(Severity::Error, "unknown key, which is in no agent"));
+            }
+        }
+    }
+
     /// The last setting of each key. Warns where one file gives a key of `agent` two values.
     fn latest(&self, agent: &str, report: &mut Report) -> HashMap<&str, &Setting> {
         let mut latest = HashMap::new();
         for setting in &self.settings {
+            // A table only holds other keys, so it leaves an earlier file's value as it is.
+            if setting.value == Value::Table && latest.contains_key(setting.key.as_str()) {
+                continue;
+            }
             if let Some(earlier) = latest.insert(setting.key.as_str(), setting)
                 && setting.agent() == agent
                 && earlier.value != setting.value
-                && ![&earlier.value, &setting.value].contains(&&Value::Table)
+                && earlier.value != Value::Table
                 && Arc::ptr_eq(&earlier.origin.document, &setting.origin.document)
             {
                 let line = earlier.origin.line;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::event::BoxError;
-use crate::lifecycle::call;
+use crate::lifecycle::{Redactor, call};
 
 /// How long one probe may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,6 +19,7 @@ type ProbeFn = Box<dyn FnOnce() -> Result<String, BoxError> + Send>;
 pub(crate) struct Probe {
     key: String,
     test: ProbeFn,
+    redactor: Redactor,
 }
 
 /// What one probe of `check --live` found.
@@ -38,7 +39,12 @@ impl Probe {
         key: &str,
         test: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
     ) -> Self {
-        Self { key: key.to_owned(), test: Box::new(test) }
+        Self { key: key.to_owned(), test: Box::new(test), redactor: Redactor::default() }
+    }
+
+    /// Keeps a component's secrets out of what the probe finds.
+    pub(super) fn hiding(self, redactor: Redactor) -> Self {
+        Self { redactor, ..self }
     }
 
     /// Runs each probe on its own thread, so that one which hangs costs only its timeout.
@@ -65,7 +71,8 @@ impl Probe {
     fn start(self) -> (String, mpsc::Receiver<Result<String, String>>) {
         let (sender, outcome) = mpsc::channel();
         std::thread::spawn(move || {
-            sender.send(call(self.test).map_err(|failure| failure.to_string()))
+            let found = call(self.test).map(|found| self.redactor.redact(found));
+            sender.send(found.map_err(|failure| self.redactor.redact(failure)))
         });
         (self.key, outcome)
     }

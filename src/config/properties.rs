@@ -1,8 +1,11 @@
-//! Java's `.properties` grammar, with Flume's trimming.
+//! Java's `.properties` grammar. As in Flume, keys and values are trimmed, but a blank that is
+//! written as an escape stays in a value.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::setting::{Document, Origin, Setting, Value};
+use super::value_kind::LostBackslash;
 use super::{Report, Severity};
 
 /// The blanks of Java's grammar, and the no-break space that comes with text copied from a web
@@ -33,9 +36,10 @@ pub(super) fn parse(text: &str, document: &Arc<Document>, report: &mut Report) -
             head: head.to_owned(),
             tail: tail.to_owned(),
         };
-        if let (Some((key, _)), Some((value, lost_backslash))) = (unescape(key), unescape(value)) {
+        if let (Some((key, _)), Some((value, lost_backslashes))) = (unescape(key), unescape(value))
+        {
             let setting = Setting::new(trim(&key).into(), Value::Text(value), origin);
-            settings.push(Setting { lost_backslash, ..setting });
+            settings.push(Setting { lost_backslashes, ..setting });
         } else {
             let setting = Setting::new(key.to_owned(), Value::Table, origin);
             let message = "`\\u` must be followed by the four hex digits of a character";
@@ -51,9 +55,11 @@ pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
 }
 
-/// Trims trailing blanks, unless the first of them is escaped.
+/// Trims trailing blanks, except for one that is escaped.
 fn without_trailing_blanks(line: &str) -> &str {
-    Some(line.trim_end_matches(BLANKS)).filter(|rest| !rest.ends_with('\\')).unwrap_or(line)
+    let trimmed = line.trim_end_matches(|c| c <= ' ' || BLANKS.contains(&c));
+    let escaped = without_continuation(trimmed).and(line[trimmed.len()..].chars().next());
+    &line[..trimmed.len() + escaped.map_or(0, char::len_utf8)]
 }
 
 fn without_continuation(line: &str) -> Option<&str> {
@@ -74,11 +80,11 @@ fn split(line: &str) -> (&str, &str) {
     (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start_matches(BLANKS))
 }
 
-/// Returns the text and whether a backslash escaped nothing, or `None` for a bad `\u`.
-fn unescape(text: &str) -> Option<(String, bool)> {
+/// Returns the text and the backslashes that escaped nothing, or `None` for a bad `\u`.
+fn unescape(text: &str) -> Option<(String, BTreeSet<LostBackslash>)> {
     // UTF-16, because two `\u` escapes can make one character.
     let mut units = Vec::with_capacity(text.len());
-    let mut lost_backslash = false;
+    let mut lost = BTreeSet::new();
     let mut chars = text.chars();
     while let Some(mut c) = chars.next() {
         if c == '\\' {
@@ -92,13 +98,16 @@ fn unescape(text: &str) -> Option<(String, bool)> {
                     units.push((0..4).try_fold(0, |unit, _| Some(unit << 4 | digit()?))?);
                     continue;
                 }
-                other => {
-                    lost_backslash |= !"\\=:#! \t".contains(other);
-                    other
+                escaped if "\\=:#! \t".contains(escaped) => escaped,
+                escaped => {
+                    let starts = [b'^', b'/'].map(u16::from);
+                    let is_first = units.last().is_none_or(|unit| starts.contains(unit));
+                    lost.insert(LostBackslash { escaped, is_first });
+                    escaped
                 }
             };
         }
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
     }
-    Some((String::from_utf16(&units).ok()?, lost_backslash))
+    Some((String::from_utf16(&units).ok()?, lost))
 }

@@ -46,6 +46,31 @@ impl<'a> Validator<'a> {
         self.report.warning(&self.at(key), message)
     }
 
+    /// Reports a protection at `key` that is off. That is an error, unless the config says so in
+    /// one of the keys that would switch it on.
+    pub(crate) fn switched_off(
+        &mut self,
+        key: &str,
+        switches: &[&str],
+        message: &str,
+    ) -> &mut Diagnostic {
+        if switches.iter().any(|switch| self.is_set(switch)) {
+            self.warning(key, message)
+        } else {
+            self.error(key, message)
+        }
+    }
+
+    /// Has `check` warn of what is legal but rarely meant.
+    pub(crate) fn advise(&mut self, key: &str, message: &str, help: &str) {
+        self.report.advise(&self.at(key), message, help);
+    }
+
+    /// Whether the config gives `key`, or a key below it, rather than leave it to its default.
+    pub(crate) fn is_set(&self, key: &str) -> bool {
+        !self.at(key).is_empty()
+    }
+
     /// The name and settings of each child that `key` lists, for what serde cannot read: a key with
     /// both a value and children.
     #[cfg(feature = "java-regex")]
@@ -62,7 +87,8 @@ impl<'a> Validator<'a> {
         key: &str,
         test: impl FnOnce() -> Result<String, BoxError> + Send + 'static,
     ) {
-        self.report.probes.push(Probe::new(self.at(key).key(), test));
+        let probe = Probe::new(self.at(key).key(), test).hiding(self.section.redactor());
+        self.report.probes.push(probe);
     }
 
     /// What `-Dkey=value` or [`Config::property`](super::Config::property) set.
@@ -199,6 +225,13 @@ impl<C> Registry<C> {
             return None;
         };
         Some((name.to_owned(), builder(section, report)?))
+    }
+
+    /// The canonical name of the type that a section has, if it is known.
+    pub(crate) fn type_of(&self, section: &Section) -> Option<&str> {
+        let at = section.below("type");
+        let written = at.text()?;
+        Some(&self.entries.iter().rfind(|entry| entry.has_name(written))?.name)
     }
 
     fn find(

@@ -39,6 +39,7 @@ const SECURITY: &[&str] = &[
     "credential",
     "authentic",
     "authoriz",
+    "bearer",
 ];
 
 /// These are short enough to occur inside other words, so they count only at the start of a word.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::setting::{Setting, Value, join};
-use super::tree::{Node, Tree, scope};
-use super::{Diagnostic, Report, Severity, nearest, secret, suggest};
+use super::tree::{Node, Tree};
+use super::{Diagnostic, Report, Severity, nearest, suggest};
+use crate::lifecycle::Redactor;
 
 /// A key prefix in one agent's tree. It may have a value, children, both or neither.
 #[derive(Clone)]
@@ -42,7 +43,12 @@ impl Section {
     }
 
     pub(super) fn below(&self, dotted: &str) -> Section {
-        Section { tree: self.tree.clone(), key: join(&self.key, dotted).into() }
+        self.at(&join(&self.key, dotted))
+    }
+
+    /// The section with this full key, in the same tree.
+    pub(super) fn at(&self, key: &str) -> Section {
+        Section { tree: self.tree.clone(), key: key.into() }
     }
 
     /// The keys below this component that were asked for, in that order.
@@ -88,6 +94,11 @@ impl Section {
         }
     }
 
+    /// Whether this is a table of a format that has them, whose children need no list.
+    pub(super) fn is_table(&self) -> bool {
+        self.node().is_some_and(|node| node.setting.is_none() && !node.first.is_from_properties())
+    }
+
     /// The names of this key's children, in written order.
     pub(crate) fn child_names(&self) -> Vec<String> {
         self.node().map(|node| node.children.clone()).unwrap_or_default()
@@ -95,15 +106,32 @@ impl Section {
 
     /// The children that this key's value lists or, in a format with tables, all of them.
     pub(crate) fn members(&self, report: &mut Report) -> Vec<Section> {
+        // A source that has no type and only a route is most likely a misspelt name.
+        self.members_or_spares(report, |unlisted| {
+            !unlisted.below("type").is_empty()
+                || !unlisted.leaves().iter().filter_map(Section::setting).any(Setting::is_of_route)
+        })
+    }
+
+    /// Like [`members`](Self::members). A child that is not listed is an error, unless `is_spare`
+    /// holds for it or the list was written empty.
+    pub(crate) fn members_or_spares(
+        &self,
+        report: &mut Report,
+        is_spare: impl Fn(&Section) -> bool,
+    ) -> Vec<Section> {
+        let is_switched_off = self.tree.emptied.contains(self.key());
+        let severity = |is_spare| if is_spare { Severity::Warning } else { Severity::Error };
         let Some(node) = self.node() else { return Vec::new() };
         let children = node.children.iter().map(|name| self.below(name));
         if node.setting.is_none() {
-            if !node.first.is_from_properties() {
+            if self.is_table() {
                 return children.filter(|child| child.setting().is_none()).collect();
             }
             let message = "this list is missing, so the keys below it do nothing";
             let line = format!("add `{} = {}`", self.key, node.children.join(" "));
-            report.warning(self, message).help(line);
+            let is_harmless = is_switched_off || children.clone().all(|child| is_spare(&child));
+            report.add(self.problem(severity(is_harmless), message)).help(line);
             self.ignore();
             return Vec::new();
         }
@@ -121,7 +149,9 @@ impl Section {
             let help = nearest(child.name(), bare.iter().map(|member| member.name()))
                 .map_or_else(|| "list it, or remove its keys".into(), suggest::did_you_mean);
             let message = format!("not listed in `{}`, so its keys do nothing", self.key);
-            report.warning(&child, message).help(help);
+            // A list that needs a variable with no value may well name the child.
+            let is_harmless = self.setting().is_some_and(|list| list.pending) || is_spare(&child);
+            report.add(child.problem(severity(is_harmless), message)).help(help);
             child.ignore();
         }
         members
@@ -165,37 +195,10 @@ impl Section {
         }
     }
 
-    /// Reports, once, each key that nothing read. An unread security key is an error, and any other
-    /// a warning.
-    pub(crate) fn warn_unread(&self, report: &mut Report) {
-        for leaf in self.leaves().iter().filter(|leaf| !leaf.mark_read()) {
-            let is_off = leaf.text().is_some_and(|text| text.eq_ignore_ascii_case("false"));
-            let diagnostic = report.add(if secret::is_security_key(&leaf.key) && !is_off {
-                leaf.problem(Severity::Error, "this security setting is not honoured")
-            } else {
-                leaf.problem(Severity::Warning, "unknown key, which does nothing")
-            });
-            if let Some(meant) = leaf.suggestion() {
-                diagnostic.help(suggest::did_you_mean(&meant));
-            } else if diagnostic.severity() == Severity::Error {
-                diagnostic.help("remove it only if it is safe to run without it");
-            }
-        }
-    }
-
-    fn suggestion(&self) -> Option<String> {
-        // No key below a misspelt `sources` was looked up, so the search moves up until it finds
-        // candidates.
-        let mut key = self.key();
-        while !key.is_empty() {
-            let (scope, name) = scope(key);
-            let asked = self.tree.asked(scope);
-            if !asked.is_empty() {
-                return suggest::nearest_key(name, &asked).map(str::to_owned);
-            }
-            key = scope;
-        }
-        None
+    /// What hides the values that the keys at and below this one took from variables.
+    pub(crate) fn redactor(&self) -> Redactor {
+        let leaves = self.leaves();
+        Redactor::new(leaves.iter().filter_map(Section::setting).flat_map(|it| &it.secrets))
     }
 
     /// Each resolved value by its relative key, to compare settings at a reload.

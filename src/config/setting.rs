@@ -1,11 +1,16 @@
 //! One key and its value, with where it was written: what every format is read into.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use super::value_kind::LostBackslash;
 use super::{Diagnostic, Report, Severity, secret};
 
 pub(super) const MAX_KEY_DEPTH: usize = 32;
 const MAX_KEY_BYTES: usize = 1024;
+
+/// The agent of a config that has `sources`, `channels` or `sinks` at its top.
+pub(super) const UNNAMED_AGENT: &str = "agent";
 
 /// The second segments of the keys that make an agent.
 pub(super) const COMPONENT_KINDS: [&str; 3] = ["sources", "channels", "sinks"];
@@ -53,10 +58,11 @@ pub(super) struct Setting {
     pub(super) key: String,
     pub(super) value: Value,
     pub(super) origin: Arc<Origin>,
-    /// Whether parsing dropped a backslash that escaped nothing.
-    pub(super) lost_backslash: bool,
+    pub(super) lost_backslashes: BTreeSet<LostBackslash>,
     /// What variables and filters put into the value.
     pub(super) substituted: Vec<String>,
+    /// Those of them that came from outside the config, each with its variable.
+    pub(super) secrets: Vec<(String, String)>,
     /// Whether the value is unknown, because it needs a filter that was not run or a variable that
     /// has no value.
     pub(super) pending: bool,
@@ -64,8 +70,15 @@ pub(super) struct Setting {
 
 impl Setting {
     pub(super) fn new(key: String, value: Value, origin: Origin) -> Setting {
-        let origin = Arc::new(origin);
-        Setting { key, value, origin, lost_backslash: false, substituted: vec![], pending: false }
+        Setting {
+            key,
+            value,
+            origin: Arc::new(origin),
+            lost_backslashes: BTreeSet::new(),
+            substituted: Vec::new(),
+            secrets: Vec::new(),
+            pending: false,
+        }
     }
 
     pub(super) fn agent(&self) -> &str {
@@ -86,6 +99,13 @@ impl Setting {
 
     pub(super) fn is_from_properties(&self) -> bool {
         self.origin.document.format == Format::Properties
+    }
+
+    /// The keys that `${name}` in this value can stand for. A TOML file that leaves the agent's
+    /// name out also leaves it out of its variables.
+    pub(super) fn keys_for_variable(&self, name: &str) -> impl Iterator<Item = String> + use<> {
+        let unnamed = (!self.is_from_properties()).then(|| join(UNNAMED_AGENT, name));
+        [name.to_owned()].into_iter().chain(unnamed)
     }
 
     pub(super) fn is_garbled(&self) -> bool {
@@ -121,6 +141,18 @@ impl Setting {
             report.add(Diagnostic::new(Severity::Error, "", Some(self), message));
         }
     }
+}
+
+/// The keys that the values of `settings` may use as variables.
+pub(super) fn variables_in(settings: &[Setting]) -> HashSet<String> {
+    let mut keys = HashSet::new();
+    for setting in settings {
+        let starts = setting.value.parts().iter().flat_map(|value| value.split("${").skip(1));
+        for name in starts.filter_map(|start| start.split(['}', ':']).next()) {
+            keys.extend(setting.keys_for_variable(name));
+        }
+    }
+    keys
 }
 
 /// Splits `agent.kind.name.rest` into the component's key and the rest.

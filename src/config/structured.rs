@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::setting::{
-    COMPONENT_KINDS, Document, Format, MAX_KEY_DEPTH, Origin, Setting, Value, join,
+    COMPONENT_KINDS, Document, Format, MAX_KEY_DEPTH, Origin, Setting, UNNAMED_AGENT, Value, join,
 };
 use super::{Config, Report};
 
@@ -17,7 +17,7 @@ pub(super) const NESTED_LIST: &str =
 pub(super) fn name_the_agent(mut settings: Vec<Setting>) -> Vec<Setting> {
     if settings.iter().any(|setting| COMPONENT_KINDS.contains(&setting.agent())) {
         for setting in &mut settings {
-            setting.key.insert_str(0, "agent.");
+            setting.key = join(UNNAMED_AGENT, &setting.key);
         }
     }
     settings

@@ -1,57 +1,99 @@
-//! Substitutes `${…}` variables in values.
+//! Substitutes `${…}` variables in values, and finds the values that cannot be what was meant.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::filter::{FilterResult, Filters};
+use super::filter::Filters;
+use super::lookup::{Answer, Lookups};
+use super::section::COMMENT;
 use super::setting::{Setting, Value, split_component};
 use super::tree::Tree;
-use super::{Mode, Report, Section, Severity, properties};
+use super::value_kind::{LostBackslash, ValueKind};
+use super::{Mode, Report, Section, Severity, properties, secret};
 
 const MAX_DEPTH: usize = 32;
 /// How much text all of an agent's variables may expand to.
 const MAX_EXPANSION: usize = 32 << 20;
 /// The bytes that each variable counts towards [`MAX_EXPANSION`], even if it expands to nothing.
 const VARIABLE_COST: usize = 64;
-/// The most missing variables that are reported for one value.
-const MAX_MISSING: usize = 8;
+/// The most flaws that are reported for one value.
+const MAX_FLAWS: usize = 8;
+
+const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
+const VARIABLE_HELP: &str =
+    "write `${env:NAME}` or `${file:PATH}` for a value from outside, or `$${` for the text `${`";
 
 pub(super) struct Variables<'a> {
     settings: &'a HashMap<&'a str, &'a Setting>,
-    system: &'a BTreeMap<String, String>,
-    env: &'a dyn Fn(&str) -> Option<String>,
+    lookups: Lookups<'a>,
     filters: Filters,
-    now: std::cell::LazyCell<jiff::Zoned>,
     expanded_bytes: usize,
-    /// Each variable that needs a value and has none: where, and why.
-    missing: Vec<(&'a Setting, String)>,
+    flaws: Vec<(&'a Setting, Flaw)>,
     /// The keys outside any component that served as variables.
     pub(super) used: HashSet<&'a str>,
 }
 
-/// What expanding one value came across.
-#[derive(Default)]
-struct ExpansionNotes {
+/// What is wrong with a value.
+#[derive(PartialEq)]
+enum Flaw {
+    /// A variable has no value here, though it may have one where the agent runs.
+    Unset(String),
+    /// A mistake, and its remedy.
+    Mistake(String, &'static str),
+}
+
+/// One value that is being expanded, and what that has come across.
+struct Expansion<'a> {
+    written: &'a Setting,
+    kind: ValueKind,
+    is_for_shell: bool,
     substituted: Vec<String>,
-    /// Why each variable that needs a value has none.
-    missing: Vec<String>,
+    secrets: Vec<(String, String)>,
+    /// Those of the value, and of the keys that it takes in.
+    lost_backslashes: BTreeSet<LostBackslash>,
+    flaws: Vec<Flaw>,
     pending: bool,
 }
 
+impl Expansion<'_> {
+    /// Notes a flaw that leaves the value unknown.
+    fn fail(&mut self, flaw: Flaw) {
+        self.pending = true;
+        if self.flaws.len() < MAX_FLAWS && !self.flaws.contains(&flaw) {
+            self.flaws.push(flaw);
+        }
+    }
+
+    /// Whether `${name}` means something to what reads the value.
+    fn is_for_reader(&self, name: &str) -> bool {
+        if self.kind == ValueKind::Replacement {
+            return name.chars().all(|c| c.is_ascii_alphanumeric());
+        }
+        // `${vault:path}` and `${f['key']}` are left out, though bash would make something of them.
+        let is_lookup = name.split_once(':').is_some_and(|(prefix, rest)| {
+            prefix.chars().all(char::is_alphanumeric)
+                && rest.starts_with(|c: char| c.is_alphabetic() || c == '/')
+        });
+        self.is_for_shell && !is_lookup && !name.contains("['") && !name.contains("[\"")
+    }
+
+    /// The variable for use in a message. In a password, `${` may be a part of the secret.
+    fn quote(&self, name: &str) -> String {
+        let Setting { key, value, .. } = self.written;
+        let is_safe = !secret::is_secret_key(key)
+            || value.parts().iter().all(|part| secret::is_variable(part))
+            || ["env:", "sys:", "file:"].iter().any(|prefix| name.starts_with(prefix));
+        if is_safe { format!("`${{{name}}}`") } else { "a `${…}` in the value".to_owned() }
+    }
+}
+
 impl<'a> Variables<'a> {
-    pub(super) fn new(
-        settings: &'a HashMap<&'a str, &'a Setting>,
-        system: &'a BTreeMap<String, String>,
-        env: &'a dyn Fn(&str) -> Option<String>,
-    ) -> Variables<'a> {
-        let now = std::cell::LazyCell::new(jiff::Zoned::now as fn() -> _);
-        Variables {
+    pub(super) fn new(settings: &'a HashMap<&'a str, &'a Setting>, lookups: Lookups<'a>) -> Self {
+        Self {
             settings,
-            system,
-            env,
+            lookups,
             filters: Filters::default(),
-            now,
             expanded_bytes: 0,
-            missing: Vec::new(),
+            flaws: Vec::new(),
             used: HashSet::new(),
         }
     }
@@ -66,66 +108,111 @@ impl<'a> Variables<'a> {
     }
 
     fn resolve(&mut self, written: &'a Setting, report: &mut Report) -> Setting {
-        if written.lost_backslash {
+        let kind = ValueKind::of(&written.key);
+        let mut found = Expansion {
+            written,
+            kind,
+            is_for_shell: kind == ValueKind::Command && self.runs_shell(written),
+            substituted: Vec::new(),
+            secrets: Vec::new(),
+            lost_backslashes: written.lost_backslashes.clone(),
+            flaws: Vec::new(),
+            pending: false,
+        };
+        let value = match self.expand_value(&mut found) {
+            Ok(value) => value,
+            Err(message) => {
+                report.add(written.problem(Severity::Error, message));
+                return Setting { pending: true, ..written.clone() };
+            }
+        };
+        let Expansion { substituted, secrets, lost_backslashes, mut flaws, pending, .. } = found;
+        let text = value.parts().join(" ");
+        if let Some((message, help)) = kind.slip(&text, &lost_backslashes) {
+            flaws.push(Flaw::Mistake(message, help));
+        } else if !lost_backslashes.is_empty() {
             let message = format!("a single backslash is dropped, leaving {}", written.quoted());
             report
                 .add(written.problem(Severity::Warning, message))
                 .help("write `\\\\` for a backslash");
         }
-        let mut found = ExpansionNotes::default();
-        let mut expand = |text: &String| self.expand(text, 0, &mut found);
-        let value = match &written.value {
-            Value::Text(text) if written.is_from_properties() => {
-                expand(text).map(|text| Value::Text(properties::trim(&text).to_owned()))
-            }
-            Value::Text(text) => expand(text).map(Value::Text),
-            Value::List(items) => {
-                items.iter().map(expand).collect::<Result<_, _>>().map(Value::List)
-            }
-            Value::Table => Ok(Value::Table),
-        };
-        match value {
-            Ok(value) => {
-                let ExpansionNotes { substituted, mut missing, pending } = found;
-                let pending = pending || !missing.is_empty();
-                missing.dedup();
-                let missing = missing.into_iter().take(MAX_MISSING);
-                self.missing.extend(missing.map(|message| (written, message)));
-                Setting { value, substituted, pending, ..written.clone() }
-            }
-            Err(message) => {
-                report.add(written.problem(Severity::Error, message));
-                Setting { pending: true, ..written.clone() }
-            }
+        if written.is_from_properties() && kind.swallows_comment(&written.value.parts().concat()) {
+            let help = "move the comment to a line of its own, or write `[#]` for the character";
+            flaws.push(Flaw::Mistake(COMMENT.to_owned(), help));
         }
+        // An empty value leaves a key unset, which would switch this protection off.
+        if text.is_empty() && !secrets.is_empty() && secret::is_security_key(&written.key) {
+            flaws.push(Flaw::Unset("the variable of this security setting is empty".to_owned()));
+        }
+        self.flaws.extend(flaws.into_iter().map(|flaw| (written, flaw)));
+        Setting { value, substituted, secrets, pending, ..written.clone() }
     }
 
-    /// Reports the variables that have no value, except in components that `agent` does not list.
-    pub(super) fn report_missing(&self, agent: &Section, mode: Mode, report: &mut Report) {
-        // A check often runs outside the agent's environment.
-        let (severity, help) = match mode {
-            Mode::Run => (Severity::Error, "set it, or add a fallback as in `${…:-text}`"),
-            Mode::Check => (Severity::Warning, "the agent does not start without it"),
+    /// Whether the component of `setting` has its command read by a shell.
+    fn runs_shell(&self, setting: &Setting) -> bool {
+        let Some((component, _)) = split_component(&setting.key) else { return false };
+        let words = |key: &str| {
+            let setting = self.settings.get(format!("{component}.{key}").as_str());
+            let parts = setting.into_iter().flat_map(|setting| setting.value.parts());
+            Vec::from_iter(parts.flat_map(|part| part.split_whitespace()))
         };
+        let is_shell = |word: &str| word.rsplit('/').next().is_some_and(|it| SHELLS.contains(&it));
+        let command = [words("command"), words("args.1")].concat();
+        let mut options = command.into_iter().skip_while(|word| !is_shell(word));
+        !words("shell").is_empty() || options.any(|it| it.starts_with('-') && it.ends_with('c'))
+    }
+
+    /// Reports the flaws of values, except in components that `agent` does not list. A key that
+    /// serves as a variable is judged where it is used.
+    pub(super) fn report_flaws(&self, agent: &Section, mode: Mode, report: &mut Report) {
         let mut lists = HashMap::new();
-        for (setting, message) in &self.missing {
+        for (setting, flaw) in &self.flaws {
             let name = split_component(&setting.key).and_then(|(key, _)| key.rsplit('.').next());
             let is_unlisted = setting.kind().zip(name).is_some_and(|(kind, name)| {
                 let words = || HashSet::<String>::from_iter(agent.below(kind).words());
                 let listed = lists.entry(kind).or_insert_with(words);
                 !listed.is_empty() && !listed.contains(name)
             });
-            if !is_unlisted {
-                report.add(setting.problem(severity, message)).help(help);
+            if is_unlisted || name.is_none() && self.used.contains(setting.key.as_str()) {
+                continue;
             }
+            let (severity, message, help) = match (flaw, mode) {
+                (Flaw::Mistake(message, help), _) => (Severity::Error, message, *help),
+                (Flaw::Unset(message), Mode::Run) => {
+                    (Severity::Error, message, "provide it, or add a fallback as in `${…:-text}`")
+                }
+                // A check often runs outside the agent's environment.
+                (Flaw::Unset(message), Mode::Check) => {
+                    (Severity::Warning, message, "the agent does not start without it")
+                }
+            };
+            report.add(setting.problem(severity, message)).help(help);
         }
+    }
+
+    fn expand_value(&mut self, found: &mut Expansion<'a>) -> Result<Value, String> {
+        let written = found.written;
+        let mut expand = |text: &str| self.expand(text, 0, found);
+        Ok(match &written.value {
+            // Blanks that variables put at the ends are trimmed. Those written as escapes stay.
+            Value::Text(text) if written.is_from_properties() => {
+                let inner = properties::trim(text);
+                let (start, end) = text.split_once(inner).unwrap_or_default();
+                Value::Text([start, properties::trim(&expand(inner)?), end].concat())
+            }
+            Value::Text(text) => Value::Text(expand(text)?),
+            Value::List(items) => {
+                Value::List(items.iter().map(|item| expand(item)).collect::<Result<_, _>>()?)
+            }
+            Value::Table => Value::Table,
+        })
     }
 
     fn expand(
         &mut self,
         text: &str,
         depth: usize,
-        found: &mut ExpansionNotes,
+        found: &mut Expansion<'a>,
     ) -> Result<String, String> {
         if depth > MAX_DEPTH {
             return Err(format!("variables form a cycle, or nest more than {MAX_DEPTH} deep"));
@@ -138,86 +225,105 @@ impl<'a> Variables<'a> {
                 rest = after;
                 continue;
             }
-            let Some(end) = closing_brace(after) else { break };
-            let inside = &after[..end];
-            let value = self.variable(inside, depth + 1, found)?;
-            self.expanded_bytes += VARIABLE_COST + value.as_ref().map_or(inside.len(), String::len);
+            let Some(end) = closing_brace(after) else {
+                if !found.is_for_shell {
+                    found.fail(Flaw::Mistake("a `${` is not closed".to_owned(), VARIABLE_HELP));
+                }
+                break;
+            };
+            let value = self.variable(&after[..end], depth + 1, found)?;
+            self.expanded_bytes += VARIABLE_COST + value.len();
             if self.expanded_bytes > MAX_EXPANSION {
                 return Err(format!("variables expand to more than {} MiB", MAX_EXPANSION >> 20));
             }
-            expanded.push_str(before);
-            match value {
-                Some(value) => {
-                    expanded.push_str(&value);
-                    found.substituted.push(value);
-                }
-                None => expanded.extend(["${", inside, "}"]),
-            }
+            expanded.extend([before, &value]);
             rest = &after[end + 1..];
         }
         Ok(expanded + rest)
     }
 
-    /// The value of `${inside}`, or `None` if it stays as written.
+    /// The text that takes the place of `${inside}`.
     fn variable(
         &mut self,
         inside: &str,
         depth: usize,
-        found: &mut ExpansionNotes,
-    ) -> Result<Option<String>, String> {
+        found: &mut Expansion<'a>,
+    ) -> Result<String, String> {
         let (written, fallback) = split_fallback(inside);
         let name = self.expand(written, depth, found)?;
-        let mut why_missing = None;
-        let value = match name.split_once(':') {
-            Some(("env", variable)) => {
-                why_missing = Some("the environment variable is not set".to_owned());
-                (self.env)(variable)
+        let answer = match self.answer(&name, depth, found)? {
+            Some(answer) => answer,
+            None if found.is_for_reader(&name) => {
+                let fallback = fallback.map(|text| self.expand(text, depth, found)).transpose()?;
+                let fallback = fallback.map(|text| format!(":-{text}")).unwrap_or_default();
+                return Ok(format!("${{{name}{fallback}}}"));
             }
-            Some(("sys", property)) => self.system.get(property).cloned(),
-            Some(("date", pattern)) => date(pattern, &self.now),
-            _ => match self.filters.answer(&name, self.env) {
-                Some(FilterResult::Value(value)) => Some(value),
-                Some(FilterResult::Missing(reason)) => {
-                    why_missing = Some(reason);
-                    None
-                }
-                Some(FilterResult::Pending) => {
-                    found.pending = true;
-                    return Ok(None);
-                }
-                None => self.bare(&name, depth, found)?,
-            },
+            None => self.explain_unknown(&name, fallback.is_some()),
         };
-        match (value, fallback) {
-            (Some(value), _) => Ok(Some(value)),
-            (None, Some(fallback)) => self.expand(fallback, depth, found).map(Some),
-            (None, None) => {
-                if let Some(why) = why_missing {
-                    found.missing.push(format!("`${{{written}}}` has no value: {why}"));
+        let value = match (answer, fallback) {
+            (Answer::Plain(value), _) => value,
+            (Answer::Secret(value), Some(_)) if value.is_empty() => value,
+            (Answer::Secret(value), _) => {
+                // A number, such as a port or a capacity, would be found in every count.
+                if value.parse::<u32>().is_err() || secret::is_secret_key(&found.written.key) {
+                    found.secrets.push((value.clone(), format!("${{{written}}}")));
                 }
-                Ok(None)
+                value
             }
-        }
+            (Answer::Unset(_), Some(fallback)) => self.expand(fallback, depth, found)?,
+            (unanswered, _) => {
+                let message = |why| format!("{} has no value: {why}", found.quote(written));
+                match unanswered {
+                    Answer::Unset(why) | Answer::Unreadable(why) => {
+                        found.fail(Flaw::Unset(message(why)));
+                    }
+                    Answer::Invalid(why) => found.fail(Flaw::Mistake(message(why), VARIABLE_HELP)),
+                    _ => found.pending = true,
+                }
+                return Ok(format!("${{{inside}}}"));
+            }
+        };
+        found.substituted.push(value.clone());
+        Ok(value)
     }
 
-    /// Resolves a name with no prefix: another key or, under Flume's `EnvVarResolverProperties`, an
-    /// environment variable.
-    fn bare(
+    /// Asks a lookup, a filter or another key, whichever `name` is for.
+    fn answer(
         &mut self,
         name: &str,
         depth: usize,
-        found: &mut ExpansionNotes,
-    ) -> Result<Option<String>, String> {
-        if let Some(other) = self.settings.get(name).filter(|other| other.value != Value::Table) {
+        found: &mut Expansion<'a>,
+    ) -> Result<Option<Answer>, String> {
+        let looked_up = name.split_once(':').and_then(|(it, rest)| self.lookups.answer(it, rest));
+        if let answer @ Some(_) = looked_up.or_else(|| self.filters.answer(name, self.lookups.env))
+        {
+            return Ok(answer);
+        }
+        let other = found.written.keys_for_variable(name).find_map(|key| self.settings.get(&*key));
+        if let Some(other) = other.copied().filter(|other| other.value != Value::Table) {
             if !other.is_of_component() {
                 self.used.insert(&other.key);
             }
-            let text = other.value.parts().join(" ");
-            return self.expand(properties::trim(&text), depth, found).map(Some);
+            found.lost_backslashes.extend(&other.lost_backslashes);
+            let text = self.expand(&other.value.parts().join(" "), depth, found)?;
+            return Ok(Some(Answer::Plain(text)));
         }
-        let resolver = self.system.get("propertiesImplementation");
-        let reads_env = resolver.is_some_and(|class| class.ends_with(".EnvVarResolverProperties"));
-        Ok(reads_env.then(|| (self.env)(name)).flatten())
+        let from_env = self.lookups.bare_names_read_env().then(|| (self.lookups.env)(name));
+        Ok(from_env.flatten().map(Answer::Secret))
+    }
+
+    /// Why nothing answers to `name`.
+    fn explain_unknown(&self, name: &str, has_fallback: bool) -> Answer {
+        let invalid = |why: &str| Answer::Invalid(why.to_owned());
+        if name.ends_with(']') {
+            invalid("`configfilters` lists no filter of that name")
+        } else if name.contains(':') {
+            invalid("the known prefixes are `env:`, `file:`, `sys:` and `date:`")
+        } else if has_fallback || self.lookups.bare_names_read_env() {
+            Answer::Unset("the environment variable is not set".to_owned())
+        } else {
+            invalid("no key has that name, and no shell reads this value")
+        }
     }
 }
 
@@ -244,48 +350,4 @@ fn split_fallback(inside: &str) -> (&str, Option<&str>) {
         Some((at, _)) => (&inside[..at], Some(&inside[at + 2..])),
         None => (inside, None),
     }
-}
-
-/// Formats a time by a Java date pattern, unless that has a letter which is not known here.
-fn date(pattern: &str, now: &jiff::Zoned) -> Option<String> {
-    let chars: Vec<char> = pattern.chars().collect();
-    let mut text = String::new();
-    let mut quoted = false;
-    for run in chars.chunk_by(|a, b| a == b) {
-        let format = match (run[0], run.len()) {
-            ('\'', count) => {
-                text.extend(&run[..count / 2]);
-                quoted ^= count % 2 == 1;
-                continue;
-            }
-            (c, _) if quoted || !c.is_ascii_alphabetic() => {
-                text.extend(run);
-                continue;
-            }
-            ('y', 2) => "%y",
-            ('y', _) => "%Y",
-            ('M', 1) => "%-m",
-            ('M', 2) => "%m",
-            ('M', 3) => "%b",
-            ('M', _) => "%B",
-            ('d', 1) => "%-d",
-            ('d', 2) => "%d",
-            ('H', 1) => "%-H",
-            ('H', 2) => "%H",
-            ('h', 1) => "%-I",
-            ('h', 2) => "%I",
-            ('m', 1) => "%-M",
-            ('m', 2) => "%M",
-            ('s', 1) => "%-S",
-            ('s', 2) => "%S",
-            ('S', 3) => "%3f",
-            ('E', 1..=3) => "%a",
-            ('E', _) => "%A",
-            ('a', _) => "%p",
-            ('Z', _) => "%z",
-            _ => return None,
-        };
-        text += &jiff::fmt::strtime::format(format, now).ok()?;
-    }
-    Some(text)
 }

@@ -17,12 +17,35 @@ pub(crate) fn nearest<'a>(
         .map(|(_, candidate)| candidate)
 }
 
-/// Like [`nearest`] for dotted keys, where a prefix may also be missing or extra.
-pub(super) fn nearest_key<'a>(key: &str, asked: &'a [String]) -> Option<&'a str> {
+/// Like [`nearest`] for dotted keys. The mistake may be in the last segment, anywhere, or in the
+/// first segment of a key whose rest was never looked up.
+pub(super) fn nearest_key(key: &str, asked: &[String]) -> Option<String> {
+    let (parent, name) = key.split_at(key.rfind('.').map_or(0, |dot| dot + 1));
+    let siblings = others(key, asked).filter_map(|other| other.strip_prefix(parent));
+    let sibling = nearest(name, siblings.filter(|name| !name.contains('.')));
+    let in_first_segment = || {
+        let (first, rest) = key.split_once('.')?;
+        let firsts = asked.iter().filter_map(|other| other.split('.').next());
+        let meant = nearest(first, firsts).filter(|meant| *meant != first)?;
+        Some(format!("{meant}.{rest}"))
+    };
+    (sibling.map(|name| format!("{parent}{name}")))
+        .or_else(|| nearest(key, others(key, asked)).map(str::to_owned))
+        .or_else(in_first_segment)
+}
+
+/// The key that `key` would be with another prefix, or with none.
+pub(super) fn key_elsewhere<'a>(key: &str, asked: &'a [String]) -> Option<&'a str> {
     let last = |key: &str| fold(key.rsplit('.').next().unwrap_or(key));
-    let is_above = |other: &str| format!("{key}.").starts_with(&format!("{other}."));
-    let others = || asked.iter().map(String::as_str).filter(|other| !is_above(other));
-    nearest(key, others()).or_else(|| others().find(|other| last(other) == last(key)))
+    others(key, asked).find(|other| last(other) == last(key))
+}
+
+/// The keys in `asked` that are neither `key` nor above it.
+fn others<'a>(key: &str, asked: &'a [String]) -> impl Iterator<Item = &'a str> {
+    let is_above = move |other: &str| {
+        key.strip_prefix(other).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    asked.iter().map(String::as_str).filter(move |other| !is_above(other))
 }
 
 /// A name without its letter case, `-` and `_`.

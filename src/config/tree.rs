@@ -1,6 +1,6 @@
 //! One agent's keys as a tree, which remembers what was read and what was asked for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -14,6 +14,8 @@ const MAX_ASKED: usize = 256;
 #[derive(Default)]
 pub(super) struct Tree {
     pub(super) nodes: HashMap<String, Node>,
+    /// The keys that were written with an empty value.
+    pub(super) emptied: HashSet<String>,
     /// The keys that were looked up, set or not, by [`scope`].
     asked: Mutex<HashMap<String, Vec<String>>>,
 }
@@ -30,7 +32,11 @@ impl Tree {
     /// Builds the tree. Empty values are left out, so that their defaults apply.
     pub(super) fn new(settings: impl Iterator<Item = Setting>) -> Tree {
         let mut tree = Tree::default();
-        for setting in settings.filter(|setting| setting.value != Value::Text(String::new())) {
+        for setting in settings {
+            if setting.value == Value::Text(String::new()) {
+                tree.emptied.insert(setting.key);
+                continue;
+            }
             let setting = Arc::new(setting);
             let node = tree.insert(&setting.key, &setting);
             if setting.value != Value::Table {

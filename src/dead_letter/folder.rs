@@ -26,6 +26,8 @@ pub(super) struct OutboxChunk {
     /// The file's name once these lines are delivered, or `None` if they are its last.
     next_path: Option<PathBuf>,
     pub(super) events: usize,
+    /// The interceptors that all of its letters have passed.
+    pub(super) passed: Vec<String>,
     pub(super) unreadable: usize,
     unreadable_lines: Vec<u8>,
 }
@@ -48,12 +50,17 @@ impl Folder {
     }
 
     /// Appends all of the batches durably, each with its reason, or none of them.
-    pub(super) fn append(&self, letters: &[(Batch, String)], capacity: u64) -> io::Result<()> {
+    pub(super) fn append(
+        &self,
+        letters: &[(Batch, String)],
+        passed: &[String],
+        capacity: u64,
+    ) -> io::Result<()> {
         storage::create_dir(&self.0)?;
         let _lock = self.lock()?;
         let path = self.letters();
         append_lines(&path, capacity, |out| {
-            letters.iter().try_for_each(|(batch, reason)| record::write(out, batch, reason))
+            letters.iter().try_for_each(|(batch, reason)| record::write(out, batch, reason, passed))
         })
         .cannot("write to", &path)?;
         storage::sync_dir(&self.0)
@@ -145,23 +152,35 @@ fn read_chunk(
     let mut end = file.seek(SeekFrom::Start(start))?;
     let mut batch = BatchBuilder::default();
     let mut line = Vec::new();
+    let mut passed = Vec::new();
     let mut unreadable = 0;
     let mut unreadable_lines = Vec::new();
     while batch.len() < limit && end - start < READ_LIMIT && file.read_until(b'\n', &mut line)? > 0
     {
-        end += line.len() as u64;
         record::check_version(&line)?;
-        if !line.trim_ascii().is_empty() && record::read(&line, &mut batch).is_none() {
-            unreadable += 1;
-            unreadable_lines.extend_from_slice(&line);
+        match record::read(&line) {
+            Some(letter) if !batch.is_empty() && letter.passed != passed => break,
+            Some(letter) => {
+                letter.add_to(&mut batch);
+                passed = letter.passed;
+            }
+            None if line.trim_ascii().is_empty() => {}
+            None => {
+                unreadable += 1;
+                unreadable_lines.extend_from_slice(&line);
+            }
         }
+        end += line.len() as u64;
         line.clear();
     }
-    let more = !file.fill_buf()?.is_empty();
+    let more = end < file.get_ref().metadata()?.len();
     let next_path = more.then(|| path.with_file_name(format!("{time}-{end}")));
     let path = path.to_owned();
     let events = batch.len();
-    Ok((batch.finish(), OutboxChunk { path, next_path, events, unreadable, unreadable_lines }))
+    Ok((
+        batch.finish(),
+        OutboxChunk { path, next_path, events, passed, unreadable, unreadable_lines },
+    ))
 }
 
 fn ends_with(path: &Path, bytes: &[u8]) -> io::Result<bool> {

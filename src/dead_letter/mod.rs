@@ -37,18 +37,26 @@ pub(crate) struct DeadLetters {
     monitor: Monitor,
     folder: Option<Folder>,
     capacity: u64,
+    /// The ids of the interceptors that have acted on the events.
+    passed: Vec<String>,
 }
 
 impl DeadLetters {
     /// The store of the component that owns `state_dir`. No file is created before the first dead
     /// letter.
     pub(crate) fn new(monitor: Monitor, state_dir: Option<PathBuf>) -> Self {
-        Self { monitor, folder: state_dir.map(Folder::of_component), capacity: DEFAULT_CAPACITY }
+        let folder = state_dir.map(Folder::of_component);
+        Self { monitor, folder, capacity: DEFAULT_CAPACITY, passed: Vec::new() }
     }
 
     /// Sets the most bytes that the file may take.
     pub(crate) fn with_capacity(self, capacity: Option<u64>) -> Self {
         Self { capacity: capacity.unwrap_or(self.capacity), ..self }
+    }
+
+    /// Marks the letters as having `passed` these interceptors, which a resend then leaves out.
+    pub(crate) fn after(self, passed: Vec<String>) -> Self {
+        Self { passed, ..self }
     }
 
     /// A reader of the dead letters that are to be sent again. A component must use only one at a
@@ -66,8 +74,11 @@ impl DeadLetters {
     /// Like [`set_aside`](Self::set_aside), for batches with different reasons and in one sync.
     pub(crate) async fn set_all_aside(
         &self,
-        letters: Vec<(Batch, String)>,
+        mut letters: Vec<(Batch, String)>,
     ) -> Result<(), BoxError> {
+        for (_, reason) in &mut letters {
+            *reason = self.monitor.redact(&reason);
+        }
         let Some((events, reason)) = summarize(&letters) else { return Ok(()) };
         let refused = |cause: &dyn std::fmt::Display| {
             format!("cannot set {events} event(s) aside ({reason}): {cause}")
@@ -76,7 +87,8 @@ impl DeadLetters {
             .ok_or_else(|| refused(&"the agent has no state folder; give it one"))?;
         let path = folder.letters();
         let capacity = self.capacity;
-        tokio::task::spawn_blocking(move || folder.append(&letters, capacity))
+        let passed = self.passed.clone();
+        tokio::task::spawn_blocking(move || folder.append(&letters, &passed, capacity))
             .await?
             .map_err(|error| refused(&error))?;
         let message = format_args!("set {events} event(s) aside in {path:?}: {reason:?}");

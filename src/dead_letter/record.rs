@@ -16,6 +16,8 @@ const MAX_REASON: usize = 1000;
 
 #[derive(Deserialize)]
 struct Record {
+    #[serde(default)]
+    passed: Vec<String>,
     id: Option<EventId>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
@@ -23,10 +25,37 @@ struct Record {
     body_base64: Option<String>,
 }
 
-pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Result<()> {
+/// A dead letter that was read back.
+pub(super) struct Letter {
+    /// The ids of the interceptors that have acted on it.
+    pub(super) passed: Vec<String>,
+    id: Option<EventId>,
+    headers: BTreeMap<String, String>,
+    body: Vec<u8>,
+}
+
+impl Letter {
+    pub(super) fn add_to(&self, batch: &mut BatchBuilder) {
+        batch.set_next_id(self.id);
+        let mut event = batch.push(&self.body);
+        for (name, value) in &self.headers {
+            event.set(name, value);
+        }
+    }
+}
+
+pub(super) fn write(
+    out: &mut impl Write,
+    batch: &Batch,
+    reason: &str,
+    passed: &[String],
+) -> io::Result<()> {
     let reason = serde_json::to_string(&format!("{reason:.MAX_REASON$}"))?;
     let time = jiff::Timestamp::now();
-    let start = format!(r#"{{"version":{VERSION},"time":"{time:.3}","reason":{reason},"#);
+    let mut start = format!(r#"{{"version":{VERSION},"time":"{time:.3}","reason":{reason},"#);
+    if !passed.is_empty() {
+        start += &format!(r#""passed":{},"#, serde_json::to_string(passed)?);
+    }
     let mut line = start.clone().into_bytes();
     batch.iter().try_for_each(|event| {
         line.truncate(start.len());
@@ -39,18 +68,13 @@ pub(super) fn write(out: &mut impl Write, batch: &Batch, reason: &str) -> io::Re
     })
 }
 
-/// Adds the line's event to `batch`. Gives `None` if the line is not a valid dead letter.
-pub(super) fn read(line: &[u8], batch: &mut BatchBuilder) -> Option<()> {
+/// Gives `None` if the line is not a valid dead letter.
+pub(super) fn read(line: &[u8]) -> Option<Letter> {
     let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line);
-    let Record { id, headers, body, body_base64 } = serde_json::from_slice(line).ok()?;
+    let Record { passed, id, headers, body, body_base64 } = serde_json::from_slice(line).ok()?;
     let body =
         body.map(String::into_bytes).or_else(|| BASE64_STANDARD.decode(body_base64?).ok())?;
-    batch.set_next_id(id);
-    let mut event = batch.push(&body);
-    for (name, value) in &headers {
-        event.set(name, value);
-    }
-    Some(())
+    Some(Letter { passed, id, headers, body })
 }
 
 /// Refuses a line, or the start of one, that a later release wrote.

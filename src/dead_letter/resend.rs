@@ -42,6 +42,11 @@ impl Resend {
         Some(batch)
     }
 
+    /// The interceptors that the dead letters from the last [`next`](Self::next) have passed.
+    pub(crate) fn passed(&self) -> Vec<String> {
+        self.handed_out.as_ref().map(|chunk| chunk.passed.clone()).unwrap_or_default()
+    }
+
     /// Confirms that the dead letters from the last [`next`](Self::next) are delivered or stored.
     pub(crate) async fn confirm(&mut self) {
         let Some((folder, chunk)) = self.folder.clone().zip(self.handed_out.take()) else {

@@ -25,12 +25,15 @@ proptest! {
     fn any_letter_is_one_line_and_comes_back_whole(
         events in vec(any_event(), 1..5),
         reason in vec(any::<char>(), 0..20).prop_map(String::from_iter),
+        passed in vec(".{0,8}", 0..3),
     ) {
         let (mut file, mut read) = (Vec::new(), BatchBuilder::default());
-        record::write(&mut file, &Batch::from(events.clone()), &reason)?;
+        record::write(&mut file, &Batch::from(events.clone()), &reason, &passed)?;
         for line in file.split_inclusive(|&byte| byte == b'\n') {
-            prop_assert!(record::read(&line[..line.len() - 2], &mut read).is_none());
-            prop_assert!(record::read(line, &mut read).is_some());
+            prop_assert!(record::read(&line[..line.len() - 2]).is_none());
+            let letter = record::read(line).unwrap();
+            prop_assert_eq!(&letter.passed, &passed);
+            letter.add_to(&mut read);
         }
         prop_assert_eq!(read.finish().to_events(), events);
     }

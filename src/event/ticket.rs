@@ -21,6 +21,8 @@ pub(crate) struct Ticket {
     pub(crate) is_atomic: bool,
     /// The sender may give up until it is admitted, so that must wait until the channels have room.
     pub(crate) may_give_up: bool,
+    /// For dead letters that are sent again, the ids of the interceptors that have acted on them.
+    pub(crate) passed: Vec<String>,
 }
 
 /// The position of a batch that can be read again.

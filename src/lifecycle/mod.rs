@@ -5,6 +5,7 @@ mod exit;
 mod failure;
 mod flow;
 mod monitor;
+mod redactor;
 mod shutdown;
 mod status;
 mod supervisor;
@@ -26,6 +27,7 @@ pub(crate) use self::failure::{Call, Failure, RunEnded, call, catch_panic, guard
 pub(crate) use self::flow::Waiting;
 pub use self::monitor::Monitor;
 pub(crate) use self::monitor::{Outage, Subscribers, now};
+pub(crate) use self::redactor::Redactor;
 pub(crate) use self::shutdown::ShutdownSignal;
 pub use self::shutdown::{DeadlineExceeded, Phase, Shutdown};
 pub use self::status::{ComponentStatus, Health, LastError};

@@ -15,8 +15,9 @@ use tracing::Span;
 use super::flow::{Flow, LONG_WAIT};
 use super::{
     Change, ComponentKind, ComponentStatus, Exit, Failure, Finish, Health, LastError,
-    LifecycleEvent, LifecycleState,
+    LifecycleEvent, LifecycleState, Redactor,
 };
+use crate::event::BoxError;
 use crate::metrics::{Counter, CounterGroup, DELIVERY_ERRORS, ERRORS, Metric, PANICS, RESTARTS};
 
 /// A topic may be logged this often in each [`LOG_WINDOW`].
@@ -36,7 +37,7 @@ macro_rules! log {
             run = $monitor.logged_run(),
             "{}: {}",
             $monitor,
-            $message
+            $monitor.redact($message)
         );
     }};
 }
@@ -89,6 +90,7 @@ struct Shared {
     finish: watch::Sender<Option<Finish>>,
     /// The span that its log lines are in, whichever thread logs them.
     span: OnceLock<Span>,
+    redactor: Mutex<Redactor>,
 }
 
 #[derive(Debug, Default)]
@@ -133,6 +135,7 @@ impl Monitor {
             flow,
             finish,
             span,
+            redactor: Mutex::default(),
         }))
     }
 
@@ -150,6 +153,24 @@ impl Monitor {
     /// The name under which the component's folder, marks and cursors lie. A rename keeps it.
     pub(crate) fn stored_name(&self) -> &Arc<str> {
         self.0.stored_name.get().unwrap_or(&self.0.name)
+    }
+
+    /// Keeps more secrets out of the component's log lines and status.
+    pub(crate) fn hide(&self, secrets: &Redactor) {
+        let mut redactor = self.0.redactor.lock();
+        *redactor = redactor.and(secrets);
+    }
+
+    /// The message without the component's secrets.
+    pub(crate) fn redact(&self, message: impl Display) -> String {
+        let redactor = self.0.redactor.lock().clone();
+        redactor.redact(message)
+    }
+
+    /// The error as it is or, if its text holds a secret, that text without it.
+    pub(crate) fn redact_error(&self, error: BoxError) -> BoxError {
+        let redacted = self.redact(&error);
+        if redacted == error.to_string() { error } else { redacted.into() }
     }
 
     /// The component's name.
@@ -350,7 +371,7 @@ impl Monitor {
                 LifecycleState::Start => Health::Ok,
             },
             paused: health.paused,
-            fault,
+            fault: fault.map(|fault| self.redact(fault)),
             run: health.run,
             last_exit: health.last_exit,
             last_error: health.last_error.clone(),
@@ -375,7 +396,7 @@ impl Monitor {
     }
 
     fn remember(&self, error: impl Display) {
-        let error = LastError { message: error.to_string(), at: now() };
+        let error = LastError { message: self.redact(error), at: now() };
         self.0.health.lock().last_error = Some(error);
     }
 

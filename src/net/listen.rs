@@ -85,6 +85,14 @@ impl Address {
         open: fn(SocketAddr) -> io::Result<(SocketAddr, T)>,
         validator: &mut Validator<'_>,
     ) -> Self {
+        if self.bind.is_none() {
+            let help = "set it: 127.0.0.1 serves this machine alone, and 0.0.0.0 everyone";
+            validator.advise(
+                "bind",
+                "this is unset, so the source listens on all interfaces",
+                help,
+            );
+        }
         let property = validator.property("java.net.preferIPv4Stack");
         let ipv4_only = property.is_some_and(|value| value.eq_ignore_ascii_case("true"));
         let prepared = Self { ipv4_only, ..self.clone() };

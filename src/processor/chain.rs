@@ -3,11 +3,13 @@
 //! Only an interceptor that has failed sees an event twice. So one that keeps state, say to drop
 //! repeats, is not misled by the faults of another.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::interceptor::{Cost, Interceptor, without};
 use super::selector::{BatchSelector, Selection, Share};
 use super::step::{Step, StepCalls, StepHost};
+use super::trail::Trail;
 use crate::event::{Batch, EventRef};
 use crate::lifecycle::{Failure, call, catch_panic};
 
@@ -22,6 +24,8 @@ pub(crate) struct Chain {
     interceptors: Vec<Box<dyn Interceptor>>,
     /// For a part of a chain, how many interceptors come before it.
     skipped: usize,
+    /// For a whole chain from a config, what a [`Trail`] calls each interceptor.
+    pub(super) ids: Option<Arc<[String]>>,
 }
 
 /// A batch, and what a [`Chain`] and a selector have found in it.
@@ -35,6 +39,7 @@ pub(crate) struct Intercepted {
     pub(super) pace: Duration,
     /// The index that each event had at the start, while that is wanted and known.
     origins: Option<Vec<usize>>,
+    pub(super) trail: Trail,
 }
 
 /// Events that cannot go on, as they were when they reached the step that failed.
@@ -43,6 +48,8 @@ pub(crate) struct Reject {
     pub(crate) reason: String,
     /// The indexes that they had at the start, if those are known.
     pub(super) origins: Vec<usize>,
+    /// The ids of the interceptors that have acted on them.
+    pub(super) passed: Vec<String>,
 }
 
 impl Intercepted {
@@ -75,6 +82,7 @@ impl Intercepted {
         let pace = self.total_pace();
         let output = search.conclude(number, self);
         self.advance(output.batch);
+        self.trail.pass(number);
         self.spread_pace(pace);
     }
 
@@ -100,6 +108,7 @@ impl Intercepted {
             batch: self.batch.select(indexes),
             reason,
             origins: origins.collect(),
+            passed: self.trail.passed(),
         });
     }
 
@@ -133,7 +142,11 @@ fn are_alike(a: EventRef<'_>, b: EventRef<'_>) -> bool {
 
 impl Chain {
     pub(crate) fn new(interceptors: Vec<Box<dyn Interceptor>>) -> Self {
-        Self { interceptors, skipped: 0 }
+        Self { interceptors, ..Self::default() }
+    }
+
+    pub(crate) fn with_ids(self, ids: Vec<String>) -> Self {
+        Self { ids: (!ids.is_empty()).then(|| ids.into()), ..self }
     }
 
     pub(super) fn has_steps(&self) -> bool {
@@ -150,7 +163,7 @@ impl Chain {
             match Step::within(&*interceptor) {
                 Some(step) => {
                     steps.push((part, StepCalls::new(step.clone(), number, host.clone())));
-                    part = Self { interceptors: Vec::new(), skipped: number };
+                    part = Self { skipped: number, ..Self::default() };
                 }
                 None => part.interceptors.push(interceptor),
             }
@@ -165,12 +178,16 @@ impl Chain {
             if work.batch.is_empty() {
                 return;
             }
+            if work.trail.has_passed(number) {
+                continue;
+            }
             let output = attempt(&mut **interceptor, &work.batch).unwrap_or_else(|failure| {
                 let mut search = Search::default();
                 search.narrow(&mut **interceptor, work.batch.clone(), 0, &failure);
                 search.conclude(number, work)
             });
             work.advance(output.batch);
+            work.trail.pass(number);
             pace = pace.max(output.pace);
         }
         work.spread_pace(pace);
@@ -188,7 +205,7 @@ impl Chain {
         let copies = catch_panic(|| {
             self.interceptors.iter().map(|interceptor| interceptor.fork()).collect::<Option<_>>()
         });
-        copies.ok()?.map(|interceptors| Self { interceptors, skipped: self.skipped })
+        copies.ok()?.map(|interceptors| Self { interceptors, skipped: self.skipped, ids: None })
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) mod selector;
 mod sender;
 mod step;
 mod throttle;
+mod trail;
 
 use std::pin::Pin;
 use std::sync::Arc;

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use super::chain::Chain;
 use super::pending::PendingBatch;
 use super::pool::InterceptorPool;
 use super::step::{StepHost, StepQueue};
+use super::trail::Trail;
 
 /// The most time that a stop keeps for setting aside what the steps have not done.
 const SET_ASIDE_TIME: Duration = Duration::from_secs(1);
@@ -25,6 +27,8 @@ pub(super) struct Pipeline {
     steps: Vec<(InterceptorPool, StepQueue)>,
     /// The interceptors after the last step, which in most routes are all of them.
     last: InterceptorPool,
+    /// What a [`Trail`] calls each interceptor.
+    ids: Option<Arc<[String]>>,
     batches_in_steps: usize,
     /// Batches that were taken back out of the stages, and go in before any new one.
     recalled: VecDeque<PendingBatch>,
@@ -39,6 +43,7 @@ impl Pipeline {
         let mut pipeline = Self {
             steps: Vec::new(),
             last: InterceptorPool::new(Chain::default()),
+            ids: None,
             batches_in_steps: 0,
             recalled: VecDeque::new(),
             cutoff: None,
@@ -53,6 +58,7 @@ impl Pipeline {
     pub(super) fn replace_chain(&mut self, chain: Chain, oldest: Option<PendingBatch>) {
         self.recall_from_steps();
         restart(oldest.into_iter().chain(self.last.abandon()), &mut self.recalled);
+        self.ids.clone_from(&chain.ids);
         let (steps, last) = chain.split_at_steps(&self.host);
         let stage = |(before, step)| (InterceptorPool::new(before), StepQueue::new(step));
         self.steps = steps.into_iter().map(stage).collect();
@@ -119,6 +125,7 @@ impl Pipeline {
     }
 
     pub(super) fn push(&mut self, mut batch: PendingBatch) {
+        batch.work.trail = Trail::new(self.ids.clone(), batch.ticket.passed.clone());
         if self.has_given_up {
             batch.give_up("the source stopped before its steps were done with the event");
             return self.last.push(batch);

@@ -222,7 +222,8 @@ impl Router {
             let letters = DeadLetters::new(
                 self.shared.env.monitor.clone(),
                 self.shared.env.state_dir.clone(),
-            );
+            )
+            .after(reject.passed.clone());
             let (events, reason) = (reject.batch.clone(), reject.reason.clone());
             batch.original = None;
             self.dead_letter_write =

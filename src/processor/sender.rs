@@ -165,6 +165,12 @@ impl EventSender {
         self.put_for_receipt(batch, true, Ticket { may_give_up: true, ..Ticket::default() }).await
     }
 
+    /// Like [`send_safe`](Self::send_safe), for dead letters that have `passed` some interceptors.
+    pub(crate) async fn resend(&self, letters: Batch, passed: Vec<String>) -> Outcome {
+        let ticket = Ticket { passed, ..Ticket::default() };
+        self.put_for_receipt(letters, true, ticket).await?.safe().await
+    }
+
     async fn put_for_receipt(
         &self,
         batch: Batch,

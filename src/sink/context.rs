@@ -99,7 +99,7 @@ impl SinkContext {
         reason: &str,
     ) -> Result<(), BoxError> {
         let with_reason = |(mut batch, reason): (Batch, String)| {
-            batch.set_header("flumix.deadLetter.reason", &reason);
+            batch.set_header("flumix.deadLetter.reason", &self.monitor.redact(reason));
             batch
         };
         let mut batch = Batch::concat(&Vec::from_iter(letters.into_iter().map(with_reason)));

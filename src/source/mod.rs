@@ -57,6 +57,7 @@ pub use self::stdin::Stdin;
 pub use self::stress::Stress;
 #[cfg(feature = "tail")]
 pub use self::taildir::TailDir;
+use crate::codec::Framing;
 pub use crate::codec::{LineEnd, Multiline};
 use crate::config::{Build, Validator};
 use crate::event::{BoxError, Mark};
@@ -218,6 +219,8 @@ pub struct Source {
     pub(crate) stop_grace: Duration,
     /// Whether it may resume from marks, which hold only for the routing that stored them.
     pub(crate) has_positions: bool,
+    /// How it cuts a stream into events, for a dry run to do the same.
+    pub(crate) framing: Option<Box<Framing>>,
 }
 
 /// The kinds are a closed set, so every source has a runner.
@@ -256,6 +259,10 @@ impl Source {
         Self::of(SourceKind::EventDriven(Box::new(source)))
     }
 
+    pub(crate) fn framed_by(self, framing: Framing) -> Self {
+        Self { framing: Some(Box::new(framing)), ..self }
+    }
+
     pub(crate) fn is_polled(&self) -> bool {
         matches!(self.kind, SourceKind::Pollable(..))
     }
@@ -268,6 +275,7 @@ impl Source {
             arbiter: None,
             stop_grace: Duration::ZERO,
             has_positions,
+            framing: None,
         }
     }
 }

@@ -50,8 +50,9 @@ impl Default for Stdin {
 
 impl Build<Source> for Stdin {
     fn build(self, validator: &mut Validator<'_>) -> Source {
-        self.stream.framing().validate(validator);
-        Source::event_driven(self)
+        let framing = self.stream.framing();
+        framing.validate(validator);
+        Source::event_driven(self).framed_by(framing)
     }
 }
 

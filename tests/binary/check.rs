@@ -81,7 +81,8 @@ fn warns_of_shell_syntax_without_a_shell() {
     for (command, effect) in
         [("a | b", "no pipe"), ("a > b", "redirect nothing"), ("a 'b'", "quotes")]
     {
-        let site = Site::with_source(&format!("type = exec\ncommand = {command}"));
+        let site = Site::with_source(&format!("type = exec\ncommand = {command}"))
+            .and("a.channels.c.acceptLoss = true");
         site.check().succeeded().logged(effect).logged("shell = /bin/sh -c");
         assert_eq!(site.and("a.sources.r.shell = /bin/sh -c").check().succeeded().log, "");
     }

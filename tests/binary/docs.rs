@@ -36,6 +36,15 @@ fn the_tests_that_rule_out_flumes_faults_exist() {
 }
 
 #[test]
+fn the_shipped_configs_have_no_warning() {
+    for config in ["examples/uptime.conf", "examples/uptime.toml", "packaging/flumix.conf"] {
+        let site = Site::new("");
+        let mut check = site.command("check --deny-warnings -f");
+        site.spawn(check.arg(Path::new(ROOT).join(config))).wait().succeeded();
+    }
+}
+
+#[test]
 fn the_example_configs_run() {
     let mut configs = files_in(&Path::new(ROOT).join("examples"));
     configs.retain(|path| path.file_stem().is_some_and(|stem| stem == "uptime"));

@@ -41,7 +41,7 @@ fn sources() {
         &format!(
             "{TAIL};interceptors = u t h s f x;interceptors.t.type = timestamp;interceptors.h.type = host
             interceptors.u.type = org.apache.flume.sink.solr.morphline.UUIDInterceptor$Builder
-            interceptors.s.type = static;interceptors.f.type = regex_filter;interceptors.f.regex = ^\\d+
+            interceptors.s.type = static;interceptors.f.type = regex_filter;interceptors.f.regex = ^\\\\d+
             interceptors.x.type = regex_extractor;interceptors.x.regex = ^(\\\\S+)
             interceptors.x.serializers = m;interceptors.x.serializers.m.name = timestamp
             interceptors.x.serializers.m.type = org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer

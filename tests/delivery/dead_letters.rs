@@ -181,3 +181,37 @@ fn letters_that_are_to_go_again_are_listed_and_waited_for() {
     agent.wait().succeeded().logged("500 events delivered");
     assert_eq!(waiting(), 1);
 }
+
+#[test]
+#[cfg(feature = "java-regex")]
+fn a_resend_skips_the_interceptors_that_have_acted_unless_they_were_changed() {
+    let site = Site::with_source(
+        "type = exec
+        command = echo card
+        interceptors = prefix kind
+        interceptors.prefix.type = search_replace
+        interceptors.prefix.searchPattern = ^
+        interceptors.prefix.replaceString = app:
+        interceptors.kind.type = static
+        interceptors.kind.key = kind
+        interceptors.kind.value = wrong
+        interceptors.kind.preserveExisting = false
+        selector.type = multiplexing
+        selector.header = kind
+        selector.mapping.right = c",
+    );
+    let agent = site.start();
+    agent.wait_for_log("aside");
+    site.drain().wait().with_status(1).logged("1 dead letter(s) are left");
+    agent.wait().succeeded();
+
+    // The second attempt fails too, and its letter still knows of the first.
+    let site = site.and("a.sources.r.command = true");
+    for kind in ["other", "right"] {
+        let config = site.read("agent.conf");
+        site.write("agent.conf", format!("{config}a.sources.r.interceptors.kind.value = {kind}\n"));
+        site.run("dead-letters resend -f agent.conf").succeeded();
+        site.run_to_end().succeeded();
+    }
+    assert_eq!(site.lines(), ["app:card"]);
+}

@@ -22,7 +22,9 @@ async fn written(settings: &str, batches: &[Vec<Event>]) -> Site {
 
 #[actix::test]
 async fn the_output_is_what_flume_wrote() {
-    for row in golden::table("serializers") {
+    // Flume ignored a `serializer` without `sink.` before it, which is refused here.
+    for row in golden::table("serializers").into_iter().filter(|it| it["name"] != "prefix-left-out")
+    {
         let settings = golden::properties(&row, "a.sinks.k.");
         let site = written(&settings, &[golden::events(&row["input"])]).await;
         assert_eq!(Some(site.output()), golden::bytes(&row, "output"), "{}", row["name"]);

@@ -24,7 +24,7 @@ fn a_flipped_byte_and_a_torn_tail_cost_only_their_frames() {
 
     let verified = site.run("channel verify data").with_status(1).logged("unfinished write");
     let dumped = site.run("channel dump data").with_status(1).stdout;
-    let ended = drain(&site).succeeded().logged("cut 5000 bytes");
+    let ended = drain(&site).with_status(1).logged("cut 5000 bytes");
     assert_output(&site, &dumped);
     let lost = 80_000 - dumped.lines().count();
     verified.logged(&format!("{lost} events are lost"));
@@ -42,7 +42,7 @@ fn a_flipped_byte_in_a_header_costs_only_its_frame() {
     let site = file_site("");
     queue(&site, &lines(0..30_000));
     edit(&segments(&site, "data")[0], |bytes| bytes[4] ^= 2);
-    drain(&site).succeeded().logged("events are lost");
+    drain(&site).with_status(1).logged("events are lost");
     let delivered = site.lines().len();
     assert!(delivered > 20_000);
     assert_output(&site, &lines(30_000 - delivered..30_000));
@@ -67,6 +67,6 @@ fn a_deleted_file_is_reported_and_the_rest_delivered() {
     queue(&site, &lines(0..10));
     queue(&site, &lines(10..30));
     fs::remove_file(&segments(&site, "data")[0]).unwrap();
-    drain(&site).succeeded().logged("10 events are lost");
+    drain(&site).with_status(1).logged("10 events are lost");
     assert_output(&site, &lines(10..30));
 }

@@ -7,7 +7,7 @@ use super::{ComponentSpec, Plan, Settings, WiredSink, WiredSource};
 use crate::agent::chains::{Chains, Mistake};
 use crate::channel::Channel;
 use crate::config::{Build, ConfigError, Diagnostic, Report, Section, Validator};
-use crate::lifecycle::ComponentKind;
+use crate::lifecycle::{ComponentKind, Redactor};
 use crate::processor::Route;
 use crate::sink::{BoxSink, SinkProcessor};
 use crate::source::Source;
@@ -186,6 +186,15 @@ impl PlanBuilder {
         Ok((self.plan, self.report.finish()?))
     }
 
+    /// Like [`finish`](Self::finish), and also warns of what is legal but rarely meant.
+    pub(in crate::agent) fn finish_with_advice(
+        mut self,
+    ) -> Result<(Plan, Vec<Diagnostic>), ConfigError> {
+        self.check_wiring();
+        self.report.show_advice();
+        Ok((self.plan, self.report.finish()?))
+    }
+
     fn check_wiring(&mut self) {
         self.form_groups();
         self.connect_diversions();
@@ -228,5 +237,5 @@ fn in_code<T>() -> Settings {
         name.extend((letter.is_uppercase() && !name.is_empty()).then_some('_'));
         name.extend(letter.to_lowercase());
     }
-    Settings { type_name: name, keys: None }
+    Settings { type_name: name, keys: None, redactor: Redactor::default() }
 }

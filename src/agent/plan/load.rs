@@ -13,6 +13,17 @@ use crate::lifecycle::ComponentKind;
 use crate::processor::{Chain, Routing};
 use crate::source::SourceKind;
 
+/// The interceptors that only add a header, so that nothing leaks if one is left out.
+const ONLY_ADD_HEADERS: [&str; 4] = ["host", "static", "timestamp", "uuid"];
+
+/// The key of a memory channel that only `check` reads.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LossSettings {
+    #[serde(default)]
+    accept_loss: bool,
+}
+
 /// The keys that every pollable source has.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -77,10 +88,33 @@ impl PlanBuilder {
                 self.plan.sinks.insert(at.name().to_owned(), sink);
             }
         }
+        self.advise_on_memory_channels(&channels);
         for at in groups {
             self.load_group(at, types);
         }
-        agent.warn_unread(&mut self.report);
+        agent.report_unread(&mut self.report);
+    }
+
+    fn advise_on_memory_channels(&mut self, channels: &Section) {
+        let sources = self.plan.sources.values().filter(|it| !it.component.source.has_positions);
+        // The application behind an `input` source can wait until its events are safe.
+        let sources = sources.filter(|source| !source.settings.is_input());
+        let exposed = HashSet::<_>::from_iter(sources.flat_map(|it| &it.component.channels));
+        for (name, channel) in &self.plan.channels {
+            if channel.settings.type_name != "memory" || channel.settings.keys.is_none() {
+                continue;
+            }
+            let at = channels.child(name);
+            if let Some(LossSettings { accept_loss: false }) = at.settings(&mut self.report)
+                && exposed.contains(name)
+            {
+                self.report.advise(
+                    &at,
+                    "a crash loses what this channel holds, since its source cannot read it again",
+                    "use `type = file`, or set `acceptLoss = true`",
+                );
+            }
+        }
     }
 
     fn members(&mut self, kind: ComponentKind, list: &Section) -> Vec<Section> {
@@ -104,18 +138,13 @@ impl PlanBuilder {
 
     fn build<C>(&mut self, registry: &Registry<C>, at: &Section) -> Option<ComponentSpec<C>> {
         let (type_name, component) = registry.build(at, None, &mut self.report)?;
-        Some(ComponentSpec {
-            settings: Settings { type_name, keys: Some(at.fingerprint()) },
-            component,
-        })
+        Some(ComponentSpec { settings: Settings::written_at(at, type_name), component })
     }
 
     fn load_source(&mut self, at: &Section, types: &Types) -> Option<ComponentSpec<WiredSource>> {
         let named = at.child("channels");
         let channels = self.wire(ComponentKind::Source, named.words(), &named);
-        let interceptors: Vec<_> = (at.child("interceptors").members(&mut self.report).iter())
-            .map(|at| Some(self.build(&types.interceptors, at)?.component))
-            .collect();
+        let chain = self.load_chain(&at.child("interceptors"), types);
         let at_selector = at.child("selector");
         let mut selector =
             types.selectors.build(&at_selector, Some("replicating"), &mut self.report);
@@ -130,11 +159,23 @@ impl PlanBuilder {
             backoff.max = settings.max_backoff_sleep.map_or(backoff.max, |set| set.0);
         }
         let routing = Routing {
-            chain: Chain::new(interceptors.into_iter().collect::<Option<_>>()?),
+            chain: chain?,
             selector: selector?.1,
             chain_settings: format!("{:?}", at.child("interceptors").fingerprint()),
         };
         Some(spec.map(|source| WiredSource { source, routing, channels }))
+    }
+
+    fn load_chain(&mut self, list: &Section, types: &Types) -> Option<Chain> {
+        let is_spare = |unlisted: &Section| {
+            let type_name = types.interceptors.type_of(unlisted);
+            type_name.is_some_and(|name| ONLY_ADD_HEADERS.contains(&name))
+        };
+        let members = list.members_or_spares(&mut self.report, is_spare);
+        let specs = Vec::from_iter(members.iter().map(|at| self.build(&types.interceptors, at)));
+        let specs: Vec<_> = specs.into_iter().collect::<Option<_>>()?;
+        let interceptors = specs.into_iter().map(|spec| spec.component).collect();
+        Some(Chain::new(interceptors).with_ids(members.iter().map(interceptor_id).collect()))
     }
 
     fn load_sink(&mut self, at: &Section, types: &Types) -> Option<ComponentSpec<WiredSink>> {
@@ -171,11 +212,19 @@ impl PlanBuilder {
         }
         let built = types.sink_processors.build(&processor, Some(implied), &mut self.report);
         if let Some((type_name, component)) = built {
-            let processor = ComponentSpec {
-                settings: Settings { type_name, keys: Some(at.fingerprint()) },
-                component,
-            };
+            let processor =
+                ComponentSpec { settings: Settings::written_at(&at, type_name), component };
             self.groups.push(Group { at, sinks, processor });
         }
     }
+}
+
+/// An interceptor's name and a checksum of its settings. Dead letters store it, so it must be the
+/// same in every release.
+fn interceptor_id(at: &Section) -> String {
+    let mut checksum = crc32fast::Hasher::new();
+    for (key, value) in at.fingerprint() {
+        checksum.update(format!("{key}\0{value}\0").as_bytes());
+    }
+    format!("{}:{:08x}", at.name(), checksum.finalize())
 }

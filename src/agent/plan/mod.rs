@@ -15,6 +15,8 @@ pub(super) use self::diff::{LIMIT_KEYS, PlanDiff};
 use self::groups::Membership;
 pub(super) use self::load::ConfigReader;
 use crate::channel::Channel;
+use crate::config::Section;
+use crate::lifecycle::Redactor;
 use crate::processor::Routing;
 use crate::sink::BoxSink;
 use crate::source::Source;
@@ -43,9 +45,15 @@ pub(super) struct Settings {
     pub(super) type_name: String,
     /// A component that was built in code has none.
     pub(super) keys: Option<BTreeMap<String, String>>,
+    /// Hides what the keys took from variables.
+    pub(super) redactor: Redactor,
 }
 
 impl Settings {
+    fn written_at(section: &Section, type_name: String) -> Self {
+        Self { type_name, keys: Some(section.fingerprint()), redactor: section.redactor() }
+    }
+
     /// Whether they are those of an `input` source, to which sinks may forward.
     pub(super) fn is_input(&self) -> bool {
         self.type_name == "input"

@@ -1,6 +1,6 @@
 //! The agent's end of the control socket.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::{Reply, Request, socket, text};
 use crate::agent::AgentStatus;
 use crate::cli::reload::Reloader;
 use crate::cli::terminal::printable;
+use crate::dead_letter::DeadLetterFile;
 use crate::lifecycle::ComponentKind;
 use crate::metrics::EXEC_FAILURES;
 use crate::{Agent, BoxError};
@@ -25,6 +26,7 @@ const MAX_REQUEST_BYTES: u64 = 4096;
 pub(in crate::cli) struct Server {
     agent: Agent,
     reloader: Reloader,
+    state_dir: PathBuf,
     /// The connections of `flumix drain` clients, which wait for the final report.
     drains: TaskTracker,
 }
@@ -34,7 +36,12 @@ impl Server {
     /// the agent runs without it.
     pub(in crate::cli) fn start(reloader: Reloader, state_dir: &Path) -> Rc<Self> {
         let agent = reloader.agent.clone();
-        let server = Rc::new(Self { agent, reloader, drains: TaskTracker::new() });
+        let server = Rc::new(Self {
+            agent,
+            reloader,
+            state_dir: state_dir.to_owned(),
+            drains: TaskTracker::new(),
+        });
         match socket::listen(state_dir) {
             Ok(listener) => {
                 actix_rt::spawn(server.clone().accept(listener));
@@ -181,6 +188,19 @@ impl Server {
         };
         if report.kept + report.undelivered > 0 || !report.leftovers.is_empty() {
             return Err(format!("the agent has exited, but not empty: {report}").into());
+        }
+        if report.dropped_at_stop > 0 {
+            return Err(format!("the agent has exited, and lost events: {report}").into());
+        }
+        for file in DeadLetterFile::find(&self.state_dir)? {
+            if let count @ 1.. = file.count()? {
+                let path = file.path();
+                return Err(format!(
+                    "the agent has exited, but {count} dead letter(s) are left in {path:?}; \
+                     `flumix dead-letters` lists them all"
+                )
+                .into());
+            }
         }
         if command_failures(&report.status) > failures_before {
             return Err(

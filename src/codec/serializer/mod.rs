@@ -86,6 +86,11 @@ impl Serializer {
         Self(Format::AvroEvent(ContainerSettings::new(codec)))
     }
 
+    /// Whether it writes the bodies alone.
+    pub(crate) fn is_text(&self) -> bool {
+        matches!(self.0, Format::Text(_))
+    }
+
     /// Begins one file or stream.
     pub(crate) fn encoder(&self) -> Encoder {
         self.encoder_for(None)

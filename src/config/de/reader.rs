@@ -184,13 +184,18 @@ impl<'de> Deserializer<'de> for Reader<'_, '_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.section.value().ok_or(Error::NoValue)?;
+        // A TOML key cannot have both a value and children, so there the children are the list.
+        let words = match self.section.value() {
+            Some(_) => self.section.words(),
+            None if self.section.is_table() => self.section.child_names(),
+            None => return Err(Error::NoValue),
+        };
         if self.word.is_some() || (self.section.has_comment() && !allows_hash(&self.section)) {
             return Err(Error::expected("a list"));
         }
         let item =
             |word| Reader { word: Some(word), ..Reader::new(self.section.clone(), self.state) };
-        SeqDeserializer::new(self.section.words().into_iter().map(item)).deserialize_any(visitor)
+        SeqDeserializer::new(words.into_iter().map(item)).deserialize_any(visitor)
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -6,7 +6,7 @@ fn members(config: &Config) -> (Vec<String>, Vec<String>) {
     for member in &members {
         member.ignore();
     }
-    agent.warn_unread(&mut report);
+    agent.report_unread(&mut report);
     (members.iter().map(|member| member.name().to_owned()).collect(), summaries(report))
 }
 
@@ -83,7 +83,7 @@ fn many_components_each_get_their_suggestion() {
     for member in agent.child("sources").members(&mut report) {
         assert!(member.settings::<Settings>(&mut report).is_none());
     }
-    agent.warn_unread(&mut report);
+    agent.report_unread(&mut report);
     let problems = problems(report);
     let helped = problems.iter().filter(|problem| problem.remedy() == Some("did you mean `port`?"));
     assert_eq!((problems.len(), helped.count()), (20_000, 10_000));

@@ -28,17 +28,23 @@ fn properties_are_read_as_flume_read_them() {
             match case.name.as_str() {
                 "raw-utf8" if key == "a" => *value = "é日".into(),
                 "reference-to-other-key" => *value = value.replace("${base}", "/var/log/app"),
+                // Flume trims even the blanks that are written as escapes.
+                "trimming" if key == "b" => *value = " x ".into(),
                 // Flume drops the unknown channel later, while wiring.
                 "undefined-component" if key == "channels" => *value = "c nope".into(),
                 _ => {}
             }
         }
+        if case.name == "trimming" {
+            expected.extend([("c".into(), "\t".into()), ("d".into(), " ".into())]);
+        }
         let properties = case.system_properties.into_iter();
         let config = properties.fold(config.unwrap(), |config, (k, v)| config.property(k, v));
         let (agent, report) = open(&config, Mode::Run);
         assert_eq!(agent.child("sources.r").fingerprint(), expected, "{}", case.name);
-        // Flume runs with a variable that is not set.
-        assert_eq!(report.error_count(), usize::from(case.name == "defaults-and-unset"));
+        // Flume runs with a variable that has no value.
+        let has_one = ["defaults-and-unset", "env-and-sys", "env-resolver"].contains(&&*case.name);
+        assert_eq!(report.error_count(), usize::from(has_one), "{}", case.name);
     }
 }
 
@@ -79,13 +85,13 @@ fn limits_are_named() {
 }
 
 #[test]
-fn repeats_and_lost_backslashes_are_warnings() {
-    let (_, report) = open(&with_source("x = 1\nx = 1\nx = 2\nregex = \\d+"), Mode::Run);
+fn repeats_and_backslashes_lost_in_plain_text_are_warnings() {
+    let (_, report) = open(&with_source("x = 1\nx = 1\nx = 2\npath = \\d+"), Mode::Run);
     assert_eq!(
         summaries(report),
         [
             "Warning: line 4: x: this replaces a different value on line 3 (keep one of the two)",
-            "Warning: line 5: regex: a single backslash is dropped, leaving `d+` (write `\\\\` for a backslash)",
+            "Warning: line 5: path: a single backslash is dropped, leaving `d+` (write `\\\\` for a backslash)",
         ]
     );
     let (agent, report) = open(&with_source("x = 1").merge(with_source("x = 2")), Mode::Run);
@@ -101,7 +107,7 @@ proptest! {
 
     #[test]
     fn escaped_values_come_back(
-        value in "[^$\\x00- ]([^$]{0,20}[^$\\x00- ])?",
+        value in "[^$]{1,22}",
         separator in "[ \t]{0,2}[=: ][ \t]{0,2}",
         newline in "\n|\r|\r\n",
         wrap in 1..8usize,

@@ -39,7 +39,7 @@ fn read_from<T: DeserializeOwned>(config: &Config, mode: Mode) -> (Option<T>, Re
     let (agent, mut report) = open(config, mode);
     let source = agent.child("sources.r");
     let settings = source.settings(&mut report);
-    source.warn_unread(&mut report);
+    source.report_unread(&mut report);
     (settings, report)
 }
 

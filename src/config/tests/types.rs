@@ -62,7 +62,7 @@ fn build(keys: &str) -> (Option<(String, u16)>, Report) {
     let (agent, mut report) = open(&with_source(keys), Mode::Run);
     let source = agent.child("sources.r");
     let built = registry().build(&source, None, &mut report);
-    source.warn_unread(&mut report);
+    source.report_unread(&mut report);
     (built, report)
 }
 

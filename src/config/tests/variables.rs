@@ -7,8 +7,8 @@ fn resolve(value: &str, more: &str, mode: Mode) -> (String, Vec<String>) {
 }
 
 #[test]
-fn variables_nest_and_unknown_ones_stay() {
-    let value = "${env:APP_${which}} ${env:NO:-${sys:no:-deep}} ${NAME} ${date:'at' yy} ${open";
+fn variables_nest_and_can_be_escaped() {
+    let value = "${env:APP_${which}} ${env:NO:-${sys:no:-deep}} $${NAME} ${date:'at' yy} $${open";
     let year = jiff::Zoned::now().year() % 100;
     let expected = format!("prod deep ${{NAME}} at {year} ${{open");
     assert_eq!(resolve(value, "which = ENV", Mode::Run), (expected, vec![]));

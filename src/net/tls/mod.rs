@@ -213,7 +213,7 @@ impl Tls {
         } else if !self.ssl && (self.keystore.is_some() || self.truststore.is_some()) {
             let key = if self.keystore.is_some() { "keystore" } else { "truststore" };
             validator
-                .warning(key, "TLS is off, so events travel in clear")
+                .switched_off(key, &["ssl", "enableSSL"], "TLS is off, so events travel in clear")
                 .help("set `ssl = true`");
         }
     }

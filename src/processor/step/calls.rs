@@ -93,6 +93,9 @@ impl StepCalls {
 
     /// Resolves when each event has passed or is rejected.
     pub(in crate::processor) async fn run(&self, work: &mut Intercepted) {
+        if work.trail.has_passed(self.number) {
+            return;
+        }
         let mut turn = Some(self.turn.lock().await);
         let pass_turn = stream::poll_fn(move |_| {
             drop(turn.take());

@@ -17,6 +17,9 @@ use crate::pattern::{Calendar, RoundUnit, Template, Zone};
 use crate::sink::BoxSink;
 use crate::storage::{self, PathContext};
 
+const DEFAULT_ROLL_COUNT: u64 = 10;
+const DEFAULT_ROLL_SIZE: ByteSize = ByteSize::new(1024);
+
 /// Writes events to files whose paths follow from their time and headers: on the local disk, in
 /// HDFS or in S3.
 #[serde_inline_default]
@@ -50,11 +53,11 @@ pub struct Hdfs {
     pub(super) roll_interval: Seconds,
     /// The bytes of bodies, before compression, that fill a file. If 0, no limit.
     #[serde(rename = "hdfs.rollSize")]
-    #[serde_inline_default(ByteSize::new(1024))]
+    #[serde_inline_default(DEFAULT_ROLL_SIZE)]
     pub(super) roll_size: ByteSize,
     /// The events that fill a file. If 0, no limit.
     #[serde(rename = "hdfs.rollCount")]
-    #[serde_inline_default(10)]
+    #[serde_inline_default(DEFAULT_ROLL_COUNT)]
     pub(super) roll_count: u64,
     /// How long a file stays open after its last event. If 0, no limit.
     #[serde(rename = "hdfs.idleTimeout", default)]
@@ -255,6 +258,18 @@ impl Hdfs {
         }
     }
 
+    fn advise_on_rolling(&self, validator: &mut Validator<'_>) {
+        if self.roll_count == DEFAULT_ROLL_COUNT && !validator.is_set("hdfs.rollCount")
+            || self.roll_size == DEFAULT_ROLL_SIZE && !validator.is_set("hdfs.rollSize")
+        {
+            validator.advise(
+                "",
+                "by default a file is full after ten events or 1,024 bytes",
+                "set both `hdfs.rollCount` and `hdfs.rollSize`, such as to 0 and `128MiB`",
+            );
+        }
+    }
+
     fn validate_format(&self, validator: &mut Validator<'_>) {
         match (self.file_type, self.codec) {
             (FileType::DataStream, Some(_)) => {
@@ -270,6 +285,18 @@ impl Hdfs {
                 validator.error("hdfs.codeC", message);
             }
             _ => {}
+        }
+        let is_chosen = validator.is_set("hdfs.fileType");
+        if self.file_type == FileType::SequenceFile {
+            let help = "set `hdfs.fileType` to `DataStream`, or `CompressedStream` with a codec";
+            if !self.serializer.is_text() || validator.is_set("serializer") && !is_chosen {
+                let message = "the files would be SequenceFiles, which take no serializer";
+                validator.error("serializer", message).help(help);
+            } else if self.codec.is_some() && !is_chosen {
+                let message = "the files are SequenceFiles, though named like compressed text";
+                let help = "set `hdfs.fileType` to `CompressedStream`, or to `SequenceFile`";
+                validator.advise("hdfs.codeC", message, help);
+            }
         }
         for (key, text) in [
             ("hdfs.fileSuffix", self.suffix()),
@@ -290,6 +317,7 @@ impl Build<BoxSink> for Hdfs {
             validator.error("hdfs.path", problem);
         }
         self.validate_format(validator);
+        self.advise_on_rolling(validator);
         // Without a template the config is refused, so the sink never runs.
         let template = self.template(validator).unwrap_or_default();
         if self.path.store() == Ok(StoreKind::Local) {

@@ -198,7 +198,8 @@ impl fmt::Debug for Exec {
 
 impl Build<Source> for Exec {
     fn build(mut self, validator: &mut Validator<'_>) -> Source {
-        self.stream.framing().validate(validator);
+        let framing = self.stream.framing();
+        framing.validate(validator);
         let positive = |duration: &Millis| !duration.0.is_zero();
         self.restart_after_silence = self.restart_after_silence.filter(positive);
         let mut policy = self.restart.policy(validator);
@@ -211,6 +212,6 @@ impl Build<Source> for Exec {
             .and_then(|cursor| cursor.resumer(&command.argv, joins_lines, validator));
         let (stop_grace, has_positions) = (self.command.stop_grace.0, resumer.is_some());
         let job = Job { command, policy, settings: self, resumer };
-        Source { stop_grace, has_positions, ..Source::event_driven(job) }
+        Source { stop_grace, has_positions, ..Source::event_driven(job) }.framed_by(framing)
     }
 }

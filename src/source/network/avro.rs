@@ -56,7 +56,7 @@ impl Build<Source> for Avro {
             (true, None) => _ = validator.error("ipFilter", "this needs `ipFilterRules`"),
             (false, Some(_)) => {
                 validator
-                    .warning("ipFilterRules", "the rules are off")
+                    .switched_off("ipFilterRules", &["ipFilter"], "the rules are off")
                     .help("set `ipFilter = true`");
             }
             _ => {}

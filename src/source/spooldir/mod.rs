@@ -184,7 +184,7 @@ impl Build<Source> for SpoolDir {
         });
         self.read.max_line_length =
             self.buffer_max_line_length.unwrap_or(self.read.max_line_length);
-        let framer = self.read.framing(validator).framer();
-        Source::pollable(SpoolDirSource::new(self, framer))
+        let framing = self.read.framing(validator);
+        Source::pollable(SpoolDirSource::new(self, framing.framer())).framed_by(framing)
     }
 }

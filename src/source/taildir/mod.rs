@@ -137,6 +137,6 @@ impl Build<Source> for TailDir {
         }
         let position_file = self.position_file.clone();
         validator.probe("positionFile", move || positions::probe(position_file.as_deref()));
-        Source::pollable(TailDirSource::new(self, groups, framing.framer()))
+        Source::pollable(TailDirSource::new(self, groups, framing.framer())).framed_by(framing)
     }
 }
