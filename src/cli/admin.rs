@@ -94,7 +94,10 @@ fn spawn_server(
     routes: impl Fn(&mut actix_web::web::ServiceConfig) + Clone + Send + 'static,
 ) -> std::io::Result<()> {
     let server = actix_web::HttpServer::new(move || actix_web::App::new().configure(&routes));
-    let server = server.workers(1).max_connections(256).disable_signals();
+    // Further clients wait in the backlog, where they take none of the descriptors that files need.
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let connections = descriptors.map_or(256, |limit| (limit / 16).clamp(4, 256));
+    let server = server.workers(1).max_connections(connections as usize).disable_signals();
     actix_rt::spawn(server.listen(listener)?.run());
     Ok(())
 }

@@ -70,7 +70,9 @@ fn inspect(backlog: &Backlog, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "source {source:?} is at {} in {:?}", mark.offset, mark.stream)?;
     }
     for (sink, cursor) in backlog.cursors().filter(|(_, cursor)| !cursor.target.is_empty()) {
-        let target = String::from_utf8_lossy(&cursor.target);
+        // What follows a NUL is for the sink alone.
+        let name = cursor.target.split(|&byte| byte == 0).next().unwrap_or_default();
+        let target = String::from_utf8_lossy(name);
         writeln!(out, "sink {sink:?} is at {} in {target:?}", cursor.offset)?;
     }
     Ok(())

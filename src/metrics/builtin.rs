@@ -100,6 +100,8 @@ metrics! {
     KEPT = gauge("events.kept", "Events that a closing channel has on disk.");
     SYNCS = counter("syncs", "Times that the channel synced its log to disk.");
     BYTES_STORED = gauge("bytes.stored", "Bytes that the channel's log takes on disk.");
+    FILES_RESTORED = counter("files.restored",
+        "Files of a channel that were deleted or replaced while open, and were written again.");
     BYTES_TORN = counter("bytes.torn",
         "Bytes of unfinished writes that were cut off the channel's log.");
     DAMAGED = counter("events.damaged",
@@ -128,7 +130,7 @@ metrics! {
     STAGED = gauge("files.staged",
         "Files that are synced on this machine and wait for their upload.");
     FILES_ABANDONED = counter("FileAbandonedCount",
-        "In-use files that were left as they are when `hdfs.path` moved.");
+        "In-use files that were left as they are, since they or `hdfs.path` had moved or changed.");
     FILES_SHORT = counter("files.short",
         "Files that were found shorter than what had been committed to them.");
     FILE_CLOSE_FAILURES = counter("FileCloseFailCount",

@@ -25,7 +25,8 @@ pub struct Limits {
     /// Closes a connection that has been silent for this long. 0 never does.
     #[serde_inline_default(Millis::new(24 * 3_600_000))]
     pub(super) idle_timeout: Millis,
-    /// The most bytes of unfinished messages, over all connections. Each may hold 16 KiB besides.
+    /// The most bytes of unfinished messages and unanswered requests, over all connections. Each may
+    /// hold 16 KiB besides.
     #[serde_inline_default(ByteSize::new(128 << 20))]
     max_buffered_bytes: ByteSize,
 }
@@ -91,11 +92,30 @@ impl Reservation {
     const UNCOUNTED_BYTES: usize = 16 << 10;
 
     pub(crate) fn resize(&mut self, bytes: usize) -> Result<(), OverBudget> {
+        let limit = self.budget.limit;
+        self.resize_if(bytes, |others, own| others + own <= limit)
+    }
+
+    /// Counts a request that has been decoded, which can take many times the bytes that were sent.
+    /// One that is over the whole budget passes if it is alone, or it could never be stored.
+    pub(crate) fn resize_decoded(&mut self, bytes: usize) -> Result<(), OverBudget> {
+        let limit = self.budget.limit;
+        self.resize_if(bytes, |others, own| others + own <= limit || others == 0)
+    }
+
+    /// `fits` is given the bytes of the other reservations, and the new size of this one.
+    fn resize_if(
+        &mut self,
+        bytes: usize,
+        fits: impl Fn(usize, usize) -> bool,
+    ) -> Result<(), OverBudget> {
         let bytes = bytes.saturating_sub(Self::UNCOUNTED_BYTES);
-        let Budget { used, limit } = &self.budget;
         if bytes != self.bytes {
-            let resized = |used| Some(used - self.bytes + bytes).filter(|used| used <= limit);
-            used.try_update(Relaxed, Relaxed, resized).map_err(|_| OverBudget)?;
+            let resized = |used| {
+                let others = used - self.bytes;
+                (bytes < self.bytes || fits(others, bytes)).then_some(others + bytes)
+            };
+            self.budget.used.try_update(Relaxed, Relaxed, resized).map_err(|_| OverBudget)?;
             self.bytes = bytes;
         }
         Ok(())

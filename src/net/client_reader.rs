@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::Stream;
-use super::budget::{Reservation, STALL_TIMEOUT};
+use super::budget::{OverBudget, Reservation, STALL_TIMEOUT};
 use super::read_limiter::{ActiveReader, ReadLimiter};
 use crate::event::BatchBuilder;
 
@@ -134,6 +134,11 @@ impl ClientReader {
         self.buffer.drain(..self.buffer.len() - unread);
         self.buffer.shrink_to(2 * (unread + BatchBuilder::TARGET_SIZE));
         self.has_new_bytes = false;
+    }
+
+    /// Counts `bytes` of decoded requests against the budget, until the next [`fill`](Self::fill).
+    pub(crate) fn hold_decoded(&mut self, bytes: usize) -> Result<(), OverBudget> {
+        self.reservation.resize_decoded(self.buffer.len() + bytes)
     }
 
     /// Whether the connection has ended by the client's choice or the source's stop.

@@ -22,7 +22,7 @@ use super::layers::{self, Deflate};
 use super::read_limiter::ReadLimiter;
 use super::socket::{self, Socket};
 use super::tls::Acceptor;
-use super::{ClientReader, Limits, Stream, Tls, run_probe};
+use super::{ClientReader, Limits, Stream, Tls, descriptors, run_probe};
 use crate::config::Validator;
 use crate::event::BoxError;
 use crate::host;
@@ -250,6 +250,13 @@ impl Listener {
             let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
             if tasks.len() >= limits.max_connections {
                 let reason = format_args!("refused {peer}: `maxConnections` are open");
+                monitor.report(CONNECTIONS_REFUSED, 1, reason);
+                return Ok(());
+            }
+            if !descriptors::may_keep(&tcp, tasks.len()) {
+                let reason = format_args!(
+                    "refused {peer}: the remaining descriptors are kept for files; raise `ulimit -n`"
+                );
                 monitor.report(CONNECTIONS_REFUSED, 1, reason);
                 return Ok(());
             }

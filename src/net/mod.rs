@@ -20,6 +20,7 @@ mod batch_sizer;
 mod budget;
 mod client_reader;
 mod connect;
+mod descriptors;
 mod dial;
 mod filter;
 mod layers;

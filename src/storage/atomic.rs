@@ -1,7 +1,7 @@
 //! Replaces a file so that a crash leaves either the old content or the new.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, Write};
 use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -27,12 +27,27 @@ pub(crate) fn write_with(
     let written = File::create(&scratch)
         .map(BufWriter::new)
         .and_then(|mut out| fill(&mut out).and_then(|()| out.into_inner()?.sync_all()))
-        .and_then(|()| fs::rename(&scratch, path));
+        .and_then(|()| replace(&scratch, path));
     if written.is_err() {
         let _ = fs::remove_file(&scratch);
     }
     written.cannot("write", path)?;
     sync_parent(path)
+}
+
+/// Renames `scratch` to `path`. A file that is a mount of its own, as in a container, cannot be
+/// replaced, so it is overwritten, which a crash can leave half done.
+fn replace(scratch: &Path, path: &Path) -> io::Result<()> {
+    match fs::rename(scratch, path) {
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+            let mut file = File::options().write(true).open(path)?;
+            let length = io::copy(&mut File::open(scratch)?, &mut file)?;
+            file.set_len(length)?;
+            file.sync_all()?;
+            fs::remove_file(scratch)
+        }
+        renamed => renamed,
+    }
 }
 
 /// Like [`write_with`], but works on a full disk. The format must allow trailing spaces.

@@ -1,11 +1,11 @@
 //! The filesystem as a trait, so that a test can cut the power.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{PathContext, sync_dir};
+use super::{PathContext, Presence, atomic, sync_dir};
 
 /// A file's content is durable once the file is synced, and its name once its folder is.
 pub(crate) trait Disk: Send + Sync {
@@ -26,6 +26,11 @@ pub(crate) trait DiskFile: Send {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    fn path(&self) -> &Path;
+    /// Whether its path still leads to it. If not, the next start would not find what it holds.
+    fn is_in_place(&self) -> bool;
+    /// Durably puts a copy of the file at its path, and goes on with that copy.
+    fn copy_back(&mut self) -> io::Result<()>;
 }
 
 pub(crate) struct RealDisk;
@@ -88,5 +93,24 @@ impl DiskFile for RealFile {
 
     fn sync(&self) -> io::Result<()> {
         self.0.sync_data().cannot("sync", &self.1)
+    }
+
+    fn path(&self) -> &Path {
+        &self.1
+    }
+
+    fn is_in_place(&self) -> bool {
+        matches!(Presence::of(&self.0, &self.1), Ok(Presence::InPlace))
+    }
+
+    fn copy_back(&mut self) -> io::Result<()> {
+        let mut file = &self.0;
+        atomic::write_with(&self.1, |out| {
+            out.get_ref().set_permissions(file.metadata()?.permissions())?;
+            file.rewind()?;
+            io::copy(&mut file, out).map(drop)
+        })?;
+        self.0 = File::options().read(true).write(true).open(&self.1).cannot("open", &self.1)?;
+        Ok(())
     }
 }

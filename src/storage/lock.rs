@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
 
-use super::PathContext;
+use super::{PathContext, Presence};
 
 /// An exclusive lock, held for as long as this value lives.
 ///
@@ -22,6 +22,12 @@ impl Lock {
     /// Locks the folder itself, which creates nothing in it.
     pub(crate) fn on_folder(path: &Path, refusal: impl Display) -> io::Result<Self> {
         Self::take(File::open(path).cannot("open", path)?, path, refusal)
+    }
+
+    /// What has become of the file or folder that was locked at `path`. Unless it is in place, the
+    /// lock keeps nobody out.
+    pub(crate) fn presence(&self, path: &Path) -> io::Result<Presence> {
+        Presence::of(&self.0, path)
     }
 
     fn take(file: File, path: &Path, refusal: impl Display) -> io::Result<Self> {

@@ -2,9 +2,13 @@
 
 pub(crate) mod atomic;
 mod disk;
+mod identity;
 mod last_write;
 mod lock;
 mod manifest;
+mod mount;
+mod presence;
+mod signature;
 mod state_dir;
 mod writers;
 
@@ -14,9 +18,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 pub(crate) use self::disk::{Disk, DiskFile, RealDisk};
+pub(crate) use self::identity::{Fingerprint, Identity};
 pub(crate) use self::last_write::{LastWrite, Write};
 pub(crate) use self::lock::Lock;
 pub(crate) use self::manifest::{Entry, Manifest};
+pub(crate) use self::mount::Mount;
+pub(crate) use self::presence::Presence;
+pub(crate) use self::signature::{Located, Signature};
 pub(crate) use self::state_dir::StateDir;
 pub(crate) use self::writers::has_writer;
 

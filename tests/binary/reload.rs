@@ -218,6 +218,8 @@ fn systemd_hears_of_readiness_reloads_and_life_though_the_sink_is_dead() {
     ["RELOADING=1", "READY=1"].into_iter().for_each(hear);
     agent.signal(Signal::TERM);
     hear("STOPPING=1");
+    // A socket that nobody reads would fill with pings, and block the agent.
+    drop(systemd);
     agent.wait().succeeded().logged("kept for the next start");
 }
 

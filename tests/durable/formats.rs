@@ -29,6 +29,25 @@ fn version_1_opens_as_a_channel_and_as_a_spill() {
     }
 }
 
+/// The agent was killed after it had written four lines and committed two. The cursor's path leads
+/// through `/proc/self/cwd`, so a copy works in any folder.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_roll_cursor_of_version_1_truncates_its_file() {
+    let site = file_site("");
+    let recorded = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/file-roll-v1");
+    for file in files_in(&recorded) {
+        site.write(
+            file.strip_prefix(&recorded).unwrap().to_str().unwrap(),
+            fs::read(&file).unwrap(),
+        );
+    }
+    drain(&site).succeeded();
+    let mut files = Vec::from_iter(files_in(&site.path("out")).iter().flat_map(fs::read_to_string));
+    files.sort();
+    assert_eq!(files, ["one\ntwo\n", "three\nfour\n"]);
+}
+
 #[test]
 fn a_newer_version_is_refused_untouched() {
     let site = file_site("");

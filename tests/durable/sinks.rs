@@ -7,7 +7,7 @@ use crate::{drain, file_site, lines, queue};
 
 const LINES: usize = 100_000;
 
-/// Queues the lines, adds `config`, and kills each run a random moment after it has begun a file.
+/// Queues the lines, adds `config`, and kills each run a random moment after it has finished a file.
 fn deliver_with_kills(config: &str, before_run: impl Fn(&Site, usize)) -> Site {
     let site = file_site("maxFileSize = 1MB");
     queue(&site, &lines(0..LINES));
@@ -16,7 +16,9 @@ fn deliver_with_kills(config: &str, before_run: impl Fn(&Site, usize)) -> Site {
     for run in 0..6 {
         before_run(&site, run);
         let (before, agent) = (files_in(&site.path("out")), site.start());
-        wait_until("it writes", || files_in(&site.path("out")) != before);
+        wait_until("it has begun a second file", || {
+            files_in(&site.path("out")).iter().filter(|file| !before.contains(file)).count() > 1
+        });
         std::thread::sleep(Duration::from_micros(rng.u64(..30_000)));
         agent.kill();
     }

@@ -170,8 +170,9 @@ fn a_damaged_position_file_is_kept_aside_and_costs_nothing() {
         run_until(&site, 1);
         site.write(name, damage);
         append(&site, "logs/a", "2\n");
-        assert!(run_until(&site, 2).contains("is damaged"));
-        assert!(site.path(&format!("{name}.damaged")).exists());
+        // An empty file holds nothing to keep.
+        assert_eq!(run_until(&site, 2).contains("is damaged"), !damage.is_empty());
+        assert_eq!(site.path(&format!("{name}.damaged")).exists(), !damage.is_empty());
         assert_eq!(site.lines(), ["1", "2"]);
     }
 }

@@ -32,6 +32,45 @@ fn unfinished_messages_share_a_budget() {
 }
 
 #[test]
+fn requests_that_wait_for_a_full_channel_are_counted_as_decoded() {
+    let collector = Collector::blocked(
+        "type = http\nhandler = lines\nmaxBufferedBytes = 500kB\nputTimeout = 10m",
+    );
+    // Two such bodies fit the budget, but their events do not. One alone is let through.
+    let request = http_request("POST /", "Connection: close\r\n", &[b'\n'; 100_000]);
+    let mut first = connect(collector.port);
+    first.write_all(&request).unwrap();
+    wait_until("it waits", || collector.counter("EventReceivedCount") > 100_000);
+    assert!(exchange_text(collector.port, &request).contains("maxBufferedBytes"));
+    collector.sink.hold(false);
+    assert!(std::io::read_to_string(first).unwrap().starts_with("HTTP/1.1 200"));
+    assert_eq!(collector.stop().len(), 100_000);
+}
+
+#[test]
+fn a_crowd_of_idle_clients_leaves_descriptors_for_files_and_for_status() {
+    let site = Site::with_source(&format!("type = netcat\n{LOCAL}")).and(
+        "a.sources = r t\na.sources.t.type = taildir\na.sources.t.channels = c\n\
+         a.sources.t.filegroups = g\na.sources.t.filegroups.g = logs/.*",
+    );
+    site.write("logs/empty", "");
+    let script = "ulimit -n 96; exec \"$0\" agent -f agent.conf";
+    let agent = site.spawn(site.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_flumix")]));
+    let port = port_of(&agent);
+    let mut crowd = Vec::from_iter((0..150).map(|_| connect(port)));
+    assert_eq!(crowd[149].read(&mut [0]).unwrap(), 0);
+    agent.wait_for_log("descriptors are kept for files");
+
+    for number in 0..10 {
+        site.write(&format!("logs/{number}"), format!("line {number}\n"));
+    }
+    crowd[0].write_all(b"served\n").unwrap();
+    site.wait_for_lines(11);
+    site.run("status -f agent.conf").succeeded();
+    agent.stop().succeeded().never_logged("Too many open files");
+}
+
+#[test]
 fn a_declared_length_is_refused_before_its_bytes_come() {
     for (type_name, capture, declared) in [
         ("avro", "avro-append", &[0, 0, 0, 1, 0, 0, 0, 1, 2, 0, 0, 1][..]),

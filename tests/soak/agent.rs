@@ -72,6 +72,10 @@ impl Agent {
         self.process.is_some()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
@@ -132,7 +136,7 @@ impl Agent {
     }
 
     fn proc(&self, name: &str) -> String {
-        format!("/proc/{}/{name}", self.process.as_ref().unwrap().id())
+        format!("/proc/{}/{name}", self.pid())
     }
 
     fn config_path(&self) -> String {

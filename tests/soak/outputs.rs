@@ -25,7 +25,7 @@ pub fn collect_rest(audit: &mut Audit) {
     ROUTES.iter().for_each(|route| collect(audit, route, files_in(&route.output())));
 }
 
-fn collect(audit: &mut Audit, route: &Route, files: Vec<PathBuf>) {
+pub fn collect(audit: &mut Audit, route: &Route, files: Vec<PathBuf>) {
     for file in files {
         let mut content = fs::read(&file).unwrap();
         if route.sink == Sink::Exec {

@@ -66,6 +66,14 @@ pub fn is_alive(pid: u32) -> bool {
     stat.rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with('Z'))
 }
 
+/// Whether SIGSTOP has reached every thread of a process.
+pub fn is_frozen(pid: u32) -> bool {
+    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(|thread| {
+        let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+        stat.rsplit_once(") ").is_none_or(|(_, fields)| fields.starts_with(['T', 'Z', 'X']))
+    })
+}
+
 /// Wires source `r` through the memory channel `c` to the sink `k`, which rolls files in `out`.
 /// Later lines of a config can replace any of it.
 pub const TO_FILES: &str = "
@@ -170,6 +178,18 @@ impl Site {
     pub fn drain(&self) -> Running {
         wait_until("the agent answers", || self.run("status -f agent.conf").status.success());
         self.spawn(&mut self.command("drain -f agent.conf"))
+    }
+
+    /// Waits until the sinks of the running agent have committed `count` events.
+    #[track_caller]
+    pub fn wait_for_commits(&self, count: u64) {
+        wait_until(&format!("{count} events are committed"), || {
+            let status = self.run("status -f agent.conf --json").stdout;
+            let status: serde_json::Value = serde_json::from_str(&status).unwrap_or_default();
+            let components = status["components"].as_array().into_iter().flatten();
+            let counters = components.map(|it| &it["counters"]["EventDrainSuccessCount"]);
+            counters.filter_map(serde_json::Value::as_u64).sum::<u64>() >= count
+        });
     }
 
     pub fn check(&self) -> Ended {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::checkpoint_file::CheckpointFile;
 use super::frame::{FrameHeader, FrameKind};
@@ -20,6 +21,8 @@ const WRITE_BYTES: usize = 128 << 10;
 /// The most that one sync covers. It is less than the channel allows to be unsynced, so that
 /// sources can keep putting during the sync.
 const GROUP_BYTES: u64 = 4 << 20;
+/// How often the files are checked while they hold events, apart from the check after each sync.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Appender {
     log: Arc<Log>,
@@ -36,6 +39,9 @@ pub(super) struct Appender {
     /// The first of consecutive faults. It is reported in place of the later ones, which name
     /// other files and so would each be logged.
     fault: Option<String>,
+    next_check: Instant,
+    /// The undelivered events whose files the last check did not find.
+    missing_events: u64,
     syncs: Counter,
     stored: Counter,
 }
@@ -60,6 +66,8 @@ impl Appender {
             buffer: Vec::new(),
             blocked: false,
             fault: None,
+            next_check: Instant::now() + CHECK_INTERVAL,
+            missing_events: 0,
         };
         appender.update_backpressure(None);
         appender
@@ -82,13 +90,17 @@ impl Appender {
                 return if self.pending.is_empty() { Ok(()) } else { outcome };
             }
             let mut state = log.state.lock();
-            let idle = self.pending.is_empty() && state.puts.is_empty();
+            let idle =
+                self.pending.is_empty() && state.puts.is_empty() && !state.segment_is_suspect;
+            let has_events = state.end > state.takes.done.count() || self.missing_events > 0;
             if state.closed {
                 continue;
             } else if outcome.is_err() {
                 log.wake_appender.wait_while_for(&mut state, |state| !state.closed, RETRY_INTERVAL);
             } else if idle && self.blocked {
                 log.wake_appender.wait_for(&mut state, RETRY_INTERVAL);
+            } else if idle && has_events {
+                log.wake_appender.wait_until(&mut state, self.next_check);
             } else if idle {
                 log.wake_appender.wait(&mut state);
             }
@@ -98,15 +110,70 @@ impl Appender {
     /// Stores one group of puts, if there are any. After an error they are still pending.
     pub(super) fn step(&mut self) -> io::Result<()> {
         self.pending.extend(self.log.state.lock().puts.drain(..));
+        if let Err(error) = self.check_files() {
+            // The active segment stays open, since that may be all that is left of it.
+            self.update_backpressure(Some(&error));
+            return Err(error);
+        }
         let outcome = self.seal().and_then(|()| self.append());
         self.update_backpressure(outcome.as_ref().err());
+        if self.blocked && !self.log.state.lock().segment_is_suspect {
+            // Ends the active segment, so that it can be deleted once it is drained.
+            self.active = None;
+        }
+        // The reader may be waiting for the end of a segment that it cannot read.
+        if self.active.is_none() && self.log.state.lock().appending.take().is_some() {
+            self.log.context.wake_sinks();
+        }
         outcome.and_then(|()| self.seal())
+    }
+
+    /// Restores the open files that have lost their paths, if a check is due or there is a reason.
+    fn check_files(&mut self) -> io::Result<()> {
+        let state = self.log.state.lock();
+        let is_suspect = state.segment_is_suspect;
+        let has_reason = is_suspect || state.closed || self.fault.is_some();
+        drop(state);
+        if !has_reason && Instant::now() < self.next_check {
+            return Ok(());
+        }
+        self.log.folders.restore()?;
+        if let Some(active) = &mut self.active
+            && (self.log.restore(&mut *active.file)? || is_suspect)
+        {
+            // Nothing more is appended, since the reader may have the old file open.
+            self.active = None;
+        }
+        self.checkpoint.restore(&self.log)?;
+        self.report_missing_events()?;
+        self.next_check = Instant::now() + CHECK_INTERVAL;
+
+        let mut state = self.log.state.lock();
+        state.segment_is_suspect &= !is_suspect;
+        state.committer_must_check = true;
+        self.log.wake_committer.notify_one();
+        Ok(())
+    }
+
+    /// Such events are not given up until a sink reaches them, since their files may be put back.
+    fn report_missing_events(&mut self) -> io::Result<()> {
+        let events = self.log.missing_events()?;
+        if events != std::mem::replace(&mut self.missing_events, events) {
+            let monitor = self.log.context.monitor();
+            let fault = (events > 0).then(|| format!("the files of {events} events are missing"));
+            if let Some(fault) = &fault {
+                monitor.error(fault);
+            }
+            monitor.set_standing_fault(fault);
+        }
+        Ok(())
     }
 
     /// Saves the `marks` checkpoint if a segment has ended. Only then may that segment be deleted.
     fn seal(&mut self) -> io::Result<()> {
         if self.active.is_none() && self.log.state.lock().sealed != self.tail {
             self.checkpoint.save(|out| self.tail.encode(&self.log.marks.lock(), out))?;
+            self.checkpoint.restore(&self.log)?;
             let mut state = self.log.state.lock();
             state.sealed = self.tail;
             self.log.notify_committer(&mut state);
@@ -125,6 +192,13 @@ impl Appender {
         let count = self.write_group(&mut active).inspect_err(|_| {
             let _ = active.file.truncate(synced_length);
         })?;
+        if !active.file.is_in_place() {
+            // The next step restores the earlier puts, and writes these to a new segment.
+            let _ = active.file.truncate(synced_length);
+            self.active = Some(active);
+            self.log.state.lock().segment_is_suspect = true;
+            return Ok(());
+        }
         self.publish(&active.segment, count);
 
         let ActiveSegment { file, segment } = &mut active;
@@ -142,6 +216,7 @@ impl Appender {
     }
 
     fn create_segment(&mut self) -> io::Result<ActiveSegment> {
+        self.log.folders.restore()?;
         let folders = &self.log.layout.folders;
         let folder = &folders[self.tail.serial as usize % folders.len()];
         let segment = Segment::new(folder, self.tail.serial, self.tail.end);
@@ -207,6 +282,7 @@ impl Appender {
         let mut state = self.log.state.lock();
         state.unsynced -= segment.events.end - self.tail.end;
         state.end = segment.events.end;
+        state.appending = Some(segment.serial);
         self.tail.end = segment.events.end;
         state.segments.insert(segment.serial, segment.clone());
         self.log.count_kept(&state);
@@ -237,10 +313,6 @@ impl Appender {
         self.stored.set(stored);
         self.blocked = self.fault.is_some() || stored >= self.log.layout.max_bytes;
         self.log.capacity.set_blocked(self.blocked);
-        if self.blocked {
-            // Ends the active segment, so that it can be deleted once it is drained.
-            self.active = None;
-        }
     }
 
     fn low_space_fault(&self) -> Option<String> {

@@ -54,7 +54,7 @@ impl Backlog {
     pub fn open(folders: &[impl AsRef<Path>]) -> io::Result<Self> {
         let folders: Vec<_> = folders.iter().map(|folder| folder.as_ref().to_owned()).collect();
         let _locks =
-            folders.iter().map(|path| super::queue::lock(path)).collect::<io::Result<_>>()?;
+            folders.iter().map(|path| super::folders::lock(path)).collect::<io::Result<_>>()?;
         let recovery = Recovery::scan(&RealDisk, &folders)?;
         if !recovery.saved_takes.exists() && recovery.segments.is_empty() {
             return Err(io::Error::other(format!(

@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::frame::{FrameHeader, FrameKind, FrameRead, FrameReader};
+use super::log::Log;
 use crate::storage::{Disk, DiskFile, if_exists};
 
 const BLOCK_BYTES: u64 = 4096;
@@ -85,6 +86,11 @@ impl CheckpointFile {
         file.sync()?;
         self.spare = 1 - self.spare;
         Ok(())
+    }
+
+    /// Puts back either file if it has lost its path. A save counts only after this.
+    pub(super) fn restore(&mut self, log: &Log) -> io::Result<()> {
+        self.files.iter_mut().try_for_each(|file| log.restore(&mut **file).map(drop))
     }
 }
 

@@ -35,13 +35,17 @@ impl Committer {
                     RETRY_INTERVAL,
                 );
             } else {
-                log.wake_committer.wait_while(&mut state, |s| !s.closed && !s.committer_has_work);
+                log.wake_committer.wait_while(&mut state, |state| {
+                    !(state.closed || state.committer_has_work || state.committer_must_check)
+                });
             }
             if state.closed {
                 return self;
             }
+            state.committer_must_check = false;
+            let must_save = failed || state.committer_has_work;
             drop(state);
-            let outcome = self.step();
+            let outcome = if must_save { self.step() } else { self.checkpoint.restore(&log) };
             match &outcome {
                 Err(error) => log.context.monitor().fault(error),
                 Ok(()) if failed => log.context.monitor().recover(),
@@ -68,6 +72,7 @@ impl Committer {
         drop(state);
 
         self.checkpoint.save(|out| takes.encode(out))?;
+        self.checkpoint.restore(&self.log)?;
         for saved in self.waiting.drain(..) {
             let _ = saved.send(());
         }

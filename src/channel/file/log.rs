@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::appender::Appender;
 use super::committer::Committer;
+use super::folders::Folders;
 use super::positions::{Boundary, MarkChange, Marks, Takes};
 use super::ranges::Ranges;
 use super::reader::Reader;
@@ -23,8 +24,8 @@ use crate::channel::{
 };
 use crate::event::{Batch, BoxError, Cursor, EventId, Mark, Token};
 use crate::lifecycle::Monitor;
-use crate::metrics::{BYTES_TORN, DAMAGED, DROPPED, KEPT};
-use crate::storage::Disk;
+use crate::metrics::{BYTES_TORN, DAMAGED, DROPPED, FILES_RESTORED, KEPT};
+use crate::storage::{Disk, DiskFile};
 
 /// A log's folders, and its limits on disk space.
 #[derive(Clone, Debug)]
@@ -37,6 +38,7 @@ pub(super) struct Layout {
 
 pub(super) struct Log {
     pub(super) disk: Arc<dyn Disk>,
+    pub(super) folders: Folders,
     pub(super) layout: Layout,
     pub(super) context: ChannelContext,
     /// Counts events until they are taken, and their memory until they are synced.
@@ -63,12 +65,18 @@ pub(super) struct State {
     pub(super) end: u64,
     pub(super) segments: BTreeMap<u64, Segment>,
     pub(super) sealed: Boundary,
+    /// The serial of the segment that the appender has open, or had until its last step.
+    pub(super) appending: Option<u64>,
+    /// Set if that segment may have lost its path. The appender then restores and ends it.
+    pub(super) segment_is_suspect: bool,
     /// Includes commits that are not saved yet. They are never undone, so a sink that truncates
     /// its file to a cursor from here keeps all that a restart could count as delivered.
     pub(super) takes: Takes,
     /// The commits to acknowledge when `takes` is next saved.
     pub(super) commits: Vec<oneshot::Sender<()>>,
     pub(super) committer_has_work: bool,
+    /// Asks the committer to see that its files are in place, which takes no save.
+    pub(super) committer_must_check: bool,
     /// Events that are done, or in an open take.
     pub(super) unavailable: Ranges,
     pub(super) open: BTreeMap<TakeId, OpenTake>,
@@ -102,6 +110,7 @@ impl Log {
     /// committer.
     pub(super) fn open(
         disk: Arc<dyn Disk>,
+        folders: Folders,
         layout: Layout,
         capacity: Capacity,
         context: ChannelContext,
@@ -136,6 +145,7 @@ impl Log {
         };
         let log = Arc::new(Self {
             disk,
+            folders,
             layout,
             context,
             capacity,
@@ -253,6 +263,55 @@ impl Log {
         if state.closed {
             self.context.monitor().counter(KEPT).set(state.end - state.takes.done.count());
         }
+    }
+
+    /// After the close, fails if events are not where the next start will look for them, and takes
+    /// them off the count of those that are kept.
+    pub(super) fn verify_kept(&self) -> io::Result<()> {
+        let kept = self.context.monitor().counter(KEPT);
+        let missing = self.folders.restore().and_then(|()| self.missing_events());
+        let state = self.state.lock();
+        let stored = state.end - state.takes.done.count();
+        match missing {
+            Ok(0) => Ok(()),
+            Ok(events) => {
+                kept.set(stored - events);
+                Err(io::Error::other(format!("the files of {events} events have been deleted")))
+            }
+            Err(_) if stored == 0 => Ok(()),
+            Err(error) => {
+                kept.set(0);
+                Err(error)
+            }
+        }
+    }
+
+    /// How many undelivered events are in segments that their folders no longer hold.
+    pub(super) fn missing_events(&self) -> io::Result<u64> {
+        let mut segments = self.state.lock().segments.clone();
+        for folder in &self.layout.folders {
+            for found in self.disk.list(folder)?.iter().filter_map(|it| Segment::from_path(it)) {
+                segments.remove(&found.serial);
+            }
+        }
+        let state = self.state.lock();
+        Ok(segments.into_values().map(|segment| state.takes.done.missing(segment.events)).sum())
+    }
+
+    /// Copies an open file back to its path if it is no longer there, and says whether it did.
+    pub(super) fn restore(&self, file: &mut dyn DiskFile) -> io::Result<bool> {
+        if file.is_in_place() {
+            return Ok(false);
+        }
+        self.folders.restore()?;
+        // Its folder may have been away and come back.
+        if file.is_in_place() {
+            return Ok(false);
+        }
+        file.copy_back()?;
+        let message = format_args!("{:?} was deleted or replaced, and is restored", file.path());
+        self.context.monitor().report(FILES_RESTORED, 1, message);
+        Ok(true)
     }
 
     pub(super) fn notify_committer(&self, state: &mut State) {

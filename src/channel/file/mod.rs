@@ -11,6 +11,8 @@
 //! - A segment is sealed before the next is created, so a start replays at most one.
 //! - A segment is deleted only when it is sealed and `takes` has been saved with all its events.
 //! - What a failed sync covered is written anew, never synced again.
+//! - Nothing is acknowledged unless its file still has its path after the sync. An open file that
+//!   has lost its path is copied back.
 //! - Each frame holds its events' ids. Each start draws a new series of them, because a restored
 //!   backup, a torn tail or a deleted channel can bring an event number back.
 
@@ -20,6 +22,7 @@ mod checkpoint_file;
 mod committer;
 mod dir_markers;
 mod flume;
+mod folders;
 mod frame;
 mod log;
 mod positions;

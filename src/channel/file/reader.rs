@@ -76,7 +76,18 @@ impl Reader {
                 return Ok(None);
             };
             let start = self.position;
-            match self.read(log, &segment) {
+            let mut read = self.read(log, &segment);
+            if let Ok(None) = read {
+                // Events are given up only if a second look, at a file that is in its place, fails.
+                self.position = start;
+                self.file = None;
+                if ask_appender_to_restore(log, &segment) {
+                    return Ok(None);
+                }
+                log.folders.restore()?;
+                read = self.read(log, &segment);
+            }
+            match read {
                 Ok(Some(mut batch)) => {
                     log.state.lock().takes.add_missing_ids(&mut batch, start.event);
                     self.frame = Some((start, batch));
@@ -169,6 +180,17 @@ impl Reader {
         }
         Some(segment.clone())
     }
+}
+
+/// If the appender has `segment` open, asks it to restore and end it, which wakes the sinks.
+fn ask_appender_to_restore(log: &Log, segment: &Segment) -> bool {
+    let mut state = log.state.lock();
+    let is_open = state.appending == Some(segment.serial) && !state.closed;
+    if is_open {
+        state.segment_is_suspect = true;
+        log.wake_appender.notify_one();
+    }
+    is_open
 }
 
 /// Opens a take of `events`, which can be read from `position` on.

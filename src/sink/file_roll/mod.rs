@@ -4,10 +4,15 @@
 //! length. The name is committed before the file is created, and cleared when the file is finished.
 //! After a crash the file is truncated to the cursor, and the channel delivers the rest again.
 //! Behind any other channel, only a write that a kill left unfinished is truncated.
+//!
+//! Other programs may rename, edit or delete the file. The cursor therefore also holds the file's
+//! signature, and no file is truncated unless that fits.
 
+mod cursor;
 mod names;
 mod output;
 
+use std::io;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,14 +22,17 @@ use serde::Deserialize;
 use serde_inline_default::serde_inline_default;
 use tokio::time::Instant;
 
+use self::cursor::FileCursor;
 use self::names::{Names, PathManager};
 use self::output::OutputFile;
 use super::{BoxSink, Serializer, Sink, SinkContext, SinkOptions, Syncing};
 use crate::codec::Encoder;
 use crate::config::{self, Build, Seconds, Validator};
 use crate::event::{Batch, BoxError, Cursor};
-use crate::metrics::{CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED};
-use crate::storage::{self, LastWrite};
+use crate::metrics::{
+    CONNECTIONS_CLOSED, CONNECTIONS_CREATED, CONNECTIONS_FAILED, FILES_ABANDONED,
+};
+use crate::storage::{self, LastWrite, Mount, PathContext};
 
 /// Syncing without a pause costs a third of the throughput; once a second costs nothing.
 const SYNC_DELAY: Duration = Duration::from_millis(900);
@@ -106,6 +114,7 @@ impl Build<BoxSink> for FileRoll {
             context: None,
             current: None,
             last_write: None,
+            mount: None,
         })
     }
 }
@@ -121,6 +130,8 @@ struct FileRollSink {
     /// The record of the latest write. It is kept if there is a state folder and the channel stores
     /// no cursor.
     last_write: Option<LastWrite>,
+    /// The disk that the folder was last seen on.
+    mount: Option<Mount>,
 }
 
 impl FileRollSink {
@@ -128,34 +139,59 @@ impl FileRollSink {
         Ok(self.context.as_ref().ok_or("the sink is not open")?)
     }
 
-    async fn create_file(&mut self) -> Result<OutputFile, BoxError> {
+    fn directory(&self) -> io::Result<PathBuf> {
+        std::path::absolute(&self.settings.directory).cannot("find", &self.settings.directory)
+    }
+
+    /// Creates the folder if it is missing, unless its disk is.
+    fn create_folder(&mut self) -> io::Result<()> {
+        let directory = self.directory()?;
+        self.mount.as_ref().map_or(Ok(()), |mount| mount.check(&directory))?;
+        storage::create_dir(&directory)?;
+        self.mount = Mount::of(&directory);
+        Ok(())
+    }
+
+    async fn create_file(&mut self) -> Result<(), BoxError> {
         self.encoder = self.settings.serializer.encoder();
+        self.create_folder()?;
         let reserved = self.names.reserve_next(&self.settings.directory)?;
-        let context = self.context()?;
-        context.save_cursor(OutputFile::cursor(reserved.path(), 0)).await?;
-        let file = OutputFile::create(reserved.path());
+        let context = self.context()?.clone();
+        context.save_cursor(FileCursor::encode(reserved.path(), 0, None, None)?).await?;
+        let file = OutputFile::create(reserved.path(), self.mount.clone());
         let outcome = if file.is_ok() { CONNECTIONS_CREATED } else { CONNECTIONS_FAILED };
         context.monitor.counter(outcome).increment();
         if file.is_err() {
-            // The cursor is cleared, so that recovery does not truncate another writer's file of
+            // The cursor is cleared, so that recovery does not remove another writer's file of
             // that name.
             context.save_cursor(Cursor::new("", 0)).await?;
         }
-        Ok(file?)
+        let (file, _) = self.current.insert((file?, Instant::now()));
+        context.save_cursor(file.cursor()?).await
     }
 
     /// Closes the open file, or the one that a crash left, at its committed length.
     async fn finish_file(&mut self) -> Result<(), BoxError> {
         let current = self.current.take();
         let context = self.context()?;
+        let committed = context.cursor().map_or(Ok(None), |it| FileCursor::decode(&it))?;
         if let Some((file, _)) = current {
             context.monitor.counter(CONNECTIONS_CLOSED).increment();
-            file.close()?;
+            file.close(committed.as_ref())?;
+            if let Some(last_write) = &self.last_write {
+                cursor::forget_last_write(last_write);
+            }
+        } else if let Some(cursor) = &committed
+            && !cursor.recover(&self.directory()?)?
+        {
+            let message = format_args!(
+                "{:?} was moved, changed or deleted while in use, so it is not truncated; \
+                 any events after its first {} bytes are written again",
+                cursor.path, cursor.length
+            );
+            context.monitor.report(FILES_ABANDONED, 1, message);
         }
-        // A cursor that is not an absolute path has been cleared, or was left by a sink of another
-        // type with this name.
-        if let Some(cursor) = context.cursor().filter(|cursor| cursor.target.starts_with(b"/")) {
-            OutputFile::truncate_to(&cursor)?;
+        if committed.is_some() {
             context.save_cursor(Cursor::new("", 0)).await?;
         }
         Ok(())
@@ -167,19 +203,18 @@ impl Sink for FileRollSink {
         self.context = Some(context.clone());
         let last_write = context.state_dir().map(LastWrite::in_folder);
         if let Some(last_write) = &last_write {
-            OutputFile::truncate_partial_write(last_write)?;
+            cursor::truncate_partial_write(last_write)?;
         }
         self.last_write = last_write.filter(|_| context.channel.checkpoints().is_none());
         self.finish_file().await?;
-        Ok(storage::create_dir(&self.settings.directory)?)
+        Ok(self.create_folder()?)
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
-        let current = match self.current.take() {
-            Some(current) => current,
-            None => (self.create_file().await?, Instant::now()),
-        };
-        let (file, _) = self.current.insert(current);
+        if self.current.is_none() {
+            self.create_file().await?;
+        }
+        let (file, _) = self.current.as_mut().ok_or("the sink has no file")?;
         Ok(file.append(self.encoder.encode(batch)?, self.last_write.as_ref())?)
     }
 
@@ -193,9 +228,14 @@ impl Sink for FileRollSink {
     }
 
     fn roll_due(&self) -> Option<Instant> {
+        let (file, opened) = self.current.as_ref()?;
+        // A start after a crash would not find a file that has left its folder.
+        if file.is_moved() {
+            return Some(*opened);
+        }
         let interval =
             Some(self.settings.roll_interval.0).filter(|interval| !interval.is_zero())?;
-        self.current.as_ref()?.1.checked_add(interval)
+        opened.checked_add(interval)
     }
 
     async fn roll(&mut self) -> Result<(), BoxError> {

@@ -131,6 +131,11 @@ impl Buckets {
         expired
     }
 
+    /// Removes the bucket whose file has this number, if there is one.
+    pub(super) fn remove(&mut self, number: u64) {
+        self.open.retain(|_, bucket| bucket.number != number);
+    }
+
     /// Removes all buckets, and returns their numbers.
     pub(super) fn clear(&mut self) -> Vec<u64> {
         self.due = None;

@@ -9,6 +9,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,18 +24,23 @@ use crate::channel::Transaction;
 use crate::event::{BoxError, Cursor};
 use crate::metrics::FILES_ABANDONED;
 use crate::sink::SinkContext;
-use crate::storage::{self, LastWrite, PathContext, Write};
+use crate::storage::{self, LastWrite, Mount, PathContext, Signature, Write, if_exists};
 
 /// The first byte of each record. JSON follows.
 const VERSION: u8 = b'1';
-/// The first byte of a claims file that has been appended to. Each added line is a JSON list of
-/// claims.
+/// The first byte of a record with further lines. In a claims file each is a JSON list of claims,
+/// and the lengths are followed by the signatures.
 const EXTENDED: u8 = b'2';
 const CLAIMS: &str = "in-use";
 const LENGTHS: &str = "lengths";
 
 /// The length of each file, by its number.
 pub(super) type Lengths = BTreeMap<u64, u64>;
+/// The signature of each local file, by its number.
+pub(super) type Signatures = BTreeMap<u64, Signature>;
+
+/// In place of a length: all that the file holds.
+pub(super) const WHOLE: u64 = u64::MAX;
 
 /// A file that the sink has created, or is about to.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -49,6 +55,9 @@ pub(super) struct Claim {
     /// Whether the file holds bzip2 streams, which are joined when it is finished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) join: bool,
+    /// When the file was found missing, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) missing_since: Option<i64>,
 }
 
 impl Claim {
@@ -64,6 +73,8 @@ struct Claims {
     /// Whether a volatile channel kept the events of these files until their sync.
     acknowledged: bool,
     files: Vec<Claim>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    mount: Option<Mount>,
 }
 
 #[derive(Clone)]
@@ -71,6 +82,10 @@ pub(super) struct Journal {
     context: SinkContext,
     /// Names the file system that the paths are in.
     store: String,
+    /// The folder that all files are below, if it is on a local disk.
+    local_root: Option<PathBuf>,
+    /// The disk that this folder was last seen on.
+    mount: Option<Mount>,
     /// Whether a volatile channel keeps events until their sync.
     acknowledged: bool,
     synced: Arc<Mutex<Lengths>>,
@@ -80,19 +95,48 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(context: SinkContext, store: String, acknowledged: bool) -> Self {
+    pub(super) fn new(
+        context: SinkContext,
+        store: String,
+        local_root: Option<PathBuf>,
+        acknowledged: bool,
+    ) -> Self {
         let last_write = context.state_dir().map(LastWrite::in_folder).map(Arc::new);
-        Self { context, store, acknowledged, synced: Arc::default(), last_write, claims_end: None }
+        Self {
+            context,
+            store,
+            local_root,
+            mount: None,
+            acknowledged,
+            synced: Arc::default(),
+            last_write,
+            claims_end: None,
+        }
     }
 
-    /// The files that an earlier run left, each with the length that it is to keep.
-    pub(super) fn recover(&self) -> Result<Vec<Claim>, BoxError> {
+    /// Fails if the disk that the files were on is not mounted.
+    pub(super) fn check_mount(&self) -> io::Result<()> {
+        self.check(self.mount.as_ref())
+    }
+
+    fn check(&self, mount: Option<&Mount>) -> io::Result<()> {
+        mount.zip(self.local_root.as_ref()).map_or(Ok(()), |(mount, root)| mount.check(root))
+    }
+
+    /// Notes which disk the root folder is on, once it exists.
+    pub(super) fn note_mount(&mut self) {
+        self.mount = self.local_root.as_deref().and_then(Mount::of);
+    }
+
+    /// The files that an earlier run left, each with the length that it is to keep. Fails while
+    /// their disk is not mounted.
+    pub(super) fn recover(&self) -> Result<(Vec<Claim>, Signatures), BoxError> {
         let claims = decode_claims(self.read(CLAIMS)?)?;
         let acknowledged = claims.acknowledged;
-        let mut files = self.in_this_store(claims);
+        let mut files = self.in_this_store(claims)?;
         let synced: Lengths = decode(self.read(LENGTHS)?)?;
         let last_write = self.last_write.as_deref().map_or(Ok(None), LastWrite::read)?;
-        for file in &mut files {
+        for file in files.iter_mut().filter(|file| file.missing_since.is_none()) {
             file.kept = match acknowledged {
                 true => file.kept.max(synced.get(&file.number).copied().unwrap_or(0)),
                 false => whole_length(file, last_write.as_ref())?,
@@ -100,8 +144,8 @@ impl Journal {
         }
         let stored_in_channel =
             self.context.channel.checkpoints().and_then(|it| it.cursor(&self.claims_key()));
-        let committed = self.stored_in_channel()?;
-        for mut file in self.in_this_store(decode(stored_in_channel.map(|it| it.target))?) {
+        let (committed, signatures) = self.stored_in_channel()?;
+        for mut file in self.in_this_store(decode(stored_in_channel.map(|it| it.target))?)? {
             file.kept = file.kept.max(committed.get(&file.number).copied().unwrap_or(0));
             files.push(file);
         }
@@ -112,14 +156,17 @@ impl Journal {
         for &number in numbers {
             names::skip_numbers_to(number);
         }
-        Ok(files)
+        Ok((files, signatures))
     }
 
     /// Durably replaces the list of the sink's own files.
     pub(super) async fn save_claims(&mut self, files: Vec<Claim>) -> Result<(), BoxError> {
         let store = self.store.clone();
         let acknowledged = self.acknowledged;
-        let record = encode(&Claims { store, acknowledged, files })?;
+        let record = encode(&Claims { store, acknowledged, files, mount: self.mount.clone() })?;
+        if let Some(last_write) = &self.last_write {
+            last_write.renew();
+        }
         if !self.is_durable() {
             self.claims_end = None;
             self.write(CLAIMS, &record)?;
@@ -148,15 +195,27 @@ impl Journal {
             file.write_all_at(line.as_bytes(), end)?;
             file.sync_data()
         });
-        added.cannot("write", &path)?;
+        if if_exists(added).cannot("write", &path)?.is_none() {
+            return Ok(false);
+        }
         self.claims_end = Some(end + line.len() as u64);
         Ok(true)
     }
 
     /// Records the lengths that a sync has made durable, and gives the cursor to commit with them.
-    pub(super) fn synced(&self, lengths: Lengths) -> Result<Option<Cursor>, BoxError> {
+    pub(super) fn synced(
+        &self,
+        lengths: Lengths,
+        signatures: &Signatures,
+    ) -> Result<Option<Cursor>, BoxError> {
         if self.is_durable() {
-            return Ok(Some(Cursor::new(encode(&lengths)?, 0)));
+            let mut record = encode(&lengths)?;
+            if !signatures.is_empty() {
+                record[0] = EXTENDED;
+                record.push(b'\n');
+                serde_json::to_writer(&mut record, signatures)?;
+            }
+            return Ok(Some(Cursor::new(record, 0)));
         } else if self.acknowledged {
             self.write(LENGTHS, &encode(&lengths)?)?;
             *self.synced.lock() = lengths;
@@ -168,15 +227,23 @@ impl Journal {
     /// the channel frees events as soon as they are written.
     pub(super) fn committed(&self) -> Result<Option<Lengths>, BoxError> {
         match self.is_durable() {
-            true => self.stored_in_channel().map(Some),
+            true => Ok(Some(self.stored_in_channel()?.0)),
             false => Ok(self.acknowledged.then(|| self.synced.lock().clone())),
         }
     }
 
     /// Records where a write begins and ends, so that one which a kill cuts short can be truncated.
-    pub(super) fn writing(&self, number: u64, start: u64, end: u64) -> io::Result<()> {
+    pub(super) fn writing(
+        &self,
+        file: u64,
+        signature: Option<Signature>,
+        bytes: Range<u64>,
+    ) -> io::Result<()> {
         let note = self.last_write.as_ref().filter(|_| !self.is_durable() && !self.acknowledged);
-        note.map_or(Ok(()), |note| note.record(number, Path::new(""), start..end))
+        let identity = signature.map(|signature| signature.identity);
+        note.map_or(Ok(()), |note| {
+            note.record(&Write { file, path: PathBuf::new(), identity, bytes })
+        })
     }
 
     fn is_durable(&self) -> bool {
@@ -189,21 +256,31 @@ impl Journal {
         format!("{} {CLAIMS}", self.context.monitor.stored_name())
     }
 
-    fn stored_in_channel(&self) -> Result<Lengths, BoxError> {
+    fn stored_in_channel(&self) -> Result<(Lengths, Signatures), BoxError> {
         // A cursor that does not begin with a version digit was left by a sink of another type with
         // this name.
         let is_ours = |target: &bytes::Bytes| target.first().is_some_and(u8::is_ascii_digit);
-        decode(self.context.cursor().map(|cursor| cursor.target).filter(is_ours))
+        let record = self.context.cursor().map(|cursor| cursor.target).filter(is_ours);
+        let mut lines = record.iter().flat_map(|record| record.split(|&byte| byte == b'\n'));
+        let lengths = decode(lines.next())?;
+        Ok((lengths, lines.next().map(serde_json::from_slice).transpose()?.unwrap_or_default()))
     }
 
-    fn in_this_store(&self, Claims { store, files, .. }: Claims) -> Vec<Claim> {
-        let Some(first) = files.first().filter(|_| store != self.store) else { return files };
+    fn in_this_store(&self, Claims { store, files, mount, .. }: Claims) -> io::Result<Vec<Claim>> {
+        let Some(first) = files.first() else { return Ok(files) };
+        if store == self.store {
+            // Files that are found have been moved to another disk, with the rest of their folder.
+            if !files.iter().any(|file| Path::new(&file.path).exists()) {
+                self.check(mount.as_ref())?;
+            }
+            return Ok(files);
+        }
         let message = format_args!(
             "`hdfs.path` has moved from {store}, where in-use files such as {:?} stay as they are",
             first.path
         );
         self.context.monitor.report(FILES_ABANDONED, files.len(), message);
-        Vec::new()
+        Ok(Vec::new())
     }
 
     fn path(&self, name: &str) -> Option<PathBuf> {
@@ -224,16 +301,15 @@ impl Journal {
 
 /// The length of a local file, without its last write if only a part of that was written.
 fn whole_length(file: &Claim, last_write: Option<&Write>) -> io::Result<u64> {
-    let length = match fs::metadata(&file.path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
-        metadata => metadata.cannot("inspect", file.path.as_ref())?.len(),
-    };
+    let found = if_exists(fs::metadata(&file.path)).cannot("inspect", file.path.as_ref())?;
+    let Some(found) = found else { return Ok(WHOLE) };
+    let length = found.len();
     // Joining comes after the last write, and shortens the file.
     if file.join && length > 0 && is_joined(&file.path).cannot("read", file.path.as_ref())? {
         return Ok(length);
     }
     let last_write = last_write.filter(|write| write.file == file.number);
-    Ok(last_write.map_or(length, |write| write.whole_length(length)))
+    Ok(last_write.map_or(length, |write| write.whole_length(&found)))
 }
 
 fn encode(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {

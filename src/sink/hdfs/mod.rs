@@ -11,7 +11,8 @@
 //! 2. A sync commits the lengths of all in-use files at once.
 //! 3. A file gets its final name only when all that it holds is committed, so one that fills in the
 //!    middle of a write waits for the next roll, along with the others that do.
-//! 4. After a failure or a crash, each file loses exactly what the channel delivers again.
+//! 4. After a failure or a crash, each file loses exactly what the channel delivers again. A local
+//!    file is known by its signature, and loses nothing if another program has changed it.
 //!
 //! For S3 the files are staged on the local disk, and uploaded once they are finished.
 
@@ -21,6 +22,7 @@ mod format;
 mod group;
 mod journal;
 mod location;
+mod missing;
 mod names;
 #[cfg(feature = "avro")]
 mod schemas;

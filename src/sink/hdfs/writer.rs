@@ -1,6 +1,6 @@
 //! Decides which file each event goes to, and when files are finished.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::buckets::{Buckets, Key};
-use super::files::{FileWrite, Files};
+use super::files::{FileWrite, Files, is_refusal};
 use super::format::Format;
 use super::journal::Journal;
 use super::settings::Hdfs;
-use super::store::Destination;
+use super::store::{Destination, Store};
 use super::{group, names};
-use crate::event::{Batch, BoxError};
+use crate::event::{Batch, BoxError, Event};
 use crate::metrics::{FILE_CLOSE_FAILURES, MISSING_TIMESTAMPS, STAGED};
 use crate::pattern::Template;
 use crate::sink::{SinkContext, Syncing};
@@ -36,6 +36,8 @@ pub(super) struct Writer {
     schemas: Option<super::schemas::Schemas>,
     buckets: Buckets,
     files: Files,
+    /// A folder that the last write reached.
+    writable_folder: Option<String>,
     /// How many finished files were still staged after the last upload.
     undelivered: usize,
     last_roll: Instant,
@@ -55,7 +57,8 @@ impl Writer {
         let root = names::root(&template);
         let (destination, store) = Destination::connect(&settings, root, context)?;
         let root_length = root.len();
-        let journal = Journal::new(context.clone(), store.name().into(), acknowledged);
+        let local_root = matches!(store, Store::Local).then(|| destination.working_folder().into());
+        let journal = Journal::new(context.clone(), store.name().into(), local_root, acknowledged);
         Ok(Self {
             #[cfg(feature = "avro")]
             schemas: match settings.serializer.avro_bodies() {
@@ -73,6 +76,7 @@ impl Writer {
             context: context.clone(),
             destination,
             root_length,
+            writable_folder: None,
             undelivered: 0,
             last_roll: Instant::now(),
             stuck_files: 0,
@@ -83,20 +87,81 @@ impl Writer {
     pub(super) async fn open(&mut self) -> Result<(), BoxError> {
         self.roll_back()?;
         self.roll().await?;
-        Ok(self.files.make_folder(self.destination.working_folder()).await?)
+        Ok(self.files.make_root(self.destination.working_folder()).await?)
     }
 
     pub(super) async fn write(&mut self, batch: &Batch) -> Result<(), BoxError> {
         let now_ms = Timestamp::now().as_millisecond();
         let mut writes = Vec::new();
+        let mut refused = Vec::new();
         self.count_missing_times(batch);
         for (schema, events) in self.by_schema(batch).await? {
-            for (text, events) in group::by_expansion(&mut self.template, &events, now_ms) {
-                self.split_among_files((text, schema.clone()), events, now_ms, &mut writes).await?;
+            for (text, mut events) in group::by_expansion(&mut self.template, &events, now_ms) {
+                let key = (text, schema.clone());
+                match self.split_among_files(key, &mut events, now_ms, &mut writes).await {
+                    Err(error) if is_refusal(&error) => refused.push((events, error)),
+                    split => split?,
+                }
             }
         }
         self.count_staged();
-        self.files.write(writes, now_ms).await
+        let written = self.files.write(writes, now_ms).await?;
+        if let Some(folder) = self.files.folder_of_any(&written) {
+            self.writable_folder = Some(folder.to_owned());
+        }
+        let refused = refused.iter().map(|(events, error)| (events, error));
+        let not_created = written.refused.iter().map(|(write, error)| (&write.events, error));
+        self.set_aside(refused.chain(not_created).collect(), now_ms).await?;
+        for (write, _) in &written.refused {
+            self.buckets.remove(write.number);
+        }
+        self.files.accept(written);
+        Ok(())
+    }
+
+    /// Sets aside the events of buckets that cannot be written, so that they hold up no others. If
+    /// no other can be written either, it fails, and the channel keeps the events.
+    async fn set_aside(
+        &mut self,
+        refused: Vec<(&Batch, &io::Error)>,
+        now_ms: i64,
+    ) -> Result<(), BoxError> {
+        let Some((_, first)) = refused.first() else { return Ok(()) };
+        if !self.can_write_elsewhere(now_ms).await {
+            return Err(first.to_string().into());
+        }
+        let letters = refused.into_iter().map(|(events, error)| {
+            let reason = match error.kind() {
+                ErrorKind::NotADirectory => {
+                    "its path leads through a file that is not a folder".into()
+                }
+                _ => error.to_string(),
+            };
+            (events.clone(), reason)
+        });
+        self.context.set_all_aside(letters.collect()).await
+    }
+
+    /// Whether other events have a folder that can be written. If only the time chooses the folder,
+    /// that is the present one, since all new events go there.
+    async fn can_write_elsewhere(&mut self, now_ms: i64) -> bool {
+        let root = self.destination.working_folder().to_owned();
+        let (path, _) = self.template.as_str().rsplit_once('/').unwrap_or_default();
+        let folders = if path.contains("%{") {
+            [self.writable_folder.clone(), Some(root)]
+        } else {
+            let mut text = String::new();
+            if let Some(event) = Batch::from(Event::new("")).get(0) {
+                self.template.expand(event, now_ms, &mut text);
+            }
+            [Some(self.locate(&text).0), None]
+        };
+        for folder in folders.iter().flatten() {
+            if self.files.can_write_in(folder).await {
+                return true;
+            }
+        }
+        false
     }
 
     pub(super) fn sync(&mut self) -> Syncing {
@@ -110,7 +175,12 @@ impl Writer {
             return Some(self.last_roll);
         }
         let retry = (stuck > 0).then(|| self.last_roll + self.retry_pause);
-        let due = [(waiting > 0).then_some(self.last_roll), retry, self.buckets.due()];
+        let due = [
+            (waiting > 0).then_some(self.last_roll),
+            retry,
+            self.buckets.due(),
+            self.files.search_due(),
+        ];
         Some(due.into_iter().flatten().min()?.max(self.last_roll + ROLL_SPACING))
     }
 
@@ -205,23 +275,22 @@ impl Writer {
     }
 
     /// Splits the events of one bucket among its files, and adds a write for each file to `writes`.
+    /// After an error, `events` has those that are left.
     async fn split_among_files(
         &mut self,
         key: Key,
-        mut events: Batch,
+        events: &mut Batch,
         now_ms: i64,
         writes: &mut Vec<FileWrite>,
-    ) -> Result<(), BoxError> {
+    ) -> io::Result<()> {
         let mut location = None;
         while !events.is_empty() {
             let (number, format, preamble) = match (self.buckets.get(&key), &location) {
                 (Some(bucket), _) => (bucket.number, bucket.format.clone(), String::new()),
                 (None, None) => {
-                    location = self.make_bucket_folder(&key.0[self.root_length..]).await?;
-                    if location.is_none() {
-                        let reason = "its path leads through a file that is not a folder";
-                        return self.context.set_aside(events, reason).await;
-                    }
+                    let (in_use_folder, folders, prefix) = self.locate(&key.0);
+                    self.files.make_folder(&in_use_folder).await?;
+                    location = Some((folders, prefix));
                     continue;
                 }
                 (None, Some((folder, prefix))) => {
@@ -232,30 +301,21 @@ impl Writer {
                     (number, format, preamble)
                 }
             };
-            let (events, full) = self.buckets.fill(&key, &mut events);
+            let (events, full) = self.buckets.fill(&key, events);
             self.files.mark_done(full.then_some(number));
             writes.push(FileWrite { number, events, format, preamble });
         }
         Ok(())
     }
 
-    /// Creates the folder for the expanded path `text`, and gives it with the prefix of the file
-    /// names. Gives `None` if a file is in the way of the folder.
-    async fn make_bucket_folder(
-        &mut self,
-        text: &str,
-    ) -> Result<Option<(String, String)>, BoxError> {
-        let files = &mut self.files;
+    /// For the expanded path `text`: the folder that holds its in-use files, its folders below the
+    /// root, and the prefix of its file names.
+    fn locate(&self, text: &str) -> (String, String, String) {
         let root = self.destination.working_folder();
-        let (folders, prefix) = names::sanitize(text, files.allows_colons());
+        let (folders, prefix) =
+            names::sanitize(&text[self.root_length..], self.files.allows_colons());
         let below = if self.destination.is_staged() { "" } else { &folders };
-        match files.make_folder(&format!("{root}{below}")).await {
-            Err(error) if error.kind() == ErrorKind::NotADirectory => {
-                files.make_folder(root).await?;
-                Ok(None)
-            }
-            made => Ok(made.map(|()| Some((folders, prefix)))?),
-        }
+        (format!("{root}{below}"), folders, prefix)
     }
 
     /// Claims a new file, and gives its number and the text that it starts with.
@@ -264,7 +324,7 @@ impl Writer {
         folders: &str,
         prefix: &str,
         now_ms: i64,
-    ) -> Result<(u64, String), BoxError> {
+    ) -> io::Result<(u64, String)> {
         loop {
             let number = names::next_number(now_ms);
             let (claim, preamble) = self.destination.claim(number, folders, prefix, &self.settings);

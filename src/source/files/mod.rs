@@ -11,10 +11,11 @@ mod path_errors;
 mod settings;
 mod stream;
 
-pub(super) use self::identity::{Fingerprint, Identity, Stamp, open, read_at};
+pub(super) use self::identity::{Stamp, open, read_at};
 pub(super) use self::path_errors::PathErrors;
 pub(super) use self::settings::ReadSettings;
 pub(super) use self::stream::{Record, Stream, StreamId, Streams};
+pub(super) use crate::storage::{Fingerprint, Identity};
 
 /// Whether a file's name says that it is compressed.
 pub(super) fn is_archive(path: &std::path::Path) -> bool {

@@ -76,19 +76,23 @@ impl<R: Responder + Clone + Send + Sync + 'static> Protocol for Rpc<R> {
             let fault = fault.or(reader.failure().map(Into::into));
 
             let batch = batch.finish().split_to(events);
-            // Boxed, so that an idle connection is small.
-            let outcome = Box::pin(self.requests.store(batch, &context.sender)).await;
+            let is_stored = if batch.is_empty() || reader.hold_decoded(batch.weight()).is_ok() {
+                // Boxed, so that an idle connection is small.
+                Box::pin(self.requests.store(batch, &context.sender)).await.is_ok()
+            } else {
+                drop(batch);
+                false
+            };
             let mut replies = Vec::new();
             for call in &calls {
-                counters.count(call, outcome.is_ok());
-                responder.reply(call, outcome.is_ok(), &mut replies);
+                counters.count(call, is_stored);
+                responder.reply(call, is_stored, &mut replies);
             }
             if let Some(fault) = &fault {
                 responder.refuse(&fault.to_string(), &mut replies);
             }
             // Calls that were sent behind a refused one will be sent again, so they must not run.
-            let has_sent_more =
-                outcome.is_err() && (reader.read_ready() || !reader.bytes().is_empty());
+            let has_sent_more = !is_stored && (reader.read_ready() || !reader.bytes().is_empty());
             if fault.is_some() || has_sent_more || reader.has_ended() {
                 Box::pin(reader.close(&replies)).await;
                 return fault.map_or(Ok(()), Err);

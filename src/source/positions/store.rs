@@ -1,22 +1,23 @@
 //! The file in which a source saves its records: one JSON object that starts with its version.
 
 use std::fs;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::lifecycle::Monitor;
 use crate::metrics::DAMAGED_POSITIONS;
-use crate::storage::{self, Lock, PathContext, atomic};
+use crate::storage::{self, Lock, PathContext, Presence, atomic};
 
 const VERSION: u32 = 1;
 
 /// A position file, locked against other sources for as long as this value lives.
 pub(crate) struct Store {
     path: PathBuf,
-    _lock: Lock,
+    lock: Mutex<Lock>,
 }
 
 pub(crate) enum Loaded<T> {
@@ -53,10 +54,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<Option<T>>
 impl Store {
     pub(crate) fn open(path: PathBuf) -> io::Result<Self> {
         let path = std::path::absolute(&path).cannot("create", &path)?;
-        path.parent().map_or(Ok(()), storage::create_dir)?;
-        let refusal =
-            format!("another source keeps its positions in {path:?}; give each a place of its own");
-        Ok(Self { _lock: Lock::on_file(&path.with_added_extension("lock"), refusal)?, path })
+        Ok(Self { lock: lock(&path)?.into(), path })
     }
 
     #[cfg(feature = "tail")]
@@ -73,16 +71,38 @@ impl Store {
     }
 
     pub(crate) fn save(&self, state: impl Serialize) -> io::Result<()> {
+        let mut held = self.lock.lock();
+        if held.presence(&lock_path(&self.path))? == Presence::Deleted {
+            *held = lock(&self.path)?;
+        }
         atomic::write_over_spare(&self.path, |out| {
             Ok(serde_json::to_writer(out, &Versioned { version: VERSION, state })?)
         })
     }
 }
 
+fn lock_path(path: &Path) -> PathBuf {
+    path.with_added_extension("lock")
+}
+
+/// Locks the position file at `path`, and creates its folder if that is missing.
+fn lock(path: &Path) -> io::Result<Lock> {
+    path.parent().map_or(Ok(()), storage::create_dir)?;
+    let refusal = format_args!(
+        "another source keeps its positions in {path:?}; give each a place of its own"
+    );
+    Lock::on_file(&lock_path(path), refusal)
+}
+
 /// Reports a damaged position file, and keeps it as `PATH.damaged`.
 pub(crate) fn set_aside(path: &Path, monitor: &Monitor) -> io::Result<()> {
     let aside = path.with_added_extension("damaged");
-    fs::rename(path, &aside).cannot("set aside", path)?;
+    match fs::rename(path, &aside) {
+        // A file that is a mount of its own cannot be renamed. The next save overwrites it.
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => fs::copy(path, &aside).map(drop),
+        renamed => renamed,
+    }
+    .cannot("set aside", path)?;
     monitor.report(DAMAGED_POSITIONS, 1, format_args!("{path:?} is damaged; it is now {aside:?}"));
     Ok(())
 }

@@ -117,14 +117,18 @@ impl Positions {
         }
         history.flume_default = shared;
         let mut positions = Self { path, store, checksum };
+        // A file must exist before it can be mounted into a container, so an empty one is no damage.
+        let is_empty = flume.as_ref().is_some_and(|(bytes, _)| bytes.is_empty());
         match flume.filter(|_| !is_ours).map(|(bytes, at)| (serde_json::from_slice(&bytes), at)) {
             Some((Ok(entries), written)) => {
                 history.foreign = Some((entries, written));
                 history.saved = Some(written);
             }
             Some((Err(_), _)) if positions.checksum.is_some() => {
-                positions.checksum = None;
-                set_aside(&positions.path, monitor)?;
+                if !is_empty {
+                    positions.checksum = None;
+                    set_aside(&positions.path, monitor)?;
+                }
                 history.saved.get_or_insert(SystemTime::UNIX_EPOCH);
             }
             _ => {}
@@ -141,7 +145,9 @@ impl Positions {
         let checksums = [checksum, self.checksum];
         self.store.save(State { checksums, generation: covered.number, streams })?;
         covered.delete();
-        atomic::write_with(&self.path, |out| {
+        // A link is followed, where a rename would replace it.
+        let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
+        atomic::write_with(&path, |out| {
             flume_text(streams).try_for_each(|text| out.write_all(text?.as_bytes()))
         })?;
         self.checksum = checksum;

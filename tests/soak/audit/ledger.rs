@@ -1,5 +1,7 @@
 //! One stream's account: what was sent, what has arrived, and what the faults allow.
 
+use std::ops::Range;
+
 use super::Violation;
 use crate::event;
 use crate::layout::{Channel, Sink, Source, Stream, Tier};
@@ -17,6 +19,8 @@ struct Part {
     aging: u64,
     /// The events that had arrived at the call before that. No fault may repeat them.
     old: u64,
+    /// The events whose output was deleted in this round, and that may each come once more.
+    destroyed: Range<u64>,
     is_replayable: bool,
     /// Whether a clean stop has put all of the part's events on disk.
     is_stored: bool,
@@ -103,6 +107,20 @@ impl Ledger {
         self.parts.iter_mut().for_each(|part| part.is_stored = !part.is_replayable);
     }
 
+    /// How many events of each part have arrived.
+    pub fn arrivals(&self) -> Vec<u64> {
+        self.parts.iter().map(|part| part.arrived).collect()
+    }
+
+    /// Records that the events which arrived after `arrivals` were in files that were deleted.
+    pub fn note_destroyed_since(&mut self, arrivals: &[u64]) {
+        for (part, &before) in self.parts.iter_mut().zip(arrivals) {
+            if before < part.arrived {
+                part.destroyed = before..part.arrived;
+            }
+        }
+    }
+
     pub fn allow_duplicates(&mut self) {
         self.allows_duplicates = true;
     }
@@ -110,6 +128,7 @@ impl Ledger {
     /// Forbids duplicates again, once the faults are over and every due event has arrived.
     pub fn end_round(&mut self) {
         self.allows_duplicates = false;
+        self.parts.iter_mut().for_each(|part| part.destroyed = 0..0);
     }
 
     /// Puts the events that had arrived at the last call beyond the reach of any fault. Calls must
@@ -135,6 +154,9 @@ impl Ledger {
         } else if number == part.arrived {
             part.arrived += 1;
             part.sent = part.sent.max(part.arrived);
+        } else if part.destroyed.contains(&number) {
+            part.destroyed.start = number + 1;
+            self.repeats += 1;
         } else if self.allows_duplicates && number >= part.old {
             self.repeats += 1;
         } else {

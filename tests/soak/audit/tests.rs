@@ -106,3 +106,19 @@ fn a_kill_excuses_repeats_of_recent_events_for_one_round() {
     audit.ledgers[0].allow_duplicates();
     assert_eq!(deliver(&mut audit, &[4]), Err(Violation::Repeated(("s", 0, 4))));
 }
+
+#[test]
+fn a_deleted_output_excuses_one_repeat_of_its_own_events_and_no_loss() {
+    let outcome = |numbers| {
+        let mut audit = audit(Source::Taildir, FILE_HDFS);
+        deliver(&mut audit, &[0, 1]).unwrap_err();
+        let before = audit.ledgers[0].arrivals();
+        deliver(&mut audit, &[2, 3]).unwrap_err();
+        audit.ledgers[0].note_destroyed_since(&before);
+        deliver(&mut audit, numbers)
+    };
+    assert_eq!([outcome(&[4]), outcome(&[3, 4]), outcome(&[2, 3, 4])], [Ok(()), Ok(()), Ok(())]);
+    assert_eq!(outcome(&[1]), Err(Violation::Repeated(("s", 0, 1))));
+    assert_eq!(outcome(&[2, 3, 3]), Err(Violation::Repeated(("s", 0, 3))));
+    assert_eq!(outcome(&[2, 3]), Err(Violation::Missing(("s", 0, 4))));
+}

@@ -1,6 +1,8 @@
-//! The seeded plan. A round is a few instant faults, often during an outage.
+//! The seeded plan. A round is a few instant faults, often during an outage. Without one, other
+//! programs interfere with the agents' files.
 
 mod instant;
+mod interference;
 mod outage;
 
 use std::ops::Range;
@@ -9,6 +11,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use self::instant::InstantFault;
+use self::interference::Interference;
 pub use self::outage::DiskFiller;
 use self::outage::Outage;
 use crate::rig::Rig;
@@ -58,9 +61,14 @@ pub struct Round {
 impl Round {
     pub fn inject(self, rig: &mut Rig) {
         self.outage.begin(rig);
+        let mut interferences =
+            Interference::ALL.into_iter().filter(|_| self.outage == Outage::None);
         for fault in self.faults {
             let pause = Duration::from_millis(rig.random.u64(..1000));
             rig.pass(pause);
+            if let Some(interference) = interferences.next() {
+                interference.inject(rig);
+            }
             fault.inject(rig, self.outage);
         }
         self.outage.end(rig);

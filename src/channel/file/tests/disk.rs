@@ -137,6 +137,18 @@ impl Disk for FakeDisk {
 }
 
 impl DiskFile for FakeFile {
+    fn path(&self) -> &Path {
+        &self.2
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.0.0.lock().names.get(&self.2) == Some(&self.1)
+    }
+
+    fn copy_back(&mut self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn length(&self) -> io::Result<u64> {
         Ok(self.0.0.lock().files[self.1].cached.len() as u64)
     }

@@ -1,17 +1,18 @@
-//! Reads that the disk refuses, a fault during the close, and many marks.
+//! Reads that the disk refuses, a fault during the close, a deleted file, and many marks.
 
 use std::sync::Arc;
 
 use super::disk::{FakeDisk, Fault};
 use super::{event, open};
-use crate::channel::CheckpointStore;
-use crate::channel::Permit;
 use crate::channel::file::SEGMENT_BYTES;
-use crate::channel::file::log::Log;
+use crate::channel::file::folders::Folders;
+use crate::channel::file::log::{Layout, Log};
 use crate::channel::file::positions::MarkChange;
 use crate::channel::file::reader::{PARK_AFTER, PARKED_RETRY_INTERVAL};
+use crate::channel::{Capacity, ChannelContext, CheckpointStore, Permit, Usage};
 use crate::event::{Batch, Event, Mark, Token};
 use crate::metrics::UNREADABLE;
+use crate::storage::RealDisk;
 
 const EVENTS: u64 = 20_000;
 
@@ -105,6 +106,29 @@ fn one_failed_write_during_the_close_loses_nothing() {
     appender.run().unwrap();
     let mut delivered = Vec::new();
     assert!(deliver(&open(&disk, SEGMENT_BYTES).unwrap().0, &mut delivered));
+    assert!(delivered.into_iter().eq((0..EVENTS).map(event)));
+}
+
+#[test]
+fn events_of_a_deleted_file_that_is_still_open_are_not_given_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let folders = vec![folder.path().to_owned()];
+    let locked = Folders::lock(&folders).unwrap();
+    let layout =
+        Layout { folders, segment_bytes: SEGMENT_BYTES, max_bytes: u64::MAX, min_free_bytes: 0 };
+    let context = ChannelContext::new(&crate::env::Env::channel("c"));
+    let capacity = Capacity::new(Usage::default());
+    let (log, mut appender, _) =
+        Log::open(Arc::new(RealDisk), locked, layout, capacity, context).unwrap();
+    put_events(&log);
+    appender.step().unwrap();
+    std::fs::remove_dir_all(folder.path()).unwrap();
+
+    let mut delivered = Vec::new();
+    assert!(deliver(&log, &mut delivered));
+    assert_eq!((delivered.len(), log.backlog()), (0, EVENTS));
+    appender.step().unwrap();
+    assert!(deliver(&log, &mut delivered));
     assert!(delivered.into_iter().eq((0..EVENTS).map(event)));
 }
 

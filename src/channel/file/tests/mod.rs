@@ -12,6 +12,7 @@ use futures::FutureExt;
 use self::disk::{FakeDisk, Fault};
 use super::appender::Appender;
 use super::committer::Committer;
+use super::folders::Folders;
 use super::log::{Layout, Log};
 use super::positions::MarkChange;
 use crate::channel::{Capacity, ChannelContext, CheckpointStore, Commit, Permit, TakeId, Usage};
@@ -53,7 +54,13 @@ fn open(disk: &FakeDisk, segment_bytes: u64) -> std::io::Result<(Arc<Log>, Appen
     let context = ChannelContext::new(&crate::env::Env::channel("c"));
     let (folders, max_bytes) = (vec!["/c".into()], 7 * segment_bytes);
     let layout = Layout { folders, segment_bytes, max_bytes, min_free_bytes: 0 };
-    Log::open(Arc::new(disk.clone()), layout, Capacity::new(Usage::default()), context)
+    Log::open(
+        Arc::new(disk.clone()),
+        Folders::default(),
+        layout,
+        Capacity::new(Usage::default()),
+        context,
+    )
 }
 
 impl Run {

@@ -94,7 +94,8 @@ impl Destination {
                 (path, target, staging.first_line(&name))
             }
         };
-        (Claim { number, path, target, kept: 0, join: settings.is_bzip2_stream() }, preamble)
+        let join = settings.is_bzip2_stream();
+        (Claim { number, path, target, kept: 0, join, missing_since: None }, preamble)
     }
 
     /// How many finished files wait for their upload.

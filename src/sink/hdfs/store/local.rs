@@ -1,7 +1,7 @@
 //! Files on the local disk.
 //!
 //! A file is opened for each write, so thousands of buckets take no descriptors, and one that has
-//! been deleted is noticed.
+//! been deleted or replaced is noticed.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -13,8 +13,8 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::bzip2::Joiner;
-use super::{COPY_CHUNK_BYTES, MAX_CONCURRENT_FILES, temp_path_of};
-use crate::storage::{self, PathContext};
+use super::{COPY_CHUNK_BYTES, Expected, MAX_CONCURRENT_FILES, temp_path_of};
+use crate::storage::{self, Identity, PathContext, Signature};
 
 /// Creates a folder and its parents, and gives those that were missing.
 pub(super) fn make_folder(path: &str) -> io::Result<Vec<String>> {
@@ -32,18 +32,56 @@ pub(super) fn exists(path: &str) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 
-pub(super) fn create(path: &str) -> io::Result<()> {
-    File::create_new(path).map(drop).cannot("create", path.as_ref())
+pub(super) fn create(path: &str) -> io::Result<Signature> {
+    let created = File::create_new(path).and_then(|file| file.metadata());
+    Ok(Signature::of_empty(Identity::of(&created.cannot("create", path.as_ref())?)))
 }
 
-pub(super) fn append(path: &str, bytes: &[u8]) -> io::Result<()> {
-    let file = File::options().append(true).open(path);
-    file.and_then(|mut file| file.write_all(bytes)).cannot("write to", path.as_ref())
+/// Fails with [`ErrorKind::InvalidData`], and writes nothing, unless the file is as `expected`.
+pub(super) fn append(path: &str, bytes: &[u8], expected: Expected) -> io::Result<()> {
+    let append = || {
+        let mut file = File::options().append(true).open(path)?;
+        let found = file.metadata()?;
+        let is_same = expected.signature.is_none_or(|it| it.identity.matches(&found));
+        if !is_same || found.len() != expected.length {
+            return Err(changed());
+        }
+        file.write_all(bytes)
+    };
+    append().cannot("write to", path.as_ref())
 }
 
-pub(super) async fn sync(path: &str) -> io::Result<()> {
-    run_blocking(path, |path| {
-        File::open(path).and_then(|file| file.sync_data()).cannot("sync", path)
+/// Syncs a file that is still as `expected`, or has grown since. Gives its new signature.
+pub(super) async fn sync(path: &str, expected: Expected) -> io::Result<Signature> {
+    let sync = move |path: &Path| {
+        let file = File::open(path)?;
+        file.sync_data()?;
+        let found = fs::metadata(path)?;
+        let is_same = match expected.signature {
+            Some(signature) => signature.identity.matches(&found) && signature.fits(&file)?,
+            None => true,
+        };
+        if !is_same || found.len() < expected.length {
+            return Err(changed());
+        }
+        Signature::take(&file, expected.length)
+    };
+    run_blocking(path, move |path| sync(path).cannot("sync", path)).await
+}
+
+fn changed() -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, "another program has changed or replaced it")
+}
+
+pub(super) fn length(path: &Path) -> io::Result<u64> {
+    Ok(fs::metadata(path).cannot("inspect", path)?.len())
+}
+
+/// Truncates a file that another program has renamed, and removes it if nothing is left.
+pub(super) async fn truncate_renamed(path: PathBuf, length: u64) -> io::Result<()> {
+    run_blocking(path, move |path| match length {
+        0 => fs::remove_file(path).cannot("remove", path),
+        _ => storage::cut_back(path, length),
     })
     .await
 }
@@ -62,7 +100,7 @@ pub(super) async fn sync_folders(files: impl Iterator<Item = &str>) -> io::Resul
 /// Truncates the file to `length` if that is given, and joins its bzip2 streams if `join` is set.
 /// Gives the length that the file had.
 pub(super) async fn close(path: &str, length: Option<u64>, join: bool) -> io::Result<u64> {
-    let found = fs::metadata(path).cannot("inspect", path.as_ref())?.len();
+    let found = self::length(path.as_ref())?;
     if let Some(length) = length {
         run_blocking(path, move |path| storage::cut_back(path, length)).await?;
     }
@@ -113,10 +151,10 @@ pub(super) fn rename(from: &str, to: &str) -> io::Result<()> {
 }
 
 /// Runs blocking file work on another thread.
-async fn run_blocking(
+async fn run_blocking<T: Send + 'static>(
     path: impl Into<PathBuf>,
-    work: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
-) -> io::Result<()> {
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     let path = path.into();
     tokio::task::spawn_blocking(move || work(&path)).await?
 }

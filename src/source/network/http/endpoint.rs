@@ -165,7 +165,9 @@ impl HttpEndpoint {
         let body = self.read(request, body, &mut reservation).await?;
         let body = self.decompress(request, body)?;
         reservation.resize(body.len())?;
-        Ok(self.requests.store(self.decode(request, body)?, sender).await?)
+        let batch = self.decode(request, body)?;
+        reservation.resize_decoded(batch.weight())?;
+        Ok(self.requests.store(batch, sender).await?)
     }
 
     fn authorize(&self, request: &HttpRequest) -> Result<(), Refusal> {

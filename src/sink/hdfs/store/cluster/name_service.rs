@@ -223,6 +223,7 @@ fn kind_of(error: &HdfsError) -> ErrorKind {
         HdfsError::RPCError(class, _) if class.ends_with("ParentNotDirectoryException") => {
             ErrorKind::NotADirectory
         }
+        HdfsError::PermissionDenied(_) => ErrorKind::PermissionDenied,
         _ => ErrorKind::Other,
     }
 }
