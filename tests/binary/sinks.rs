@@ -59,12 +59,12 @@ fn a_deleted_output_file_is_replaced() {
     assert_eq!(site.lines(), ["two"]);
 }
 
-/// Runs an agent whose files may have 8 KiB, so that the second write to each is cut short.
+/// Runs an agent whose files may have 16 KiB, so that the fourth write to one is cut short.
 fn run_with_small_files(on_signal: &str) -> (Site, Ended) {
-    let site = Site::with_source("type = seq\ntotalEvents = 3000\nbatchSize = 1000")
+    let site = Site::with_source("type = seq\ntotalEvents = 4000\nbatchSize = 1000")
         .and("a.sinks.k.sink.batchSize = 1000");
     let limited = format!(
-        "trap {on_signal} XFSZ; ulimit -c 0; ulimit -f 16; \
+        "trap {on_signal} XFSZ; ulimit -c 0; ulimit -f 32; \
          exec \"$0\" agent -f agent.conf --exit-when-done"
     );
     let mut shell = site.program("/bin/sh");
@@ -76,16 +76,16 @@ fn run_with_small_files(on_signal: &str) -> (Site, Ended) {
 fn a_write_that_fails_halfway_leaves_no_torn_line() {
     let (site, ended) = run_with_small_files("''");
     ended.succeeded().logged("File too large");
-    assert!(site.lines().into_iter().eq((0..3000).map(|number| number.to_string())));
+    assert!(site.lines().into_iter().eq((0..4000).map(|number| number.to_string())));
 }
 
 #[test]
 fn a_write_that_a_kill_cuts_short_is_removed_at_the_next_start() {
     let (site, killed) = run_with_small_files("-");
-    assert_eq!((killed.status.code(), site.output().len()), (None, 8192));
+    assert_eq!((killed.status.code(), site.output().len()), (None, 16_384));
     let site = site.and("a.sources.r.totalEvents = 0");
     site.run_to_end().succeeded();
-    assert!(site.lines().into_iter().eq((0..1000).map(|number| number.to_string())));
+    assert!(site.lines().into_iter().eq((0..3000).map(|number| number.to_string())));
 }
 
 /// The note names an inode, so no recorded one fits. This spells out its layout instead.

@@ -175,7 +175,7 @@ fn letters_that_are_to_go_again_are_listed_and_waited_for() {
     site.write("out", "not a folder");
     let agent =
         site.spawn(&mut site.command("agent -f agent.conf --state-dir st --exit-when-done"));
-    agent.wait_for_log("add a sink of that name");
+    agent.wait_for_log("add a sink called `gone`");
     agent.wait_for_log("cannot create");
     std::fs::remove_file(site.path("out")).unwrap();
     agent.wait().succeeded().logged("500 events delivered");
