@@ -15,6 +15,7 @@ mod spill;
 #[path = "../support/mod.rs"]
 mod support;
 mod takeover;
+mod upgrade;
 
 use std::fs;
 use std::ops::Range;
