@@ -96,7 +96,7 @@ impl Sibling {
 
     /// Whether its config is no longer where it was.
     fn is_orphan(&self) -> bool {
-        self.origin.as_ref().is_some_and(|origin| !origin.files.iter().all(|file| file.exists()))
+        self.origin.as_ref().is_some_and(|origin| !origin.files.iter().any(|file| file.exists()))
     }
 
     fn events(&self) -> u64 {

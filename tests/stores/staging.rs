@@ -64,7 +64,7 @@ fn a_drain_that_is_cut_short_says_what_is_still_staged() {
 
     let site = site.and("a.sinks.k.hdfs.path = file:out");
     let agent = site.start();
-    agent.wait_for_log("add an S3 sink of that name");
+    agent.wait_for_log("add an S3 sink called `k`");
     agent.wait_for_log("the command ended");
-    site.drain().wait().with_status(1).logged("add an S3 sink of that name");
+    site.drain().wait().with_status(1).logged("add an S3 sink called `k`");
 }
