@@ -31,15 +31,16 @@ pub(crate) mod thrift;
 pub(crate) use self::charset::MAX_MARK_BYTES;
 pub(crate) use self::charset::{Charset, may_become_mark};
 pub use self::compress::Codec;
+#[cfg(feature = "tail")]
 pub(crate) use self::convert::DecodeErrorPolicy;
 pub(crate) use self::framer::{Framer, Frames, Framing, StreamSettings};
 pub(crate) use self::json_events::JsonEvents;
 pub(crate) use self::json_fields::{JsonFields, MAX_PATHS, is_json};
 pub use self::line_ends::LineEnd;
 pub(crate) use self::line_ends::LineEnds;
+pub(crate) use self::lines::{Flush, is_continued, set_piece};
 #[cfg(feature = "tail")]
-pub(crate) use self::lines::pieces_sent;
-pub(crate) use self::lines::{Flush, LineSettings, is_continued, set_piece};
+pub(crate) use self::lines::{LineSettings, pieces_sent};
 pub use self::multiline::Multiline;
 pub(crate) use self::sequence_file::{SequenceFile, ValueClass};
 pub use self::serializer::Serializer;

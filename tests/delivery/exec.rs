@@ -82,3 +82,13 @@ fn neither_a_reload_nor_late_letters_disturb_the_command_of_a_drain() {
     drain.wait().succeeded();
     assert_eq!(site.lines(), ["1", "2", "3", "late"]);
 }
+
+#[test]
+fn an_event_of_several_lines_is_delivered_only_when_its_last_is_acknowledged() {
+    let command = "while read -r line; do [ $line = 5 ] && mkdir died 2> /dev/null && exit 1; \
+                   echo $line >> out/lines; echo ok; done";
+    let site = site(12, &format!("acknowledge = true\ncommand = {command}"));
+    let site = site.and("a.sources.r.multiline.startPattern = ^(1|4|7|10)$");
+    site.run_to_end().succeeded().logged("4 events delivered");
+    assert_eq!(site.lines().join(" "), "1 2 3 4 4 5 6 7 8 9 10 11 12");
+}

@@ -133,7 +133,7 @@ fn events_that_are_read_and_never_acknowledged_stay_in_the_channel() {
 
 #[test]
 fn output_that_is_no_acknowledgement_ends_the_run() {
-    for (output, fault) in [("done", "printed `done`"), ("99", "acknowledged 99 events, and was")] {
+    for (output, fault) in [("done", "printed `done`"), ("99", "acknowledged 99 lines, and was")] {
         let command = format!("command = read n; echo {output}; exec sleep 60");
         let site = site(5, &format!("{command}\nacknowledge = true\nrestart = never"));
         let agent = site.start();

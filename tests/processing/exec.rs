@@ -104,7 +104,7 @@ fn the_event_to_blame_becomes_a_dead_letter_and_the_rest_go_on() {
         ("1", "ended with status 3; its stderr ended with: cannot take 1"),
         ("50", "ended with status 3; its stderr ended with: cannot take 50"),
         ("60", "gave no answer in 1s, its `timeout`; its stderr ended with: hangs"),
-        ("70", "answered with `not JSON`, which is no JSON array of events"),
+        ("70", "answered with a line that is no JSON array of events"),
         ("80", "missing field `body`"),
     ];
     let letters = run_for_letters(&site);
@@ -129,6 +129,24 @@ while chunk := os.read(0, 1 << 20):
     let letters = run_for_letters(&site);
     assert!(letters.len() == 1 && letters[0].0 == "77" && letters[0].1.contains("AssertionError"));
     assert_eq!(site.lines(), texts((1..77).chain(78..=100)));
+}
+
+#[test]
+fn an_event_that_gets_no_answer_repeats_no_other() {
+    let site = site(12, &script(&format!("[ $n = 3 ] || {PASS}")), "timeout = 1s");
+    let letters = run_for_letters(&site);
+    assert!(letters.len() == 1 && letters[0].0 == "3" && letters[0].1.contains("`[]` drops one"));
+    assert_eq!(site.lines(), texts([1, 2].into_iter().chain(4..=12)));
+}
+
+#[test]
+fn a_command_that_buffers_is_not_waited_for_at_each_event_before_a_fatal_one() {
+    let python = "import sys\nfor line in sys.stdin:\n    assert '\"40\"' not in line\n    print(f'[{line.strip()}]')";
+    let site = site(41, "unset PYTHONUNBUFFERED; exec python3 -S step.py", "timeout = 3s");
+    site.write("step.py", python);
+    let letters = run_for_letters(&site);
+    assert!(letters.len() == 1 && letters[0].0 == "40" && letters[0].1.contains("AssertionError"));
+    assert_eq!(site.lines(), texts((1..40).chain([41])));
 }
 
 #[test]

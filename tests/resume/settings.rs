@@ -25,7 +25,13 @@ fn a_position_is_never_given_to_a_shell_as_code() {
         let cursor = "cursor.count = lines\ncursor.resumeArgs.1 = --from={cursor}";
         Site::with_source(&format!("type = exec\n{cursor}\n{command}")).check()
     };
-    for command in ["/bin/sh -c", "sudo bash -o pipefail -ec", "sh", "ssh host journalctl"] {
+    for command in [
+        "/bin/sh -c",
+        "sudo bash -o pipefail -ec",
+        "sh",
+        "ssh host journalctl",
+        "ssh host sh ./fetch",
+    ] {
         check(&format!("command = {command}")).with_status(1).logged("as code");
     }
     check("shell = /bin/sh -c\ncommand = fetch").succeeded().logged("as `$0`");

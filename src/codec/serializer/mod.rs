@@ -86,6 +86,11 @@ impl Serializer {
         Self(Format::AvroEvent(ContainerSettings::new(codec)))
     }
 
+    /// Whether a line end in an event is one in the output too.
+    pub(crate) fn passes_line_ends(&self) -> bool {
+        matches!(self.0, Format::Text(_) | Format::HeaderAndText(_))
+    }
+
     /// Whether it writes the bodies alone.
     pub(crate) fn is_text(&self) -> bool {
         matches!(self.0, Format::Text(_))

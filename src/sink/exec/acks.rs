@@ -1,4 +1,4 @@
-//! Reads the command's stdout, which with `acknowledge` says how many events it has finished.
+//! Reads the command's stdout, which with `acknowledge` says how many lines it has finished.
 
 use std::cell::RefCell;
 
@@ -63,23 +63,23 @@ impl<'a> Acks<'a> {
             whole = self.buffer.len();
         }
         let window = &mut *window.borrow_mut();
-        let mut handled = window.handled();
         for line in self.buffer[..whole].split(|&byte| byte == b'\n') {
-            match parse(line, handled, window.sent) {
-                Ok(count) => handled = count,
+            match parse(line, window.lines.acknowledged, window.lines.sent) {
+                Ok(count) => window.lines.acknowledged = count,
                 Err(fault) => {
                     self.fault = Some(fault);
                     break;
                 }
             }
         }
+        let handled = window.lines.finished_events();
         window.handle(handled);
         self.buffer.drain(..whole);
         has_more
     }
 }
 
-/// The number of events that are handled after `line`.
+/// The number of lines that are handled after `line`.
 fn parse(line: &[u8], handled: u64, sent: u64) -> Result<u64, String> {
     let line = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line).trim_ascii();
     let count = match line {
@@ -89,14 +89,14 @@ fn parse(line: &[u8], handled: u64, sent: u64) -> Result<u64, String> {
     };
     match count {
         Some(count) if count > sent => {
-            Err(format!("the command acknowledged {count} events, and was given {sent}"))
+            Err(format!("the command acknowledged {count} lines, and was given {sent}"))
         }
         Some(count) if count < handled => Err(format!(
-            "the command acknowledged {count} events after {handled}; count from the start of the run"
+            "the command acknowledged {count} lines after {handled}; count from the start of the run"
         )),
         Some(count) => Ok(count),
         None => Err(format!(
-            "the command printed `{}`, which is neither `ok` nor a number of events",
+            "the command printed `{}`, which is neither `ok` nor a number of lines",
             Printable(&line[..line.len().min(MAX_LINE)])
         )),
     }

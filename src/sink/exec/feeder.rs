@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::window::Window;
-use crate::codec::Encoder;
+use crate::codec::{Encoder, Serializer};
 use crate::event::Batch;
 
 /// No event says that a pipe is empty. These looks are finer than the runtime's timer allows.
@@ -28,6 +28,7 @@ const QUIET_TIME: Duration = Duration::from_millis(500);
 pub(super) struct Feeder<'a> {
     stdin: pipe::Sender,
     encoder: Encoder,
+    passes_line_ends: bool,
     window: &'a RefCell<Window>,
     /// Whether only acknowledgements make events handled.
     is_acknowledged: bool,
@@ -41,12 +42,22 @@ pub(super) struct Feeder<'a> {
 impl<'a> Feeder<'a> {
     pub(super) fn new(
         stdin: pipe::Sender,
-        encoder: Encoder,
+        serializer: &Serializer,
         window: &'a RefCell<Window>,
         is_acknowledged: bool,
         singles: u64,
     ) -> Self {
-        Self { stdin, encoder, window, is_acknowledged, singles, length: 0, written: 0 }
+        let (encoder, passes_line_ends) = (serializer.encoder(), serializer.passes_line_ends());
+        Self {
+            stdin,
+            encoder,
+            passes_line_ends,
+            window,
+            is_acknowledged,
+            singles,
+            length: 0,
+            written: 0,
+        }
     }
 
     /// Feeds the batches of `queue` until it is closed or `stop` resolves. When this succeeds, the
@@ -121,8 +132,25 @@ impl<'a> Feeder<'a> {
         async move { _ = changes.wait_for(|_| condition(&window.borrow())).await }
     }
 
+    fn count_lines(&mut self, part: &Batch) -> io::Result<()> {
+        let lines = &mut self.window.borrow_mut().lines;
+        let line_ends = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count();
+        // Text is encoded with no state, so it can be encoded twice.
+        if !self.passes_line_ends || line_ends(self.encoder.encode(part)?) <= part.len() {
+            lines.add_short(part.len());
+            return Ok(());
+        }
+        for index in 0..part.len() {
+            lines.add(line_ends(self.encoder.encode(&part.select(&[index]))?));
+        }
+        Ok(())
+    }
+
     /// Resolves when the command has read all of `part`.
     async fn write_part(&mut self, part: &Batch) -> io::Result<()> {
+        if self.is_acknowledged {
+            self.count_lines(part)?;
+        }
         let bytes = self.encoder.encode(part)?;
         self.window.borrow_mut().sent += part.len() as u64;
         self.length = bytes.len();

@@ -7,6 +7,7 @@
 
 mod acks;
 mod feeder;
+mod lines;
 mod run;
 mod task;
 mod window;
@@ -47,7 +48,7 @@ pub struct Exec {
     #[serde(default)]
     serializer: Serializer,
     /// Whether the command reports its progress on stdout, and only that delivers events. Each line
-    /// is `ok`, for one more event, or the number of events that this run has finished.
+    /// is `ok`, for one more line of its input, or the number of lines that this run has finished.
     #[serde(default)]
     acknowledge: bool,
     /// With `acknowledge`, a command that has events and finishes none for this long is restarted.
@@ -78,8 +79,8 @@ impl Exec {
         Self { serializer, ..self }
     }
 
-    /// Delivers only the events that the command acknowledges on stdout: with a line `ok` for each,
-    /// or with the number that it has finished since it started. It is restarted if it has events and
+    /// Delivers only the events that the command acknowledges on stdout: with `ok` for each line,
+    /// or with the number of lines that it has finished. It is restarted if it has events and
     /// finishes none within `timeout`.
     #[must_use]
     pub fn acknowledge(self, timeout: Duration) -> Self {

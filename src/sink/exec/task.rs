@@ -69,7 +69,7 @@ impl Task {
     ) -> History {
         let Exec { command, serializer, acknowledge, acknowledge_timeout, .. } = &self.settings;
         let mut feeder =
-            Feeder::new(stdin, serializer.encoder(), &self.window, *acknowledge, history.singles);
+            Feeder::new(stdin, serializer, &self.window, *acknowledge, history.singles);
         let mut acks = Acks::new(stdout, acknowledge.then_some(&self.window));
         let mut grace_over = pin!(maybe_done(self.grace_over()));
         let cause = tokio::select! {

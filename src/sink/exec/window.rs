@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::lines::Lines;
 use crate::event::Batch;
 
 /// The most memory that events may take while they wait for the command to acknowledge them.
@@ -24,6 +25,8 @@ pub(super) struct Window {
     /// The events that it has read to their last byte.
     pub(super) read: u64,
     handled: u64,
+    /// What acknowledgements count.
+    pub(super) lines: Lines,
     /// The events that may be committed. That can be one more than are handled: see
     /// [`Feeder`](super::feeder::Feeder).
     delivered: watch::Sender<u64>,
@@ -42,6 +45,7 @@ impl Window {
             touched: 0,
             read: 0,
             handled: 0,
+            lines: Lines::default(),
             delivered: watch::Sender::new(delivered),
             waiting_since: Instant::now(),
         }

@@ -14,7 +14,7 @@ use super::resume::{Resumer, Resumption};
 use crate::event::{BoxError, Token};
 use crate::lifecycle::{Change, DeadlineExceeded, Exit, RunEnded, ShutdownSignal};
 use crate::metrics::{EXEC_FAILURES, EXEC_LEFTOVERS, EXEC_SILENCES, READ_FAILURES};
-use crate::policy::{RestartPolicy, RunOutcome};
+use crate::policy::{Restart, RestartPolicy, RunOutcome};
 use crate::process::{Child, Command, Spawned, StderrTail};
 use crate::source::{Call, EventDrivenSource, SourceContext};
 
@@ -181,7 +181,9 @@ impl Job {
             let exit = child.wait().await;
             drop(attached);
             if activity.ends_within(linger.0).await {
-                activity.has_completed.set(exit.success());
+                // A run that is sure to follow may find the rest of an unfinished last line.
+                let is_last = self.policy.when != Restart::Always && self.policy.interval.is_none();
+                activity.has_completed.set(exit.success() && is_last);
             } else {
                 let message = "the command exited and left background jobs, which are now stopped; \
                                to keep them, end the command with `wait`";

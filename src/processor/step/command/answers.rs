@@ -1,14 +1,10 @@
 //! Reads a command's answers, one line for each event.
 
-use std::time::Duration;
-
-use crate::codec::{JsonEvents, Printable};
+use crate::codec::JsonEvents;
 use crate::event::{Batch, MAX_EVENT_BYTES};
 use crate::process::Output;
 
 const READ_SIZE: usize = 64 << 10;
-/// No more than this is shown of a malformed line.
-const SHOWN_BYTES: usize = 100;
 
 pub(super) struct Answers {
     stdout: Output,
@@ -23,8 +19,8 @@ pub(super) struct Answers {
 /// Why no more answers can be read.
 pub(super) enum Break {
     Closed,
-    /// No answer has come for this long.
-    Silent(Duration),
+    /// No answer has come in time.
+    Silent,
     /// The answers so far are valid, and the next is not.
     Malformed(String),
     /// There are more lines than events, so none can be told to belong to its event.
@@ -55,10 +51,11 @@ impl Answers {
             if line.is_empty() {
                 continue;
             }
-            self.events.read(line).map_err(|error| {
-                let shown = Printable(&line[..line.len().min(SHOWN_BYTES)]);
-                Break::Malformed(format!("`{shown}`, which is no JSON array of events ({error})"))
-            })?;
+            // The line is not shown, since it may hold what the step was to mask.
+            let malformed = |error| {
+                Break::Malformed(format!("a line that is no JSON array of events ({error})"))
+            };
+            self.events.read(line).map_err(malformed)?;
             self.count += 1;
             if self.count > expected {
                 return Err(Break::Surplus);

@@ -84,7 +84,6 @@ impl Worker {
                 };
                 let fault = format!("interceptor {} is slow: {reason}", self.number);
                 self.unflushed.get_or_insert_with(|| monitor.outage(fault));
-                self.singles = 0;
                 None
             }
             Some(Fault::BeforeReading(reason)) => Some(Setback::Retry(reason, batch.len())),
@@ -130,7 +129,8 @@ impl Worker {
                 return Exchange { output: Batch::default(), answered: 0, fault };
             }
         };
-        let (exchange, run) = run.exchange(events, self.spec.timeout).await;
+        let (exchange, run) =
+            run.exchange(events, self.spec.timeout, self.unflushed.is_some()).await;
         self.run = run;
         exchange
     }

@@ -22,6 +22,8 @@ use crate::processor::step::StepHost;
 
 /// How long a silent command has to print what it has buffered, once its input has ended.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
+/// How long the input stays open without an answer, for a command that is known to buffer.
+const BUFFERING_WAIT: Duration = Duration::from_millis(50);
 const UNFLUSHED: &str = "the command answered only when its input was closed; it must flush its \
     output after each line, as with Python's `print(…, flush=True)` or `mawk -W interactive`";
 
@@ -79,29 +81,42 @@ impl Run {
         mut self,
         events: &Batch,
         limit: Duration,
+        is_buffering: bool,
     ) -> (Exchange, Option<Self>) {
+        let (silence, flush_time) =
+            if is_buffering { (BUFFERING_WAIT, limit) } else { (limit, FLUSH_TIME) };
         let mut written = 0;
-        let outcome = self.converse(events, limit, &mut written).await;
+        let outcome = self.converse(events, limit, silence, &mut written).await;
         if let Err(cause) = outcome {
-            let has_read = ioctl_fionread(&self.stdin).is_ok_and(|left| (left as usize) < written);
-            return (self.end(cause, events.len(), has_read).await, None);
+            // A command that buffers is not given the time to read before its input ends.
+            let has_read = is_buffering
+                || ioctl_fionread(&self.stdin).is_ok_and(|left| (left as usize) < written);
+            return (self.end(cause, events.len(), has_read, [limit, flush_time]).await, None);
         }
         let (output, answered) = self.answers.finish();
         (Exchange { output, answered, fault: None }, Some(self))
     }
 
     /// Ends the command, and keeps those of its answers that can be trusted.
-    async fn end(self, cause: Break, events: usize, has_read: bool) -> Exchange {
+    async fn end(
+        self,
+        cause: Break,
+        events: usize,
+        has_read: bool,
+        [limit, flush_time]: [Duration; 2],
+    ) -> Exchange {
         let Self { stdin, mut answers, abort, ended, .. } = self;
         drop(stdin);
-        let is_silent = matches!(cause, Break::Silent(_));
-        if is_silent {
+        let is_silent = matches!(cause, Break::Silent);
+        let has_flushed = is_silent && {
             let flushed =
                 async { while answers.count() < events && answers.read(events).await.is_ok() {} };
-            let _ = timeout(FLUSH_TIME, flushed).await;
-        }
+            timeout(flush_time, flushed).await.is_ok()
+        };
         let is_unflushed = is_silent && answers.count() == events;
-        let is_out_of_step = matches!(cause, Break::Surplus) || answers.count() >= events;
+        // After a silence, the event that got no answer may be any, and not only the last.
+        let is_out_of_step =
+            is_silent || matches!(cause, Break::Surplus) || answers.count() >= events;
         let (output, answered) =
             if is_out_of_step && !is_unflushed { Default::default() } else { answers.finish() };
         if is_unflushed || matches!(cause, Break::Closed) {
@@ -112,7 +127,12 @@ impl Run {
         let (exit, stderr) = ended.await.unwrap_or((Exit::UNKNOWN, StderrTail::default()));
         let reason = stderr.explain(match cause {
             _ if is_unflushed => UNFLUSHED.to_owned(),
-            Break::Silent(limit) => {
+            Break::Silent if has_flushed => {
+                format!(
+                    "the command ended with {exit} and had left an event unanswered; `[]` drops one"
+                )
+            }
+            Break::Silent => {
                 format!("the command gave no answer in {limit:?}, its `timeout`")
             }
             Break::Closed => format!("the command ended with {exit}"),
@@ -127,18 +147,20 @@ impl Run {
         Exchange { output, answered, fault: Some(fault) }
     }
 
-    /// Writes and reads at the same time. Each answer must come within `limit` of the last.
+    /// Writes and reads at the same time. Each answer must come within `limit` of the last, or
+    /// within `silence` once all is written.
     async fn converse(
         &mut self,
         events: &Batch,
         limit: Duration,
+        silence: Duration,
         written: &mut usize,
     ) -> Result<(), Break> {
         // Whatever the command has printed since its last answer is too much.
         self.answers.read(0).now_or_never().transpose()?;
         let input = self.encoder.encode(events).map_err(|_| Break::Closed)?;
         let (mut is_open, mut last_answer) = (true, Instant::now());
-        let mut timer = pin!(sleep(limit));
+        let mut timer = pin!(sleep(silence));
         while self.answers.count() < events.len() {
             let answered = self.answers.count();
             tokio::select! {
@@ -148,10 +170,11 @@ impl Run {
                     is_open = count.is_ok();
                     *written += count.unwrap_or(0);
                 }
-                () = &mut timer => match limit.checked_sub(last_answer.elapsed()) {
-                    Some(left) => timer.set(sleep(left)),
-                    None => return Err(Break::Silent(limit)),
-                },
+                () = &mut timer => {
+                    let limit = if *written < input.len() { limit } else { silence };
+                    let left = limit.checked_sub(last_answer.elapsed()).ok_or(Break::Silent)?;
+                    timer.set(sleep(left.min(silence)));
+                }
                 read = self.answers.read(events.len()) => read?,
             }
             if self.answers.count() > answered {

@@ -243,8 +243,10 @@ impl Tracker {
             }
         }
         opening.unplaced = batch.clone().split_to(unplaced);
-        opening.may_have_gap =
-            is_over && !replay.has_begun && !replay.step_back && replay.expected.lines > 1;
+        opening.may_have_gap = is_over
+            && !replay.has_begun
+            && !replay.step_back
+            && (replay.expected.lines > 1 || replay.expected.trailing > 0);
         self.replay = (!is_over).then_some(replay);
         opening
     }

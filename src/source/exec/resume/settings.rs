@@ -173,7 +173,10 @@ fn check_placeholders(
     let is_program = |arg: &String, names: &[&str]| {
         Path::new(arg).file_name().is_some_and(|file| names.iter().any(|name| file == *name))
     };
-    if let Some(shell) = before.iter().rposition(|arg| is_program(arg, &SHELLS)) {
+    if before.iter().any(|arg| is_program(arg, &["ssh"])) {
+        (validator.error("cursor.resumeArgs", "ssh would give the position to a shell as code"))
+            .help(format!("{help}; send it to the other side on stdin"));
+    } else if let Some(shell) = before.iter().rposition(|arg| is_program(arg, &SHELLS)) {
         let is_option = |arg: &String| arg.starts_with(['-', '+']);
         let is_dash_c =
             |arg: &String| is_option(arg) && !arg.starts_with("--") && arg.contains('c');
@@ -191,8 +194,5 @@ fn check_placeholders(
             }
             _ => {}
         }
-    } else if before.iter().any(|arg| is_program(arg, &["ssh"])) {
-        (validator.error("cursor.resumeArgs", "ssh would give the position to a shell as code"))
-            .help(format!("{help}; send it to the other side on stdin"));
     }
 }
