@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::AgentError;
 use crate::channel::stored_events;
-use crate::storage::{PathContext, atomic, quoted};
+use crate::storage::{Manifest, PathContext, atomic, quoted};
 
 const RECORD_FILE: &str = "config.json";
+const OTHER_AGENT: &str = "an agent of this name with another config path";
 
 /// The config that a state folder belongs to, for a program whose state folders lie side by side
 /// under names that follow from their configs' paths, as the command line's do.
@@ -61,7 +62,10 @@ impl ConfigOrigin {
                 return Ok(std::fs::rename(folder, state_dir).cannot("rename", folder)?);
             }
             let may_be_ours = |it: &&Sibling| match &it.origin {
-                Some(origin) => (is_same(origin) || it.is_orphan()) && it.content().is_some(),
+                Some(origin) => {
+                    let is_related = is_same(origin) || self.shares_a_file(origin, it.is_orphan());
+                    is_related && it.content().is_some() || it.is_orphan() && it.events() > 0
+                }
                 None => it.events() > 0,
             };
             if let Some(sibling) = moved.iter().chain(&siblings).find(may_be_ours) {
@@ -74,12 +78,31 @@ impl ConfigOrigin {
         {
             if let Some(content) = sibling.content() {
                 tracing::warn!(
-                    "{content}; to go on from there, run with --state-dir {:?}",
+                    "{OTHER_AGENT} left {content}; to go on from there, run with --state-dir {:?}",
                     sibling.folder
                 );
             }
         }
         Ok(())
+    }
+
+    /// Warns if `default`, which the agent would use without its `state_dir`, has events or positions.
+    pub fn warn_of_default(default: PathBuf, state_dir: &Path) {
+        let is_new = !Manifest::exists(state_dir) && !is_in_use(&default);
+        let default = Sibling { folder: default, origin: None };
+        if let Some(content) = default.content().filter(|_| is_new) {
+            tracing::warn!(
+                "this config left {content} in {:?}, its default state folder",
+                default.folder
+            );
+        }
+    }
+
+    /// If the other config `has_moved`, only the names of its files count.
+    fn shares_a_file(&self, other: &Self, has_moved: bool) -> bool {
+        let is_same =
+            |a: &PathBuf, b: &PathBuf| a == b || has_moved && a.file_name() == b.file_name();
+        self.files.iter().any(|ours| other.files.iter().any(|theirs| is_same(ours, theirs)))
     }
 }
 
@@ -103,20 +126,19 @@ impl Sibling {
         children(&self.folder.join("channels")).map(|channel| stored_events(&channel, &[])).sum()
     }
 
-    /// What it holds that an agent would miss, as a sentence.
+    /// What it holds that an agent would miss.
     fn content(&self) -> Option<String> {
         let mut of_sources = children(&self.folder.join("sources")).flat_map(|it| children(&it));
-        let content = match self.events() {
+        Some(match self.events() {
             0 => of_sources.find(|path| path.is_file()).map(|_| "its sources' positions".into())?,
             events => format!("{events} undelivered events"),
-        };
-        Some(format!("an agent of this name with another config path left {content}"))
+        })
     }
 
     fn refusal(&self, state_dir: &Path) -> String {
         let (theirs, ours) = (quoted(&self.folder), quoted(state_dir));
         format!(
-            "{}. If this is the same agent, run\n  mv {theirs} {ours}\n\
+            "{OTHER_AGENT} left {}. If this is the same agent, run\n  mv {theirs} {ours}\n\
              If it is another, which is to start afresh, run\n  mkdir -m 700 {ours}",
             self.content().unwrap_or_default()
         )

@@ -66,7 +66,7 @@ impl Topology {
     async fn apply(&mut self, mut plan: Plan, is_reload: bool) -> Result<Changes, AgentError> {
         let open_timeout = if is_reload { self.stop_timeout } else { NO_DEADLINE };
         let manifest = self.follow_renames(&plan, is_reload, open_timeout).await?;
-        let mut diff = PlanDiff::between(&self.running(), &mut plan)?;
+        let mut diff = PlanDiff::between(&self.running(), &mut plan, &manifest)?;
         let changes = diff.describe(&plan);
         let opened = self.open_channels(&mut plan, &mut diff, &manifest, open_timeout).await?;
         self.save_manifest(manifest, Instant::now() + self.stop_timeout).await;
@@ -82,7 +82,7 @@ impl Topology {
         let served: HashSet<_> = plan.sinks.values().map(|sink| &*sink.component.channel).collect();
         let is_abandoned = |name: &str| {
             let successor =
-                diff.renamed.iter().find(|(_, old)| *old == name).map_or(name, |it| it.0);
+                diff.predecessors.iter().find(|(_, old)| *old == name).map_or(name, |it| it.0);
             diff.closed.contains(name) && !served.contains(successor)
         };
         all_of(sinks.iter().map(|sink| retire_sink(sink, schedule, is_abandoned))).await;
@@ -140,7 +140,7 @@ impl Topology {
             };
             let old_name = diff.closed.iter().find(|old| has_its_state(old)).cloned();
             let mut old = old_name.as_ref().map(|old| self.running().channels[old].clone());
-            diff.renamed.extend(old_name.filter(|old| *old != name).map(|old| (name.clone(), old)));
+            diff.predecessors.extend(old_name.map(|old| (name.clone(), old)));
             let reused = old.as_mut().and_then(|old| old.take_replaced(&name, &spec.settings));
             if reused.is_some() {
                 let limit = spec.component.capacity().limit();
@@ -175,7 +175,7 @@ impl Topology {
         let running = &mut *self.shared.components.write();
         let mut replaced = Vec::new();
         for (name, old) in diff.closed.iter().filter_map(|it| running.channels.remove_entry(it)) {
-            if opened.contains_key(&name) || diff.renamed.values().any(|renamed| *renamed == name) {
+            if diff.predecessors.values().any(|predecessor| *predecessor == name) {
                 replaced.push(old.handle);
             } else {
                 self.retired.channels.push(old);

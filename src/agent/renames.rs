@@ -1,11 +1,11 @@
 //! Works out which components of a plan are earlier ones under a new name.
 //!
-//! A source or a sink is one that has gone if no other on either side has the same type and
-//! settings. A channel is one that has gone if it has the same sinks. State that has no such
-//! successor stops the start, if going on would strand a backlog or repeat events.
+//! An earlier component and a new one are paired if no other on either side has the same key. The
+//! keys are tried from the strongest down: for a source or a sink, its settings, the place that it
+//! works on, and its name; for a channel, its sources and sinks, its name, and its sinks. State that
+//! has no successor stops the start, if going on would strand a backlog or repeat events.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hasher;
 use std::path::PathBuf;
 
 use super::AgentError;
@@ -18,6 +18,10 @@ use crate::storage::{Entry, Manifest, StateDir, quoted};
 /// The keys that wire a component to others, and say nothing of which one it is.
 const WIRING_KEYS: &[&str] =
     &["channel", "channels", "deadLetterChannel", "interceptors", "selector", "sink group"];
+
+/// The keys that say which files or which command a source or a sink works on.
+const PLACE_KEYS: &[&str] =
+    &["args.", "command", "filegroups.", "hdfs.path", "sink.directory", "spoolDir"];
 
 /// What a plan means for the state folder.
 pub(super) struct Wanted {
@@ -58,39 +62,42 @@ impl Wanted {
         old: &Manifest,
         state_dir: &StateDir,
     ) -> Result<Manifest, AgentError> {
-        let named: BTreeSet<_> = self.entries.iter().map(|it| (it.kind, &*it.name)).collect();
-        let (kept, mut gone): (Vec<_>, Vec<_>) = old.components.iter().partition(|entry| {
-            named.contains(&(entry.kind, &*entry.name))
-                || self.in_code.contains(&(entry.kind, entry.name.clone()))
-        });
-        let stored: BTreeMap<_, _> = kept.iter().map(|it| ((it.kind, &*it.name), it)).collect();
+        let is_in_code = |it: &&Entry| self.in_code.contains(&(it.kind, it.name.clone()));
+        let (in_code, mut gone): (Vec<_>, Vec<_>) = old.components.iter().partition(is_in_code);
         let mut entries = self.entries.clone();
-        for entry in &mut entries {
-            if let Some(known) = stored.get(&(entry.kind, &*entry.name)) {
-                entry.stored_name.clone_from(&known.stored_name);
-            }
-        }
-        let settings = |entry: &Entry, _: &[Entry]| {
-            (entry.kind != Channel).then(|| (entry.kind, entry.type_name.clone(), entry.settings))
-        };
-        adopt(&mut entries, &mut gone, old, settings);
-        adopt(&mut entries, &mut gone, old, users);
+        let (new, earlier) = (&mut entries, &mut gone);
+        let own = |it: &Entry| (it.kind != Channel).then(|| (it.kind, it.type_name.clone()));
+        let name = |it: &Entry| (it.kind, it.name.clone());
+        pair(new, earlier, old, |it, _| Some((own(it)?, it.settings, it.name.clone())));
+        pair(new, earlier, old, |it, _| Some((own(it)?, it.settings)));
+        pair(new, earlier, old, |it, _| Some((own(it)?, it.place?, it.name.clone())));
+        pair(new, earlier, old, |it, _| Some((own(it)?, it.place?)));
+        pair(new, earlier, old, |it, _| own(it).map(|_| name(it)));
+        pair(new, earlier, old, |it, all| Some((users(it, all, Source)?, users(it, all, Sink)?)));
+        pair(new, earlier, old, |it, _| Some(name(it)));
+        pair(new, earlier, old, |it, all| users(it, all, Sink).or_else(|| users(it, all, Source)));
 
         for entry in gone.iter().filter(|entry| !entry.is_removed) {
-            let mut new = entries.iter().filter(|it| it.kind == entry.kind && is_new(it));
-            let similar = new.find(|it| it.kind == Channel || it.type_name == entry.type_name);
-            if let Some(state) = self.state_at_risk(entry, similar.is_some(), old, state_dir) {
-                return Err(self.refusal(entry, &state, similar, state_dir));
+            let is_similar = |it: &&Entry| it.kind == Channel || it.type_name == entry.type_name;
+            let new = entries.iter().filter(|it| it.kind == entry.kind && is_new(it));
+            let similar = Vec::from_iter(new.filter(is_similar).map(|it| &*it.name));
+            if let Some(state) = self.state_at_risk(entry, !similar.is_empty(), old, state_dir) {
+                return Err(self.refusal(entry, &state, &similar, state_dir));
             }
         }
 
         let has_state = |entry: &&Entry| {
             entry.name.is_empty() || state_dir.component(entry.kind, &entry.stored_name).exists()
         };
-        let in_code = kept.into_iter().filter(|it| !named.contains(&(it.kind, &*it.name)));
         let removed = gone.into_iter().filter(has_state).chain(in_code);
-        let mut components =
-            Vec::from_iter(removed.map(|it| Entry { is_removed: true, ..it.clone() }));
+        let retire = |entry: &Entry| {
+            // Another component may have its name now.
+            let is_taken = entries.iter().any(|it| it.kind == entry.kind && it.name == entry.name);
+            let name =
+                if is_taken { format!("{}.old", entry.stored_name) } else { entry.name.clone() };
+            Entry { name, is_removed: true, ..entry.clone() }
+        };
+        let mut components = Vec::from_iter(removed.map(retire));
         let (new, known): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_new);
         components.extend(known);
         let mut manifest = Manifest { is_running: true, components };
@@ -107,16 +114,19 @@ impl Wanted {
             self.in_code.insert((kind, name.to_owned()));
             return;
         };
-        let mut checksum = crc32fast::Hasher::new();
-        for (key, value) in keys.iter().filter(|(key, _)| Settings::counts(key, WIRING_KEYS)) {
-            checksum.write(format!("{key}={value}\n").as_bytes());
-        }
+        let checksum = |counts: fn(&str) -> bool| {
+            let lines =
+                keys.iter().filter(|(key, _)| counts(key)).map(|(key, it)| format!("{key}={it}\n"));
+            let text = String::from_iter(lines);
+            (!text.is_empty()).then(|| crc32fast::hash(text.as_bytes()))
+        };
         self.entries.push(Entry {
             kind,
             name: name.to_owned(),
             stored_name: String::new(),
             type_name: settings.type_name.clone(),
-            settings: checksum.finalize(),
+            settings: checksum(|key| Settings::counts(key, WIRING_KEYS)).unwrap_or(0),
+            place: checksum(|key| PLACE_KEYS.iter().any(|place| key.starts_with(place))),
             channels,
             is_removed: false,
         });
@@ -133,45 +143,41 @@ impl Wanted {
     ) -> Option<String> {
         let folder = state_dir.component(gone.kind, &gone.stored_name);
         let has_crashed = old.is_running && !self.is_reload;
+        let was_cut_short = has_crashed && gone.place.is_some();
         let has_positions = || {
             std::fs::read_dir(&folder).into_iter().flatten().flatten().any(|it| it.path().is_file())
         };
         match gone.kind {
-            Source if has_similar && (has_crashed || has_positions()) => {
+            Source if has_similar && (was_cut_short || has_positions()) => {
                 Some("its positions".into())
             }
             _ if self.is_reload => None,
             Channel => match stored_events(&folder, &self.claimed) {
-                0 => None,
+                0 => (has_similar && has_crashed && has_positions()).then(|| "positions".into()),
                 events => Some(format!("{events} undelivered events")),
             },
             Sink if staged_files(&folder) > 0 => Some("files that are staged for S3".into()),
-            Sink if has_similar && has_crashed => Some("output that a crash cut short".into()),
+            Sink if has_similar && was_cut_short => Some("output that a crash cut short".into()),
             Source | Sink => None,
         }
     }
 
-    fn refusal(
-        &self,
-        gone: &Entry,
-        state: &str,
-        similar: Option<&Entry>,
-        at: &StateDir,
-    ) -> AgentError {
+    fn refusal(&self, gone: &Entry, state: &str, similar: &[&str], at: &StateDir) -> AgentError {
         let (kind, name, folder) = (gone.kind, quoted(&gone.name), quoted(at.path()));
-        let mut message = format!("the config no longer has the {kind} {name}, which left {state}");
+        let message = format!("the config no longer has the {kind} {name}, which left {state}");
         if self.is_reload {
-            message += ". If it is renamed and changed, do that in two reloads. If another takes \
-                        its place, remove it in one reload and add the other in the next";
-            return AgentError::OrphanedState(message);
+            return AgentError::OrphanedState(format!(
+                "{message}. If it is renamed and changed, do that in two reloads. If another takes \
+                 its place, remove it in one reload and add the other in the next"
+            ));
         }
-        message += match similar {
-            Some(_) => ". If it has a new name, run",
-            None => ". Bring it back, or give that to another with",
+        let (advice, new) = match similar {
+            [] => ("Bring it back, or give that to another with".to_owned(), "NAME".to_owned()),
+            [only] => ("If it has a new name, run".to_owned(), quoted(only)),
+            several => (format!("If it is now one of {several:?}, run"), "NAME".to_owned()),
         };
-        let new = similar.map_or("NAME".to_owned(), |entry| quoted(&entry.name));
         AgentError::OrphanedState(format!(
-            "{message}\n  flumix state move {kind} {name} {new} --state-dir {folder}\n\
+            "{message}. {advice}\n  flumix state move {kind} {name} {new} --state-dir {folder}\n\
              To give it up, run\n  flumix state discard {kind} {name} --state-dir {folder}"
         ))
     }
@@ -181,26 +187,30 @@ fn is_new(entry: &Entry) -> bool {
     entry.stored_name.is_empty()
 }
 
-/// A channel's sinks or, if it has none, its sources, by their stored names.
-fn users(channel: &Entry, all: &[Entry]) -> Option<(ComponentKind, BTreeSet<String>)> {
-    let of_kind = |kind| {
-        let users = all.iter().filter(|it| it.kind == kind && !it.is_removed);
-        let users = users.filter(|user| user.channels.contains(&channel.name));
-        let names = BTreeSet::from_iter(users.map(|user| user.stored_name.clone()));
-        (channel.kind == Channel && !names.is_empty()).then_some((kind, names))
-    };
-    of_kind(Sink).or_else(|| of_kind(Source))
+/// The stored names of a channel's sources or of its sinks, if it has any.
+fn users(
+    channel: &Entry,
+    all: &[Entry],
+    kind: ComponentKind,
+) -> Option<(ComponentKind, BTreeSet<String>)> {
+    if channel.kind != Channel || channel.is_removed {
+        return None;
+    }
+    let users = all.iter().filter(|it| it.kind == kind && !it.is_removed);
+    let users = users.filter(|user| user.channels.contains(&channel.name));
+    let names = BTreeSet::from_iter(users.map(|user| user.stored_name.clone()));
+    (!names.is_empty()).then_some((kind, names))
 }
 
-/// Gives a new entry the stored name of one that is gone, if only these two have the same `key`.
-fn adopt<K: Ord>(
+/// Gives a new entry the stored name of an `earlier` one, if only these two have the same `key`.
+fn pair<K: Ord>(
     entries: &mut [Entry],
-    gone: &mut Vec<&Entry>,
+    earlier: &mut Vec<&Entry>,
     old: &Manifest,
     key: impl Fn(&Entry, &[Entry]) -> Option<K>,
 ) {
     let mut groups = BTreeMap::<K, (Vec<&Entry>, Vec<usize>)>::new();
-    for &entry in gone.iter().filter(|entry| !entry.name.is_empty()) {
+    for &entry in earlier.iter().filter(|entry| !entry.name.is_empty()) {
         if let Some(key) = key(entry, &old.components) {
             groups.entry(key).or_default().0.push(entry);
         }
@@ -213,17 +223,20 @@ fn adopt<K: Ord>(
             group.1.push(index);
         }
     }
-    for (earlier, later) in groups.into_values() {
-        if let ([earlier], [index]) = (&*earlier, &*later) {
-            let entry = &mut entries[*index];
+    let mut paired = BTreeSet::new();
+    for (before, after) in groups.into_values() {
+        let ([before], [index]) = (&*before, &*after) else { continue };
+        let entry = &mut entries[*index];
+        if entry.name != before.name {
             tracing::info!(
                 "{} {:?} takes over the state of {:?}",
                 entry.kind,
                 entry.name,
-                earlier.name
+                before.name
             );
-            entry.stored_name.clone_from(&earlier.stored_name);
-            gone.retain(|other| other != earlier);
         }
+        entry.stored_name.clone_from(&before.stored_name);
+        paired.insert((before.kind, before.stored_name.clone()));
     }
+    earlier.retain(|entry| !paired.contains(&(entry.kind, entry.stored_name.clone())));
 }

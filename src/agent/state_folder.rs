@@ -28,12 +28,15 @@ impl StateFolder {
             return Err(io::Error::new(io::ErrorKind::AlreadyExists, refusal));
         }
         let entry = self.take(kind, old)?;
-        self.manifest.components.push(Entry { name: new.to_owned(), ..entry });
+        // Without its type and settings, only the new name can pair it at the next start.
+        let (settings, place, type_name) = Default::default();
+        let moved = Entry { name: new.to_owned(), settings, place, type_name, ..entry };
+        self.manifest.components.push(moved);
         self.manifest.save(self.folder.path())
     }
 
-    /// Deletes a component's folder, and has the next one of its name start afresh. A channel's
-    /// `dataDirs` are forgotten, and stay as they are.
+    /// Deletes a component's folder, and has the next one of its name start afresh. What lies
+    /// elsewhere, as in `dataDirs` or a `positionFile`, stays as it is.
     pub fn discard(&mut self, kind: ComponentKind, name: &str) -> io::Result<()> {
         let entry = self.take(kind, name)?;
         let folder = self.folder.component(kind, &entry.stored_name);
@@ -65,6 +68,7 @@ impl StateFolder {
             stored_name,
             type_name: String::new(),
             settings: 0,
+            place: None,
             channels: Vec::new(),
             is_removed: true,
         }))

@@ -37,6 +37,7 @@ pub(super) struct Topology {
     pub(super) state_dir: Option<Arc<StateDir>>,
     /// The components in the state folder. It is empty until the start has been accepted.
     pub(super) manifest: Arc<Manifest>,
+    has_warned_of_manifest: bool,
     pub(super) threads: Threads,
     pub(super) watcher: Watcher,
 }
@@ -69,8 +70,18 @@ impl Topology {
     ) -> Self {
         let shared = Arc::new(SharedStatus { subscribers, ..SharedStatus::default() });
         let state_dir = state_dir.map(Arc::new);
-        let (retired, tally, manifest, watcher) = Default::default();
-        Self { shared, retired, tally, stop_timeout, state_dir, manifest, threads, watcher }
+        let (retired, tally, manifest, has_warned_of_manifest, watcher) = Default::default();
+        Self {
+            shared,
+            retired,
+            tally,
+            stop_timeout,
+            state_dir,
+            manifest,
+            has_warned_of_manifest,
+            threads,
+            watcher,
+        }
     }
 
     pub(super) fn running(&self) -> RwLockReadGuard<'_, Components> {
@@ -189,18 +200,31 @@ impl Topology {
 
     /// Puts `manifest` in force, and saves it. If that fails, the next start finds the same renames.
     pub(super) async fn save_manifest(&mut self, manifest: Manifest, by: Instant) {
-        let is_same = *self.manifest == manifest || manifest.components.is_empty();
+        let has_changed = *self.manifest != manifest;
         self.manifest = Arc::new(manifest);
-        let Some(state_dir) = self.state_dir.clone().filter(|_| !is_same) else { return };
+        if has_changed {
+            self.write_manifest(by).await;
+        }
+    }
+
+    async fn write_manifest(&mut self, by: Instant) {
+        let is_wanted = !self.manifest.components.is_empty();
+        let Some(state_dir) = self.state_dir.clone().filter(|_| is_wanted) else { return };
         let manifest = self.manifest.clone();
         let saved = tokio::task::spawn_blocking(move || manifest.save(state_dir.path()));
-        if let Ok(Ok(Err(error))) = tokio::time::timeout_at(by, saved).await {
+        if let Ok(Ok(Err(error))) = tokio::time::timeout_at(by, saved).await
+            && !std::mem::replace(&mut self.has_warned_of_manifest, true)
+        {
             tracing::warn!("{error}; a component that is renamed may not find its state");
         }
     }
 
-    /// Forgets the retired components that have ended, and closes the stores that are drained.
+    /// Forgets the retired components that have ended, closes the stores that are drained, and writes
+    /// the manifest again if someone has deleted it.
     pub(super) async fn tidy(&mut self) {
+        if self.state_dir.as_ref().is_some_and(|folder| !Manifest::exists(folder.path())) {
+            self.write_manifest(Instant::now() + self.stop_timeout).await;
+        }
         let sources = self.retired.sources.extract_if(.., |it| it.thread.ended.is_cancelled());
         let sinks = self.retired.sinks.extract_if(.., |it| it.thread.ended.is_cancelled());
         for status in sources.map(|it| it.status()).chain(sinks.map(|it| it.status())) {

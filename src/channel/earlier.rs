@@ -6,7 +6,7 @@
 //! that the next start finds them whatever its config says.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -43,7 +43,7 @@ impl EarlierStores {
         let has_moved = !recorded.iter().any(|folders| overlap(folders, &current.folders))
             && current.has_been_used();
         for folders in recorded {
-            let is_gone = has_moved && !folders.iter().any(|folder| folder.exists());
+            let is_gone = has_moved && !file::has_been_opened(&folders);
             if !is_gone && !overlap(&folders, &current.folders) && !overlap(&folders, claimed) {
                 let store = reopen(&folders, context, state_dir)?;
                 if let events @ 1.. = store.backlog() {
@@ -161,7 +161,7 @@ pub(super) fn record<'a>(
     let Some(state_dir) = context.state_dir() else { return Ok(()) };
     let relative = |folder: &PathBuf| match folder.strip_prefix(state_dir) {
         Ok(inside) => Ok(inside.to_owned()),
-        Err(_) => std::path::absolute(folder),
+        Err(_) => absolute(folder),
     };
     let on_disk =
         stores.filter(|it| !it.folders.is_empty() && (it.backlog() > 0 || !it.is_closed()));
@@ -216,20 +216,32 @@ fn parse(text: &[u8]) -> io::Result<Vec<Vec<PathBuf>>> {
     }
 }
 
-/// A folder that is missing may be on a disk that is not mounted yet, so it is not passed over.
 fn reopen(
     folders: &[PathBuf],
     context: &ChannelContext,
     state_dir: &Path,
 ) -> Result<Store, Failure> {
-    if let Some(missing) = folders.iter().find(|folder| !folder.is_dir()) {
-        let record = state_dir.join(RECORD_FILE);
-        let message = format!(
-            "it left events in {missing:?}, which is missing; to give them up, delete {record:?}"
-        );
-        return Err(Failure::Error(message.into()));
-    }
+    require_present(folders, state_dir)?;
     Store::open(file::unlimited(folders.to_vec()), context.clone())
+}
+
+/// Fails if the record names a store in `folders` that is not there, before a new one is begun.
+pub(super) fn require_recorded(folders: &[PathBuf], state_dir: &Path) -> Result<(), Failure> {
+    let recorded = stored_in(state_dir).map_err(BoxError::from)?;
+    let mut recorded = recorded.iter().filter(|store| overlap(store, folders));
+    recorded.try_for_each(|store| require_present(store, state_dir))
+}
+
+/// A store that is missing may be on a disk that is not mounted yet, so it is not passed over.
+fn require_present(folders: &[PathBuf], state_dir: &Path) -> Result<(), Failure> {
+    if file::has_been_opened(folders) {
+        return Ok(());
+    }
+    let record = storage::quoted(state_dir.join(RECORD_FILE));
+    let message = format!(
+        "it left its events in {folders:?}, where they are missing; mount that disk, or to give them up, run\n  rm {record}"
+    );
+    Err(Failure::Error(message.into()))
 }
 
 /// The state folder itself, or a folder in it that holds no events if that has a log already.
@@ -256,5 +268,6 @@ fn overlap(these: &[PathBuf], those: &[PathBuf]) -> bool {
 }
 
 fn is_same_folder(a: &Path, b: &Path) -> bool {
-    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+    absolute(a).is_ok_and(|a| absolute(b).is_ok_and(|b| a == b))
+        || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }

@@ -10,7 +10,7 @@ use futures::future::{BoxFuture, Either};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use super::earlier::{EarlierStores, record};
+use super::earlier::{EarlierStores, record, require_recorded};
 use super::{
     Capacity, Channel, ChannelContext, CheckpointStore, Put, RunnerWakeup, SinkSubscription, Store,
     Take, Transaction, Usage,
@@ -122,6 +122,9 @@ impl ChannelHandle {
         env: &Env,
         claimed: &[PathBuf],
     ) -> Result<Self, Failure> {
+        if let Some(state_dir) = &env.state_dir {
+            require_recorded(&channel.folders(), state_dir)?;
+        }
         let current = Store::open(channel, ChannelContext::new(env))?;
         let earlier = EarlierStores::recover(&current, claimed)?;
         let handle = Self::new(Arc::new(current), earlier);

@@ -153,6 +153,8 @@ impl Args {
             tracing::info!("agent {name} starts, with its state in {state_dir:?}");
             if self.state_dir.state_dir.is_none() {
                 ConfigOrigin::of(&self.config_flags.files()?)?.adopt_state(&state_dir)?;
+            } else if let Ok(default) = self.config_flags.default_state_dir(name) {
+                ConfigOrigin::warn_of_default(default, &state_dir);
             }
             builder = builder.name(name).state_dir(&state_dir);
         }

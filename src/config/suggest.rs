@@ -29,9 +29,15 @@ pub(super) fn nearest_key(key: &str, asked: &[String]) -> Option<String> {
         let meant = nearest(first, firsts).filter(|meant| *meant != first)?;
         Some(format!("{meant}.{rest}"))
     };
+    let completes = |other: &&str| {
+        other
+            .strip_prefix(key)
+            .is_some_and(|rest| rest.starts_with(char::is_uppercase) && !rest.contains('.'))
+    };
     (sibling.map(|name| format!("{parent}{name}")))
         .or_else(|| nearest(key, others(key, asked)).map(str::to_owned))
         .or_else(in_first_segment)
+        .or_else(|| others(key, asked).find(completes).map(str::to_owned))
 }
 
 /// The key that `key` would be with another prefix, or with none.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PathContext, StateDir, atomic};
+use super::{PathContext, StateDir, atomic, create_private_dir};
 use crate::lifecycle::ComponentKind;
 
 const FILE_NAME: &str = "components.json";
@@ -33,6 +33,8 @@ pub(crate) struct Entry {
     pub(crate) type_name: String,
     /// The checksum of its own settings, without those that wire it to others.
     pub(crate) settings: u32,
+    /// The checksum of the settings that say which files or command it works on, if it has such.
+    pub(crate) place: Option<u32>,
     /// The names of the channels that it puts into or takes from.
     pub(crate) channels: Vec<String>,
     /// Whether a config without it has been accepted, so that its state stops no later start.
@@ -58,10 +60,15 @@ impl Manifest {
 
     /// Saves the list, also on a full disk.
     pub(crate) fn save(&self, state_dir: &Path) -> io::Result<()> {
+        create_private_dir(state_dir)?;
         let versioned = Versioned { version: VERSION, content: self };
         atomic::write_over_spare(&state_dir.join(FILE_NAME), |out| {
             Ok(serde_json::to_writer_pretty(out, &versioned)?)
         })
+    }
+
+    pub(crate) fn exists(state_dir: &Path) -> bool {
+        state_dir.join(FILE_NAME).exists()
     }
 
     pub(crate) fn find(&self, kind: ComponentKind, name: &str) -> Option<&Entry> {

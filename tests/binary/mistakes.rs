@@ -81,6 +81,7 @@ fn a_misspelt_or_misplaced_key_that_shapes_events_is_refused() {
         (source("selector = multiplexing"), "every channel gets every event"),
         (source("selector.mapping.x = c"), "every channel gets every event"),
         (source(&format!("{filter}\ninterceptors.f.excludeEvent = true")), "excludeEvents`?"),
+        (source(&format!("{filter}\ninterceptors.f.exclude = true")), "excludeEvents`?"),
         (source("multilines.startPattern = ^a"), "did you mean `multiline.startPattern`?"),
         (sink("serializer = json"), "did you mean `sink.serializer`?"),
         (sink("type = null\nserializer = json"), "does nothing here"),

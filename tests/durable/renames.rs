@@ -58,7 +58,10 @@ fn each_line_comes_once_whatever_changes_between_a_kill_and_the_start() {
     let set = |line: &str| site.write("agent.conf", site.read("agent.conf") + line + "\n");
     let changes: [&dyn Fn(); 7] = [
         &|| set("a.channels.c.dataDirs = first"),
-        &|| rename(&site, "r", "log"),
+        &|| {
+            rename(&site, "r", "log");
+            set("a.sources.log.idleTimeout = 5000");
+        },
         &|| rename(&site, "k", "files"),
         &|| set("a.channels.c.dataDirs = second"),
         &|| set("a.channels.c.dataDirs = first"),
@@ -109,8 +112,11 @@ fn a_backlog_follows_other_data_dirs_and_its_own_move() {
     let site = file_site("");
     queue(&site, &lines(0..1000));
     fs::rename(site.path("data"), site.path("moved")).unwrap();
+    // As a disk that is not mounted leaves it.
+    fs::create_dir(site.path("data")).unwrap();
+    drain(&site).with_status(1).logged("where they are missing");
     let site = site.and("a.channels.c.dataDirs = empty");
-    drain(&site).with_status(1).logged("which is missing");
+    drain(&site).with_status(1).logged("where they are missing");
 
     let site = site.and("a.channels.c.dataDirs = moved");
     queue(&site, &lines(1000..2000));
@@ -156,7 +162,7 @@ fn a_source_that_is_renamed_and_changed_is_not_guessed_at() {
     let agent = start(&site);
     deliver_up_to(&site, 2000);
     rename(&site, "r", "log");
-    let site = site.and("a.sources.log.idleTimeout = 5000");
+    let site = site.and("a.sources.log.filegroups.g = in|other");
     site.run("reload -f agent.conf").with_status(1).logged("do that in two reloads");
     agent.stop().succeeded();
 
@@ -198,10 +204,42 @@ fn the_default_state_folder_follows_a_config_that_moves() {
     fs::rename(site.path("agent.conf"), site.path("moved.conf")).unwrap();
     run("moved.conf", 2000);
 
-    site.write("edited.conf", site.read("moved.conf") + "# edited");
+    site.write("elsewhere/moved.conf", site.read("moved.conf") + "# edited");
     fs::remove_file(site.path("moved.conf")).unwrap();
-    let refusal = site.run("agent -f edited.conf").with_status(1).logged("its sources' positions");
+    let refusal =
+        site.run("agent -f elsewhere/moved.conf").with_status(1).logged("its sources' positions");
     follow_advice(&site, &refusal, 0);
-    run("edited.conf", 3000);
+    run("elsewhere/moved.conf", 3000);
+    site.write("more.conf", "");
+    site.run("agent -f elsewhere/moved.conf -f more.conf").with_status(1).logged("positions");
     assert_output(&site, &lines(0..3000));
+}
+
+#[test]
+fn a_backlog_stays_with_its_pipeline_when_another_takes_its_names() {
+    for is_reload in [false, true] {
+        let site = tailing().and("a.channels.c.type = memory");
+        site.write("out", "");
+        site.write("other", "");
+        append(&site, &lines(0..1000));
+        let mut agent = start(&site);
+        wait_for_backlog(&site, 1000);
+        let inserted =
+            site.read("agent.conf").replace("= in\n", "= other\n").replace("= out\n", "= wrong\n");
+        for (old, new) in [("r", "r2"), ("c", "c2"), ("k", "k2")] {
+            rename(&site, old, new);
+        }
+        let site = site.and(&inserted).and("a.sources = r r2\na.channels = c c2\na.sinks = k k2");
+        if is_reload {
+            site.run("reload -f agent.conf").succeeded();
+        } else {
+            agent.stop().succeeded();
+            agent = start(&site);
+        }
+        fs::remove_file(site.path("out")).unwrap();
+        deliver_up_to(&site, 2000);
+        agent.stop().succeeded();
+        assert_output(&site, &lines(0..2000));
+        assert!(files_in(&site.path("wrong")).is_empty());
+    }
 }

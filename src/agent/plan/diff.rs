@@ -11,6 +11,7 @@ use crate::agent::components::{Components, Running};
 use crate::channel::Usage;
 use crate::event::BoxError;
 use crate::lifecycle::{ComponentKind, Failure};
+use crate::storage::Manifest;
 
 /// The keys of a channel that change no more than its capacity.
 pub(in crate::agent) const LIMIT_KEYS: &[&str] = &["capacity", "keep-alive", "transactionCapacity"];
@@ -24,8 +25,8 @@ pub(in crate::agent) struct PlanDiff {
     pub(in crate::agent) resized: BTreeMap<String, (Usage, Settings)>,
     /// Channels that are removed, or replaced.
     pub(in crate::agent) closed: BTreeSet<String>,
-    /// For each channel that replaces one of another name, that name.
-    pub(in crate::agent) renamed: BTreeMap<String, String>,
+    /// For each new channel that replaces one, the name of that one.
+    pub(in crate::agent) predecessors: BTreeMap<String, String>,
     /// For each channel that is replaced, the keys whose change calls for that.
     reasons: BTreeMap<String, BTreeSet<String>>,
     /// Sources that go on running, with other interceptors or channels.
@@ -48,11 +49,15 @@ impl PlanDiff {
     pub(in crate::agent) fn between(
         running: &Components,
         plan: &mut Plan,
+        manifest: &Manifest,
     ) -> Result<Self, AgentError> {
         let mut diff = Self::default();
         for (name, channel) in running.channels.iter().filter(|(_, it)| it.settings.keys.is_some())
         {
-            let (old, new) = (&channel.settings, plan.channels.get(name));
+            let stored_name = manifest.stored_name(ComponentKind::Channel, name);
+            let is_same_channel = stored_name == **channel.handle.monitor().stored_name();
+            let (old, new) =
+                (&channel.settings, plan.channels.get(name).filter(|_| is_same_channel));
             // A memory channel has no settings but limits.
             let is_memory = |new: &Settings| [old, new].iter().all(|it| it.type_name == "memory");
             match new

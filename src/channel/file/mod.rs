@@ -41,7 +41,7 @@ use std::path::{Path, PathBuf};
 pub use self::backlog::{Backlog, Damage, Finding};
 use self::flume::FlumeImport;
 use self::log::Layout;
-use self::positions::MarkChange;
+use self::positions::{MarkChange, Takes};
 use self::queue::Queue;
 use self::segment::Segment;
 pub use self::settings::File;
@@ -63,6 +63,14 @@ fn default_folder(context: &ChannelContext) -> Option<PathBuf> {
 pub(super) fn has_segments(folder: &Path) -> io::Result<bool> {
     Ok(folder.exists()
         && RealDisk.list(folder)?.iter().any(|path| Segment::from_path(path).is_some()))
+}
+
+/// Whether a channel has been opened in `folders`. A bare mount point, for one, has not.
+pub(super) fn has_been_opened(folders: &[PathBuf]) -> bool {
+    let takes = format!("{}.0", Takes::FILE_NAME);
+    folders
+        .iter()
+        .any(|folder| folder.join(&takes).exists() || has_segments(folder).unwrap_or(true))
 }
 
 /// The log in `folders` with no limits, for a spill or for a backlog that is only drained.
