@@ -280,7 +280,7 @@ impl Router {
     }
 
     /// Holds a fast reader to the pace of sinks that work, so that the second half of a memory
-    /// channel is used only when they stall. Tailing a file takes 10 MiB less for it.
+    /// channel is used only when they stall. That halves the memory that it takes up.
     fn let_sinks_catch_up(
         &self,
         shares: &[Share],
@@ -367,7 +367,7 @@ impl Router {
                 mark: pending.ticket.replay.as_ref().and_then(|replay| replay.mark.clone()),
                 permit,
             };
-            let commit = channel.put_from(monitor.name(), put, pending.is_trickle());
+            let commit = channel.put_from(monitor.name(), put);
             if required {
                 pending.commits.push(commit);
             } else {
