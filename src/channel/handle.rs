@@ -12,13 +12,13 @@ use tokio_util::task::TaskTracker;
 
 use super::earlier::{EarlierStores, record, require_recorded};
 use super::{
-    Capacity, Channel, ChannelContext, CheckpointStore, Put, SinkSubscription, Store, Take,
-    Transaction, Usage,
+    Capacity, Channel, ChannelContext, CheckpointStore, Put, RunnerWakeup, SinkSubscription, Store,
+    Take, Transaction, Usage,
 };
 use crate::config::{self, Build};
 use crate::env::Env;
 use crate::event::{BoxError, Safety, Token};
-use crate::lifecycle::{Change, ComponentStatus, Failure, Monitor, Wakeup};
+use crate::lifecycle::{Change, ComponentStatus, Failure, Monitor};
 use crate::metrics::{
     BACKLOG, BYTE_CAPACITY, BYTES_USED, CAPACITY, Counter, OLDEST_AGE, PUT, PUT_ATTEMPTS,
     TAKE_ATTEMPTS, TAKEN,
@@ -282,7 +282,7 @@ impl ChannelHandle {
     }
 
     /// Has `wakeup` woken whenever there may be something to take, until the result is dropped.
-    pub(crate) fn subscribe(&self, wakeup: Wakeup) -> SinkSubscription {
+    pub(crate) fn subscribe(&self, wakeup: RunnerWakeup) -> SinkSubscription {
         self.context().wakers.subscribe(wakeup)
     }
 
@@ -330,11 +330,11 @@ impl ChannelHandle {
     }
 
     pub(crate) fn put(&self, put: Put) -> PutCommit {
-        self.put_from(&put.source.clone(), put)
+        self.put_from(&put.source.clone(), put, false)
     }
 
-    /// A put that counts as `sender`'s.
-    pub(crate) fn put_from(&self, sender: &Arc<str>, mut put: Put) -> PutCommit {
+    /// A put that counts as `sender`'s. With `is_trickle`, sinks that have just run may rest a moment before they take the events.
+    pub(crate) fn put_from(&self, sender: &Arc<str>, mut put: Put, is_trickle: bool) -> PutCommit {
         // An event that comes from another channel may have been changed or copied on its way.
         put.batch.clear_ids();
         let events = put.batch.len();
@@ -342,12 +342,12 @@ impl ChannelHandle {
         self.monitor().arrived(sender, &put.batch);
         let mut commit = self.0.current.put(put);
         if let Some(outcome) = (&mut commit).now_or_never() {
-            return Either::Left(std::future::ready(self.after_put(outcome, events)));
+            return Either::Left(std::future::ready(self.after_put(outcome, events, is_trickle)));
         }
         let this = self.clone();
         let commit = commit.map(move |outcome| {
             this.context().backlog_changed();
-            this.after_put(outcome, events)
+            this.after_put(outcome, events, is_trickle)
         });
         Either::Right(self.0.uncommitted_puts.track_future(commit).boxed())
     }
@@ -392,11 +392,16 @@ impl ChannelHandle {
         &self.0.current.context
     }
 
-    fn after_put(&self, outcome: Result<(), Failure>, events: usize) -> Result<(), Failure> {
+    fn after_put(
+        &self,
+        outcome: Result<(), Failure>,
+        events: usize,
+        is_trickle: bool,
+    ) -> Result<(), Failure> {
         outcome.inspect_err(|failure| self.monitor().fail(failure))?;
         self.0.puts.add(events);
         self.0.committed_events.fetch_add(events as u64, Ordering::Relaxed);
-        self.context().wake_sinks();
+        self.context().wakers.wake_sinks(is_trickle && self.capacity().is_half_free());
         Ok(())
     }
 

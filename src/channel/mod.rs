@@ -37,8 +37,8 @@ pub(crate) use self::store::Store;
 pub use self::take_tracker::TakeTracker;
 pub(crate) use self::transaction::Transaction;
 use self::transaction::Transactions;
-pub(crate) use self::wakers::SinkSubscription;
 use self::wakers::Wakers;
+pub(crate) use self::wakers::{RunnerWakeup, SinkSubscription};
 use crate::config::{Build, Validator};
 use crate::env::Env;
 use crate::event::{Batch, BoxError, Cursor, Mark, Token};
@@ -275,7 +275,7 @@ impl ChannelContext {
 
     /// Wakes the sinks for events that did not come from a put or a rollback.
     pub fn wake_sinks(&self) {
-        self.wakers.wake_sinks();
+        self.wakers.wake_sinks(false);
     }
 
     fn backlog_changed(&self) {

@@ -123,6 +123,11 @@ impl PendingBatch {
             || self.replies.iter().any(Option::is_some)
     }
 
+    /// Whether it is gathered from events whose senders each wait for their reply.
+    pub(super) fn is_trickle(&self) -> bool {
+        self.replies.first().is_some_and(Option::is_some)
+    }
+
     /// Lets the sender go on. Fails if it has just given up, and so knows that nothing is stored.
     pub(super) fn admit(&mut self) -> Outcome {
         let has_left = self.ticket.admitted.take().is_some_and(|reply| reply.send(Ok(())).is_err());

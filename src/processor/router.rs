@@ -367,7 +367,7 @@ impl Router {
                 mark: pending.ticket.replay.as_ref().and_then(|replay| replay.mark.clone()),
                 permit,
             };
-            let commit = channel.put_from(monitor.name(), put);
+            let commit = channel.put_from(monitor.name(), put, pending.is_trickle());
             if required {
                 pending.commits.push(commit);
             } else {

@@ -8,11 +8,16 @@ use actix::Message;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use crate::channel::RunnerWakeup;
 use crate::lifecycle::{Failure, Monitor, Phase, ShutdownSignal, Wakeup, sleep_until};
 use crate::metrics::{
     BACKOFFS, CONSECUTIVE_BACKOFFS, Counter, DELIVERY_ERRORS, ERRORS, INTERRUPTIONS, POLLS,
 };
 use crate::policy::{Backoff, Restart, RestartPolicy};
+
+/// How long a sink that has just run leaves a trickle of single events in its channel. Waking its
+/// thread for each would cost their senders about a third of their speed.
+const TRICKLE_PAUSE: Duration = Duration::from_millis(1);
 
 /// A runner's message to itself: call the component again.
 #[derive(Message)]
@@ -48,7 +53,7 @@ pub(super) struct PollLoop<T> {
     backoff: Backoff,
     consecutive_backoffs: u32,
     /// Says that there may be events.
-    wakeup: Wakeup,
+    wakeup: RunnerWakeup,
     /// Ends any rest.
     interrupt: Wakeup,
     counters: Counters,
@@ -62,7 +67,12 @@ struct Counters {
 }
 
 impl<T: Maintenance> PollLoop<T> {
-    pub(super) fn new(component: T, monitor: Monitor, backoff: Backoff, wakeup: Wakeup) -> Self {
+    pub(super) fn new(
+        component: T,
+        monitor: Monitor,
+        backoff: Backoff,
+        wakeup: RunnerWakeup,
+    ) -> Self {
         let counters = Counters {
             polls: monitor.counter(POLLS),
             backoffs: monitor.counter(BACKOFFS),
@@ -157,11 +167,26 @@ impl<T: Maintenance> PollLoop<T> {
                 }
                 Rest::UntilInterrupted => None,
             };
+            let began = Instant::now();
+            let woken = async {
+                let trickle = async {
+                    wakeup.soon.woken().await;
+                    if began.elapsed() < TRICKLE_PAUSE {
+                        tokio::time::sleep_until(began + TRICKLE_PAUSE).await;
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    () = wakeup.now.woken() => {}
+                    () = trickle => {}
+                }
+            };
+            let mut woken = std::pin::pin!(woken);
             loop {
                 tokio::select! {
                     biased;
                     () = interrupt.woken() => break,
-                    () = wakeup.woken(), if matches!(rest, Rest::Backoff(_)) => break,
+                    () = &mut woken, if matches!(rest, Rest::Backoff(_)) => break,
                     () = sleep_until(until) => return Ok(()),
                     () = component.maintenance_due() => component.run_maintenance().await?,
                 }

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::finish::{announce_decision, announce_stop};
 use super::poll_loop::{Poll, PollLoop, Rest};
 use super::polled_source::PolledSource;
+use crate::channel::RunnerWakeup;
 use crate::lifecycle::{
     Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision, supervised,
 };
@@ -67,7 +68,7 @@ impl PollableSourceRunner {
     ) -> Self {
         let monitor = context.monitor.clone();
         let (sender, stopping) = (context.sender.clone(), context.stopping.clone());
-        let wakeup = context.wakeup.clone();
+        let wakeup = RunnerWakeup { now: context.wakeup.clone(), ..RunnerWakeup::default() };
         let source = PolledSource::new(source, PollContext::new(context));
         let polls = PollLoop::new(source, monitor.clone(), backoff, wakeup);
         Self {

@@ -8,12 +8,11 @@ use tokio_util::sync::CancellationToken;
 use super::delivery::{Delivery, Progress};
 use super::group::{GroupMember, Turn};
 use super::poll_loop::{Poll, PollLoop, Rest};
-use crate::channel::{ChannelHandle, SinkSubscription};
+use crate::channel::{ChannelHandle, RunnerWakeup, SinkSubscription};
 use crate::config::{self, Build, ConfigError};
 use crate::env::Env;
 use crate::lifecycle::{
-    Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision, Wakeup,
-    supervised,
+    Control, DeadlineExceeded, Failure, Phase, Restartable, Shutdown, Supervision, supervised,
 };
 use crate::policy::{Backoff, RestartDecision, RestartPolicy};
 use crate::process::Watcher;
@@ -99,9 +98,9 @@ impl SinkRunner {
         member: Option<GroupMember>,
     ) -> Self {
         let (monitor, channel, wakeup) =
-            (context.monitor.clone(), context.channel.clone(), Wakeup::default());
+            (context.monitor.clone(), context.channel.clone(), RunnerWakeup::default());
         let (policy, is_actor) = (sink.restart_policy.clone(), sink.options.is_actor);
-        let timeout = member.as_ref().and_then(|member| member.join(&monitor, &wakeup));
+        let timeout = member.as_ref().and_then(|member| member.join(&monitor, &wakeup.now));
         let delivery = Delivery::new(sink, context, timeout, member.is_some());
         let polls = PollLoop::new(delivery, monitor.clone(), Backoff::default(), wakeup.clone());
         let default = if is_actor { RestartPolicy::after_crash() } else { polls.default_policy() };
